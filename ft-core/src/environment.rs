@@ -1,0 +1,159 @@
+//! What a process needs from whatever started it, and what it reports back.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use ulfm_agree::RangeSet;
+
+use crate::error::{ErrorKind, Result};
+use crate::group::Group;
+use crate::id::{CommId, HostId, ProcId};
+use crate::point::{Phase, Point};
+
+/// The clock, the launcher and the fault injector, as one process sees them.
+pub trait Environment: Send + Sync {
+    /// The time since some fixed moment.
+    fn now(&self) -> Duration;
+
+    /// Whether [`reached`](Self::reached) needs calling at all. The answer never changes.
+    fn watches_points(&self) -> bool;
+
+    /// The process is about to enter `point`. An injected fault strikes here.
+    fn reached(&self, point: Point);
+
+    /// The job's hosts, as far as this process knows.
+    fn hosts(&self) -> Arc<[Host]>;
+
+    /// Where `process` runs or ran.
+    fn host_of(&self, process: ProcId) -> HostId;
+
+    /// Tells the launcher something, in order and without waiting. It may not call the engine.
+    fn notify(&self, notice: Notice);
+
+    /// Puts `text` on the job's standard output, unless some process has done so with this `key`.
+    /// Once it returns, this process's death cannot lose the text.
+    fn print_once(&self, key: u64, text: &str) -> Result<()>;
+
+    /// Ends the whole job with `code` as its exit status.
+    fn abort(&self, code: i32, reason: Option<String>) -> !;
+}
+
+/// A host of the job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    /// The name that spawn requests use.
+    pub name: Arc<str>,
+    /// How many processes it may run.
+    pub slots: usize,
+    /// Whether it has not been declared dead.
+    pub alive: bool,
+}
+
+/// What a process tells the launcher.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    /// Start these children, all or none, and answer the sender with a [`SpawnResult`].
+    /// An order from a process that has been declared dead is dropped.
+    Spawn(SpawnOrder),
+    /// The sender's spawn call succeeded: these children now outlive their parents.
+    Adopt(CommId),
+    /// The sender's spawn call failed. If no parent adopts the children, they are ended once each
+    /// parent has given up or died. The spawn may be one that the launcher never heard of.
+    GiveUp(CommId),
+    /// End the children of this spawn, adopted or not: the repair that started them failed.
+    Discard(CommId),
+    /// The deaths of these processes were raised to the sender, or shrunk away by it.
+    Told(RangeSet),
+    /// The resilient loop is in use, so that a lack of [`Notice::Progress`] means something.
+    LoopStarted,
+    /// The resilient loop has committed a new version, its first since a repair.
+    Progress,
+    /// A repair is complete. One survivor reports it.
+    Repaired(RepairSummary),
+    /// The sender has finalized.
+    Finalized {
+        /// The result was complete before any of these processes could have died unnoticed, so
+        /// their deaths do not fail the job.
+        excused: RangeSet,
+    },
+}
+
+/// A request to start processes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpawnOrder {
+    /// The intercommunicator between parents and children. It also names the spawn.
+    pub id: CommId,
+    /// The processes that make the call.
+    pub parents: Group,
+    /// The children, in rank order.
+    pub children: Vec<ChildSpec>,
+    /// What a repair tells its replacements. `None` for a spawn by the application.
+    pub ticket: Option<Vec<u8>>,
+}
+
+/// How to start one child. What is not given is as it was when the requester started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChildSpec {
+    /// The program.
+    pub program: Option<OsString>,
+    /// The arguments. If not given, none for another program.
+    pub args: Option<Vec<OsString>>,
+    /// The working directory.
+    pub directory: Option<OsString>,
+    /// Variables to set on top of the requester's.
+    pub env: Vec<(OsString, OsString)>,
+    /// The host's name.
+    pub host: Option<Arc<str>>,
+    /// The rank that a replacement takes over.
+    pub takes_rank: Option<usize>,
+}
+
+/// The children's identities, in rank order, or why there are none.
+pub type SpawnResult = Result<Range<u64>, SpawnFailure>;
+
+/// Why a spawn started no child.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SpawnFailure {
+    /// `NoRoom`, `Spawn` or `InvalidArgument`.
+    pub kind: ErrorKind,
+    /// The cause, for a person.
+    pub message: String,
+}
+
+/// What the launcher shows of a repair.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RepairSummary {
+    /// Each lost rank, with the process that held it.
+    pub lost: Vec<(usize, ProcId)>,
+    /// How many attempts it took.
+    pub attempts: u32,
+    /// The time in each phase at the reporter, over all attempts.
+    pub phases: Vec<(Phase, Duration)>,
+}
+
+/// What a process knows when it starts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Birth {
+    /// Its own identity.
+    pub me: ProcId,
+    /// The identities of the processes started with it, in rank order.
+    pub world: Range<u64>,
+    /// The spawn that started it, if one did.
+    pub origin: Option<Origin>,
+    /// The processes that had ended by then.
+    pub dead: RangeSet,
+}
+
+/// The part of a [`SpawnOrder`] that its children are told.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// See [`SpawnOrder::id`].
+    pub id: CommId,
+    /// See [`SpawnOrder::parents`].
+    pub parents: Group,
+    /// See [`SpawnOrder::ticket`].
+    pub ticket: Option<Vec<u8>>,
+}

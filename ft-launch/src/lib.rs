@@ -1,0 +1,1 @@
+//! Internal to `ulfm`: the launcher and the node daemon.

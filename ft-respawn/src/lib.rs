@@ -1,0 +1,1 @@
+//! Internal to `ulfm`: the respawn planner and the repair procedure.

@@ -1,0 +1,130 @@
+//! How a process is woken when there is something for it to read.
+//!
+//! A writer publishes, then looks at the bell. A reader sets the bell, then looks for work. Each
+//! has a full fence between its two steps, so at least one of them sees the other. Ringing takes
+//! no lock, so a writer killed at any point blocks nobody.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
+use std::time::Duration;
+
+use rustix::thread::futex::{self, Flags, Timespec};
+
+use crate::segment::Padded;
+
+/// Wakes the application thread if it is waiting, and otherwise, if need be, the control thread.
+#[repr(C)]
+pub(crate) struct Doorbell {
+    /// Read by every writer, and written only around a sleep or when the interest changes.
+    rest: Padded<Rest>,
+    /// 1 while the application thread waits, awake or asleep. Most frames never look at this.
+    attended: Padded<AtomicU32>,
+}
+
+#[repr(C)]
+struct Rest {
+    /// 1 while the application thread sleeps on this word.
+    asleep: AtomicU32,
+    /// Frames of up to this patience need the control thread. Zero means urgent frames only.
+    interest: AtomicU32,
+    /// 1 when the control thread, which sleeps on this word, has been called.
+    summoned: AtomicU32,
+}
+
+impl Doorbell {
+    pub(crate) fn reset(&self) {
+        let Rest { asleep, interest, summoned } = &self.rest.0;
+        for word in [asleep, interest, summoned, &self.attended.0] {
+            word.store(0, Relaxed);
+        }
+    }
+
+    pub(crate) fn ring_urgently(&self) {
+        self.ring(0);
+    }
+
+    /// Call after publishing. `patience` is 0 for the most urgent frames.
+    #[inline]
+    pub(crate) fn ring(&self, patience: u32) {
+        let rest = &self.rest.0;
+        if !self.wake_sleeper()
+            && patience <= rest.interest.load(SeqCst)
+            && self.attended.0.load(SeqCst) == 0
+        {
+            self.summon();
+        }
+    }
+
+    /// Wakes the application thread, and tells whether it was asleep.
+    #[inline]
+    pub(crate) fn wake_sleeper(&self) -> bool {
+        fence(SeqCst);
+        let asleep = &self.rest.0.asleep;
+        let was_asleep = asleep.load(SeqCst) != 0 && asleep.swap(0, SeqCst) != 0;
+        if was_asleep {
+            let _ = futex::wake(asleep, Flags::empty(), 1);
+        }
+        was_asleep
+    }
+
+    fn summon(&self) {
+        let summoned = &self.rest.0.summoned;
+        if summoned.swap(1, SeqCst) == 0 {
+            let _ = futex::wake(summoned, Flags::empty(), 1);
+        }
+    }
+
+    /// Wakes both threads whatever the words say. A writer that was killed between changing a
+    /// word and its system call leaves a sleeper whom later writers take to be awake.
+    pub(crate) fn ring_after_death(&self) {
+        let rest = &self.rest.0;
+        fence(SeqCst);
+        rest.asleep.store(0, SeqCst);
+        if futex::wake(&rest.asleep, Flags::empty(), 1) != Ok(1) || rest.summoned.load(SeqCst) != 0
+        {
+            rest.summoned.store(1, SeqCst);
+            let _ = futex::wake(&rest.summoned, Flags::empty(), 1);
+        }
+    }
+
+    /// Has the control thread woken for frames of up to this `patience`. Look for work afterwards.
+    pub(crate) fn set_interest(&self, patience: u32) {
+        self.rest.0.interest.store(patience, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// The application thread starts to wait, and takes over from the control thread.
+    #[inline]
+    pub(crate) fn attend(&self) {
+        self.attended.0.store(1, Relaxed);
+    }
+
+    /// The application thread stops waiting. It must look for work once more.
+    #[inline]
+    pub(crate) fn leave(&self) {
+        self.attended.0.store(0, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// Puts the application thread to sleep, unless a last look with `has_work` finds some.
+    pub(crate) fn sleep_unless(&self, has_work: impl FnOnce() -> bool) {
+        let asleep = &self.rest.0.asleep;
+        asleep.store(1, Relaxed);
+        fence(SeqCst);
+        if !has_work() {
+            let _ = futex::wait(asleep, Flags::empty(), 1, None);
+        }
+        asleep.store(0, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// Puts the control thread to sleep until it is called or `timeout` passes. It must look for
+    /// work afterwards.
+    pub(crate) fn await_summons(&self, timeout: Duration) {
+        let summoned = &self.rest.0.summoned;
+        let timeout = Timespec::try_from(timeout).ok();
+        let _ = futex::wait(summoned, Flags::empty(), 0, timeout.as_ref());
+        summoned.store(0, Relaxed);
+        fence(SeqCst);
+    }
+}

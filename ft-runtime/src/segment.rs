@@ -1,0 +1,231 @@
+//! The memory that a node's daemon shares with its ranks.
+//!
+//! It is one sparse memfd, so a killed job leaves no file and only touched pages cost memory. It
+//! starts with a table: a log of deaths, and a [`Slot`] for each process. The rest has a place
+//! for a ring between any two processes that the node will ever run, so that nothing needs
+//! allocating and a place is never reused.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{FallocateFlags, MemfdFlags};
+use ulfm_core::id::ProcId;
+
+use crate::doorbell::Doorbell;
+use crate::life::LifeWord;
+
+/// The most processes that one node runs at a time.
+pub const MAX_PROCESSES: usize = 4096;
+
+/// The most processes that one node starts in the life of a job.
+pub const MAX_SERIALS: u32 = 1 << SERIAL_BITS;
+
+const SERIAL_BITS: u32 = 23;
+/// How far a rank may fall behind the daemon in reading deaths.
+const DEATH_LOG_LEN: usize = 1 << 16;
+/// A multiple of every page size.
+const RING_STRIDE: u64 = 1 << 16;
+const RINGS_START: u64 = (size_of::<Table>() as u64).next_multiple_of(RING_STRIDE);
+
+/// Keeps a value that is written often off its neighbours' cache lines.
+#[repr(C, align(128))]
+pub(crate) struct Padded<T>(pub T);
+
+/// Made only of atomics, for which any bytes are valid and other processes' writes are no race.
+#[repr(C)]
+struct Table {
+    deaths_announced: AtomicU64,
+    running: AtomicU32,
+    slots_used: AtomicU32,
+    slots: [Slot; MAX_PROCESSES],
+    deaths: [AtomicU64; DEATH_LOG_LEN],
+}
+
+/// A process's place in the table.
+#[repr(C)]
+pub struct Slot {
+    /// One more than the identity, above the serial. One word, so that the two always match.
+    occupant: AtomicU64,
+    pub(crate) pid: AtomicU32,
+    pub(crate) pid_namespace: AtomicU64,
+    /// Raised to cancel the process's loans of memory.
+    pub(crate) loan_epoch: AtomicU64,
+    /// Whether the process lives.
+    pub life: LifeWord,
+    pub(crate) heartbeats: AtomicU64,
+    pub(crate) doorbell: Doorbell,
+    pub(crate) mail: AtomicU32,
+    /// Raised after a bit is set in `callers`.
+    pub(crate) calls: AtomicU32,
+    /// A bit for each slot whose process has opened a ring to this one.
+    pub(crate) callers: [AtomicU64; MAX_PROCESSES / 64],
+}
+
+/// The process in a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Occupant {
+    /// Its identity in the job, below 2⁴⁰.
+    pub id: ProcId,
+    /// How many processes this node started before it, below [`MAX_SERIALS`].
+    pub serial: u32,
+}
+
+impl Slot {
+    /// The process that is in the slot, or was last.
+    pub fn occupant(&self) -> Option<Occupant> {
+        let word = self.occupant.load(Acquire);
+        let id = (word >> SERIAL_BITS).checked_sub(1)?;
+        Some(Occupant { id: ProcId(id), serial: word as u32 % MAX_SERIALS })
+    }
+
+    /// A count that rises for as long as the process's control thread runs.
+    pub fn heartbeats(&self) -> u64 {
+        self.heartbeats.load(Relaxed)
+    }
+
+    /// Tells the process that one more whole message waits on its socket.
+    pub fn announce_mail(&self) {
+        self.mail.fetch_add(1, SeqCst);
+        self.doorbell.ring_urgently();
+    }
+}
+
+/// A mapping of the node's table, and the file that holds its rings.
+pub struct Segment {
+    file: OwnedFd,
+    table: MmapRaw,
+}
+
+impl Segment {
+    /// A new segment for a daemon. Its descriptor is closed on exec.
+    ///
+    /// The file's nominal size is 2⁶² bytes, so this fails, after SIGXFSZ, under `ulimit -f`.
+    pub fn create() -> io::Result<Self> {
+        Self::with_len(RINGS_START + (RING_STRIDE << (2 * SERIAL_BITS)))
+    }
+
+    /// A segment with no room for rings, for a job of one.
+    pub(crate) fn create_solitary() -> io::Result<Self> {
+        Self::with_len(RINGS_START)
+    }
+
+    fn with_len(len: u64) -> io::Result<Self> {
+        let file = rustix::fs::memfd_create("ulfm", MemfdFlags::CLOEXEC)?;
+        rustix::fs::ftruncate(&file, len)?;
+        Self::open(file)
+    }
+
+    pub(crate) fn open(file: OwnedFd) -> io::Result<Self> {
+        let table = MmapOptions::new().len(size_of::<Table>()).map_raw(&file)?;
+        Ok(Self { file, table })
+    }
+
+    fn table(&self) -> &Table {
+        // SAFETY: the mapping is page-aligned, as long as a `Table`, and lives as long as `self`.
+        // A `Table` holds only atomics, so any content is valid and others may change it.
+        unsafe { &*self.table.as_ptr().cast::<Table>() }
+    }
+
+    /// The slot at `index`, which is below [`MAX_PROCESSES`].
+    pub fn slot(&self, index: usize) -> &Slot {
+        &self.table().slots[index]
+    }
+
+    /// The slots that have ever been occupied.
+    pub(crate) fn slots(&self) -> &[Slot] {
+        let table = self.table();
+        &table.slots[..table.slots_used.load(Acquire) as usize]
+    }
+
+    /// Gives a slot to a process that is about to start.
+    ///
+    /// Peers drop what they send to an identity that has no slot, so all the processes of a batch
+    /// get theirs before any starts. The slot's last process must be gone, and its life word's
+    /// watcher too. What that process sent to a peer that has not yet looked is lost, so freed
+    /// slots are best left to rest for a while.
+    pub fn occupy(&self, index: usize, occupant: Occupant) {
+        assert!(occupant.serial < MAX_SERIALS);
+        let (table, slot) = (self.table(), self.slot(index));
+        slot.occupant.store(0, SeqCst);
+        slot.life.reset();
+        slot.doorbell.reset();
+        slot.mail.store(0, Relaxed);
+        slot.calls.store(0, Relaxed);
+        slot.callers.iter().for_each(|word| word.store(0, Relaxed));
+        slot.occupant
+            .store((occupant.id.0 + 1) << SERIAL_BITS | u64::from(occupant.serial), SeqCst);
+        table.slots_used.fetch_max(index as u32 + 1, Release);
+        table.running.fetch_add(1, Relaxed);
+    }
+
+    /// Frees the rings into a slot whose process is gone. Call it once for each `occupy`.
+    pub fn vacate(&self, index: usize) {
+        let slot = self.slot(index);
+        slot.life.mark_dead();
+        self.table().running.fetch_sub(1, Relaxed);
+        if let Some(Occupant { serial, .. }) = slot.occupant() {
+            self.free(ring_offset(0, serial), RING_STRIDE << SERIAL_BITS);
+        }
+    }
+
+    /// Tells every process of the node that these have ended, cleanly or not. They must be dead or
+    /// have been sent SIGKILL. Only one thread may call this.
+    pub fn announce_deaths(&self, dead: &[ProcId]) {
+        let table = self.table();
+        for id in dead {
+            let count = table.deaths_announced.load(Relaxed);
+            table.deaths[count as usize % DEATH_LOG_LEN].store(id.0, Release);
+            table.deaths_announced.store(count + 1, SeqCst);
+        }
+        for slot in self.slots().iter().filter(|slot| !slot.life.is_dead()) {
+            slot.doorbell.ring_after_death();
+        }
+    }
+
+    /// How many deaths have been announced.
+    pub fn deaths_announced(&self) -> u64 {
+        self.table().deaths_announced.load(Acquire)
+    }
+
+    /// The announced death numbered `index`, unless the log has since wrapped over it.
+    pub(crate) fn death(&self, index: u64) -> Option<ProcId> {
+        let id = self.table().deaths[index as usize % DEATH_LOG_LEN].load(Acquire);
+        (self.deaths_announced() - index < DEATH_LOG_LEN as u64).then_some(ProcId(id))
+    }
+
+    /// How many processes the node runs now.
+    pub(crate) fn running(&self) -> usize {
+        self.table().running.load(Relaxed) as usize
+    }
+
+    /// Maps the first `len` bytes of the ring between two serials.
+    pub(crate) fn map_ring(&self, writer: u32, reader: u32, len: usize) -> io::Result<MmapRaw> {
+        assert!(len as u64 <= RING_STRIDE);
+        MmapOptions::new().offset(ring_offset(writer, reader)).len(len).map_raw(&self.file)
+    }
+
+    /// Frees a ring that has a dead end.
+    pub(crate) fn free_ring(&self, writer: u32, reader: u32) {
+        self.free(ring_offset(writer, reader), RING_STRIDE);
+    }
+
+    fn free(&self, offset: u64, len: u64) {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        if let Err(cause) = rustix::fs::fallocate(&self.file, punch, offset, len) {
+            tracing::warn!(%cause, "cannot free the memory of a ring");
+        }
+    }
+}
+
+fn ring_offset(writer: u32, reader: u32) -> u64 {
+    RINGS_START + (u64::from(reader) << SERIAL_BITS | u64::from(writer)) * RING_STRIDE
+}
+
+impl AsFd for Segment {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}

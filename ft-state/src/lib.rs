@@ -1,0 +1,1 @@
+//! Internal to `ulfm`: in-memory copies of state and the resilient loop.

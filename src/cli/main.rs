@@ -1,0 +1,3 @@
+//! The `ulfm` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! ULFM for Rust.
