@@ -1,0 +1,170 @@
+//! The processes behind one rank, and how to signal them without ever reaching a stranger.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::task::Context;
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use super::starter::Starter;
+use crate::procfs::{self, Stat};
+use crate::protocol::Exit;
+use crate::wire::Source;
+
+/// The daemon's child, which leads a process group, and under a wrapper the process that joined.
+pub struct Family {
+    leader: Pid,
+    /// Once this is set, the leader's id and its group's may be anyone's.
+    leader_exit: Option<Exit>,
+    wrapped: Option<Wrapped>,
+}
+
+/// A process that joined from under a wrapper.
+struct Wrapped {
+    /// `None` if it could not be found: it has died, or has its own namespace of ids.
+    handle: Option<(Pid, Source)>,
+    /// Set if it died unfinalized, when its own status is the one to report.
+    exit: Option<Exit>,
+}
+
+impl Family {
+    pub fn new(leader: Pid) -> Self {
+        Self { leader, leader_exit: None, wrapped: None }
+    }
+
+    pub fn leader(&self) -> Pid {
+        self.leader
+    }
+
+    /// Notes the process that says it has joined, and gives its id if it is of this family.
+    pub fn identify(&mut self, claimed: i32, starter: &Starter) -> Option<Pid> {
+        let claimed = procfs::positive_pid(claimed);
+        if claimed == Some(self.leader) {
+            return claimed;
+        }
+        let handle = claimed.and_then(|pid| {
+            let ours = |stat: Stat| stat.pid == self.leader || stat.group == Some(self.leader);
+            let pidfd = procfs::open_descendant(pid, ours)?;
+            let pidfd = starter.lift(&pidfd).unwrap_or(pidfd);
+            Some((pid, Source::new(pidfd).ok()?))
+        });
+        self.wrapped = Some(Wrapped { handle, exit: None });
+        self.handle().map(|(pid, _)| *pid)
+    }
+
+    fn handle(&self) -> Option<&(Pid, Source)> {
+        self.wrapped.as_ref()?.handle.as_ref()
+    }
+
+    /// A failure means that nobody was left to get the signal.
+    pub fn signal(&self, signal: Signal) {
+        if self.leader_exit.is_none() {
+            let _ = process::kill_process_group(self.leader, signal);
+            // It may have left its group.
+            let _ = process::kill_process(self.leader, signal);
+        }
+        if let Some((_, pidfd)) = self.handle() {
+            let _ = process::pidfd_send_signal(pidfd, signal);
+        }
+    }
+
+    /// The process that joined has died unfinalized. Call it before killing the wrapper.
+    pub fn note_crash(&mut self) {
+        let exit = self.wrapped_exit();
+        if let Some(wrapped) = &mut self.wrapped {
+            wrapped.exit = Some(exit);
+        }
+    }
+
+    fn wrapped_exit(&self) -> Exit {
+        let status = self.handle().and_then(|(pid, pidfd)| {
+            let dying = Stat::of_process(*pid).filter(|it| it.wait_status != 0 || it.has_exited());
+            reaped_status(pidfd.as_fd()).or(dying.map(|stat| stat.wait_status))
+        });
+        status.map_or(Exit::Unknown, Exit::from_wait_status)
+    }
+
+    /// Kills what is left of the family, and only then reaps its leader, which has exited.
+    pub fn reap(&mut self) {
+        self.signal(Signal::KILL);
+        self.leader_exit = Some(reap(self.leader));
+    }
+
+    /// Whether a process that joined from under a wrapper has exited. If not, `cx` will be woken.
+    pub fn poll_wrapped_exited(&self, cx: &mut Context<'_>) -> bool {
+        self.handle().is_some_and(|(_, pidfd)| pidfd.poll_readable(cx).is_ready())
+    }
+
+    /// How the rank ended, once both the leader and the process that joined have exited.
+    pub fn poll_exit(&self, cx: &mut Context<'_>) -> Option<Exit> {
+        let leader_exit = self.leader_exit?;
+        if self.handle().is_some() && !self.poll_wrapped_exited(cx) {
+            return None;
+        }
+        Some(match self.wrapped.as_ref().and_then(|wrapped| wrapped.exit) {
+            None => leader_exit,
+            Some(Exit::Unknown) => match self.wrapped_exit() {
+                // A SIGKILL of the wrapper is the daemon's own doing, and says nothing.
+                Exit::Unknown if leader_exit != Exit::Signal(libc::SIGKILL) => leader_exit,
+                exit => exit,
+            },
+            Some(exit) => exit,
+        })
+    }
+}
+
+/// The status of a process that its parent has reaped. Linux keeps it from version 6.15.
+fn reaped_status(pidfd: BorrowedFd<'_>) -> Option<i32> {
+    /// The kernel's `struct pidfd_info`, in its first size.
+    #[derive(Default)]
+    #[repr(C)]
+    struct Info {
+        mask: u64,
+        cgroup: u64,
+        ids: [u32; 11],
+        exit_code: i32,
+    }
+    const GET_INFO: rustix::ioctl::Opcode = rustix::ioctl::opcode::read_write::<Info>(0xff, 11);
+    const INFO_EXIT: u64 = 1 << 3;
+    let mut info = Info { mask: INFO_EXIT, ..Info::default() };
+    // SAFETY: the request carries the size of `Info`, and the kernel writes no more than that.
+    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO as _, &raw mut info) };
+    (result == 0 && info.mask & INFO_EXIT != 0).then_some(info.exit_code)
+}
+
+/// A child that has exited. It is left unreaped, so that its id stays its own.
+pub fn exited_child() -> io::Result<Option<Pid>> {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: all zeros is a valid `siginfo_t`. `waitid` either leaves its `si_pid` zero or fills
+    // it in as for SIGCHLD, which has that field.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        match libc::waitid(libc::P_ALL, 0, &raw mut info, options) {
+            0 => Ok(procfs::positive_pid(info.si_pid())),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// Waits for a child to exit.
+pub fn reap(child: Pid) -> Exit {
+    match rustix::io::retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty())) {
+        Ok(Some((_, status))) => Exit::from_wait_status(status.as_raw()),
+        _ => Exit::Unknown,
+    }
+}
+
+/// Kills and reaps every descendant of the daemon. As a subreaper it inherits each orphan, also one
+/// that left its group, and a child's id is safe to signal until it is reaped.
+pub fn end_descendants() {
+    let me = Some(process::getpid());
+    while exited_child().is_ok() {
+        let children = procfs::processes().filter(|stat| stat.parent == me).map(|stat| stat.pid);
+        let killed: Vec<_> =
+            children.filter(|&child| process::kill_process(child, Signal::KILL).is_ok()).collect();
+        if killed.is_empty() {
+            return;
+        }
+        killed.into_iter().for_each(|child| _ = reap(child));
+    }
+}

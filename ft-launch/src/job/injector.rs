@@ -1,0 +1,151 @@
+//! Deciding when each fault fires, and at whom.
+
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use ulfm_core::id::ProcId;
+use ulfm_runtime::control::Trigger;
+
+use super::roster::Roster;
+use crate::fault::{Fault, Target, When};
+use crate::outcome::{FaultRecord, Label};
+use crate::protocol::Strike;
+
+/// The job's faults. Its times count from the ranks' start.
+pub struct Injector {
+    plans: Vec<Plan>,
+    ranks: usize,
+}
+
+struct Plan {
+    fault: Fault,
+    fired: u64,
+    /// Whether a strike is on its way, so that it is not known whether it hit.
+    in_flight: bool,
+    /// When a timed fault next fires.
+    due: Option<Duration>,
+    /// The rank to strike. For `rank=any` the next live one will do.
+    rank: usize,
+    /// Whom `rank=any` waits for at a point.
+    awaited: Option<ProcId>,
+    /// Each fault has its own, so that its choices do not depend on the timing of the others.
+    random: StdRng,
+}
+
+impl Plan {
+    fn choose_rank(&mut self, ranks: usize) {
+        self.rank = match self.fault.target {
+            Target::Rank(rank) => rank,
+            Target::AnyRank => self.random.random_range(0..ranks),
+        };
+    }
+
+    fn applies_to(&self, rank: usize) -> bool {
+        self.fault.target == Target::AnyRank || rank == self.rank
+    }
+
+    /// The newest holder of the rank, or of the nearest after it that will do.
+    fn victim(&self, roster: &Roster) -> Option<ProcId> {
+        let exposed = roster.iter().rev().filter(|(_, it)| it.started && it.is_exposed());
+        let candidates = exposed.filter_map(|(&id, process)| match process.label {
+            Label::Rank(rank) if self.applies_to(rank) => Some((id, rank)),
+            _ => None,
+        });
+        candidates.min_by_key(|(_, rank)| rank.wrapping_sub(self.rank)).map(|(id, _)| id)
+    }
+
+    fn aim(&mut self, fault: usize, process: ProcId, now: Duration, roster: &mut Roster) -> Strike {
+        self.in_flight = true;
+        roster.entry(process).and_modify(|process| process.targeted_at = Some(now));
+        Strike { fault, process, action: self.fault.action }
+    }
+}
+
+impl Injector {
+    pub fn new(faults: &[Fault], ranks: usize, seed: u64) -> Self {
+        let mut seeds = StdRng::seed_from_u64(seed);
+        let plan = |&fault: &Fault| {
+            let due = match fault.when {
+                When::After(time) | When::Every(time) => Some(time),
+                When::At { .. } => None,
+            };
+            let random = StdRng::from_rng(&mut seeds);
+            let mut plan =
+                Plan { fault, fired: 0, in_flight: false, due, rank: 0, awaited: None, random };
+            plan.choose_rank(ranks);
+            plan
+        };
+        Self { plans: faults.iter().map(plan).collect(), ranks }
+    }
+
+    /// Where a new process must ask whether it may go on.
+    pub fn triggers(&self, label: Label) -> Vec<Trigger> {
+        let Label::Rank(rank) = label else { return Vec::new() };
+        let trigger = |(fault, plan): (usize, &Plan)| match plan.fault.when {
+            When::At { point, visit } if plan.fired == 0 && plan.applies_to(rank) => {
+                Some(Trigger { fault, point, visit })
+            }
+            _ => None,
+        };
+        self.plans.iter().enumerate().filter_map(trigger).collect()
+    }
+
+    /// The strike, if any, for a process that is at the trigger of `fault`.
+    pub fn reached(
+        &mut self,
+        fault: usize,
+        process: ProcId,
+        now: Duration,
+        roster: &mut Roster,
+    ) -> Option<Strike> {
+        let plan = self.plans.get_mut(fault).filter(|plan| plan.fired == 0 && !plan.in_flight)?;
+        let exposed = |id: &ProcId| roster.get(id).is_some_and(|process| process.is_exposed());
+        plan.awaited = match plan.fault.target {
+            Target::Rank(_) => Some(process).filter(exposed),
+            Target::AnyRank => plan.awaited.filter(exposed).or_else(|| plan.victim(roster)),
+        };
+        (plan.awaited == Some(process)).then(|| plan.aim(fault, process, now, roster))
+    }
+
+    /// The timed faults that are due and have someone to strike. The others wait for someone.
+    pub fn due(&mut self, now: Duration, roster: &mut Roster) -> Vec<Strike> {
+        let plans = self.plans.iter_mut().enumerate();
+        plans
+            .filter(|(_, plan)| !plan.in_flight && plan.due.is_some_and(|due| due <= now))
+            .filter_map(|(fault, plan)| Some(plan.aim(fault, plan.victim(roster)?, now, roster)))
+            .collect()
+    }
+
+    /// When the next fault falls due after `now`.
+    pub fn next_due(&self, now: Duration) -> Option<Duration> {
+        self.plans.iter().filter_map(|plan| plan.due).filter(|&due| due > now).min()
+    }
+
+    /// A strike has hit. Gives its fault.
+    pub fn struck(&mut self, strike: Strike, now: Duration) -> Fault {
+        let plan = &mut self.plans[strike.fault];
+        plan.in_flight = false;
+        plan.fired += 1;
+        plan.choose_rank(self.ranks);
+        plan.due = match plan.fault.when {
+            // The next multiple of the period, so that missed ones do not come in a burst.
+            When::Every(period) => {
+                let overshoot = now.as_nanos() % period.as_nanos();
+                now.checked_add(period - Duration::from_nanos(overshoot as u64))
+            }
+            _ => None,
+        };
+        plan.fault
+    }
+
+    /// A strike came too late, so its fault is still to fire.
+    pub fn missed(&mut self, strike: Strike) {
+        self.plans[strike.fault].in_flight = false;
+    }
+
+    pub fn records(&self) -> Vec<FaultRecord> {
+        let record = |plan: &Plan| FaultRecord { fault: plan.fault, fired: plan.fired };
+        self.plans.iter().map(record).collect()
+    }
+}

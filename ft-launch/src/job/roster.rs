@@ -1,0 +1,80 @@
+//! The processes that have not yet exited.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ulfm_core::id::ProcId;
+
+use crate::outcome::Label;
+use crate::protocol::Command;
+
+/// What the launcher knows of a process.
+pub struct Process {
+    pub label: Label,
+    pub command: Rc<Command>,
+    /// Whether its whole batch has started.
+    pub started: bool,
+    pub joined: bool,
+    pub finalized: bool,
+    pub panicked: bool,
+    pub frozen: bool,
+    /// Whether the launcher ended it, which is not a death.
+    pub dismissed: bool,
+    /// When a fault was sent its way.
+    pub targeted_at: Option<Duration>,
+    /// Whether that fault struck.
+    pub injected: bool,
+    /// When it was declared dead.
+    pub gone_at: Option<Duration>,
+    /// Whether a survivor has been told of its death.
+    pub told: bool,
+    /// Whether its death is harmless even if nobody is told.
+    pub excused: bool,
+    /// Its latest words on spawns that the launcher had not heard of.
+    pub early_words: super::spawns::EarlyWords,
+}
+
+impl Process {
+    pub fn new(label: Label, command: Rc<Command>) -> Self {
+        Self {
+            label,
+            command,
+            started: false,
+            joined: false,
+            finalized: false,
+            panicked: false,
+            frozen: false,
+            dismissed: false,
+            targeted_at: None,
+            injected: false,
+            gone_at: None,
+            told: false,
+            excused: false,
+            early_words: Default::default(),
+        }
+    }
+
+    /// Whether it is listened to.
+    pub fn is_alive(&self) -> bool {
+        self.gone_at.is_none() && !self.dismissed
+    }
+
+    /// Whether it can still take part in anything.
+    pub fn is_at_work(&self) -> bool {
+        self.is_alive() && !self.finalized
+    }
+
+    /// Whether a fault may strike it.
+    pub fn is_exposed(&self) -> bool {
+        self.is_at_work() && self.targeted_at.is_none()
+    }
+}
+
+pub type Roster = BTreeMap<ProcId, Process>;
+
+/// A range of identities as a range of keys.
+pub fn keys(ids: &Range<u64>) -> Range<ProcId> {
+    ProcId(ids.start)..ProcId(ids.end)
+}

@@ -1,0 +1,231 @@
+//! Starting the children that ranks ask for, and ending those that nobody wants.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use ulfm_core::RangeSet;
+use ulfm_core::environment::{ChildSpec, Origin, SpawnFailure, SpawnOrder};
+use ulfm_core::error::ErrorKind;
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::{CommId, ProcId};
+use ulfm_runtime::segment::MAX_SERIALS;
+
+use super::Job;
+use super::roster::{Process, keys};
+use crate::outcome::Label;
+use crate::program;
+use crate::protocol::{Batch, Command, Member, Order};
+
+/// How far a parent may be ahead of the one that sends the order, in failed spawns.
+const MAX_EARLY_WORDS: usize = 64;
+
+/// What a parent says about a spawn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Word {
+    Adopt,
+    GiveUp,
+    Discard,
+}
+
+/// Parents are not in step, so a word can come before the order that it is about.
+pub type EarlyWords = VecDeque<(CommId, Word)>;
+
+/// A spawn that a parent's word could still matter to.
+pub struct Spawn {
+    children: Range<u64>,
+    /// Who waits for the answer, until it is sent.
+    requester: Option<ProcId>,
+    /// The answer to send once no child is left.
+    failure: Option<SpawnFailure>,
+    /// The parents that may yet adopt the children. `None` once their fate is settled.
+    undecided: Option<RangeSet>,
+}
+
+impl Job {
+    /// Orders one process started for each label, as one world.
+    pub(super) fn start(
+        &mut self,
+        processes: Vec<(Label, Rc<Command>)>,
+        origin: Option<Origin>,
+    ) -> Range<u64> {
+        let world = self.next_id..self.next_id + processes.len() as u64;
+        self.next_id = world.end;
+        let count = processes.len();
+        let (mut commands, mut members) = (Vec::new(), Vec::new());
+        for (id, (label, command)) in world.clone().map(ProcId).zip(processes) {
+            if commands.last() != Some(&*command) {
+                commands.push(Command::clone(&command));
+            }
+            let (rank, size, core) = match label {
+                Label::Rank(rank) => (rank, self.ranks, rank),
+                Label::Child { rank, .. } => (rank, count, id.0 as usize),
+            };
+            members.push(Member {
+                id,
+                command: commands.len() - 1,
+                rank,
+                size,
+                core,
+                reads_input: label == Label::Rank(0),
+                triggers: self.injector.triggers(label),
+            });
+            self.roster.insert(id, Process::new(label, command));
+        }
+        self.order(Order::Start(Batch { world: world.clone(), origin, commands, members }));
+        world
+    }
+
+    pub(super) fn spawn(&mut self, requester: ProcId, order: SpawnOrder) {
+        let Some(process) = self.roster.get(&requester).filter(|it| it.is_alive()) else { return };
+        let inherited = process.command.clone();
+        if let Err(failure) = self.check_order(&order) {
+            return self.order(Order::Spawned(requester, order.id, Err(failure)));
+        }
+        if self.roster.len() + order.children.len() > self.host.slots {
+            // The slots that it needs belong to processes that are still dying.
+            return self.deferred.push((requester, order));
+        }
+        let SpawnOrder { id, parents, children, ticket } = order;
+        self.application_spawns += u64::from(children.iter().any(|it| it.takes_rank.is_none()));
+        let spawn = self.application_spawns;
+        let processes = children.into_iter().enumerate().map(|(rank, child)| {
+            let label = child.takes_rank.map_or(Label::Child { spawn, rank }, Label::Rank);
+            (label, child_command(&inherited, child))
+        });
+        let mut undecided = RangeSet::new();
+        for parent in parents.identities().ranges() {
+            let present = self.roster.range(keys(&parent));
+            for (parent, _) in present.filter(|(_, it)| !it.has_said(id, Word::GiveUp)) {
+                undecided.insert(parent.0);
+            }
+        }
+        let children = self.start(processes.collect(), Some(Origin { id, parents, ticket }));
+        let (requester, undecided) = (Some(requester), Some(undecided));
+        self.spawns.insert(id, Spawn { children, requester, failure: None, undecided });
+        self.end_orphans();
+    }
+
+    fn check_order(&self, order: &SpawnOrder) -> Result<(), SpawnFailure> {
+        let refuse = |kind, message: String| Err(SpawnFailure { kind, message });
+        let (count, here, slots) = (order.children.len(), &*self.host.name, self.host.slots);
+        let is_here =
+            |name: &&str| [here, "localhost"].iter().any(|it| it.eq_ignore_ascii_case(name));
+        let mut hosts = order.children.iter().filter_map(|child| child.host.as_deref());
+        let taken = self.roster.values().filter(|it| it.is_alive() || it.finalized).count();
+        if count == 0 || self.spawns.contains_key(&order.id) {
+            refuse(ErrorKind::InvalidArgument, "the spawn has no children, or was repeated".into())
+        } else if self.roster.values().any(|process| process.has_said(order.id, Word::Discard)) {
+            refuse(ErrorKind::Spawn, "the spawn has been called off".into())
+        } else if let Some(name) = hosts.find(|name| !is_here(name)) {
+            refuse(ErrorKind::Spawn, format!("the job has no host `{name}`, only `{here}`"))
+        } else if taken + count > slots {
+            let message = format!("no room for {count} more: {here} runs {taken} of {slots}");
+            refuse(ErrorKind::NoRoom, message)
+        } else if self.next_id + count as u64 > u64::from(MAX_SERIALS) {
+            refuse(
+                ErrorKind::NoRoom,
+                format!("{here} can start only {MAX_SERIALS} processes a job"),
+            )
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Answers the spawn that these children belong to. A failure is held until they are gone.
+    pub(super) fn answer_spawn(&mut self, children: &Range<u64>, failure: Option<String>) {
+        let found = self.spawns.iter_mut().find(|(_, spawn)| spawn.children == *children);
+        let Some((&id, spawn)) = found else { return };
+        if let Some(message) = failure {
+            spawn.failure = Some(SpawnFailure { kind: ErrorKind::Spawn, message });
+            self.abandon(id);
+        } else if let Some(requester) = spawn.requester.take() {
+            self.order(Order::Spawned(requester, id, Ok(children.clone())));
+        }
+    }
+
+    pub(super) fn hear(&mut self, parent: ProcId, id: CommId, word: Word) {
+        match (self.spawns.get_mut(&id), word) {
+            (Some(spawn), Word::Adopt) => spawn.undecided = None,
+            (Some(_), Word::Discard) => self.abandon(id),
+            (Some(spawn), Word::GiveUp) => {
+                if let Some(undecided) = &mut spawn.undecided {
+                    *undecided = undecided.difference(&RangeSet::from_iter([parent.0]));
+                }
+                self.end_orphans();
+            }
+            (None, Word::Adopt) => {}
+            (None, _) => {
+                let Some(Process { early_words, .. }) = self.roster.get_mut(&parent) else {
+                    return;
+                };
+                early_words.truncate(MAX_EARLY_WORDS - 1);
+                early_words.push_front((id, word));
+            }
+        }
+    }
+
+    /// Ends the children that no parent is left to adopt.
+    pub(super) fn end_orphans(&mut self) {
+        let has_worker = |ids| self.roster.range(keys(&ids)).any(|(_, it)| it.is_at_work());
+        let orphaned = self.spawns.iter().filter(|(_, spawn)| {
+            spawn.undecided.as_ref().is_some_and(|parents| !parents.ranges().any(has_worker))
+        });
+        for id in orphaned.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.abandon(id);
+        }
+    }
+
+    fn abandon(&mut self, id: CommId) {
+        let Some(spawn) = self.spawns.get_mut(&id) else { return };
+        spawn.undecided = None;
+        let children = spawn.children.clone();
+        self.excuse(&children);
+        self.dismiss(&children);
+    }
+
+    /// Call when a process has exited: it may have been a spawn's last child, or freed a slot.
+    pub(super) fn settle_spawns(&mut self) {
+        let mut answers = Vec::new();
+        self.spawns.retain(|&id, spawn| {
+            let children = keys(&spawn.children);
+            if self.roster.range(children.clone()).next().is_some() {
+                return true;
+            }
+            if let Some(failure) = spawn.failure.take() {
+                answers
+                    .extend(spawn.requester.take().map(|to| Order::Spawned(to, id, Err(failure))));
+            }
+            spawn.requester.is_some() || self.ledger.unaccounted.range(children).next().is_some()
+        });
+        answers.into_iter().for_each(|answer| self.order(answer));
+        for (requester, order) in std::mem::take(&mut self.deferred) {
+            self.spawn(requester, order);
+        }
+    }
+}
+
+impl Process {
+    fn has_said(&self, id: CommId, word: Word) -> bool {
+        self.early_words.contains(&(id, word))
+    }
+}
+
+/// Relative paths start from the requester's directory.
+fn child_command(inherited: &Rc<Command>, child: ChildSpec) -> Rc<Command> {
+    let ChildSpec { program, args, directory, env, .. } = child;
+    if program.is_none() && args.is_none() && directory.is_none() && env.is_empty() {
+        return inherited.clone();
+    }
+    let absolute = |path| Path::new(&inherited.directory).join(path).into_os_string();
+    let mut command = Command::clone(inherited);
+    if let Some(program) = program {
+        command.program = if program::is_path(&program) { absolute(program) } else { program };
+        command.args.clear();
+    }
+    command.args = args.unwrap_or(command.args);
+    command.directory = directory.map_or(command.directory, absolute);
+    command.env.extend(env);
+    Rc::new(command)
+}

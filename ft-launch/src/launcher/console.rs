@@ -1,0 +1,177 @@
+//! Writing the job's output. Threads do the writing, so a slow reader holds up nothing else.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use ulfm_core::id::ProcId;
+
+use crate::outcome::Label;
+use crate::protocol::{Order, Stream};
+use crate::spec::JobSpec;
+
+/// How many of the launcher's own messages may wait for standard error. Later ones are dropped.
+const MAX_WAITING_MESSAGES: usize = 1 << 14;
+
+/// The most standard output that is captured.
+const MAX_CAPTURE_BYTES: usize = 1 << 30;
+
+/// What comes back from writing.
+pub enum Receipt {
+    /// Something has been written, so this can go to the daemon.
+    Written(Order),
+    /// Standard output takes no more. The rest is dropped.
+    Failed(io::Error),
+}
+
+/// Bytes to write. Each holds credit, a process or a permit until it is written, which bounds them.
+struct Item {
+    stream: Stream,
+    bytes: Vec<u8>,
+    then: Option<Order>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+pub struct Console {
+    /// One writer for each stream, or one for both if they are the same file, to keep their order.
+    writers: Vec<mpsc::Sender<Item>>,
+    /// For each writer, who left its last line unfinished.
+    open_lines: [Option<(ProcId, Stream)>; 2],
+    receipts: UnboundedSender<Receipt>,
+    message_permits: Arc<Semaphore>,
+    tag_output: bool,
+    captured: Option<Vec<u8>>,
+}
+
+impl Console {
+    /// The receipts end once the console is closed and everything is written.
+    pub fn open(spec: &JobSpec) -> io::Result<(Self, UnboundedReceiver<Receipt>)> {
+        let (receipts, receiver) = unbounded_channel();
+        let file = |fd: BorrowedFd<'_>| rustix::fs::fstat(fd).map(|it| (it.st_dev, it.st_ino));
+        let shared =
+            !spec.capture_stdout && file(io::stdout().as_fd()) == file(io::stderr().as_fd());
+        let writers = (0..if shared { 1 } else { 2 }).map(|_| {
+            let ((sender, items), receipts) = (mpsc::channel(), receipts.clone());
+            let writer = thread::Builder::new().name("output".into());
+            writer.spawn(move || write_items(items, &receipts)).map(|_| sender)
+        });
+        let console = Self {
+            writers: writers.collect::<io::Result<_>>()?,
+            open_lines: [None; 2],
+            receipts,
+            message_permits: Arc::new(Semaphore::new(MAX_WAITING_MESSAGES)),
+            tag_output: spec.tag_output,
+            captured: spec.capture_stdout.then(Vec::new),
+        };
+        Ok((console, receiver))
+    }
+
+    pub fn say(&mut self, message: &str) {
+        if let Ok(permit) = self.message_permits.clone().try_acquire_owned() {
+            let mut bytes = self.take_turn(None, Stream::Stderr);
+            bytes.extend(format!("ulfm: {message}\n").bytes());
+            self.write(Item { stream: Stream::Stderr, bytes, then: None, _permit: Some(permit) });
+        }
+    }
+
+    pub fn output(&mut self, process: ProcId, label: Label, stream: Stream, lines: &[u8]) {
+        let tag = match label {
+            _ if !self.tag_output => String::new(),
+            Label::Rank(rank) => format!("[{rank}] "),
+            Label::Child { spawn, rank } => format!("[{spawn}.{rank}] "),
+        };
+        self.show(process, stream, &tag, lines, Order::Credit(stream, lines.len()));
+    }
+
+    pub fn print(&mut self, process: ProcId, text: &str) {
+        self.show(process, Stream::Stdout, "", text.as_bytes(), Order::Proceed(process));
+    }
+
+    fn show(&mut self, process: ProcId, stream: Stream, tag: &str, lines: &[u8], then: Order) {
+        let mut bytes = Vec::new();
+        if let Some(&last) = lines.last() {
+            let (author, writer) = (Some((process, stream)), self.writer(stream));
+            let continues = self.open_lines[writer] == author;
+            bytes = self.take_turn(author, stream);
+            if tag.is_empty() {
+                bytes.extend_from_slice(lines);
+            } else {
+                for (index, line) in lines.split_inclusive(|&byte| byte == b'\n').enumerate() {
+                    if index > 0 || !continues {
+                        bytes.extend_from_slice(tag.as_bytes());
+                    }
+                    bytes.extend_from_slice(line);
+                }
+            }
+            self.open_lines[writer] = author.filter(|_| last != b'\n');
+        }
+        self.write(Item { stream, bytes, then: Some(then), _permit: None });
+    }
+
+    /// The newline, if any, that keeps `author` off a line that someone else left unfinished.
+    fn take_turn(&mut self, author: Option<(ProcId, Stream)>, stream: Stream) -> Vec<u8> {
+        let open = self.open_lines[self.writer(stream)].take();
+        if open.is_some() && open != author { vec![b'\n'] } else { Vec::new() }
+    }
+
+    fn writer(&self, stream: Stream) -> usize {
+        stream as usize % self.writers.len()
+    }
+
+    /// Sending fails only when nobody is left to care.
+    fn write(&mut self, item: Item) {
+        let Some(captured) = self.captured.as_mut().filter(|_| item.stream == Stream::Stdout)
+        else {
+            let _ = self.writers[self.writer(item.stream)].send(item);
+            return;
+        };
+        if captured.len() + item.bytes.len() > MAX_CAPTURE_BYTES {
+            let cause = format!("more than {MAX_CAPTURE_BYTES} bytes cannot be captured");
+            let _ = self.receipts.send(Receipt::Failed(io::Error::other(cause)));
+        } else {
+            captured.extend(item.bytes);
+        }
+        let _ = item.then.map(|order| self.receipts.send(Receipt::Written(order)));
+    }
+
+    /// Lets the writers finish, and gives what was captured.
+    pub fn close(self) -> Vec<u8> {
+        self.captured.unwrap_or_default()
+    }
+}
+
+/// A job does not fail for its diagnostics, so errors on standard error are ignored.
+fn write_items(items: mpsc::Receiver<Item>, receipts: &UnboundedSender<Receipt>) {
+    let mut stdout_failed = false;
+    for Item { stream, bytes, then, _permit } in items {
+        match stream {
+            Stream::Stderr => _ = write_all(io::stderr().as_fd(), &bytes),
+            Stream::Stdout if stdout_failed => {}
+            Stream::Stdout => {
+                if let Err(cause) = write_all(io::stdout().as_fd(), &bytes) {
+                    stdout_failed = true;
+                    let _ = receipts.send(Receipt::Failed(cause));
+                }
+            }
+        }
+        let _ = then.map(|order| receipts.send(Receipt::Written(order)));
+    }
+}
+
+/// It also copes with a file that another program has made non-blocking.
+fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(fd, bytes) {
+            Ok(len) => bytes = &bytes[len..],
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&fd, PollFlags::OUT)], None),
+            Err(cause) => return Err(cause.into()),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! What `/proc` says about processes.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+
+use rustix::process::{Pid, PidfdFlags};
+
+/// The longest chain of parents that is followed. A reused id could make one circular.
+const MAX_ANCESTORS: usize = 256;
+
+/// Part of a process's or a thread's `stat` file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub pid: Pid,
+    state: char,
+    pub parent: Option<Pid>,
+    pub group: Option<Pid>,
+    pub session: Option<Pid>,
+    pub threads: i32,
+    /// The status that `wait` will give. It is 0 until the process starts to exit.
+    pub wait_status: i32,
+}
+
+impl Stat {
+    pub fn of_process(pid: Pid) -> Option<Self> {
+        Self::parse(pid, &fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?)
+    }
+
+    pub fn of_thread(pid: Pid, thread: i32) -> Option<Self> {
+        Self::parse(pid, &fs::read(format!("/proc/{}/task/{thread}/stat", pid.as_raw_pid())).ok()?)
+    }
+
+    fn parse(pid: Pid, text: &[u8]) -> Option<Self> {
+        // The second field is the program's name, in brackets, and may hold any bytes.
+        let rest = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<_> = rest.split_whitespace().collect();
+        let number = |field: usize| fields.get(field - 3)?.parse::<i32>().ok();
+        let id = |field| number(field).and_then(positive_pid);
+        Some(Self {
+            pid,
+            state: fields.first()?.chars().next()?,
+            parent: id(4),
+            group: id(5),
+            session: id(6),
+            threads: number(20)?,
+            wait_status: number(52).unwrap_or(0),
+        })
+    }
+
+    pub fn is_runnable(&self) -> bool {
+        self.state == 'R'
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.state == 'T'
+    }
+
+    /// Whether every thread has exited.
+    pub fn has_exited(&self) -> bool {
+        matches!(self.state, 'Z' | 'X') && self.threads <= 1
+    }
+
+    /// This process, its parent, and so on.
+    pub fn lineage(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |stat| Self::of_process(stat.parent?)).take(MAX_ANCESTORS)
+    }
+}
+
+pub fn positive_pid(raw: i32) -> Option<Pid> {
+    Pid::from_raw(raw.max(0))
+}
+
+/// Every process of the machine.
+pub fn processes() -> impl Iterator<Item = Stat> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| {
+        Stat::of_process(positive_pid(entry.file_name().to_str()?.parse().ok()?)?)
+    })
+}
+
+/// A pidfd for `pid`, if it or an ancestor passes `test`. The test follows the opening, so a signal
+/// through the pidfd cannot reach a stranger that has taken the id.
+pub fn open_descendant(pid: Pid, test: impl Fn(Stat) -> bool) -> Option<OwnedFd> {
+    let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
+    Stat::of_process(pid)?.lineage().any(test).then_some(pidfd)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_other_fields() {
+        let text = [b"7 (a) R 1 \xff) T 2 3 4 ".as_slice(), "9 ".repeat(45).as_bytes(), b"11\n"];
+        let stat = Stat::parse(Pid::INIT, &text.concat()).unwrap();
+        assert!(stat.is_stopped());
+        assert_eq!([stat.parent, stat.group, stat.session], [2, 3, 4].map(positive_pid));
+        assert_eq!(stat.wait_status, 11);
+    }
+}

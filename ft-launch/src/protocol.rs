@@ -1,0 +1,161 @@
+//! What the launcher and a daemon say to each other.
+//!
+//! The launcher ends a daemon by closing the stream. Of each process that it ordered started, it
+//! hears [`Report::Gone`] and then [`Report::Exited`], whatever happens.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use ulfm_core::environment::{Host, Origin, SpawnResult};
+use ulfm_core::id::{CommId, ProcId};
+use ulfm_runtime::control::{FromRank, MAX_MESSAGE_BYTES, Trigger};
+
+use crate::fault::Action;
+use crate::spec::Binding;
+
+/// The longest message. It leaves room around the longest that a rank can send.
+pub const MAX_LINK_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
+
+/// From the launcher to a daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// The first message.
+    Configure(Settings),
+    /// Start all of these or none, and answer with `Started` or `StartFailed`.
+    Start(Batch),
+    /// Tell a process how its spawn went.
+    Spawned(ProcId, CommId, SpawnResult),
+    /// Let a waiting process go on.
+    Proceed(ProcId),
+    /// Inject these faults together, and answer each with `Struck` or `Missed`.
+    Strike(Vec<Strike>),
+    /// End these processes, whether or not they have started.
+    Dismiss(Vec<ProcId>),
+    /// This many bytes of output have been written, so as many more may be sent.
+    Credit(Stream, usize),
+    /// Standard input, which `InputTaken` answers. No bytes means its end.
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Stop every process, and answer with `Suspended`.
+    Suspend,
+    /// Undo `Suspend`.
+    Resume,
+}
+
+/// From a daemon to the launcher.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// The daemon cannot work, for this reason.
+    Unfit(String),
+    /// Every process of the batch with these identities has been started.
+    Started(Range<u64>),
+    /// One of the batch could not be started, for this reason. The rest are being ended.
+    StartFailed(Range<u64>, String),
+    /// A process said this.
+    Said(ProcId, FromRank),
+    /// A process speaks another version of the protocol.
+    WrongVersion(ProcId),
+    /// A process sent something that is not a message.
+    Garbled(ProcId, String),
+    /// Whole lines, except for a process's last bytes and for parts of an overlong line.
+    Output(ProcId, Stream, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// The signal of this fault has been sent.
+    Struck(Strike),
+    /// The target had already ended or finalized.
+    Missed(Strike),
+    /// A process has been killed for its silence.
+    Frozen(ProcId),
+    /// A process is dead or dying, and its node has been told. It says nothing more.
+    Gone(ProcId),
+    /// Nothing is left of a process, and all its output has been sent.
+    Exited(ProcId, Exit),
+    /// There is room for more input.
+    InputTaken,
+    /// Every process has been stopped.
+    Suspended,
+}
+
+/// What holds for the whole job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub hosts: Vec<Host>,
+    pub heartbeat_timeout: Option<Duration>,
+    pub binding: Binding,
+}
+
+/// Processes that share a world.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub world: Range<u64>,
+    pub origin: Option<Origin>,
+    /// Kept apart from the members, since most share one.
+    pub commands: Vec<Command>,
+    pub members: Vec<Member>,
+}
+
+/// A process to start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: ProcId,
+    /// An index into [`Batch::commands`].
+    pub command: usize,
+    /// The value of `ULFM_RANK`.
+    pub rank: usize,
+    /// The value of `ULFM_SIZE`.
+    pub size: usize,
+    /// Which core it is bound to, if ranks are bound. It wraps around.
+    pub core: usize,
+    pub reads_input: bool,
+    pub triggers: Vec<Trigger>,
+}
+
+/// A program, and how to run it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// An absolute path, or a bare name for the daemon to look up.
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    pub directory: OsString,
+    /// Set on top of the daemon's own variables.
+    pub env: BTreeMap<OsString, OsString>,
+}
+
+/// One injection of a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Strike {
+    pub fault: usize,
+    pub process: ProcId,
+    pub action: Action,
+}
+
+/// One of a process's two outputs. It indexes arrays in the order of [`Stream::BOTH`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+}
+
+/// How a process ended, as the kernel tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(i32),
+    /// It never started, or its wrapper took its status.
+    Unknown,
+}
+
+impl Exit {
+    pub fn from_wait_status(raw: i32) -> Self {
+        let status = ExitStatus::from_raw(raw);
+        let code = status.code().map(|code| Self::Code(code as u8));
+        code.or(status.signal().map(Self::Signal)).unwrap_or(Self::Unknown)
+    }
+}

@@ -1,0 +1,126 @@
+//! `ulfm run`, and the options that other commands share with it.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec};
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    options: RunOptions,
+
+    /// The program, and then its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    /// Gives the job's exit status, or what is wrong with the command line.
+    pub fn execute(mut self) -> Result<u8, String> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let job = self.options.job(self.command.remove(0), cores)?;
+        Ok(ulfm_launch::launch(JobSpec { args: self.command, forward_stdin: true, ..job }).status)
+    }
+}
+
+// How to run a job, whatever its program. A doc comment would replace each command's own help.
+#[derive(Args)]
+pub struct RunOptions {
+    /// How many ranks to start (also -np) [default: one for each core]
+    #[arg(short = 'n', long = "np", value_name = "N")]
+    ranks: Option<usize>,
+
+    /// Set a variable in the ranks, or pass on the launcher's value
+    #[arg(short = 'x', value_name = "VAR[=VALUE]")]
+    exports: Vec<OsString>,
+
+    /// Start each line of output with its rank
+    #[arg(long)]
+    tag_output: bool,
+
+    /// Which processors a rank may run on
+    #[arg(long, value_name = "WHAT", value_enum, default_value_t = BindTo::None)]
+    bind_to: BindTo,
+
+    /// Kill a rank that is frozen for this long, such as 400ms, or `off` [default: 2s]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    heartbeat_timeout: Option<Timeout>,
+
+    /// Inject a fault, such as kill:rank=3@200ms, freeze:rank=any@every=5s or
+    /// kill:rank=0@allreduce#10. May be repeated
+    #[arg(long = "fault", value_name = "ACTION:TARGET@WHEN", env = ENV_FAULT)]
+    faults: Vec<String>,
+
+    /// Decide whom rank=any strikes [default: a random seed, which is printed]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum BindTo {
+    None,
+    Core,
+}
+
+#[derive(Clone, Copy)]
+struct Timeout(Option<Duration>);
+
+fn parse_timeout(text: &str) -> Result<Timeout, &'static str> {
+    if text == "off" {
+        return Ok(Timeout(None));
+    }
+    let timeout = humantime::parse_duration(text);
+    timeout.map(Some).map(Timeout).map_err(|_| "give a number and a unit, such as 400ms, or `off`")
+}
+
+impl RunOptions {
+    /// The faults that the user asked for. `None` if they said nothing, not even `none`.
+    pub fn faults(&self) -> Result<Option<Vec<Fault>>, String> {
+        let list = self.faults.join(" ");
+        let faults = (!list.trim().is_empty()).then(|| Fault::parse_list(&list));
+        faults.transpose().map_err(|cause| cause.to_string())
+    }
+
+    /// A job that runs `program` with these options, and no arguments or input.
+    pub fn job(
+        &self,
+        program: impl Into<OsString>,
+        default_ranks: usize,
+    ) -> Result<JobSpec, String> {
+        let job = JobSpec::new(program, self.ranks.unwrap_or(default_ranks));
+        let env = self.exports.iter().filter_map(|text| export(text).transpose());
+        Ok(JobSpec {
+            env: env.collect::<Result<_, _>>()?,
+            binding: match self.bind_to {
+                BindTo::None => Binding::None,
+                BindTo::Core => Binding::Core,
+            },
+            heartbeat_timeout: self.heartbeat_timeout.map_or(job.heartbeat_timeout, |it| it.0),
+            faults: self.faults()?.unwrap_or_default(),
+            seed: self.seed.unwrap_or_else(random_seed),
+            tag_output: self.tag_output,
+            ..job
+        })
+    }
+}
+
+/// A seed that is short enough to type.
+fn random_seed() -> u64 {
+    rand::TryRngCore::try_next_u32(&mut rand::rngs::OsRng).map_or(0, u64::from)
+}
+
+/// The variable that `-x` names, if it has a value.
+fn export(text: &OsStr) -> Result<Option<(OsString, OsString)>, String> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let name = parts.next().filter(|name| !name.is_empty());
+    let name = name.ok_or_else(|| format!("`-x {}` names no variable", text.display()))?;
+    let value = parts.next().map(OsString::from).or_else(|| std::env::var_os(name));
+    if value.is_none() {
+        let _ = writeln!(io::stderr(), "ulfm: warning: `-x {}` is not set", name.display());
+    }
+    Ok(value.map(|value| (name.to_owned(), value)))
+}
