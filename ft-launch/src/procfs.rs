@@ -91,7 +91,8 @@ mod tests {
 
     #[test]
     fn a_name_cannot_pass_for_other_fields() {
-        let text = [b"7 (a) R 1 \xff) T 2 3 4 ".as_slice(), "9 ".repeat(45).as_bytes(), b"11\n"];
+        let filler = "9 ".repeat(45);
+        let text = [b"7 (a) R 1 \xff) T 2 3 4 ".as_slice(), filler.as_bytes(), b"11\n"];
         let stat = Stat::parse(Pid::INIT, &text.concat()).unwrap();
         assert!(stat.is_stopped());
         assert_eq!([stat.parent, stat.group, stat.session], [2, 3, 4].map(positive_pid));

@@ -81,7 +81,8 @@ impl Job {
     pub fn start(mut self) -> Running {
         static JOBS: AtomicU64 = AtomicU64::new(0);
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
-        let value = format!("{}-{time}-{}", std::process::id(), JOBS.fetch_add(1, Ordering::Relaxed));
+        let value =
+            format!("{}-{time}-{}", std::process::id(), JOBS.fetch_add(1, Ordering::Relaxed));
         let mut child = self.command.env(MARKER, &value).spawn().expect("the job starts");
         Running {
             stdout: Capture::of(child.stdout.take()),

@@ -254,6 +254,7 @@ impl Process {
     pub fn is_frozen(&mut self, stopped: bool, elapsed: Duration, timeout: Duration) -> bool {
         if self.joined.is_none() && !stopped {
             self.silence = Silence::default();
+            return false;
         }
         let beats = self.shared().heartbeats();
         if self.silence.observe(beats, elapsed) < timeout {

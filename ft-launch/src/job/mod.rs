@@ -4,6 +4,8 @@ mod crash_loop;
 mod injector;
 mod roster;
 mod spawns;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -250,7 +252,7 @@ impl Job {
     fn struck(&mut self, strike: Strike) {
         let fault = self.injector.struck(strike, self.now);
         let Some(process) = self.roster.get_mut(&strike.process) else { return };
-        process.injected = true;
+        process.injected = Some(strike.action);
         let (label, at) = (process.label, process.targeted_at.unwrap_or(self.now).as_secs_f64());
         let seed = match fault.target {
             Target::AnyRank => format!(" (--seed {})", self.seed),

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use ulfm_core::id::ProcId;
 
+use super::spawns::EarlyWords;
+use crate::fault::Action;
 use crate::outcome::Label;
 use crate::protocol::Command;
 
@@ -24,8 +26,8 @@ pub struct Process {
     pub dismissed: bool,
     /// When a fault was sent its way.
     pub targeted_at: Option<Duration>,
-    /// Whether that fault struck.
-    pub injected: bool,
+    /// What that fault did, if it struck.
+    pub injected: Option<Action>,
     /// When it was declared dead.
     pub gone_at: Option<Duration>,
     /// Whether a survivor has been told of its death.
@@ -33,7 +35,7 @@ pub struct Process {
     /// Whether its death is harmless even if nobody is told.
     pub excused: bool,
     /// Its latest words on spawns that the launcher had not heard of.
-    pub early_words: super::spawns::EarlyWords,
+    pub early_words: EarlyWords,
 }
 
 impl Process {
@@ -48,11 +50,11 @@ impl Process {
             frozen: false,
             dismissed: false,
             targeted_at: None,
-            injected: false,
+            injected: None,
             gone_at: None,
             told: false,
             excused: false,
-            early_words: Default::default(),
+            early_words: EarlyWords::new(),
         }
     }
 

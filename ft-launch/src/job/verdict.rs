@@ -9,6 +9,7 @@ use ulfm_core::id::ProcId;
 
 use super::roster::{Process, keys};
 use super::{Effect, Job};
+use crate::fault::Action;
 use crate::outcome::{
     Cause, Death, EXIT_FAILURE, HISTORY_LEN, Label, Outcome, Repair, signal_status,
 };
@@ -88,7 +89,8 @@ impl Job {
     }
 
     pub(super) fn judge_exit(&mut self, id: ProcId, process: &Process, exit: Exit) {
-        if process.dismissed && !process.injected {
+        let killed = process.injected == Some(Action::Kill);
+        if process.dismissed && !killed {
             return;
         }
         self.ledger.anyone_finished |= process.finalized;
@@ -98,16 +100,16 @@ impl Job {
             Exit::Signal(libc::SIGKILL) | Exit::Unknown if process.frozen => Cause::Frozen,
             Exit::Code(code) => Cause::Exit(code),
             Exit::Signal(signal) => Cause::Signal(signal),
-            Exit::Unknown if process.injected => Cause::Signal(libc::SIGKILL),
+            Exit::Unknown if killed => Cause::Signal(libc::SIGKILL),
             Exit::Unknown => Cause::Unknown,
         };
-        let killed_at = process.targeted_at.filter(|_| process.injected && !process.frozen);
+        let killed_at = process.targeted_at.filter(|_| killed);
         let death = Death {
             process: id,
             label: process.label,
             host: self.host.name.clone(),
             cause,
-            injected: process.injected,
+            injected: process.injected.is_some(),
             finalized: process.finalized,
             at: killed_at.or(process.gone_at).unwrap_or(self.now),
         };

@@ -9,7 +9,6 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use libc::{SIGCONT, SIGPIPE, SIGTSTP};
-use rustix::process::Signal;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
 use tokio::time::{Instant, sleep_until};
 use ulfm_core::environment::Host;
@@ -175,9 +174,7 @@ impl Launcher {
         }
         match report {
             Report::InputTaken => self.wants_input = true,
-            Report::Suspended if self.suspended_at.is_some() => {
-                let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
-            }
+            Report::Suspended if self.suspended_at.is_some() => signals::stop_self(),
             report => self.job.handle_report(self.now(), report),
         }
     }
@@ -235,8 +232,10 @@ async fn flush(
                 Some(Receipt::Failed(cause)) => result = Err(output_failure(&cause)),
                 None => return result,
             },
-            signal = signals.next() => if !matches!(signal, SIGTSTP | SIGCONT) {
-                return Err(interruption(signal));
+            signal = signals.next() => match signal {
+                SIGTSTP => signals::stop_self(),
+                SIGCONT => {}
+                _ => return Err(interruption(signal)),
             },
             () = alarm(deadline) => return result,
         }

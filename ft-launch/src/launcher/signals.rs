@@ -11,6 +11,7 @@ use std::ptr;
 
 use bytes::{Buf, BytesMut};
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, sigset_t};
+use rustix::process::{Signal, getpid, kill_process};
 
 use crate::wire::Source;
 
@@ -54,6 +55,11 @@ impl Drop for Signals {
     fn drop(&mut self) {
         change_mask(libc::SIG_SETMASK, &self.previous_mask);
     }
+}
+
+/// Stops this process until it gets SIGCONT.
+pub fn stop_self() {
+    let _ = kill_process(getpid(), Signal::STOP);
 }
 
 /// Blocks `signal` in the calling thread.
