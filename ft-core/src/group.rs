@@ -14,19 +14,19 @@ use crate::id::ProcId;
 ///
 /// Groups are local values: making one sends no message. Two are equal when they have the same
 /// members in the same order.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Group(Arc<Members>);
 
 /// Members are kept as runs of consecutive identities, so that a group's memory and the time of
 /// its operations follow the number of repairs that it has seen, not its size.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Default, PartialEq, Eq, Hash)]
 struct Members {
     runs: Vec<Run>,
     /// Indices into `runs`, by ascending identity.
     by_identity: Vec<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Run {
     first: u64,
     rank: u32,
@@ -133,6 +133,7 @@ pub trait GroupExt {
     fn select(&self, ranks: impl IntoIterator<Item = Range<usize>>) -> Self;
 }
 
+#[doc(hidden)]
 impl GroupExt for Group {
     fn from_runs(identities: impl IntoIterator<Item = Range<u64>>) -> Self {
         let mut runs: Vec<Run> = Vec::new();

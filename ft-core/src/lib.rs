@@ -5,11 +5,21 @@
 
 #![forbid(unsafe_code)]
 
+pub mod backend;
 pub mod codec;
+pub mod comm;
+pub mod engine;
 pub mod environment;
 pub mod error;
 pub mod group;
 pub mod id;
+pub mod message;
+pub mod op;
 pub mod point;
+pub mod process;
 
+pub use comm::Comm;
+pub use error::{Error, ErrorKind, Result};
+pub use group::Group;
+pub use message::{ANY_SOURCE, ANY_TAG};
 pub use ulfm_agree::RangeSet;

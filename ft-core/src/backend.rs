@@ -1,0 +1,231 @@
+//! The seam between [`Comm`](crate::Comm) and whatever carries its operations out.
+//!
+//! A backend never keeps a reference to the caller's memory: it sees a buffer only during a call.
+//! That is what makes it sound to forget a future. Ranks and lengths are checked before they get
+//! here, and the error handler runs afterwards.
+
+use std::ops::Range;
+use std::task::{Context, Poll};
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use crate::environment::{ChildSpec, SpawnFailure};
+use crate::error::Result;
+use crate::group::Group;
+use crate::id::CommId;
+use crate::message::{Match, Sink, Status, Tag};
+
+/// An operation that was posted and has not finished. It is finished by a poll that returns
+/// `Ready`, or else by the matching `abandon` call, and must not be used after that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request(pub u64);
+
+/// A communicator as one member sees it.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    /// Its identity.
+    pub id: CommId,
+    /// The group that this process is in.
+    pub local: Group,
+    /// The other group of an intercommunicator.
+    pub remote: Option<Group>,
+    /// This process's rank in `local`.
+    pub rank: usize,
+}
+
+/// How far a revoke goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Reach {
+    /// The named communicator.
+    Alone,
+    /// Also whatever any member has derived from it, other than by shrinking.
+    WithDerived,
+}
+
+/// A call that all members make and that yields a flag or a communicator.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Call {
+    Agree { flag: u32 },
+    Shrink,
+    Dup,
+    Split { color: Option<u32>, key: i64 },
+    Create { group: Group },
+    Merge { high: bool },
+}
+
+/// What a [`Call`] yields.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// From an agreement.
+    Flag(u32),
+    /// From the others. `None` at a process that is not a member of the result.
+    Comm(Option<Shape>),
+}
+
+/// What the root of a spawn asks for.
+#[derive(Clone, Debug)]
+pub struct SpawnRequest {
+    /// The children, or the reason for which every parent is to fail.
+    pub children: Result<Vec<ChildSpec>, SpawnFailure>,
+    /// What a repair tells its replacements.
+    pub ticket: Option<Vec<u8>>,
+}
+
+/// Where each rank's block lies in a buffer.
+#[derive(Clone, Debug)]
+pub enum Blocks {
+    /// Blocks of this many bytes each.
+    Even(usize),
+    /// The offset of each block, and then the buffer's length.
+    Offsets(Vec<usize>),
+}
+
+impl Blocks {
+    /// The bytes of these consecutive ranks.
+    pub fn span(&self, ranks: Range<usize>) -> Range<usize> {
+        match self {
+            Self::Even(len) => ranks.start * len..ranks.end * len,
+            Self::Offsets(offsets) => offsets[ranks.start]..offsets[ranks.end],
+        }
+    }
+
+    /// The bytes of one rank.
+    pub fn of(&self, rank: usize) -> Range<usize> {
+        self.span(rank..rank + 1)
+    }
+}
+
+/// Which operand of a reduction comes from the lower ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Lower {
+    Own,
+    Other,
+}
+
+/// Combines another rank's elements (the second argument) into this rank's (the first).
+pub type Combine<'a> = &'a (dyn Fn(&mut [u8], &[u8], Lower) + Sync);
+
+/// A collective operation on bytes. Buffers and blocks that only the root needs are empty elsewhere.
+#[allow(missing_docs)]
+pub enum Collective<'a> {
+    Barrier,
+    Broadcast {
+        root: usize,
+        data: &'a mut [u8],
+    },
+    /// A broadcast whose length only the root knows.
+    BroadcastVec {
+        root: usize,
+        data: &'a mut Vec<u8>,
+    },
+    Reduce {
+        root: usize,
+        data: &'a mut [u8],
+        combine: Combine<'a>,
+    },
+    Allreduce {
+        data: &'a mut [u8],
+        combine: Combine<'a>,
+    },
+    Scan {
+        data: &'a mut [u8],
+        combine: Combine<'a>,
+    },
+    Gather {
+        root: usize,
+        send: &'a [u8],
+        recv: &'a mut [u8],
+        blocks: Blocks,
+    },
+    Allgather {
+        send: &'a [u8],
+        recv: &'a mut [u8],
+        blocks: Blocks,
+    },
+    Scatter {
+        root: usize,
+        send: &'a [u8],
+        blocks: Blocks,
+        recv: &'a mut [u8],
+    },
+    Alltoall {
+        send: &'a [u8],
+        send_blocks: Blocks,
+        recv: &'a mut [u8],
+        recv_blocks: Blocks,
+    },
+}
+
+/// Posts and polls the operations of one process's communicators.
+pub trait Backend: Send + Sync {
+    /// Starts a send. `None` means that it is already complete.
+    fn post_send(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>>;
+    /// Polls a send.
+    fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>>;
+    /// Lets an unfinished send go on from a copy of `data`.
+    fn abandon_send(&self, request: Request, data: &[u8]);
+
+    /// Starts a receive.
+    fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request;
+    /// Polls a receive. An error of class `ProcFailedPending` does not finish it.
+    fn poll_recv(
+        &self,
+        request: Request,
+        sink: &mut dyn Sink,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Status>>;
+    /// Cancels a receive. A message that it had matched is left for the next one.
+    fn abandon_recv(&self, request: Request);
+
+    /// Looks for a message without taking it. With no `cx`, nothing is woken later.
+    fn poll_probe(
+        &self,
+        comm: CommId,
+        from: Match<usize>,
+        tag: Match<Tag>,
+        cx: Option<&mut Context<'_>>,
+    ) -> Poll<Result<Status>>;
+
+    /// Runs a collective.
+    fn collective<'a>(
+        &'a self,
+        comm: CommId,
+        operation: Collective<'a>,
+    ) -> BoxFuture<'a, Result<()>>;
+
+    /// Starts a call.
+    fn post_call(&self, comm: CommId, call: Call) -> Result<Request>;
+    /// Polls a call. If it makes a communicator and fails at a live member, the communicator is
+    /// revoked wherever it does exist, and an agreement on it raises.
+    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<Outcome>>;
+    /// Lets a call go on unobserved. It then counts as having failed here.
+    fn abandon_call(&self, request: Request);
+
+    /// Starts processes, and gives the intercommunicator to them. Only `root` has a `request`.
+    fn spawn(
+        &self,
+        comm: CommId,
+        root: usize,
+        request: Option<SpawnRequest>,
+    ) -> BoxFuture<'_, Result<Shape>>;
+
+    /// Revokes a communicator.
+    fn revoke(&self, comm: CommId, reach: Reach);
+    /// Whether the communicator is known here to be revoked.
+    fn is_revoked(&self, comm: CommId) -> bool;
+    /// The members known here to have failed, in the order in which that became known.
+    fn failed(&self, comm: CommId) -> Group;
+    /// Acknowledges the first `count` of those, and gives the total acknowledged.
+    fn acknowledge(&self, comm: CommId, count: usize) -> usize;
+
+    /// Gives a communicator up, without waiting.
+    fn free(&self, comm: CommId);
+    /// Declares the job's result complete: unless this process communicates again, the death of
+    /// a member of `group` no longer fails the job.
+    fn excuse(&self, group: &Group);
+    /// Frees every communicator, and is ready once no other process needs this one.
+    fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()>;
+}

@@ -1,0 +1,251 @@
+//! Send, receive and probe.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytemuck::Pod;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Comm;
+use crate::backend::Request;
+use crate::codec;
+use crate::error::{ErrorKind, Result, check_rank, failure, invalid};
+use crate::message::{Match, Sink, Status, Tag};
+use crate::point::Operation;
+
+impl Comm {
+    /// Sends a slice of plain data to rank `to`, without serializing it.
+    ///
+    /// Messages from one sender match in the order of these calls. A message of up to 8 KiB is
+    /// buffered, up to 1 MiB for each receiver, so success does not show that `to` is alive.
+    /// Anything more waits for a matching receive.
+    pub fn send<'a, T: Pod>(
+        &'a self,
+        to: usize,
+        tag: Tag,
+        data: &'a [T],
+    ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
+        Sending::post(self, to, tag, Ok(bytemuck::cast_slice::<T, u8>(data)))
+    }
+
+    /// Sends any serde value, to be received with [`recv_value`](Self::recv_value).
+    pub fn send_value<'a, T: Serialize + ?Sized>(
+        &'a self,
+        to: usize,
+        tag: Tag,
+        value: &T,
+    ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
+        Sending::post(self, to, tag, codec::encode(value))
+    }
+
+    /// Receives a message into the start of `buffer`. `from` and `tag` are numbers, or
+    /// [`ANY_SOURCE`](crate::ANY_SOURCE) and [`ANY_TAG`](crate::ANY_TAG).
+    ///
+    /// With `ANY_SOURCE` and nothing to match, this raises `ProcFailed` while any failure is
+    /// unacknowledged. [`Receive::wait`] keeps the receive posted instead. After an error the
+    /// buffer's content is unspecified.
+    pub fn recv<'a, T: Pod>(
+        &'a self,
+        from: impl Into<Match<usize>>,
+        tag: impl Into<Match<Tag>>,
+        buffer: &'a mut [T],
+    ) -> Receive<'a, T> {
+        Receive { posted: Receiving::post(self, from.into(), tag.into()), buffer }
+    }
+
+    /// Receives a slice of any length.
+    pub fn recv_vec<T: Pod + Send>(
+        &self,
+        from: impl Into<Match<usize>>,
+        tag: impl Into<Match<Tag>>,
+    ) -> impl Future<Output = Result<(Vec<T>, Status)>> + Send {
+        let mut posted = Receiving::post(self, from.into(), tag.into());
+        async move {
+            let mut elements = Vec::new();
+            let status = poll_fn(|cx| posted.poll_to_end(&mut elements, cx)).await?;
+            Ok((elements, status))
+        }
+    }
+
+    /// Receives a value that was sent with [`send_value`](Self::send_value).
+    pub fn recv_value<T: DeserializeOwned>(
+        &self,
+        from: impl Into<Match<usize>>,
+        tag: impl Into<Match<Tag>>,
+    ) -> impl Future<Output = Result<(T, Status)>> + Send {
+        let received = self.recv_vec::<u8>(from, tag);
+        async move {
+            let (bytes, status) = received.await?;
+            Ok((self.raise(codec::decode(&bytes))?, status))
+        }
+    }
+
+    /// Waits for a message that a receive would match, and describes it without taking it.
+    pub fn probe(
+        &self,
+        from: impl Into<Match<usize>>,
+        tag: impl Into<Match<Tag>>,
+    ) -> impl Future<Output = Result<Status>> + Send {
+        self.reached(Operation::Probe);
+        let (from, tag) = (from.into(), tag.into());
+        poll_fn(move |cx| self.poll_probe(from, tag, Some(cx)))
+    }
+
+    /// Like [`probe`](Self::probe), but gives `None` instead of waiting.
+    pub fn try_probe(
+        &self,
+        from: impl Into<Match<usize>>,
+        tag: impl Into<Match<Tag>>,
+    ) -> Result<Option<Status>> {
+        self.reached(Operation::Probe);
+        match self.poll_probe(from.into(), tag.into(), None) {
+            Poll::Ready(status) => status.map(Some),
+            Poll::Pending => Ok(None),
+        }
+    }
+
+    fn poll_probe(
+        &self,
+        from: Match<usize>,
+        tag: Match<Tag>,
+        cx: Option<&mut Context<'_>>,
+    ) -> Poll<Result<Status>> {
+        self.raise(self.check_peer(from))?;
+        self.backend().poll_probe(self.shape.id, from, tag, cx).map(|status| self.raise(status))
+    }
+
+    #[inline]
+    fn check_peer(&self, peer: Match<usize>) -> Result<()> {
+        match peer {
+            Match::Any => Ok(()),
+            Match::Exactly(rank) => {
+                check_rank(rank, self.remote_group().unwrap_or(self.group()).size())
+            }
+        }
+    }
+}
+
+/// A posted send. An error from posting is kept for the first poll.
+struct Sending<'a, D: AsRef<[u8]> + Default> {
+    comm: &'a Comm,
+    data: D,
+    state: Result<Option<Request>>,
+}
+
+impl<'a, D: AsRef<[u8]> + Default> Sending<'a, D> {
+    #[inline]
+    fn post(comm: &'a Comm, to: usize, tag: Tag, data: Result<D>) -> Self {
+        comm.reached(Operation::Send);
+        match comm.check_peer(to.into()).and(data) {
+            Ok(data) => {
+                let state = comm.backend().post_send(comm.shape.id, to, tag, data.as_ref());
+                Self { comm, data, state }
+            }
+            Err(error) => Self { comm, data: D::default(), state: Err(error) },
+        }
+    }
+}
+
+impl<D: AsRef<[u8]> + Default + Unpin> Future for Sending<'_, D> {
+    type Output = Result<()>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Ok(Some(request)) = self.state {
+            self.state = ready!(self.comm.backend().poll_send(request, cx)).map(|()| None);
+        }
+        Poll::Ready(self.comm.raise(self.state.clone().map(drop)))
+    }
+}
+
+impl<D: AsRef<[u8]> + Default> Drop for Sending<'_, D> {
+    fn drop(&mut self) {
+        if let Ok(Some(request)) = self.state {
+            self.comm.backend().abandon_send(request, self.data.as_ref());
+        }
+    }
+}
+
+/// A posted receive. An error from posting is kept for the first poll.
+struct Receiving<'a> {
+    comm: &'a Comm,
+    /// `None` once it is over.
+    state: Option<Result<Request>>,
+}
+
+impl<'a> Receiving<'a> {
+    #[inline]
+    fn post(comm: &'a Comm, from: Match<usize>, tag: Match<Tag>) -> Self {
+        comm.reached(Operation::Recv);
+        let request =
+            comm.check_peer(from).map(|()| comm.backend().post_recv(comm.shape.id, from, tag));
+        Self { comm, state: Some(request) }
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut dyn Sink, cx: &mut Context<'_>) -> Poll<Result<Status>> {
+        let status = match &self.state {
+            Some(Ok(request)) => ready!(self.comm.backend().poll_recv(*request, sink, cx)),
+            Some(Err(error)) => Err(error.clone()),
+            None => Err(invalid("the receive is already over")),
+        };
+        if !status.as_ref().is_err_and(|error| error.kind() == ErrorKind::ProcFailedPending) {
+            self.state = None;
+        }
+        Poll::Ready(status)
+    }
+
+    /// Polls as a blocking receive, which no error leaves pending.
+    #[inline]
+    fn poll_to_end(&mut self, sink: &mut dyn Sink, cx: &mut Context<'_>) -> Poll<Result<Status>> {
+        let mut status = ready!(self.poll(sink, cx));
+        if let (Err(error), Some(_)) = (&mut status, &self.state) {
+            *error = failure(ErrorKind::ProcFailed, error.failed_rank());
+            self.cancel();
+        }
+        Poll::Ready(self.comm.raise(status))
+    }
+
+    #[inline]
+    fn cancel(&mut self) {
+        if let Some(Ok(request)) = self.state.take() {
+            self.comm.backend().abandon_recv(request);
+        }
+    }
+}
+
+impl Drop for Receiving<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+/// A posted receive, from [`Comm::recv`]. Await it, or drop it to cancel it.
+#[must_use = "a receive is cancelled when it is dropped"]
+pub struct Receive<'a, T> {
+    posted: Receiving<'a>,
+    buffer: &'a mut [T],
+}
+
+impl<T: Pod> Receive<'_, T> {
+    /// Waits as awaiting does, but with one difference. Where an unacknowledged failure disturbs a
+    /// wildcard receive, this raises `ProcFailedPending` and the receive keeps its place:
+    /// acknowledge the failure and wait again.
+    pub async fn wait(&mut self) -> Result<Status> {
+        let status = poll_fn(|cx| self.posted.poll(&mut self.buffer, cx)).await;
+        self.posted.comm.raise(status)
+    }
+}
+
+impl<T: Pod> Future for Receive<'_, T> {
+    type Output = Result<Status>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Status>> {
+        let Self { posted, buffer } = self.get_mut();
+        posted.poll_to_end(buffer, cx)
+    }
+}

@@ -1,0 +1,104 @@
+//! The calls that ULFM adds to MPI.
+
+use std::future::poll_fn;
+
+use super::Comm;
+use super::construct::member;
+use crate::backend::{Call, Outcome, Reach, Request};
+use crate::error::Result;
+use crate::group::Group;
+use crate::point::Operation;
+
+/// # Failures
+impl Comm {
+    /// The members known here to have failed, of both groups on an intercommunicator. An earlier
+    /// answer is a prefix of a later one. Use [`Group::ranks_in`] for their ranks.
+    pub fn get_failed(&self) -> Group {
+        self.backend().failed(self.shape.id)
+    }
+
+    /// Acknowledges the first `count` members of [`get_failed`](Self::get_failed), and gives how
+    /// many are acknowledged so far. Zero only asks, and `usize::MAX` takes all that are known.
+    ///
+    /// An acknowledged failure does not disturb wildcard receives. Once every rank has acknowledged
+    /// it, [`agree`](Self::agree) does not raise for it either.
+    pub fn ack_failed(&self, count: usize) -> usize {
+        self.backend().acknowledge(self.shape.id, count)
+    }
+
+    /// Interrupts this communicator's operations at every rank, and makes later ones raise
+    /// `Revoked`, except [`agree`](Self::agree) and [`shrink`](Self::shrink).
+    /// One rank calls it alone, and does not wait.
+    pub fn revoke(&self) {
+        self.reached(Operation::Revoke);
+        self.backend().revoke(self.shape.id, Reach::Alone);
+    }
+
+    /// Whether this process knows the communicator to be revoked.
+    pub fn is_revoked(&self) -> bool {
+        self.backend().is_revoked(self.shape.id)
+    }
+
+    /// Gives every survivor the same bitwise AND of the live ranks' flags, despite failures and
+    /// revokes. On an intercommunicator each group gets the AND of the other's.
+    ///
+    /// If a rank has died and not everyone had acknowledged it, every survivor gets `ProcFailed`,
+    /// with the flag in [`Error::agreed_flag`](crate::Error::agreed_flag). Up to 4,096 agreements
+    /// and shrinks may be in flight.
+    pub fn agree(&self, flag: u32) -> impl Future<Output = Result<u32>> + Send {
+        let calling = Calling::post(self, Operation::Agree, Call::Agree { flag });
+        async move {
+            match calling.outcome().await? {
+                Outcome::Flag(flag) => Ok(flag),
+                Outcome::Comm(_) => unreachable!("an agreement yields a flag"),
+            }
+        }
+    }
+
+    /// A communicator of the survivors, in their order, the same at each of them. It works on a
+    /// revoked communicator, and no failure makes it raise. A member may die right afterwards.
+    ///
+    /// A rank that is still in an [`agree`](Self::agree) which this one skipped gets an error from
+    /// it, and the shrink waits for that rank to follow.
+    pub fn shrink(&self) -> impl Future<Output = Result<Self>> + Send {
+        let calling = Calling::post(self, Operation::Shrink, Call::Shrink);
+        async move { calling.communicator().await.map(member) }
+    }
+}
+
+/// A posted [`Call`]. An error from posting is kept for the first poll.
+pub(super) struct Calling<'a> {
+    comm: &'a Comm,
+    request: Result<Request>,
+    finished: bool,
+}
+
+impl<'a> Calling<'a> {
+    pub(super) fn post(comm: &'a Comm, name: Operation, call: Call) -> Self {
+        comm.reached(name);
+        Self { comm, request: comm.backend().post_call(comm.shape.id, call), finished: false }
+    }
+
+    async fn outcome(mut self) -> Result<Outcome> {
+        let request = self.comm.raise(self.request.clone())?;
+        let outcome = poll_fn(|cx| self.comm.backend().poll_call(request, cx)).await;
+        self.finished = true;
+        self.comm.raise(outcome)
+    }
+
+    pub(super) async fn communicator(self) -> Result<Option<Comm>> {
+        let comm = self.comm;
+        match self.outcome().await? {
+            Outcome::Comm(shape) => Ok(shape.map(|shape| comm.derived(shape))),
+            Outcome::Flag(_) => unreachable!("only an agreement yields a flag"),
+        }
+    }
+}
+
+impl Drop for Calling<'_> {
+    fn drop(&mut self) {
+        if let (Ok(request), false) = (&self.request, self.finished) {
+            self.comm.backend().abandon_call(*request);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Dup, split, create, merge and spawn, each as one agreement.
+//!
+//! A failure or a revoke interrupts the application's call, but not the agreement. If that still
+//! succeeds, the interrupted member makes the communicator after all, to revoke and free it.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHasher;
+use ulfm_agree::{Message, Tally};
+
+use super::Engine;
+use super::ballot::Proposal;
+use super::context::{Context, Layout};
+use super::failures::in_use;
+use super::transport::Transport;
+use super::wire::{Channel, Control};
+use crate::backend::{Outcome, Reach, Request, SpawnRequest};
+use crate::environment::{Notice, SpawnFailure, SpawnOrder, SpawnResult};
+use crate::error::{ErrorKind, Result, error, failure, invalid};
+use crate::group::{Group, GroupExt};
+use crate::id::{CommId, ProcId};
+use crate::message::Match;
+use crate::point::Operation;
+
+/// An undecided creation that this process has begun.
+pub(super) struct Creation {
+    pub seq: u64,
+    /// The identity of the communicator that it would give this process.
+    pub id: CommId,
+    pub reply: Option<usize>,
+    recipe: Recipe,
+    signature: u64,
+}
+
+enum Recipe {
+    Dup,
+    Split { color: Option<u32> },
+    Create { group: Group },
+    Merge,
+    Spawn(SpawnStage),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SpawnStage {
+    /// The root waits for every parent to begin, so that no child can reach one too early.
+    Gathering,
+    /// The root waits for the launcher.
+    Ordered,
+    Entered,
+}
+
+impl Creation {
+    pub fn has_entered(&self) -> bool {
+        !matches!(self.recipe, Recipe::Spawn(SpawnStage::Gathering | SpawnStage::Ordered))
+    }
+
+    pub fn operation(&self) -> Operation {
+        self.recipe.operation()
+    }
+}
+
+impl Recipe {
+    fn operation(&self) -> Operation {
+        match self {
+            Self::Dup => Operation::Dup,
+            Self::Split { .. } => Operation::Split,
+            Self::Create { .. } => Operation::Create,
+            Self::Merge => Operation::Merge,
+            Self::Spawn(_) => Operation::Spawn,
+        }
+    }
+
+    /// The members of the new communicator, if this process is one.
+    fn layout(&self, context: &Context, decided: &Proposal) -> Result<Option<Layout>> {
+        let Layout { members, .. } = &context.layout;
+        Ok(match self {
+            Self::Dup => Some(context.layout.clone()),
+            Self::Split { color } => color.map(|color| {
+                let same_color = decided.colors.iter().filter(|entry| entry.1 == color);
+                let mut order: Vec<(i64, usize)> =
+                    same_color.map(|&(rank, _, key)| (key, rank as usize)).collect();
+                order.sort_unstable();
+                Layout::intra(members.select(order.into_iter().map(|(_, rank)| rank..rank + 1)))
+            }),
+            Self::Create { group } => {
+                group.rank_of(context.process(context.me())).map(|_| Layout::intra(group.clone()))
+            }
+            Self::Merge => {
+                let order = if decided.high == [true, false] { [1, 0] } else { [0, 1] };
+                Some(Layout::intra(members.select(order.map(|side| context.layout.side(side)))))
+            }
+            Self::Spawn(_) => match decided.spawned.clone().expect("the root has contributed") {
+                Ok(children) => Some(Layout::inter(members, children)),
+                Err(SpawnFailure { kind, message }) => return Err(error(kind, message)),
+            },
+        })
+    }
+}
+
+impl<T: Transport> Engine<T> {
+    pub(super) fn post_dup(&mut self, comm: CommId) -> Result<Request> {
+        self.post_creation(comm, Recipe::Dup, (), Proposal::default())
+    }
+
+    pub(super) fn post_split(
+        &mut self,
+        comm: CommId,
+        color: Option<u32>,
+        key: i64,
+    ) -> Result<Request> {
+        let me = in_use(self.contexts.get_mut(&comm))?.tree.me();
+        let colors = color.map(|color| (me, color, key)).into_iter().collect();
+        self.post_creation(
+            comm,
+            Recipe::Split { color },
+            (),
+            Proposal { colors, ..Proposal::default() },
+        )
+    }
+
+    pub(super) fn post_create(&mut self, comm: CommId, group: Group) -> Result<Request> {
+        self.post_creation(
+            comm,
+            Recipe::Create { group: group.clone() },
+            group,
+            Proposal::default(),
+        )
+    }
+
+    pub(super) fn post_merge(&mut self, comm: CommId, high: bool) -> Result<Request> {
+        let mut proposal = Proposal::default();
+        proposal.high[in_use(self.contexts.get_mut(&comm))?.side] = high;
+        self.post_creation(comm, Recipe::Merge, (), proposal)
+    }
+
+    /// The root follows this with a barrier, and then with [`Self::order_spawn`].
+    pub(super) fn post_spawn(&mut self, comm: CommId, root: usize) -> Result<Request> {
+        self.excused = None;
+        let is_root = in_use(self.contexts.get_mut(&comm))?.me() == root;
+        let stage = if is_root { SpawnStage::Gathering } else { SpawnStage::Entered };
+        self.post_creation(comm, Recipe::Spawn(stage), root, Proposal::default())
+    }
+
+    /// `common` is the arguments that must be the same at every member.
+    fn post_creation(
+        &mut self,
+        comm: CommId,
+        recipe: Recipe,
+        common: impl Hash,
+        proposal: Proposal,
+    ) -> Result<Request> {
+        self.check_interruption(comm, Channel::Collective, Match::Any)?;
+        let seq = self.begin(comm, |context| &mut context.proposals)?;
+        let operation = recipe.operation();
+        let color =
+            if let Recipe::Split { color: Some(color) } = recipe { color.into() } else { u64::MAX };
+        let id = comm.derive(&[operation as u64, seq, color]);
+        self.unborn.insert(id, Vec::new());
+
+        let mut hasher = FxHasher::default();
+        (operation, common).hash(&mut hasher);
+        let (key, signature) = (self.new_reply(comm, operation), hasher.finish());
+        let creation = Creation { seq, id, reply: Some(key), recipe, signature };
+        let context = self.contexts.get_mut(&comm).expect("it has just begun an agreement");
+        if creation.has_entered() {
+            context.proposals.enter(
+                &context.tree,
+                seq,
+                Proposal { signature: Some(signature), ..proposal },
+            );
+        }
+        context.creations.push(creation);
+        self.drain_proposals(comm);
+        Ok(Request(key as u64))
+    }
+
+    pub(super) fn order_spawn(&mut self, comm: CommId, request: Request, order: SpawnRequest) {
+        let Some(context) = self.contexts.get_mut(&comm) else { return };
+        let reply = Some(request.0 as usize);
+        let Some(creation) = context.creations.iter_mut().find(|creation| creation.reply == reply)
+        else {
+            return;
+        };
+        let (id, parents) = (creation.id, context.layout.members.clone());
+        match order.children {
+            Ok(children) if children.is_empty() => {
+                let message = "a spawn needs at least one child".to_owned();
+                self.handle_spawned(
+                    id,
+                    Err(SpawnFailure { kind: ErrorKind::InvalidArgument, message }),
+                );
+            }
+            Ok(children) => {
+                creation.recipe = Recipe::Spawn(SpawnStage::Ordered);
+                self.report_told();
+                self.environment.notify(Notice::Spawn(SpawnOrder {
+                    id,
+                    parents,
+                    children,
+                    ticket: order.ticket,
+                }));
+            }
+            Err(cause) => self.handle_spawned(id, Err(cause)),
+        }
+    }
+
+    /// Fails the spawns whose root stopped waiting before it asked the launcher.
+    pub(super) fn cancel_unordered_spawns(&mut self, comm: CommId) {
+        let creations = self.contexts.get(&comm).into_iter().flat_map(|context| &context.creations);
+        let cancelled: Vec<CommId> = creations
+            .filter(|creation| {
+                creation.reply.is_none()
+                    && matches!(creation.recipe, Recipe::Spawn(SpawnStage::Gathering))
+            })
+            .map(|creation| creation.id)
+            .collect();
+        for id in cancelled {
+            // Its barrier was interrupted by a death, which the decision will name, or by a revoke.
+            let message = "the communicator is revoked".to_owned();
+            self.handle_spawned(id, Err(SpawnFailure { kind: ErrorKind::Revoked, message }));
+        }
+    }
+
+    /// Contributes the result of the spawn `id`, whose root this process is.
+    pub(super) fn handle_spawned(&mut self, id: CommId, result: SpawnResult) {
+        let found = self.contexts.values_mut().find_map(|context| {
+            let at = context.creations.iter().position(|creation| creation.id == id)?;
+            Some((context, at))
+        });
+        let Some((context, at)) = found else { return };
+        let creation = &mut context.creations[at];
+        creation.recipe = Recipe::Spawn(SpawnStage::Entered);
+        let proposal = Proposal {
+            signature: Some(creation.signature),
+            spawned: Some(result),
+            ..Proposal::default()
+        };
+        context.proposals.enter(&context.tree, creation.seq, proposal);
+        let comm = context.id;
+        self.drain_proposals(comm);
+        self.drain_votes(comm);
+    }
+
+    pub(super) fn handle_proposal(
+        &mut self,
+        from: ProcId,
+        comm: CommId,
+        message: Message<Proposal>,
+    ) {
+        if let Some((context, sender)) = self.addressee(from, comm, &message) {
+            context.proposals.handle_message(&context.tree, sender, message);
+            self.drain_proposals(comm);
+        }
+    }
+
+    pub(super) fn drain_proposals(&mut self, comm: CommId) {
+        while let Some((seq, tally)) =
+            self.next_decision(comm, |context| &mut context.proposals, Control::Proposal)
+        {
+            self.creation_decided(comm, seq, &tally);
+        }
+    }
+
+    fn creation_decided(&mut self, comm: CommId, seq: u64, tally: &Tally<Proposal>) {
+        let dead = self.dead_in(comm, tally);
+        let context = self.contexts.get_mut(&comm).expect("it has just decided");
+        let at = context.creations.iter().position(|creation| creation.seq == seq);
+        let creation = context.creations.remove(at.expect("a decision needs every proposal"));
+        let (id, operation) = (creation.id, creation.operation());
+        let doomed = context.revoked == Some(Reach::WithDerived);
+
+        let layout = match (tally.dead.iter().next(), tally.value.signature) {
+            (Some(member), _) => Err(failure(ErrorKind::ProcFailed, context.rank(member as usize))),
+            (None, None) => Err(invalid(format_args!(
+                "other ranks made a different call than this {operation}, or gave it other arguments"
+            ))),
+            (None, Some(_)) => creation.recipe.layout(context, &tally.value),
+        };
+        let shape =
+            layout.map(|layout| layout.map(|layout| self.add_context(id, layout, Some(comm))));
+        self.stop_expecting(id);
+        if doomed {
+            self.revoke(id, Reach::WithDerived);
+        }
+        if operation == Operation::Spawn && shape.is_err() {
+            self.environment.notify(Notice::GiveUp(id));
+        }
+        self.answer(creation.reply, operation, shape.map(Outcome::Comm), dead.clone());
+        self.handle_deaths(dead);
+    }
+}

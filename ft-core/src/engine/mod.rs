@@ -1,0 +1,286 @@
+//! Our own backend: matching, revoke, agreement and collectives over a [`Transport`].
+
+pub mod ballot;
+mod calls;
+mod collectives;
+mod context;
+mod creation;
+mod failures;
+mod matching;
+mod receive;
+mod revoke;
+mod send;
+mod shared;
+mod transport;
+mod voting;
+mod waits;
+mod wakes;
+pub mod wire;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use ulfm_agree::RangeSet;
+
+use self::calls::Reply;
+use self::context::{Context, Layout};
+use self::receive::Receive;
+use self::send::{Credit, Outgoing};
+pub use self::shared::SharedEngine;
+pub use self::transport::{Event, Loan, Patience, Transport};
+use self::wakes::{Parked, Wakes};
+use self::wire::{Control, Frame};
+use crate::backend::Shape;
+use crate::environment::{Birth, Environment};
+use crate::group::{Group, GroupExt};
+use crate::id::{CommId, ProcId};
+use crate::process::Start;
+
+/// How many spent frame buffers are kept, so that a small message allocates nothing.
+const SPARE_BUFFERS: usize = 16;
+
+/// The protocols of one process, as a state machine with no I/O of its own.
+///
+/// Operations are posted and polled through [`SharedEngine`]. Whoever owns the transport calls
+/// [`progress`](Self::progress) when an event may have arrived, and
+/// [`about_to_wait`](Self::about_to_wait) before the application's executor idles.
+///
+/// Failures are not pushed into operations. A death or a revoke only wakes them, and each works out
+/// at its next poll whether it is complete, interrupted or still waiting.
+pub struct Engine<T> {
+    links: Links<T>,
+    environment: Arc<dyn Environment>,
+    contexts: FxHashMap<CommId, Box<Context>>,
+    /// The frames for communicators that this process is helping to make. No member can finish
+    /// making one before all have begun, so any other unknown communicator is a forgotten one.
+    unborn: FxHashMap<CommId, Vec<(ProcId, Vec<u8>)>>,
+    /// Communicators that the application has dropped since the last progress.
+    dropped: Vec<CommId>,
+
+    sends: FxHashMap<u64, Outgoing>,
+    receives: Slab<Receive>,
+    replies: Slab<Reply>,
+    credits: FxHashMap<ProcId, Credit>,
+    /// The receives that have matched a loan and not yet read it.
+    unfetched: Vec<usize>,
+    /// The receive that each chunked transfer feeds.
+    transfers: FxHashMap<u64, usize>,
+    /// Numbers sends, arrivals and transfers.
+    counter: u64,
+    /// How many agreements this process has begun and not seen decided.
+    open_agreements: usize,
+
+    dead: RangeSet,
+    /// Deaths that the application has been told of and the launcher has not heard so.
+    told: RangeSet,
+    excused: Option<Group>,
+    finalizing: Option<Parked>,
+    finalized: bool,
+
+    wakes: Wakes,
+    interest: Patience,
+    frame: Vec<u8>,
+    spare_buffers: Vec<Vec<u8>>,
+}
+
+/// The way out to every process, this one included.
+struct Links<T> {
+    me: ProcId,
+    transport: T,
+    /// Frames to handle before any from the transport: this process's own, and those that had
+    /// waited for their communicator.
+    local: VecDeque<(ProcId, Vec<u8>)>,
+    encoded: Vec<u8>,
+}
+
+impl<T: Transport> Links<T> {
+    #[inline]
+    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
+        if to == self.me {
+            self.local.push_back((to, [header, payload].concat()));
+        } else {
+            self.transport.send(to, patience, header, payload);
+        }
+    }
+
+    fn send_control(&mut self, to: ProcId, patience: Patience, message: &Control) {
+        let mut encoded = std::mem::take(&mut self.encoded);
+        wire::encode_control(message, &mut encoded);
+        self.send(to, patience, &encoded, &[]);
+        self.encoded = encoded;
+    }
+}
+
+impl<T: Transport> Engine<T> {
+    fn new(transport: T, environment: Arc<dyn Environment>, birth: Birth) -> (Self, Start) {
+        let Birth { me, world, origin, dead } = birth;
+        let mut engine = Self {
+            links: Links { me, transport, local: VecDeque::new(), encoded: Vec::new() },
+            environment,
+            contexts: FxHashMap::default(),
+            unborn: FxHashMap::default(),
+            dropped: Vec::new(),
+            sends: FxHashMap::default(),
+            receives: Slab::new(),
+            replies: Slab::new(),
+            credits: FxHashMap::default(),
+            unfetched: Vec::new(),
+            transfers: FxHashMap::default(),
+            counter: 0,
+            open_agreements: 0,
+            dead,
+            told: RangeSet::new(),
+            excused: None,
+            finalizing: None,
+            finalized: false,
+            wakes: Wakes::default(),
+            interest: Patience::Urgent,
+            frame: Vec::new(),
+            spare_buffers: Vec::new(),
+        };
+        let world_id = origin.as_ref().map_or(CommId::WORLD, |origin| origin.id.derive(&[]));
+        let parent = origin.as_ref().map(|origin| {
+            engine.add_context(origin.id, Layout::inter(&origin.parents, world.clone()), None)
+        });
+        let world = engine.add_context(world_id, Layout::intra(Group::from_runs([world])), None);
+        (engine, Start { world, parent, ticket: origin.and_then(|origin| origin.ticket) })
+    }
+
+    /// The transport.
+    pub fn transport(&mut self) -> &mut T {
+        &mut self.links.transport
+    }
+
+    /// Handles everything that has arrived.
+    pub fn progress(&mut self) {
+        while let Some(comm) = self.dropped.pop() {
+            self.free(comm);
+        }
+        loop {
+            if let Some((from, mut frame)) = self.links.local.pop_front() {
+                self.handle_frame(from, &mut frame);
+                continue;
+            }
+            let mut frame = std::mem::take(&mut self.frame);
+            let event = self.links.transport.receive(&mut frame);
+            let idle = event.is_none();
+            match event {
+                // Whoever is declared dead is never listened to again.
+                Some(Event::Frame(from)) if !self.dead.contains(from.0) => {
+                    self.handle_frame(from, &mut frame)
+                }
+                Some(Event::Died(process)) => self.handle_deaths([process]),
+                Some(Event::Spawned(id, result)) => self.handle_spawned(id, result),
+                _ => {}
+            }
+            self.frame = frame;
+            if idle {
+                return;
+            }
+        }
+    }
+
+    /// The application's executor has nothing to do, so a matched large message that nobody is
+    /// polling for must not keep its sender waiting.
+    #[inline]
+    pub fn about_to_wait(&mut self) {
+        if !self.wakes.driver && !self.unfetched.is_empty() {
+            self.fetch_unclaimed();
+        }
+    }
+
+    /// Handles a frame, and may take its buffer.
+    fn handle_frame(&mut self, from: ProcId, bytes: &mut Vec<u8>) {
+        let frame = match Frame::decode(bytes) {
+            Ok(frame) => frame,
+            Err(cause) => {
+                self.environment.abort(1, Some(format!("a corrupt frame from {from}: {cause}")))
+            }
+        };
+        if !self.unborn.is_empty()
+            && let Some(early) = frame.comm().and_then(|comm| self.unborn.get_mut(&comm))
+        {
+            early.push((from, bytes.clone()));
+            return;
+        }
+        match frame {
+            Frame::Eager(envelope) => {
+                let spare = self.spare_buffers.pop().unwrap_or_default();
+                self.handle_eager(from, envelope, std::mem::replace(bytes, spare));
+            }
+            Frame::Chunk(transfer) => self.handle_chunk(transfer, &bytes[wire::HEADER_LEN..]),
+            Frame::Control(Control::Offer(envelope, offer)) => {
+                self.handle_offer(from, envelope, offer)
+            }
+            Frame::Control(Control::Pull { send, transfer, offset }) => {
+                self.handle_pull(send, transfer, offset)
+            }
+            Frame::Control(Control::Taken { send }) => self.handle_taken(send),
+            Frame::Control(Control::Credit(bytes)) => self.handle_credit(from, bytes),
+            Frame::Control(Control::Revoke(comm, reach)) => self.handle_revoke(from, comm, reach),
+            Frame::Control(Control::Vote(comm, message)) => self.handle_vote(from, comm, message),
+            Frame::Control(Control::Proposal(comm, message)) => {
+                self.handle_proposal(from, comm, message)
+            }
+            Frame::Control(Control::Closed(comm)) => self.handle_closed(comm),
+        }
+    }
+
+    /// Runs at the end of every call, so that nothing is left waiting for the next one.
+    #[inline]
+    fn settle(&mut self) {
+        loop {
+            if self.wakes.parked_tasks > 0 && !self.unfetched.is_empty() {
+                // Another executor does not say when it is idle.
+                self.fetch_unclaimed();
+            }
+            let interest = match (self.wakes.parked_tasks, self.open_agreements) {
+                (0, 0) => Patience::Urgent,
+                (0, _) => Patience::Agreement,
+                _ => Patience::Data,
+            };
+            let widened = interest > self.interest;
+            if interest != self.interest {
+                self.interest = interest;
+                self.links.transport.set_interest(interest);
+            }
+            if !widened && self.links.local.is_empty() {
+                break;
+            }
+            self.progress();
+        }
+        if std::mem::take(&mut self.wakes.driver) {
+            self.links.transport.wake_driver();
+        }
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    /// Brings a communicator into being, and replays the frames that came before it.
+    fn add_context(&mut self, id: CommId, layout: Layout, origin: Option<CommId>) -> Shape {
+        let context = Context::new(id, layout, self.links.me, origin, &self.dead);
+        let shape = context.shape();
+        self.contexts.insert(id, Box::new(context));
+        self.stop_expecting(id);
+        shape
+    }
+
+    /// A communicator that was being made now exists, or never will.
+    fn stop_expecting(&mut self, id: CommId) {
+        // They go first, because later frames from their senders may be queued already.
+        for early in self.unborn.remove(&id).into_iter().flatten().rev() {
+            self.links.local.push_front(early);
+        }
+    }
+
+    fn recycle(&mut self, buffer: Vec<u8>) {
+        if self.spare_buffers.len() < SPARE_BUFFERS && buffer.capacity() <= 4 * send::EAGER_LIMIT {
+            self.spare_buffers.push(buffer);
+        }
+    }
+}

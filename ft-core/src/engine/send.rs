@@ -1,0 +1,204 @@
+//! The sending half of point-to-point messages.
+//!
+//! A small message goes at once, as long as the receiver has granted credit for it. Any other is
+//! offered, and stays with its sender until a receive has matched it. So a receiver's memory is
+//! bounded whatever its peers do.
+
+use std::task::{Poll, Waker};
+
+use super::Engine;
+use super::failures::in_use;
+use super::transport::{Loan, Patience, Transport};
+use super::wakes::Parked;
+use super::wire::{self, Channel, Control, Envelope, Offer};
+use crate::backend::{Reach, Request};
+use crate::error::Result;
+use crate::id::ProcId;
+
+/// The longest message that is sent without waiting for its receiver.
+pub(super) const EAGER_LIMIT: usize = 8 << 10;
+/// How much a process may have sent to one peer and not yet had received.
+const CREDIT_WINDOW: usize = 1 << 20;
+/// What an eager message costs on top of its frame, for its place in the receiver's queue.
+const MESSAGE_OVERHEAD: usize = 112;
+/// The length of the chunks of an offered message that cannot be read in place.
+pub(super) const CHUNK_LEN: usize = 64 << 10;
+
+/// The eager bytes between this process and one peer.
+#[derive(Debug, Default)]
+pub(super) struct Credit {
+    /// Sent to the peer, and not yet credited back.
+    spent: usize,
+    /// Received from the peer, and not yet credited back.
+    owed: usize,
+}
+
+/// An offered message.
+pub(super) struct Outgoing {
+    pub envelope: Envelope,
+    pub to: ProcId,
+    pub member: usize,
+    pub parked: Parked,
+    /// Nobody will poll it.
+    pub abandoned: bool,
+    content: Content,
+}
+
+enum Content {
+    /// Still in the application's buffer, which only the transport can read.
+    Lent(Loan, usize),
+    Copied(Vec<u8>),
+    Taken,
+}
+
+impl<T: Transport> Engine<T> {
+    #[inline]
+    pub(super) fn post_send(
+        &mut self,
+        envelope: Envelope,
+        rank: usize,
+        data: &[u8],
+    ) -> Result<Option<Request>> {
+        self.excused = None;
+        let context = in_use(self.contexts.get_mut(&envelope.comm))?;
+        let member = context.member(envelope.channel, rank);
+        let to = context.process(member);
+        // A collective may still pass on what it has after a third member's death.
+        if context.revoked.is_some() || context.has_failed(member) {
+            self.check_interruption(envelope.comm, envelope.channel, member.into())?;
+        }
+        if data.len() <= EAGER_LIMIT && self.spend_credit(to, wire::HEADER_LEN + data.len()) {
+            self.links.send(to, Patience::Data, &wire::eager_header(envelope), data);
+            return Ok(None);
+        }
+
+        let loan = self.links.transport.lend(to, data);
+        let content = loan
+            .map_or_else(|| Content::Copied(data.to_vec()), |loan| Content::Lent(loan, data.len()));
+        let send = self.next_number();
+        let parked = Parked::Nobody;
+        self.sends
+            .insert(send, Outgoing { envelope, to, member, parked, abandoned: false, content });
+        let offer = Control::Offer(envelope, Offer { send, len: data.len(), loan });
+        self.links.send_control(to, Patience::Data, &offer);
+        Ok(Some(Request(send)))
+    }
+
+    pub(super) fn poll_send(
+        &mut self,
+        Request(number): Request,
+        waker: &Waker,
+    ) -> Poll<Result<()>> {
+        self.progress();
+        let Outgoing { envelope, member, ref content, .. } = self.sends[&number];
+        let result = match content {
+            Content::Taken => Ok(()),
+            _ => match self.check_interruption(envelope.comm, envelope.channel, member.into()) {
+                Err(error) => Err(error),
+                Ok(()) => {
+                    let send = self.sends.get_mut(&number).expect("it was there a moment ago");
+                    self.wakes.park(&mut send.parked, waker, self.links.transport.is_driver(waker));
+                    return Poll::Pending;
+                }
+            },
+        };
+        self.remove_send(number);
+        Poll::Ready(result)
+    }
+
+    pub(super) fn abandon_send(&mut self, Request(number): Request, data: &[u8]) {
+        let Some(send) = self.sends.get_mut(&number) else { return };
+        let wanted = send.envelope.channel == Channel::User
+            && !self.dead.contains(send.to.0)
+            && self
+                .contexts
+                .get(&send.envelope.comm)
+                .is_some_and(|context| context.revoked.is_none());
+        if !wanted || matches!(send.content, Content::Taken) {
+            return self.remove_send(number);
+        }
+        send.abandoned = true;
+        self.wakes.clear(&mut send.parked);
+        if let Content::Lent(..) = send.content {
+            send.content = Content::Copied(data.to_vec());
+            self.links.transport.withdraw_loans();
+        }
+    }
+
+    fn remove_send(&mut self, number: u64) {
+        if let Some(mut send) = self.sends.remove(&number) {
+            self.wakes.clear(&mut send.parked);
+            if let Content::Lent(..) = send.content {
+                self.links.transport.withdraw_loans();
+            }
+        }
+    }
+
+    /// A pull for a send that is gone goes unanswered: whatever interrupted the send interrupts
+    /// the receive too.
+    pub(super) fn handle_pull(&mut self, number: u64, transfer: u64, offset: usize) {
+        let Some(send) = self.sends.get(&number) else { return };
+        let header = wire::chunk_header(transfer);
+        match send.content {
+            Content::Copied(ref data) => {
+                let chunk = &data[offset..data.len().min(offset + CHUNK_LEN)];
+                self.links.send(send.to, Patience::Data, &header, chunk);
+            }
+            Content::Lent(loan, len) => {
+                let mut chunk = vec![0; CHUNK_LEN.min(len - offset)];
+                if self.links.transport.reread(loan, offset, &mut chunk) {
+                    self.links.send(send.to, Patience::Data, &header, &chunk);
+                } else {
+                    tracing::error!("the buffer of a forgotten send is gone: revoking");
+                    self.revoke(send.envelope.comm, Reach::Alone);
+                }
+            }
+            Content::Taken => {}
+        }
+    }
+
+    pub(super) fn handle_taken(&mut self, number: u64) {
+        if let Some(send) = self.sends.get_mut(&number) {
+            send.content = Content::Taken;
+            self.wakes.wake(&mut send.parked);
+            if send.abandoned {
+                self.remove_send(number);
+            }
+        }
+    }
+
+    #[inline]
+    fn spend_credit(&mut self, to: ProcId, frame_len: usize) -> bool {
+        let cost = frame_len + MESSAGE_OVERHEAD;
+        let spend = |credit: &mut Credit| {
+            let enough = credit.spent + cost <= CREDIT_WINDOW;
+            credit.spent += if enough { cost } else { 0 };
+            enough
+        };
+        spend(self.credits.entry(to).or_default()) || {
+            // A process that only sends has had no reason to read its credit.
+            self.progress();
+            self.credits.get_mut(&to).is_some_and(spend)
+        }
+    }
+
+    /// An eager frame from `from` is no longer in memory.
+    #[inline]
+    pub(super) fn return_credit(&mut self, from: ProcId, frame_len: usize) {
+        if self.dead.contains(from.0) {
+            return;
+        }
+        let credit = self.credits.entry(from).or_default();
+        credit.owed += frame_len + MESSAGE_OVERHEAD;
+        if credit.owed >= CREDIT_WINDOW / 8 {
+            let owed = std::mem::take(&mut credit.owed);
+            self.links.send_control(from, Patience::Data, &Control::Credit(owed));
+        }
+    }
+
+    pub(super) fn handle_credit(&mut self, from: ProcId, bytes: usize) {
+        if let Some(credit) = self.credits.get_mut(&from) {
+            credit.spent = credit.spent.saturating_sub(bytes);
+        }
+    }
+}

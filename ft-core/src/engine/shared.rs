@@ -1,0 +1,201 @@
+//! The engine behind a lock, as a [`Backend`].
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::task::{Context, Poll};
+
+use futures::future::BoxFuture;
+
+use super::Engine;
+use super::collectives::Round;
+use super::transport::Transport;
+use super::wire::{Channel, Envelope};
+use crate::backend::{Backend, Call, Collective, Outcome, Reach, Request, Shape, SpawnRequest};
+use crate::comm::Comm;
+use crate::environment::{Birth, Environment};
+use crate::error::Result;
+use crate::group::Group;
+use crate::id::CommId;
+use crate::message::{Match, Sink, Status, Tag};
+use crate::process::{Process, Start};
+
+/// An [`Engine`] that the application's threads and the control thread take turns to drive.
+pub struct SharedEngine<T>(Mutex<Engine<T>>);
+
+impl<T: Transport> SharedEngine<T> {
+    /// An engine for a process that has just started, and what [`Self::world`] needs.
+    pub fn new(
+        transport: T,
+        environment: Arc<dyn Environment>,
+        birth: Birth,
+    ) -> (Arc<Self>, Start) {
+        let (engine, start) = Engine::new(transport, environment, birth);
+        (Arc::new(Self(Mutex::new(engine))), start)
+    }
+
+    /// The process's world communicator.
+    pub fn world(self: &Arc<Self>, start: Start) -> Comm {
+        let environment = self.with(|engine| engine.environment.clone());
+        Process::start(self.clone(), environment, start)
+    }
+
+    /// Runs `act` on the engine, then wakes whatever became ready.
+    #[inline]
+    pub fn with<R>(&self, act: impl FnOnce(&mut Engine<T>) -> R) -> R {
+        // Futures are dropped while a panic unwinds, and must not turn it into an abort.
+        Self::run(self.0.lock().unwrap_or_else(PoisonError::into_inner), act)
+    }
+
+    /// Like [`with`](Self::with), unless another thread has the engine.
+    pub fn try_with<R>(&self, act: impl FnOnce(&mut Engine<T>) -> R) -> Option<R> {
+        match self.0.try_lock() {
+            Ok(engine) => Some(Self::run(engine, act)),
+            Err(TryLockError::Poisoned(engine)) => Some(Self::run(engine.into_inner(), act)),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    #[inline]
+    fn run<R>(mut engine: MutexGuard<'_, Engine<T>>, act: impl FnOnce(&mut Engine<T>) -> R) -> R {
+        let result = act(&mut engine);
+        engine.settle();
+        if !engine.wakes.tasks.is_empty() {
+            let tasks = std::mem::take(&mut engine.wakes.tasks);
+            drop(engine);
+            tasks.into_iter().for_each(std::task::Waker::wake);
+        }
+        result
+    }
+
+    async fn spawn_children(
+        &self,
+        comm: CommId,
+        root: usize,
+        order: Option<SpawnRequest>,
+    ) -> Result<Shape> {
+        struct Unfinished<'a, T: Transport>(&'a SharedEngine<T>, Request);
+        impl<T: Transport> Drop for Unfinished<'_, T> {
+            fn drop(&mut self) {
+                self.0.abandon_call(self.1);
+            }
+        }
+
+        let request = self.with(|engine| engine.post_spawn(comm, root))?;
+        let unfinished = Unfinished(self, request);
+        Round::begin(self, comm)?.report_to(root).await?;
+        if let Some(order) = order {
+            self.with(|engine| engine.order_spawn(comm, request, order));
+        }
+        let outcome = poll_fn(|cx| self.poll_call(request, cx)).await;
+        std::mem::forget(unfinished);
+        match outcome? {
+            Outcome::Comm(Some(shape)) => Ok(shape),
+            _ => unreachable!("a spawn yields a communicator"),
+        }
+    }
+}
+
+impl<T: Transport> Backend for SharedEngine<T> {
+    fn post_send(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
+        self.with(|engine| {
+            engine.post_send(Envelope { comm, channel: Channel::User, tag }, to, data)
+        })
+    }
+
+    fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.with(|engine| engine.poll_send(request, cx.waker()))
+    }
+
+    fn abandon_send(&self, request: Request, data: &[u8]) {
+        self.with(|engine| engine.abandon_send(request, data));
+    }
+
+    fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request {
+        self.with(|engine| engine.post_recv(comm, Channel::User, from, tag))
+    }
+
+    fn poll_recv(
+        &self,
+        request: Request,
+        sink: &mut dyn Sink,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Status>> {
+        self.with(|engine| engine.poll_recv(request, sink, cx.waker()))
+    }
+
+    fn abandon_recv(&self, request: Request) {
+        self.with(|engine| engine.abandon_recv(request));
+    }
+
+    fn poll_probe(
+        &self,
+        comm: CommId,
+        from: Match<usize>,
+        tag: Match<Tag>,
+        cx: Option<&mut Context<'_>>,
+    ) -> Poll<Result<Status>> {
+        self.with(|engine| engine.poll_probe(comm, from, tag, cx.map(|cx| cx.waker())))
+    }
+
+    fn collective<'a>(
+        &'a self,
+        comm: CommId,
+        operation: Collective<'a>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { Round::begin(self, comm)?.run(operation).await })
+    }
+
+    fn post_call(&self, comm: CommId, call: Call) -> Result<Request> {
+        self.with(|engine| engine.post_call(comm, call))
+    }
+
+    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
+        self.with(|engine| engine.poll_call(request, cx.waker()))
+    }
+
+    fn abandon_call(&self, request: Request) {
+        self.with(|engine| engine.abandon_call(request));
+    }
+
+    fn spawn(
+        &self,
+        comm: CommId,
+        root: usize,
+        request: Option<SpawnRequest>,
+    ) -> BoxFuture<'_, Result<Shape>> {
+        Box::pin(self.spawn_children(comm, root, request))
+    }
+
+    fn revoke(&self, comm: CommId, reach: Reach) {
+        self.with(|engine| engine.revoke(comm, reach));
+    }
+
+    fn is_revoked(&self, comm: CommId) -> bool {
+        self.with(|engine| {
+            engine.progress();
+            engine.contexts.get(&comm).is_some_and(|context| context.revoked.is_some())
+        })
+    }
+
+    fn failed(&self, comm: CommId) -> Group {
+        self.with(|engine| engine.failed(comm))
+    }
+
+    fn acknowledge(&self, comm: CommId, count: usize) -> usize {
+        self.with(|engine| engine.acknowledge(comm, count))
+    }
+
+    /// Nothing is sent yet. A program that returns an error drops its communicators just before
+    /// it aborts, and its peers should not take it for lost and replace it in between.
+    fn free(&self, comm: CommId) {
+        self.with(|engine| engine.dropped.push(comm));
+    }
+
+    fn excuse(&self, group: &Group) {
+        self.with(|engine| engine.excused = Some(group.clone()));
+    }
+
+    fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.with(|engine| engine.poll_finalize(cx.waker()))
+    }
+}

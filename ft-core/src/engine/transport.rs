@@ -1,0 +1,78 @@
+//! The seam between the engine and whatever moves its frames.
+
+use std::task::Waker;
+
+use serde::{Deserialize, Serialize};
+
+use crate::environment::SpawnResult;
+use crate::id::{CommId, ProcId};
+
+/// How long a frame can wait while its receiver's application is busy with something else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Patience {
+    /// Not at all: other processes depend on the receiver acting on it.
+    Urgent,
+    /// Until the receiver takes part in an agreement.
+    Agreement,
+    /// Until the receiver waits for something.
+    Data,
+}
+
+/// Something that has arrived.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A frame from this process is in the buffer.
+    Frame(ProcId),
+    /// This process has ended. Every process hears of it in the end, and it is never wrong.
+    Died(ProcId),
+    /// The launcher's answer to this process's spawn order.
+    Spawned(CommId, SpawnResult),
+}
+
+/// Where a peer can read a large message straight from its sender's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loan {
+    /// The message's address in the sender.
+    pub address: u64,
+    /// The loan lapses when the sender withdraws its loans, which raises this number.
+    pub epoch: u64,
+}
+
+/// Reliable, ordered links to every other process, and news of their deaths. Nothing here blocks.
+pub trait Transport: Send + 'static {
+    /// Queues the frame made of `header` and `payload`. It arrives whole or, if either end dies,
+    /// not at all. The engine bounds what it has outstanding.
+    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]);
+
+    /// The next event, if there is one. A frame replaces the content of `frame`.
+    fn receive(&mut self, frame: &mut Vec<u8>) -> Option<Event>;
+
+    /// Has the engine driven for frames of up to this patience, even while the application is not
+    /// waiting. The engine looks for such frames itself right after this call.
+    fn set_interest(&mut self, patience: Patience);
+
+    /// Whether `waker` belongs to the executor that drives the engine whenever it is idle.
+    fn is_driver(&self, waker: &Waker) -> bool;
+
+    /// Wakes that executor.
+    fn wake_driver(&mut self);
+
+    /// Lets `to` read `data` in place, if that is possible.
+    fn lend(&mut self, _to: ProcId, _data: &[u8]) -> Option<Loan> {
+        None
+    }
+
+    /// Fills `into` from a loan made by `lender`. If this fails, `into` holds garbage.
+    fn fetch(&mut self, _lender: ProcId, _loan: Loan, _into: &mut [u8]) -> bool {
+        false
+    }
+
+    /// Fills `into` from `offset` in a buffer that this process lent and still has, for a receiver
+    /// whose own fetch failed.
+    fn reread(&mut self, _loan: Loan, _offset: usize, _into: &mut [u8]) -> bool {
+        false
+    }
+
+    /// Makes peers' fetches from all earlier loans fail, including those under way.
+    fn withdraw_loans(&mut self) {}
+}

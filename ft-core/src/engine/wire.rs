@@ -1,0 +1,151 @@
+//! The frames that engines exchange.
+//!
+//! Frames that carry users' bytes have a fixed header, so that they cost no serializing. The rest
+//! are one byte of kind and a [`Control`] message.
+
+use serde::{Deserialize, Serialize};
+use ulfm_agree::Message;
+
+use super::ballot::{Proposal, Vote};
+use super::transport::Loan;
+use crate::backend::Reach;
+use crate::codec;
+use crate::error::{ErrorKind, Result, error};
+use crate::id::CommId;
+use crate::message::Tag;
+
+/// The length of the header before a payload: kind, three spare bytes, tag and identity.
+pub const HEADER_LEN: usize = 16;
+
+const EAGER_USER: u8 = 0;
+const EAGER_COLLECTIVE: u8 = 1;
+const CHUNK: u8 = 2;
+const CONTROL: u8 = 3;
+
+/// Keeps the messages of collectives apart from the user's, and from its wildcards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Channel {
+    User,
+    Collective,
+}
+
+/// What a message is matched by, apart from its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Envelope {
+    pub comm: CommId,
+    pub channel: Channel,
+    pub tag: Tag,
+}
+
+/// A message that waits at its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// The sender's number for the send.
+    pub send: u64,
+    /// The message's length.
+    pub len: usize,
+    /// Where to read it in place, if the transport can.
+    pub loan: Option<Loan>,
+}
+
+/// A frame with no payload.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Control {
+    /// Takes a large message's place in the order of messages.
+    Offer(Envelope, Offer),
+    /// Asks for the chunk of an offered message that starts at `offset`.
+    Pull {
+        send: u64,
+        transfer: u64,
+        offset: usize,
+    },
+    /// The receiver is done with this offered message.
+    Taken {
+        send: u64,
+    },
+    /// The receiver has room for this many more eager bytes.
+    Credit(usize),
+    Revoke(CommId, Reach),
+    /// Part of an agree, a shrink, or the closing of a freed communicator.
+    Vote(CommId, Message<Vote>),
+    /// Part of making a communicator from this one.
+    Proposal(CommId, Message<Proposal>),
+    /// Answers either of those: every member had freed the communicator, and it is forgotten.
+    Closed(CommId),
+}
+
+/// A frame's meaning. The payload of the first two starts at [`HEADER_LEN`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// A small message.
+    Eager(Envelope),
+    /// The next chunk of this transfer.
+    Chunk(u64),
+    /// Anything else.
+    Control(Control),
+}
+
+impl Frame {
+    /// Reads a frame.
+    #[inline]
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        if let [CONTROL, message @ ..] = bytes {
+            return codec::decode(message).map(Self::Control);
+        }
+        let Some(&[kind, _, _, _, t0, t1, t2, t3, ref id @ ..]) = bytes.first_chunk::<HEADER_LEN>()
+        else {
+            return Err(error(ErrorKind::Codec, "a frame is shorter than its header"));
+        };
+        let (tag, id) = (Tag::from_le_bytes([t0, t1, t2, t3]), u64::from_le_bytes(*id));
+        let eager = |channel| Ok(Self::Eager(Envelope { comm: CommId(id), channel, tag }));
+        match kind {
+            EAGER_USER => eager(Channel::User),
+            EAGER_COLLECTIVE => eager(Channel::Collective),
+            CHUNK => Ok(Self::Chunk(id)),
+            _ => Err(error(ErrorKind::Codec, format_args!("a frame has the unknown kind {kind}"))),
+        }
+    }
+
+    /// The communicator that must exist before the frame can be handled.
+    pub fn comm(&self) -> Option<CommId> {
+        match self {
+            Self::Eager(envelope) | Self::Control(Control::Offer(envelope, _)) => {
+                Some(envelope.comm)
+            }
+            Self::Control(
+                Control::Revoke(comm, _) | Control::Vote(comm, _) | Control::Proposal(comm, _),
+            ) => Some(*comm),
+            _ => None,
+        }
+    }
+}
+
+/// The header of a [`Frame::Eager`].
+#[inline]
+pub fn eager_header(envelope: Envelope) -> [u8; HEADER_LEN] {
+    let kind = match envelope.channel {
+        Channel::User => EAGER_USER,
+        Channel::Collective => EAGER_COLLECTIVE,
+    };
+    header(kind, envelope.tag, envelope.comm.0)
+}
+
+/// The header of a [`Frame::Chunk`].
+pub fn chunk_header(transfer: u64) -> [u8; HEADER_LEN] {
+    header(CHUNK, 0, transfer)
+}
+
+#[inline]
+fn header(kind: u8, tag: Tag, id: u64) -> [u8; HEADER_LEN] {
+    (u128::from(kind) | u128::from(tag) << 32 | u128::from(id) << 64).to_le_bytes()
+}
+
+/// Replaces the content of `bytes` with a [`Frame::Control`].
+pub fn encode_control(message: &Control, bytes: &mut Vec<u8>) {
+    bytes.clear();
+    bytes.push(CONTROL);
+    codec::encode_into(message, bytes).expect("control messages are plain data, and small");
+}

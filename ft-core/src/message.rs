@@ -1,0 +1,103 @@
+//! Tags, wildcards, statuses, and the buffers that messages are received into.
+
+use bytemuck::Pod;
+
+use crate::error::{ErrorKind, Result, error};
+
+/// A number that the sender puts on a message and that a receive can select by.
+pub type Tag = u32;
+
+/// The rank or the tag that a receive or a probe accepts. A plain number converts into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Match<T> {
+    /// Any value.
+    Any,
+    /// This value only.
+    Exactly(T),
+}
+
+/// Accepts a message from any rank.
+pub const ANY_SOURCE: Match<usize> = Match::Any;
+
+/// Accepts a message with any tag.
+pub const ANY_TAG: Match<Tag> = Match::Any;
+
+impl<T> From<T> for Match<T> {
+    fn from(value: T) -> Self {
+        Self::Exactly(value)
+    }
+}
+
+impl<T: PartialEq> Match<T> {
+    #[inline]
+    pub(crate) fn accepts(&self, value: T) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Exactly(wanted) => *wanted == value,
+        }
+    }
+}
+
+/// The envelope of a message that was received or probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub(crate) source: usize,
+    pub(crate) tag: Tag,
+    pub(crate) bytes: usize,
+}
+
+impl Status {
+    /// The sender's rank. On an intercommunicator, in the remote group.
+    pub fn source(&self) -> usize {
+        self.source
+    }
+
+    /// The message's tag.
+    pub fn tag(&self) -> Tag {
+        self.tag
+    }
+
+    /// How many whole elements of type `T` the message holds. With `u8`, its size in bytes.
+    pub fn count<T: Pod>(&self) -> usize {
+        self.bytes.checked_div(size_of::<T>()).unwrap_or(0)
+    }
+}
+
+/// Somewhere to put a message.
+pub trait Sink {
+    /// Room for exactly `len` bytes, or the error that ends the receive.
+    fn reserve(&mut self, len: usize) -> Result<&mut [u8]>;
+}
+
+#[inline]
+fn whole_elements<T>(len: usize) -> Result<usize> {
+    if len.is_multiple_of(size_of::<T>()) {
+        return Ok(len.checked_div(size_of::<T>()).unwrap_or(0));
+    }
+    let name = std::any::type_name::<T>();
+    Err(error(
+        ErrorKind::Truncated,
+        format_args!("a message of {len} bytes is not a whole number of `{name}`"),
+    ))
+}
+
+impl<T: Pod> Sink for &mut [T] {
+    #[inline]
+    fn reserve(&mut self, len: usize) -> Result<&mut [u8]> {
+        let (count, room) = (whole_elements::<T>(len)?, self.len());
+        match self.get_mut(..count) {
+            Some(elements) => Ok(bytemuck::cast_slice_mut(elements)),
+            None => Err(error(
+                ErrorKind::Truncated,
+                format_args!("a message of {count} elements does not fit a buffer of {room}"),
+            )),
+        }
+    }
+}
+
+impl<T: Pod> Sink for Vec<T> {
+    fn reserve(&mut self, len: usize) -> Result<&mut [u8]> {
+        self.resize(whole_elements::<T>(len)?, T::zeroed());
+        Ok(bytemuck::cast_slice_mut(self))
+    }
+}
