@@ -1,0 +1,201 @@
+//! The repair procedure, for survivors and for replacements.
+
+use ulfm_core::backend::SpawnRequest;
+use ulfm_core::comm::{CommExt, Handler};
+use ulfm_core::environment::{ChildSpec, Notice, SpawnFailure};
+use ulfm_core::error::invalid;
+use ulfm_core::group::GroupExt;
+use ulfm_core::point::Phase;
+use ulfm_core::{Comm, Error, ErrorKind, Group, RangeSet, Result, codec};
+
+use crate::plan::{NoRoom, plan};
+use crate::report::{Report, Stopwatch};
+
+/// How often a replacement may fail to start before the repair gives up.
+const MAX_SPAWN_ERRORS: u32 = 4;
+
+/// Replaces the dead members of `broken`, and gives a communicator of the same size in which every
+/// survivor has its old rank. It has `broken`'s error handler.
+///
+/// Every survivor calls it, whenever it likes: the first to do so revokes `broken` and all that was
+/// derived from it, which releases the rest. A replacement starts at the top of `main`, gets the
+/// repaired communicator as its world, and can tell from [`Comm::is_replacement`].
+///
+/// Deaths during the repair are repaired too. The call fails only if replacements cannot be started
+/// ([`ErrorKind::NoRoom`], [`ErrorKind::Spawn`]). Every survivor then gets the same error, and can
+/// go on with [`Comm::shrink`].
+pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
+    if broken.remote_group().is_some() {
+        return Err(invalid("repair does not work on an intercommunicator"));
+    }
+    let muted = Muted::new(broken);
+    let mut stopwatch = Stopwatch::new(broken.process());
+    let (mut attempts, mut spawn_errors) = (1, 0);
+
+    stopwatch.enter(Phase::Revoke);
+    broken.revoke_with_derived();
+    let (repaired, lost) = loop {
+        let error = match attempt(broken, &mut stopwatch).await {
+            Ok(done) => break done,
+            Err(error) => error,
+        };
+        tracing::debug!(attempts, ?error, "an attempt at repair failed");
+        spawn_errors += u32::from(error.kind() == ErrorKind::Spawn);
+        let worth_retrying = error.is_failure()
+            || (error.kind() == ErrorKind::Spawn && spawn_errors < MAX_SPAWN_ERRORS);
+        // Some may have seen a death where others saw this error, so they give up all or none.
+        if all_agree(broken, !worth_retrying).await? {
+            return Err(error);
+        }
+        attempts += 1;
+    };
+
+    repaired.set_handler(muted.handler.clone());
+    let report = Report::new(broken, &repaired, &lost, attempts, stopwatch.stop());
+    if lost.first_gap() == repaired.rank() as u64 {
+        broken.process().environment().notify(Notice::Repaired(report.summary()));
+    }
+    Ok((repaired, report))
+}
+
+/// Steps 2 to 4. Gives the repaired communicator and the ranks that were lost.
+async fn attempt(broken: &Comm, stopwatch: &mut Stopwatch<'_>) -> Result<(Comm, RangeSet)> {
+    stopwatch.enter(Phase::Shrink);
+    let survivors = broken.shrink().await?;
+    let lost = broken.group().difference(survivors.group()).ranks_in(broken.group());
+    let lost: RangeSet = lost.into_iter().map(|rank| rank as u64).collect();
+    if lost.is_empty() {
+        return Ok((survivors, lost));
+    }
+
+    stopwatch.enter(Phase::Plan);
+    let request = (survivors.rank() == 0).then(|| request_replacements(broken, &survivors, &lost));
+
+    stopwatch.enter(Phase::Spawn);
+    let bridge = survivors.spawn_request(0, request).await?;
+
+    Ok((unite(&bridge, Role::Survivor, &lost, stopwatch).await?, lost))
+}
+
+#[derive(PartialEq, Eq)]
+enum Role {
+    Survivor,
+    Replacement,
+}
+
+/// Steps 5 to 7, which survivors and replacements take together.
+async fn unite(
+    bridge: &Comm,
+    role: Role,
+    lost: &RangeSet,
+    stopwatch: &mut Stopwatch<'_>,
+) -> Result<Comm> {
+    let steps = async {
+        stopwatch.enter(Phase::Merge);
+        let merged = bridge.merge(role == Role::Replacement).await?;
+
+        // Everyone knows everyone's key, so the split need not gather them.
+        stopwatch.enter(Phase::Split);
+        let repaired =
+            merged.create(&old_order(merged.group(), lost)).await?.expect("all are in it");
+
+        // A member that failed above is missing from this agreement, which then raises at the rest.
+        stopwatch.enter(Phase::Commit);
+        repaired.agree(0).await.map(|_| repaired)
+    };
+    steps.await.inspect_err(|_| bridge.process().environment().notify(Notice::Discard(bridge.id())))
+}
+
+/// A replacement's side of the repair that started it. On an error the attempt has failed, and the
+/// launcher is about to end this process.
+pub(crate) async fn take_over(world: Comm, ticket: &[u8]) -> Result<Comm> {
+    let bridge = world.parent().expect("a replacement was spawned");
+    let mut stopwatch = Stopwatch::new(world.process());
+    stopwatch.enter(Phase::Spawn);
+    unite(bridge, Role::Replacement, &codec::decode(ticket)?, &mut stopwatch).await
+}
+
+fn request_replacements(broken: &Comm, survivors: &Comm, lost: &RangeSet) -> SpawnRequest {
+    let environment = broken.process().environment();
+    let hosts = environment.hosts();
+    let host_of = |comm: &Comm, rank: usize| environment.host_of(comm.group().member(rank));
+    let old_hosts: Vec<_> = lost.iter().map(|rank| host_of(broken, rank as usize)).collect();
+    let in_use = (0..survivors.size()).map(|rank| host_of(survivors, rank));
+
+    let children = match plan(&hosts, in_use, &old_hosts) {
+        Ok(new_hosts) => Ok(std::iter::zip(lost.iter(), new_hosts)
+            .map(|(rank, host)| ChildSpec {
+                host: Some(hosts[host].name.clone()),
+                takes_rank: Some(rank as usize),
+                ..ChildSpec::default()
+            })
+            .collect()),
+        Err(NoRoom { free_slots }) => Err(SpawnFailure {
+            kind: ErrorKind::NoRoom,
+            message: format!(
+                "no room to replace ranks {lost:?}: the live hosts have {free_slots} free slots"
+            ),
+        }),
+    };
+    SpawnRequest { children, ticket: Some(codec::encode(lost).expect("a set is plain data")) }
+}
+
+/// Puts the replacements, which come last in `merged`, in the places of the `lost` ranks.
+fn old_order(merged: &Group, lost: &RangeSet) -> Group {
+    let survivors = merged.size() - lost.len() as usize;
+    let (mut next_survivor, mut replaced) = (0, 0);
+    let mut order = Vec::new();
+    for ranks in lost.ranges() {
+        let (start, len) = (ranks.start as usize, (ranks.end - ranks.start) as usize);
+        order.push(next_survivor..start - replaced);
+        order.push(survivors + replaced..survivors + replaced + len);
+        next_survivor = start - replaced;
+        replaced += len;
+    }
+    order.push(next_survivor..survivors);
+    merged.select(order)
+}
+
+/// Whether every survivor passed `true`.
+async fn all_agree(comm: &Comm, vote: bool) -> Result<bool> {
+    let flag =
+        comm.agree(vote.into()).await.or_else(|error: Error| error.agreed_flag().ok_or(error))?;
+    Ok(flag != 0)
+}
+
+/// Keeps a communicator's handler from running for the errors that a repair deals with itself.
+struct Muted<'a> {
+    comm: &'a Comm,
+    handler: Option<Handler>,
+}
+
+impl<'a> Muted<'a> {
+    fn new(comm: &'a Comm) -> Self {
+        let handler = comm.handler();
+        comm.set_handler(None);
+        Self { comm, handler }
+    }
+}
+
+impl Drop for Muted<'_> {
+    fn drop(&mut self) {
+        self.comm.set_handler(self.handler.take());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_replacement_takes_its_lost_rank() {
+        const SIZE: u64 = 7;
+        for pattern in 1..(1u32 << SIZE) - 1 {
+            let (lost, kept): (Vec<u64>, Vec<u64>) = (0..SIZE).partition(|r| pattern >> r & 1 == 1);
+            // Each process's identity is the rank that it should end up with.
+            let merged = Group::from_runs(kept.iter().chain(&lost).map(|&id| id..id + 1));
+            let repaired = old_order(&merged, &lost.into_iter().collect());
+            assert_eq!(repaired, Group::from_runs(std::iter::once(0..SIZE)));
+        }
+    }
+}

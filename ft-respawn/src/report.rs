@@ -1,0 +1,132 @@
+//! What a repair did, and how long it took.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ulfm_core::comm::CommExt;
+use ulfm_core::environment::{Host, RepairSummary};
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::point::{Phase, Point};
+use ulfm_core::process::Process;
+use ulfm_core::{Comm, RangeSet};
+
+/// What a [`repair`](crate::repair) did. It displays as one line.
+#[derive(Clone, Debug)]
+pub struct Report {
+    moves: Vec<Move>,
+    hosts: Arc<[Host]>,
+    attempts: u32,
+    times: PhaseTimes,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Move {
+    rank: usize,
+    lost: ProcId,
+    from: HostId,
+    to: HostId,
+}
+
+type PhaseTimes = [Duration; Phase::ALL.len()];
+
+impl Report {
+    pub(crate) fn new(
+        broken: &Comm,
+        repaired: &Comm,
+        lost: &RangeSet,
+        attempts: u32,
+        times: PhaseTimes,
+    ) -> Self {
+        let environment = broken.process().environment();
+        let moves = lost.iter().map(|rank| rank as usize).map(|rank| {
+            let (lost, holder) = (broken.group().member(rank), repaired.group().member(rank));
+            Move { rank, lost, from: environment.host_of(lost), to: environment.host_of(holder) }
+        });
+        Self { moves: moves.collect(), hosts: environment.hosts(), attempts, times }
+    }
+
+    /// The ranks that were replaced, ascending. Empty if the communicator was only revoked.
+    pub fn lost_ranks(&self) -> Vec<usize> {
+        self.moves.iter().map(|moved| moved.rank).collect()
+    }
+
+    /// The hosts that were lost with their ranks.
+    pub fn lost_hosts(&self) -> Vec<&str> {
+        let lost: RangeSet = self.moves.iter().map(|moved| moved.from as u64).collect();
+        let hosts = lost.iter().map(|host| &self.hosts[host as usize]);
+        hosts.filter(|host| !host.alive).map(|host| &*host.name).collect()
+    }
+
+    /// The host that the replacement of `rank` runs on, if `rank` was lost.
+    pub fn new_host(&self, rank: usize) -> Option<&str> {
+        let at = self.moves.binary_search_by_key(&rank, |moved| moved.rank).ok()?;
+        Some(&self.hosts[self.moves[at].to].name)
+    }
+
+    /// How many attempts it took: 1, unless more went wrong during the repair.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The time that this rank spent in `phase`, over all attempts.
+    pub fn time_in(&self, phase: Phase) -> Duration {
+        self.times[phase as usize]
+    }
+
+    /// The time that the whole call took at this rank.
+    pub fn total_time(&self) -> Duration {
+        self.times.iter().sum()
+    }
+
+    pub(crate) fn summary(&self) -> RepairSummary {
+        RepairSummary {
+            lost: self.moves.iter().map(|moved| (moved.rank, moved.lost)).collect(),
+            attempts: self.attempts,
+            phases: Phase::ALL.iter().copied().zip(self.times).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "replaced ranks {:?} in {:.1?}", self.lost_ranks(), self.total_time())?;
+        if self.attempts > 1 {
+            write!(f, " and {} attempts", self.attempts)?;
+        }
+        Ok(())
+    }
+}
+
+/// Follows a repair through its phases.
+pub(crate) struct Stopwatch<'a> {
+    process: &'a Process,
+    current: Option<(Phase, Duration)>,
+    times: PhaseTimes,
+}
+
+impl<'a> Stopwatch<'a> {
+    pub fn new(process: &'a Process) -> Self {
+        Self { process, current: None, times: PhaseTimes::default() }
+    }
+
+    pub fn enter(&mut self, phase: Phase) {
+        tracing::debug!(%phase, "repair");
+        self.current = Some((phase, self.lap()));
+        self.process.reached(Point::Repair(phase));
+    }
+
+    pub fn stop(mut self) -> PhaseTimes {
+        self.lap();
+        self.times
+    }
+
+    fn lap(&mut self) -> Duration {
+        let now = self.process.environment().now();
+        if let Some((phase, since)) = self.current {
+            self.times[phase as usize] += now.saturating_sub(since);
+        }
+        now
+    }
+}
