@@ -1,1 +1,33 @@
-//! ULFM for Rust.
+//! Keeps a parallel job running when its processes die.
+//!
+//! A program is an async function of its world [`Comm`], handed to [`run`] and started with
+//! `ulfm run`. There are three ways to survive failures, from least work to most control:
+//!
+//! - [`Resilient`] takes a state and a step, and does the rest.
+//! - [`repair`] gives a broken communicator back whole, and leaves the data to you.
+//! - [`Comm`] has the ULFM primitives: [`revoke`](Comm::revoke), [`agree`](Comm::agree),
+//!   [`shrink`](Comm::shrink), [`get_failed`](Comm::get_failed) and
+//!   [`ack_failed`](Comm::ack_failed).
+//!
+//! ```
+#![doc = include_str!("../examples/pi.rs")]
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod entry;
+mod logging;
+
+pub use entry::{run, run_async};
+pub use ulfm_core::comm::{Child, Comm, Receive};
+pub use ulfm_core::message::{ANY_SOURCE, ANY_TAG, Match, Status, Tag};
+pub use ulfm_core::point::Phase;
+pub use ulfm_core::{Error, ErrorKind, Group, Result, op};
+pub use ulfm_respawn::{Report, repair};
+pub use ulfm_state::{Resilient, Step};
+
+/// For the `ulfm` command. No part of the API.
+#[doc(hidden)]
+pub mod __internal {
+    pub use crate::logging::init_logging;
+}

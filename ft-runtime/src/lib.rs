@@ -3,6 +3,16 @@
 //! This crate is internal to `ulfm` and makes no promise of compatibility.
 
 pub mod control;
+mod control_thread;
+mod daemon_link;
 mod doorbell;
+mod environment;
+mod executor;
+mod join;
 pub mod life;
+mod links;
+mod loans;
+mod ring;
 pub mod segment;
+
+pub use join::Runtime;

@@ -1,0 +1,55 @@
+//! The thread that keeps a rank responsive while its application computes.
+//!
+//! It proves the process alive, forwards revokes, answers for old agreements, and wakes the tasks
+//! of executors other than ours. It sleeps on a futex, so a peer can wake it with no descriptor.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use ulfm_core::engine::{Engine, SharedEngine};
+
+use crate::daemon_link::DaemonLink;
+use crate::links::Links;
+use crate::segment::Slot;
+
+/// When the application thread has the engine, it may have looked for work just too early.
+const RETRY: Duration = Duration::from_micros(250);
+
+/// Starts the thread, and gives its id once it holds the slot's life word.
+pub(crate) fn start(
+    engine: Arc<SharedEngine<Links>>,
+    slot: &'static Slot,
+    daemon: Arc<DaemonLink>,
+    heartbeat_interval: Duration,
+) -> io::Result<i32> {
+    let (report, started) = mpsc::sync_channel(1);
+    std::thread::Builder::new().name("ulfm-control".to_owned()).spawn(move || {
+        block_signals();
+        let held = slot.life.hold();
+        let joined = held.is_ok();
+        let _ = report.send(held.map(|()| rustix::thread::gettid().as_raw_nonzero().get()));
+        if !joined {
+            return;
+        }
+        loop {
+            slot.heartbeats.fetch_add(1, Relaxed);
+            // Never wait for the lock: copying a huge message under it must not stop the beat.
+            let driven = engine.try_with(Engine::progress).is_some();
+            slot.doorbell.await_summons(if driven { heartbeat_interval } else { RETRY });
+            daemon.die_if_orphaned();
+        }
+    })?;
+    started.recv().map_err(io::Error::other)?
+}
+
+/// Leaves the application's signals to the application's threads.
+fn block_signals() {
+    let mut all = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
+    // SAFETY: `sigfillset` initializes the set before `pthread_sigmask` reads it.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
+    }
+}

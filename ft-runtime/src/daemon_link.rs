@@ -1,0 +1,136 @@
+//! A rank's end of the socket to its daemon.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use rustix::process::Signal;
+use ulfm_core::codec;
+use ulfm_core::environment::SpawnResult;
+use ulfm_core::id::CommId;
+
+use crate::control::{FromRank, MAX_MESSAGE_BYTES, ToRank};
+use crate::segment::Slot;
+
+/// The link to the daemon. A job of one has none.
+pub(crate) struct DaemonLink {
+    socket: Option<UnixStream>,
+    slot: &'static Slot,
+    writing: Mutex<()>,
+    /// Held to read. It keeps the answers to spawns that were read while waiting for something else.
+    reading: Mutex<VecDeque<(CommId, SpawnResult)>>,
+}
+
+impl DaemonLink {
+    pub fn new(socket: Option<UnixStream>, slot: &'static Slot) -> Self {
+        Self { socket, slot, writing: Mutex::default(), reading: Mutex::default() }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.socket.is_some()
+    }
+
+    /// Sends a message, if there is a daemon. It fails only if the message is too long.
+    pub fn send(&self, message: &FromRank) -> io::Result<()> {
+        let Some(socket) = &self.socket else { return Ok(()) };
+        let mut bytes = vec![0; 4];
+        codec::encode_into(message, &mut bytes).map_err(io::Error::other)?;
+        let len = bytes.len() - 4;
+        if len > MAX_MESSAGE_BYTES {
+            let cause = format!(
+                "{len} bytes are more than the {MAX_MESSAGE_BYTES} that the launcher takes"
+            );
+            return Err(io::Error::other(cause));
+        }
+        bytes[..4].copy_from_slice(&(len as u32).to_be_bytes());
+
+        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            match rustix::net::send(socket, rest, SendFlags::NOSIGNAL) {
+                Ok(sent) => rest = &rest[sent..],
+                Err(Errno::INTR) => {}
+                Err(cause) => lost(cause),
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a message, and waits for [`ToRank::Proceed`].
+    pub fn ask(&self, message: &FromRank) -> io::Result<()> {
+        let Some(socket) = &self.socket else { return Ok(()) };
+        let mut spawned = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
+        let sent = self.send(message);
+        if sent.is_ok() {
+            while let ToRank::Spawned(id, result) =
+                read_message(socket).unwrap_or_else(|cause| lost(cause))
+            {
+                spawned.push_back((id, result));
+            }
+        }
+        drop(spawned);
+        // The engine may have come for its mail while the lock was held.
+        self.slot.doorbell.ring_urgently();
+        sent
+    }
+
+    /// The answer to a spawn, for each announced mail. `None` while another thread is reading.
+    pub fn take_spawned(&self) -> Option<(CommId, SpawnResult)> {
+        let mut spawned = self.reading.try_lock().ok()?;
+        spawned.pop_front().or_else(|| match read_message(self.socket.as_ref()?) {
+            Ok(ToRank::Spawned(id, result)) => Some((id, result)),
+            Ok(other) => die(format_args!("the daemon sent {other:?} unasked")),
+            Err(cause) => lost(cause),
+        })
+    }
+
+    /// Answers a spawn in the daemon's place.
+    pub fn answer_spawn(&self, id: CommId, result: SpawnResult) {
+        self.reading.lock().unwrap_or_else(PoisonError::into_inner).push_back((id, result));
+        self.slot.announce_mail();
+    }
+
+    /// Ends the process if the daemon is gone, since nobody else is left to end it.
+    pub fn die_if_orphaned(&self) {
+        if let Some(socket) = &self.socket {
+            let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
+            if rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1) {
+                lost(Errno::PIPE);
+            }
+        }
+    }
+}
+
+pub(crate) fn read_message(mut socket: &UnixStream) -> io::Result<ToRank> {
+    let mut len = [0; 4];
+    socket.read_exact(&mut len)?;
+    let len = u32::from_be_bytes(len) as usize;
+    if len > MAX_MESSAGE_BYTES {
+        return Err(io::Error::other(format!("the daemon sent a message of {len} bytes")));
+    }
+    let mut bytes = vec![0; len];
+    socket.read_exact(&mut bytes)?;
+    codec::decode(&bytes).map_err(io::Error::other)
+}
+
+fn lost(cause: impl Display) -> ! {
+    die(format_args!("the link to the launcher is lost: {cause}"))
+}
+
+/// Ends this process as a crash, which the others survive. No exit handler gets to block.
+pub(crate) fn die(cause: impl Display) -> ! {
+    // The application may hold the lock of `io::stderr`.
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("ulfm: {cause}\n").as_bytes());
+    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
+    std::process::abort()
+}
+
+/// Sends on what the application has printed, since the process is about to be killed.
+pub(crate) fn flush_stdout() {
+    let _ = io::stdout().flush();
+}

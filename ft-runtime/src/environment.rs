@@ -1,0 +1,117 @@
+//! The clock, the launcher and the fault injector of a real process.
+
+use std::io::{self, Write};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use ulfm_core::environment::{Environment, Host, Notice, SpawnFailure};
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::point::Point;
+use ulfm_core::{ErrorKind, RangeSet, Result};
+
+use crate::control::{FromRank, Trigger, Welcome};
+use crate::daemon_link::{DaemonLink, die, flush_stdout};
+
+pub(crate) struct RankEnvironment {
+    daemon: Arc<DaemonLink>,
+    started: Instant,
+    hosts: Arc<[Host]>,
+    /// Each trigger, with how often its point has been reached.
+    triggers: Vec<(Trigger, AtomicU64)>,
+    /// The keys that a job of one has printed.
+    printed: Mutex<RangeSet>,
+}
+
+impl RankEnvironment {
+    pub fn new(daemon: Arc<DaemonLink>, welcome: &Welcome) -> Self {
+        Self {
+            daemon,
+            started: Instant::now(),
+            hosts: welcome.hosts.iter().cloned().collect(),
+            triggers: welcome
+                .triggers
+                .iter()
+                .map(|&trigger| (trigger, AtomicU64::new(0)))
+                .collect(),
+            printed: Mutex::default(),
+        }
+    }
+}
+
+impl Environment for RankEnvironment {
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn watches_points(&self) -> bool {
+        !self.triggers.is_empty()
+    }
+
+    fn reached(&self, point: Point) {
+        for (trigger, visits) in self.triggers.iter().filter(|(trigger, _)| trigger.point == point)
+        {
+            if visits.fetch_add(1, Relaxed) + 1 == trigger.visit {
+                self.daemon
+                    .ask(&FromRank::Reached(trigger.fault))
+                    .unwrap_or_else(|cause| die(cause));
+            }
+        }
+    }
+
+    fn hosts(&self) -> Arc<[Host]> {
+        self.hosts.clone()
+    }
+
+    /// A job has one host.
+    fn host_of(&self, _process: ProcId) -> HostId {
+        0
+    }
+
+    fn notify(&self, notice: Notice) {
+        let spawn = if let Notice::Spawn(order) = &notice { Some(order.id) } else { None };
+        let sent = match spawn {
+            Some(_) if !self.daemon.exists() => {
+                Err(io::Error::other("start the program with `ulfm run`"))
+            }
+            _ => self.daemon.send(&FromRank::Notice(notice)),
+        };
+        match (sent, spawn) {
+            (Ok(()), _) => {}
+            (Err(cause), None) => die(cause),
+            (Err(cause), Some(id)) => {
+                let message = format!("cannot spawn: {cause}");
+                self.daemon.answer_spawn(id, Err(SpawnFailure { kind: ErrorKind::Spawn, message }));
+            }
+        }
+    }
+
+    fn print_once(&self, key: u64, text: &str) -> Result<()> {
+        flush_stdout();
+        if self.daemon.exists() {
+            self.daemon.ask(&FromRank::PrintOnce { key, text: text.to_owned() })?;
+        } else if self.printed.lock().unwrap_or_else(PoisonError::into_inner).insert(key) {
+            io::stdout().write_all(text.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn abort(&self, code: i32, reason: Option<String>) -> ! {
+        flush_stdout();
+        if !self.daemon.exists() {
+            if let Some(reason) = reason {
+                let _ = writeln!(io::stderr(), "ulfm: {reason}");
+            }
+            // Only the low byte survives, and a failure must not turn into success.
+            std::process::exit(if code != 0 && code as u8 == 0 { 1 } else { code });
+        }
+        if self.daemon.send(&FromRank::Abort { code, reason }).is_err() {
+            let _ = self.daemon.send(&FromRank::Abort { code, reason: None });
+        }
+        // Exiting would be a failure, which the others would set out to repair.
+        loop {
+            std::thread::park();
+        }
+    }
+}

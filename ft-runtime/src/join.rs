@@ -1,0 +1,140 @@
+//! Start-up: finding the daemon, checking its version, and joining the job.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::process::Pid;
+use ulfm_core::engine::SharedEngine;
+use ulfm_core::environment::{Birth, Host};
+use ulfm_core::id::ProcId;
+use ulfm_core::{Comm, RangeSet};
+
+use crate::control::{ENV_CONTROL, FromRank, PROTOCOL, ToRank, Welcome};
+use crate::control_thread;
+use crate::daemon_link::{DaemonLink, flush_stdout, read_message};
+use crate::environment::RankEnvironment;
+use crate::executor::{Alarm, Executor};
+use crate::links::Links;
+use crate::segment::{Occupant, Segment};
+
+/// The runtime of a process that has joined its job.
+pub struct Runtime {
+    executor: Executor,
+    daemon: Arc<DaemonLink>,
+}
+
+impl Runtime {
+    /// Joins the job that started this process, or makes a job of one, and gives the world
+    /// communicator. A process can do this once.
+    pub fn join() -> io::Result<(Self, Comm)> {
+        static JOINED: AtomicBool = AtomicBool::new(false);
+        if JOINED.swap(true, Relaxed) {
+            return Err(io::Error::other("this process has already joined its job"));
+        }
+        let (socket, segment, welcome) = match std::env::var_os(ENV_CONTROL) {
+            Some(handoff) => meet_daemon(&handoff.to_string_lossy())?,
+            None => job_of_one()?,
+        };
+        // The kernel and the control thread use the segment until the process is gone.
+        let segment: &'static Segment = Box::leak(Box::new(segment));
+        let slot = segment.slot(welcome.slot);
+        let daemon = Arc::new(DaemonLink::new(socket, slot));
+        let alarm = Alarm::new(&slot.doorbell);
+
+        let links = Links::new(segment, &welcome, daemon.clone(), alarm.clone());
+        let environment = Arc::new(RankEnvironment::new(daemon.clone(), &welcome));
+        let (engine, start) = SharedEngine::new(links, environment, welcome.birth);
+        let control_tid = control_thread::start(
+            engine.clone(),
+            slot,
+            daemon.clone(),
+            welcome.heartbeat_interval,
+        )?;
+        daemon.send(&FromRank::Hello { pid: std::process::id() as i32, control_tid })?;
+
+        // This process may be bound to one core of those that the daemon has.
+        let cores = rustix::thread::sched_getaffinity(Pid::from_raw(welcome.daemon_pid));
+        let cores = cores.map_or(1, |cores| cores.count() as usize);
+        let world = engine.world(start);
+        Ok((Self { executor: Executor { engine, alarm, segment, cores }, daemon }, world))
+    }
+
+    /// Runs `future` on this thread. Only one thread may do so at a time.
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.executor.block_on(future)
+    }
+
+    /// Ends the process after a panic, as a failure that the others see.
+    pub fn exit_after_panic(&self) -> ! {
+        flush_stdout();
+        let _ = self.daemon.send(&FromRank::Panicked);
+        std::process::exit(101)
+    }
+}
+
+type Membership = (Option<UnixStream>, Segment, Welcome);
+
+fn meet_daemon(handoff: &str) -> io::Result<Membership> {
+    let fields: Vec<&str> = handoff.split(',').collect();
+    let malformed =
+        || io::Error::other(format!("{ENV_CONTROL}={handoff} was not set by `ulfm run`"));
+    let descriptor = |at: usize| {
+        let parsed = || Some((fields.get(at)?.parse().ok()?, fields.get(at + 1)?.parse().ok()?));
+        parsed().ok_or_else(malformed)
+    };
+    let mut socket = UnixStream::from(inherit(descriptor(2)?)?);
+    if fields[0] != PROTOCOL.to_string() {
+        socket.write_all(&[0; 4])?;
+        return Err(io::Error::other(format!(
+            "this program was built with ulfm {} (protocol {PROTOCOL}), but `ulfm run` is {} \
+             (protocol {}): use the same version for both",
+            env!("CARGO_PKG_VERSION"),
+            fields[1],
+            fields[0],
+        )));
+    }
+    let segment = Segment::open(inherit(descriptor(4)?)?)?;
+    match read_message(&socket)? {
+        ToRank::Welcome(welcome) => Ok((Some(socket), segment, welcome)),
+        _ => Err(io::Error::other("another process has already joined as this rank")),
+    }
+}
+
+/// A private copy of an inherited descriptor. The original is no longer passed on to children.
+fn inherit((fd, inode): (RawFd, u64)) -> io::Result<OwnedFd> {
+    let inherited = (fd >= 0).then(|| {
+        // SAFETY: the number is not -1. If it is not open the calls below fail, and if it is
+        // someone else's file they only look at it. Nothing here closes it.
+        let original = unsafe { BorrowedFd::borrow_raw(fd) };
+        let copy = original.try_clone_to_owned().ok()?;
+        (rustix::fs::fstat(copy.as_fd()).ok()?.st_ino == inode).then_some(())?;
+        rustix::io::fcntl_setfd(original, rustix::io::FdFlags::CLOEXEC).ok().map(|()| copy)
+    });
+    inherited.flatten().ok_or_else(|| {
+        io::Error::other(format!(
+            "descriptor {fd} from `ulfm run` did not reach this process: a wrapper must leave it \
+             open. To run a program as a job of one from within a rank, unset {ENV_CONTROL}"
+        ))
+    })
+}
+
+fn job_of_one() -> io::Result<Membership> {
+    let (me, segment) = (ProcId(0), Segment::create_solitary()?);
+    segment.occupy(0, Occupant { id: me, serial: 0 });
+    let name = rustix::system::uname().nodename().to_string_lossy().into();
+    let welcome = Welcome {
+        birth: Birth { me, world: 0..1, origin: None, dead: RangeSet::new() },
+        slot: 0,
+        deaths_announced: 0,
+        hosts: vec![Host { name, slots: 1, alive: true }],
+        heartbeat_interval: Duration::from_secs(3600),
+        triggers: Vec::new(),
+        daemon_pid: 0,
+    };
+    Ok((None, segment, welcome))
+}

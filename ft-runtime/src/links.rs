@@ -1,0 +1,278 @@
+//! The engine's transport within a node: rings that are opened on demand, and the log of deaths.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::task::Waker;
+
+use rustc_hash::FxHashMap;
+use ulfm_core::RangeSet;
+use ulfm_core::engine::{Event, Loan, Patience, Transport};
+use ulfm_core::id::ProcId;
+
+use crate::control::Welcome;
+use crate::daemon_link::{DaemonLink, die};
+use crate::executor::Alarm;
+use crate::loans::Loans;
+use crate::ring::{Reader, Writer};
+use crate::segment::{Occupant, Segment, Slot};
+
+/// The ring to one peer.
+struct Outbound {
+    slot: &'static Slot,
+    serial: u32,
+    ring: Writer,
+    /// Frames that found the ring full. The engine's credits bound them.
+    backlog: VecDeque<Vec<u8>>,
+    /// How much of the first of those is written.
+    written: usize,
+}
+
+/// The ring from one peer.
+struct Inbound {
+    peer: Occupant,
+    slot: &'static Slot,
+    ring: Reader,
+    /// The fragments so far of a frame.
+    partial: Vec<u8>,
+}
+
+pub(crate) struct Links {
+    segment: &'static Segment,
+    me: Occupant,
+    index: usize,
+    slot: &'static Slot,
+    daemon: Arc<DaemonLink>,
+    alarm: Arc<Alarm>,
+    loans: Loans,
+
+    outbound: FxHashMap<ProcId, Outbound>,
+    backlogged: Vec<ProcId>,
+    inbound: Vec<Inbound>,
+    /// The ring to read first, so that a busy one does not starve the rest.
+    next_inbound: usize,
+
+    dead: RangeSet,
+    deaths_seen: u64,
+    calls_seen: u32,
+    mail_seen: u32,
+}
+
+impl Links {
+    pub fn new(
+        segment: &'static Segment,
+        welcome: &Welcome,
+        daemon: Arc<DaemonLink>,
+        alarm: Arc<Alarm>,
+    ) -> Self {
+        let slot = segment.slot(welcome.slot);
+        Self {
+            segment,
+            me: slot.occupant().expect("the daemon has given this process the slot"),
+            index: welcome.slot,
+            slot,
+            daemon,
+            alarm,
+            loans: Loans::new(slot, rustix::process::Pid::from_raw(welcome.daemon_pid)),
+            outbound: FxHashMap::default(),
+            backlogged: Vec::new(),
+            inbound: Vec::new(),
+            next_inbound: 0,
+            dead: welcome.birth.dead.clone(),
+            deaths_seen: welcome.deaths_announced,
+            calls_seen: 0,
+            mail_seen: 0,
+        }
+    }
+
+    /// The ring to `peer`, unless it is dead.
+    #[inline]
+    fn connect(&mut self, peer: ProcId) -> Option<&mut Outbound> {
+        let vacant = match self.outbound.entry(peer) {
+            Entry::Occupied(open) => return Some(open.into_mut()),
+            Entry::Vacant(_) if self.dead.contains(peer.0) => return None,
+            Entry::Vacant(vacant) => vacant,
+        };
+        let (slot, Occupant { serial, .. }) = self.segment.slots().iter().find_map(|slot| {
+            slot.occupant().filter(|occupant| occupant.id == peer).map(|occupant| (slot, occupant))
+        })?;
+        let ring = Writer::open(self.segment, self.me.serial, serial)
+            .unwrap_or_else(|cause| die(format_args!("cannot map the ring to {peer}: {cause}")));
+        slot.callers[self.index / 64].fetch_or(1 << (self.index % 64), SeqCst);
+        slot.calls.fetch_add(1, SeqCst);
+        Some(vacant.insert(Outbound { slot, serial, ring, backlog: VecDeque::new(), written: 0 }))
+    }
+
+    /// Opens the rings of the peers that have connected.
+    #[cold]
+    fn accept(&mut self) {
+        self.calls_seen = self.slot.calls.load(SeqCst);
+        for (word, callers) in self.slot.callers.iter().enumerate() {
+            let bits = if callers.load(SeqCst) == 0 { 0 } else { callers.swap(0, SeqCst) };
+            for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
+                // If the caller's slot has since changed hands, this opens a ring a little early.
+                let slot = self.segment.slot(word * 64 + bit);
+                let Some(peer) = slot.occupant() else { continue };
+                if self.dead.contains(peer.id.0) {
+                    self.segment.free_ring(peer.serial, self.me.serial);
+                } else if self.inbound.iter().all(|inbound| inbound.peer != peer) {
+                    let ring = Reader::open(self.segment, peer.serial, self.me.serial)
+                        .unwrap_or_else(|cause| {
+                            die(format_args!("cannot map the ring from {}: {cause}", peer.id))
+                        });
+                    self.inbound.push(Inbound { peer, slot, ring, partial: Vec::new() });
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn read_frame(&mut self, frame: &mut Vec<u8>) -> Option<ProcId> {
+        let count = self.inbound.len();
+        for index in (self.next_inbound..count).chain(0..self.next_inbound.min(count)) {
+            let inbound = &mut self.inbound[index];
+            while let Some(fragment) = inbound.ring.read(&mut inbound.partial) {
+                if fragment.wake_writer {
+                    inbound.slot.doorbell.ring_urgently();
+                }
+                if fragment.last {
+                    frame.clear();
+                    std::mem::swap(frame, &mut inbound.partial);
+                    self.next_inbound = index + 1;
+                    return Some(inbound.peer.id);
+                }
+            }
+        }
+        None
+    }
+
+    fn flush_backlogs(&mut self) {
+        self.backlogged
+            .retain(|peer| self.outbound.get_mut(peer).is_some_and(|outbound| !outbound.flush()));
+    }
+
+    #[cold]
+    fn next_death(&mut self) -> ProcId {
+        let peer = self
+            .segment
+            .death(self.deaths_seen)
+            .unwrap_or_else(|| die("this process fell too far behind the news of deaths"));
+        if peer == self.me.id {
+            die("this process has been declared dead");
+        }
+        self.deaths_seen += 1;
+        self.dead.insert(peer.0);
+        if let Some(outbound) = self.outbound.remove(&peer) {
+            let serial = outbound.serial;
+            drop(outbound);
+            self.segment.free_ring(self.me.serial, serial);
+        }
+        if let Some(at) = self.inbound.iter().position(|inbound| inbound.peer.id == peer) {
+            let serial = self.inbound.swap_remove(at).peer.serial;
+            self.segment.free_ring(serial, self.me.serial);
+        }
+        peer
+    }
+}
+
+impl Outbound {
+    /// Writes what fits of the backlog, and tells whether that was all.
+    fn flush(&mut self) -> bool {
+        let before = (self.backlog.len(), self.written);
+        while let Some(frame) = self.backlog.front() {
+            let mut rest = [&frame[self.written..], &[]];
+            if !self.ring.write(&mut rest) {
+                self.written = frame.len() - rest[0].len();
+                break;
+            }
+            self.backlog.pop_front();
+            self.written = 0;
+        }
+        // An urgent frame may be among these, or be stuck behind them.
+        if before != (self.backlog.len(), self.written) {
+            self.slot.doorbell.ring_urgently();
+        }
+        self.backlog.is_empty()
+    }
+}
+
+impl Transport for Links {
+    #[inline]
+    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
+        let Some(outbound) = self.connect(to) else { return };
+        let mut rest = [header, payload];
+        if !outbound.backlog.is_empty() {
+            outbound.backlog.push_back(rest.concat());
+            outbound.flush();
+        } else if outbound.ring.write(&mut rest) {
+            outbound.slot.doorbell.ring(patience as u32);
+        } else {
+            outbound.backlog.push_back(rest.concat());
+            outbound.slot.doorbell.ring_urgently();
+            if !self.backlogged.contains(&to) {
+                self.backlogged.push(to);
+            }
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, frame: &mut Vec<u8>) -> Option<Event> {
+        if !self.backlogged.is_empty() {
+            self.flush_backlogs();
+        }
+        // Read first, so that whatever a peer sent before it died is delivered before its death.
+        let deaths_announced = self.segment.deaths_announced();
+        if self.slot.calls.load(Acquire) != self.calls_seen {
+            self.accept();
+        }
+        if let Some(peer) = self.read_frame(frame) {
+            return Some(Event::Frame(peer));
+        }
+        if self.deaths_seen < deaths_announced {
+            return Some(Event::Died(self.next_death()));
+        }
+        if self.slot.mail.load(Acquire) == self.mail_seen {
+            return None;
+        }
+        let (id, result) = self.daemon.take_spawned()?;
+        self.mail_seen = self.mail_seen.wrapping_add(1);
+        Some(Event::Spawned(id, result))
+    }
+
+    fn set_interest(&mut self, patience: Patience) {
+        self.slot.doorbell.set_interest(patience as u32);
+    }
+
+    #[inline]
+    fn is_driver(&self, waker: &Waker) -> bool {
+        std::ptr::addr_eq(waker.data(), Arc::as_ptr(&self.alarm))
+    }
+
+    #[inline]
+    fn wake_driver(&mut self) {
+        self.alarm.raise();
+    }
+
+    fn lend(&mut self, _to: ProcId, data: &[u8]) -> Option<Loan> {
+        self.loans.lend(data)
+    }
+
+    fn fetch(&mut self, lender: ProcId, loan: Loan, into: &mut [u8]) -> bool {
+        let inbound = self.inbound.iter().find(|inbound| inbound.peer.id == lender);
+        let slot = if lender == self.me.id {
+            Some(self.slot)
+        } else {
+            inbound.map(|inbound| inbound.slot)
+        };
+        slot.is_some_and(|slot| self.loans.fetch(lender, slot, loan, into))
+    }
+
+    fn reread(&mut self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
+        self.loans.reread(loan, offset, into)
+    }
+
+    fn withdraw_loans(&mut self) {
+        self.loans.withdraw();
+    }
+}

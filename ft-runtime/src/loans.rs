@@ -1,0 +1,94 @@
+//! Large messages, copied once: the receiver has the kernel read them from the sender's memory.
+//!
+//! Only the kernel ever follows a lent address. If the buffer is gone, because a future was
+//! forgotten, the read fails or yields other bytes, and neither process is harmed.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use rustix::process::{PTracer, Pid};
+use ulfm_core::engine::Loan;
+use ulfm_core::id::ProcId;
+
+use crate::segment::Slot;
+
+/// One process's loans, and its reads of others'.
+pub(crate) struct Loans {
+    slot: &'static Slot,
+    /// Whether the system call works at all. A container may forbid it.
+    enabled: bool,
+}
+
+impl Loans {
+    /// Call before sending anything. The descendants of `daemon` may then read this process.
+    pub fn new(slot: &'static Slot, daemon: Option<Pid>) -> Self {
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map(|link| link.ino());
+        slot.pid.store(std::process::id(), Relaxed);
+        slot.pid_namespace.store(*namespace.as_ref().unwrap_or(&0), Relaxed);
+        if let Some(daemon) = daemon {
+            // This fails where Yama is absent, and so is not needed.
+            let _ = rustix::process::set_ptracer(PTracer::ProcessID(daemon));
+        }
+        let probe = [1];
+        let enabled =
+            namespace.is_ok() && read_memory(std::process::id(), address_of(&probe), &mut [0]);
+        Self { slot, enabled }
+    }
+
+    pub fn lend(&self, data: &[u8]) -> Option<Loan> {
+        self.enabled
+            .then(|| Loan { address: address_of(data), epoch: self.slot.loan_epoch.load(Relaxed) })
+    }
+
+    pub fn withdraw(&self) {
+        self.slot.loan_epoch.fetch_add(1, SeqCst);
+        fence(SeqCst);
+    }
+
+    /// Reads a loan that this process made and has not given up.
+    pub fn reread(&self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
+        read_memory(std::process::id(), loan.address + offset as u64, into)
+    }
+
+    /// Reads a loan of `lender`, which is or was in `slot`.
+    pub fn fetch(&self, lender: ProcId, slot: &Slot, loan: Loan, into: &mut [u8]) -> bool {
+        // While the lender lives, its pid is its own. In another namespace it means nothing here.
+        let stands = || {
+            slot.loan_epoch.load(SeqCst) == loan.epoch
+                && slot.pid_namespace.load(Relaxed) == self.slot.pid_namespace.load(Relaxed)
+                && !slot.life.is_dead()
+                && slot.occupant().is_some_and(|occupant| occupant.id == lender)
+        };
+        let pid = slot.pid.load(Relaxed);
+        let read = stands() && read_memory(pid, loan.address, into);
+        // The lender may have taken its buffer back during the copy.
+        fence(SeqCst);
+        read && stands()
+    }
+}
+
+fn address_of(data: &[u8]) -> u64 {
+    data.as_ptr().expose_provenance() as u64
+}
+
+/// Fills `into` from the memory of process `pid`.
+fn read_memory(pid: u32, mut address: u64, mut into: &mut [u8]) -> bool {
+    // One call moves at most 2 GiB.
+    while !into.is_empty() {
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        let remote = libc::iovec {
+            iov_base: std::ptr::with_exposed_provenance_mut(address as usize),
+            iov_len: into.len(),
+        };
+        // SAFETY: the kernel writes only to `into`, which is exclusively borrowed, and itself
+        // checks the remote range.
+        let read = unsafe { libc::process_vm_readv(pid as libc::pid_t, &local, 1, &remote, 1, 0) };
+        if read <= 0 {
+            return false;
+        }
+        address += read as u64;
+        into = &mut into[read as usize..];
+    }
+    true
+}

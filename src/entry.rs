@@ -1,0 +1,68 @@
+//! Where a program enters the library.
+
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::process::ExitCode;
+
+use futures::FutureExt;
+use ulfm_core::Comm;
+use ulfm_respawn::run_program;
+use ulfm_runtime::Runtime;
+
+use crate::logging::init_logging;
+
+/// Joins the job, runs `program` on this thread with the world communicator, and finalizes.
+/// Return the result from `main`. Started without `ulfm run`, the process is a job of one.
+///
+/// If `program` returns an error, the whole job ends with status 1 and nothing is respawned. If it
+/// panics, this process dies, and the others see a failure like any other. A process can call this
+/// once.
+pub fn run<E, Program>(program: impl FnOnce(Comm) -> Program) -> ExitCode
+where
+    E: Display,
+    Program: Future<Output = Result<(), E>>,
+{
+    match join() {
+        Ok((runtime, world)) => runtime.block_on(supervise(&runtime, world, program)),
+        Err(status) => status,
+    }
+}
+
+/// [`run`] for a program that has an executor of its own, such as tokio.
+///
+/// Each wait then goes through a background thread, which costs some microseconds, and a large
+/// message is copied twice.
+pub async fn run_async<E, Program>(program: impl FnOnce(Comm) -> Program) -> ExitCode
+where
+    E: Display,
+    Program: Future<Output = Result<(), E>>,
+{
+    match join() {
+        Ok((runtime, world)) => supervise(&runtime, world, program).await,
+        Err(status) => status,
+    }
+}
+
+fn join() -> Result<(Runtime, Comm), ExitCode> {
+    init_logging();
+    Runtime::join().map_err(|cause| {
+        eprintln!("ulfm: cannot join the job: {cause}");
+        ExitCode::from(ulfm_runtime::control::EXIT_WRONG_VERSION)
+    })
+}
+
+async fn supervise<E, Program>(
+    runtime: &Runtime,
+    world: Comm,
+    program: impl FnOnce(Comm) -> Program,
+) -> ExitCode
+where
+    E: Display,
+    Program: Future<Output = Result<(), E>>,
+{
+    // A caller that caught the panic would leave a live process that the others wait for.
+    match AssertUnwindSafe(run_program(world, program)).catch_unwind().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => runtime.exit_after_panic(),
+    }
+}
