@@ -22,11 +22,8 @@ where
     };
     match joined {
         Ok(world) => {
-            let rank = world.rank();
             if let Err(error) = program(world).await {
-                process
-                    .environment()
-                    .abort(1, Some(format!("rank {rank} returned an error: {error}")));
+                process.environment().abort(1, Some(error.to_string()));
             }
         }
         Err(error) => tracing::debug!(?error, "the repair went on without this replacement"),

@@ -1,5 +1,6 @@
 //! The `ulfm` command.
 
+mod demo;
 mod run;
 
 use std::ffi::OsString;
@@ -19,6 +20,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a heat solver, kill some of its processes, and check that the answer is unchanged
+    Demo(demo::Demo),
+    /// Be one process of the demo. The demo starts this
+    #[command(name = demo::RANK_SUBCOMMAND, hide = true)]
+    DemoRank(demo::DemoRank),
     /// Start a program as a job of several ranks, and watch over it
     Run(run::Run),
     /// Serve one node of a job. The launcher starts this
@@ -27,15 +33,19 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let (status, cause) = match parse(std::env::args_os().collect()).command {
-        Command::Run(run) => match run.execute() {
-            Ok(status) => return status.into(),
-            Err(cause) => (EXIT_USAGE, cause),
-        },
-        Command::Daemon => match ulfm_launch::run_daemon() {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(cause) => (EXIT_FAILURE, format!("the daemon is ending: {cause}")),
-        },
+    ulfm::__internal::init_logging();
+    let usage = |cause| (EXIT_USAGE, cause);
+    let result = match parse(std::env::args_os().collect()).command {
+        Command::Demo(demo) => demo.execute().map_err(usage),
+        Command::DemoRank(rank) => return rank.execute(),
+        Command::Run(run) => run.execute().map_err(usage),
+        Command::Daemon => ulfm_launch::run_daemon()
+            .map(|()| 0)
+            .map_err(|cause| (EXIT_FAILURE, format!("the daemon is ending: {cause}"))),
+    };
+    let (status, cause) = match result {
+        Ok(status) => return status.into(),
+        Err(failure) => failure,
     };
     let _ = writeln!(io::stderr(), "ulfm: {cause}");
     status.into()

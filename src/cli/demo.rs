@@ -1,0 +1,197 @@
+//! `ulfm demo`: the heat example loses processes, and its answer is checked.
+
+#[allow(dead_code, reason = "the example has a `main` of its own")]
+#[path = "../../examples/heat.rs"]
+mod heat;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use serde_json::{Value, json};
+use ulfm::Resilient;
+use ulfm_launch::{EXIT_FAILURE, Fault, JobSpec, Outcome, Repair};
+
+use self::heat::Plate;
+use crate::run::RunOptions;
+
+pub const RANK_SUBCOMMAND: &str = "demo-rank";
+
+const DEFAULT_RANKS: usize = 8;
+const SIDE: usize = 256;
+const STEPS: u32 = 1000;
+
+#[derive(Args)]
+#[command(mut_arg("ranks", |ranks| ranks.help("How many ranks to start (also -np) [default: 8]")))]
+pub struct Demo {
+    /// Print one JSON object instead of a description
+    #[arg(long)]
+    json: bool,
+
+    /// Pace the steps so that the solve takes at least this long. The answer stays the same
+    #[arg(long, value_name = "TIME", default_value = "1200ms", value_parser = humantime::parse_duration)]
+    min_time: Duration,
+
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+impl Demo {
+    /// Gives the exit status, or what is wrong with the command line.
+    pub fn execute(self) -> Result<u8, String> {
+        let program =
+            std::env::current_exe().map_err(|cause| format!("cannot find myself: {cause}"))?;
+        let job = self.options.job(program, DEFAULT_RANKS)?;
+        let (ranks, plate) = (job.ranks, plate(job.ranks));
+        let pace = humantime::format_duration(self.min_time / STEPS + Duration::from_nanos(1));
+        let job = JobSpec {
+            args: vec![RANK_SUBCOMMAND.into(), pace.to_string().into()],
+            faults: self.options.faults()?.unwrap_or_else(|| own_kills(ranks)),
+            capture_stdout: true,
+            tag_output: false,
+            ..job
+        };
+
+        if !self.json {
+            let Plate { side, steps } = plate;
+            say(format_args!(
+                "Solving a {side} x {side} plate for {steps} steps on {ranks} processes."
+            ));
+        }
+        let started = Instant::now();
+        let outcome = ulfm_launch::launch(job);
+        let elapsed = started.elapsed();
+        let checksum = (outcome.status == 0)
+            .then(|| String::from_utf8_lossy(&outcome.stdout).trim().to_owned());
+        let expected = checksum.as_ref().map(|_| solve_alone(plate));
+        let result = Comparison { outcome, ranks, elapsed, checksum, expected };
+
+        if self.json {
+            say(result.to_json());
+        } else {
+            result.describe();
+        }
+        Ok(match result.outcome.status {
+            0 if !result.is_correct() => EXIT_FAILURE,
+            status => status,
+        })
+    }
+}
+
+/// A closed standard output changes nothing: the exit status still tells.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+fn plate(ranks: usize) -> Plate {
+    Plate { side: SIDE.max(ranks), steps: STEPS }
+}
+
+/// One rank, then rank 0, then one more with another in the middle of its repair. They strike at
+/// steps rather than times, so that they fire on a machine of any speed.
+fn own_kills(ranks: usize) -> Vec<Fault> {
+    let at =
+        |rank: usize, quarter: u32| format!("kill:rank={rank}@loop.step#{}", quarter * STEPS / 4);
+    let kills = [
+        at(ranks / 2, 1),
+        at(0, 2),
+        at(ranks.saturating_sub(1), 3),
+        "kill:rank=1@repair.merge#3".to_owned(),
+    ];
+    let count = match ranks {
+        0 | 1 => 0,
+        2 | 3 => 2,
+        _ => kills.len(),
+    };
+    kills[..count].iter().map(|kill| kill.parse().expect("it is well formed")).collect()
+}
+
+/// The checksum from one process, with no library call and no fault.
+fn solve_alone(plate: Plate) -> String {
+    let mut band = plate.band(0, 1).expect("one rank fits any plate");
+    while !plate.is_solved(&band) {
+        band.residual = plate.relax(&mut band);
+    }
+    heat::checksum(plate.own_rows(&band))
+}
+
+/// The job's answer beside the fault-free one. A job that failed has neither.
+struct Comparison {
+    outcome: Outcome,
+    ranks: usize,
+    elapsed: Duration,
+    checksum: Option<String>,
+    expected: Option<String>,
+}
+
+impl Comparison {
+    fn is_correct(&self) -> bool {
+        self.checksum.is_some() && self.checksum == self.expected
+    }
+
+    fn describe(&self) {
+        let (Some(checksum), Some(expected)) = (&self.checksum, &self.expected) else {
+            return say("The solve did not finish.");
+        };
+        let Outcome { death_count, repair_count, .. } = self.outcome;
+        say(format_args!(
+            "Finished in {:.2} s. Processes lost: {death_count}. Repairs: {repair_count}.",
+            self.elapsed.as_secs_f64()
+        ));
+        say(format_args!("  checksum             {checksum}\n  without any fault    {expected}"));
+        say(if self.is_correct() { "The answers are identical." } else { "THE ANSWERS DIFFER." });
+    }
+
+    fn to_json(&self) -> Value {
+        let Outcome { status, cause, death_count, faults, repairs, .. } = &self.outcome;
+        let faults =
+            faults.iter().map(|it| json!({ "fault": it.fault.to_string(), "fired": it.fired }));
+        json!({
+            "checksum": self.checksum,
+            "expected": self.expected,
+            "correct": self.is_correct(),
+            "deaths": death_count,
+            "ranks": self.ranks,
+            "seconds": self.elapsed.as_secs_f64(),
+            "status": status,
+            "error": cause,
+            "faults": faults.collect::<Value>(),
+            "repairs": repairs.iter().map(repair_json).collect::<Value>(),
+        })
+    }
+}
+
+fn repair_json(repair: &Repair) -> Value {
+    json!({
+        "ranks": repair.summary.lost.iter().map(|&(rank, _)| rank).collect::<Value>(),
+        "attempts": repair.summary.attempts,
+        "seconds": repair.since_death.map(|time| time.as_secs_f64()),
+    })
+}
+
+#[derive(Args)]
+pub struct DemoRank {
+    /// The least time that a step takes
+    #[arg(value_parser = humantime::parse_duration)]
+    pace: Duration,
+}
+
+impl DemoRank {
+    pub fn execute(self) -> ExitCode {
+        ulfm::run(async |world| {
+            let plate = plate(world.size());
+            let solve = Resilient::new(world).run(
+                async |comm| plate.band(comm.rank(), comm.size()),
+                async |comm, band| {
+                    let started = Instant::now();
+                    let step = plate.step(comm, band).await?;
+                    std::thread::sleep(self.pace.saturating_sub(started.elapsed()));
+                    Ok(step)
+                },
+                async |comm, band| plate.gather_checksum(comm, band).await,
+            );
+            solve.await
+        })
+    }
+}
