@@ -218,7 +218,7 @@ impl Job {
             }
             FromRank::Abort { code, reason } => {
                 let cause = match reason {
-                    Some(reason) => format!("{} failed: {reason}", self.name(id)),
+                    Some(reason) => format!("the job failed on {}: {reason}", self.host.name),
                     None => format!("{} aborted the job with code {code}", self.name(id)),
                 };
                 self.stop(

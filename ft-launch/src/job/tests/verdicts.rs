@@ -81,7 +81,7 @@ fn rule_50_the_first_abort_ends_everyone_and_sets_the_status() {
         let (outcome, messages) = job.finish();
         assert_eq!(outcome.status, status);
         let death = "rank 2 on Here was killed by signal 9 (SIGKILL)";
-        assert_eq!(messages, [death, "rank 1 on Here failed: first"]);
+        assert_eq!(messages, [death, "the job failed on Here: first"]);
     }
 }
 
