@@ -30,6 +30,11 @@ pub trait Environment: Send + Sync {
     /// Where `process` runs or ran.
     fn host_of(&self, process: ProcId) -> HostId;
 
+    /// How the user wants repairs done. It is the same at every process.
+    fn repair_settings(&self) -> RepairSettings {
+        RepairSettings::default()
+    }
+
     /// Tells the launcher something, in order and without waiting. It may not call the engine.
     fn notify(&self, notice: Notice);
 
@@ -50,6 +55,39 @@ pub struct Host {
     pub slots: usize,
     /// Whether it has not been declared dead.
     pub alive: bool,
+}
+
+/// How repairs are done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RepairSettings {
+    /// Where lost ranks go.
+    pub policy: Policy,
+    /// What happens when there is no room for them, or no repair left.
+    pub when_exhausted: WhenExhausted,
+    /// How many repairs may start replacements.
+    pub max_repairs: Option<u64>,
+}
+
+/// Where a lost rank goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Policy {
+    /// Its own host if that lives, otherwise a spare, otherwise any free slot.
+    #[default]
+    SameNode,
+    /// An unused spare. Its own host is suspect from then on, and gets no new rank.
+    SpareNode,
+    /// Nowhere: the job goes on smaller.
+    Shrink,
+}
+
+/// What a repair does when it may not or cannot start replacements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WhenExhausted {
+    /// It gives every survivor the same error.
+    #[default]
+    Fail,
+    /// It gives the communicator of the survivors.
+    Shrink,
 }
 
 /// What a process tells the launcher.

@@ -4,6 +4,11 @@
 //! and names both in [`ENV_CONTROL`]. Each message is its length, as four big-endian bytes, and
 //! then its [`codec`] encoding.
 //!
+//! In a job that uses TCP, a rank also inherits a *switchboard*: one end of a Unix seqpacket socket
+//! on which the daemon hands it connections. Each packet is a peer's identity, as eight
+//! little-endian bytes, with a TCP socket attached. The two daemons have authenticated it, and read
+//! nothing past their handshake. So a rank knows no address and no key, and listens on no port.
+//!
 //! [`Segment`]: crate::segment::Segment
 //! [`codec`]: ulfm_core::codec
 
@@ -13,8 +18,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ulfm_core::environment::{Birth, Host, Notice, SpawnResult};
-use ulfm_core::id::CommId;
+use ulfm_core::environment::{Birth, Host, Notice, RepairSettings, SpawnResult};
+use ulfm_core::id::{CommId, ProcId};
 use ulfm_core::point::Point;
 
 /// Raised whenever a message, a frame or the layout of shared memory changes.
@@ -36,23 +41,29 @@ pub const EXIT_WRONG_VERSION: u8 = 2;
 pub struct Handoff {
     pub(crate) socket: (RawFd, u64),
     pub(crate) segment: (RawFd, u64),
+    pub(crate) switchboard: Option<(RawFd, u64)>,
 }
 
 impl Handoff {
-    /// Describes the rank's end of the socket, and the segment.
-    pub fn new(socket: BorrowedFd<'_>, segment: BorrowedFd<'_>) -> io::Result<Self> {
+    /// Describes the rank's ends of its sockets, and the segment.
+    pub fn new(
+        socket: BorrowedFd<'_>,
+        segment: BorrowedFd<'_>,
+        switchboard: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Self> {
         let describe =
             |fd: BorrowedFd<'_>| io::Result::Ok((fd.as_raw_fd(), rustix::fs::fstat(fd)?.st_ino));
-        Ok(Self { socket: describe(socket)?, segment: describe(segment)? })
+        let switchboard = switchboard.map(describe).transpose()?;
+        Ok(Self { socket: describe(socket)?, segment: describe(segment)?, switchboard })
     }
 }
 
 impl fmt::Display for Handoff {
     /// The first four fields keep their meaning in every version.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { socket, segment } = self;
-        let release = env!("CARGO_PKG_VERSION");
-        write!(f, "{PROTOCOL},{release},{},{},{},{}", socket.0, socket.1, segment.0, segment.1)
+        write!(f, "{PROTOCOL},{}", env!("CARGO_PKG_VERSION"))?;
+        let mut descriptors = [self.socket, self.segment].into_iter().chain(self.switchboard);
+        descriptors.try_for_each(|(fd, inode)| write!(f, ",{fd},{inode}"))
     }
 }
 
@@ -77,8 +88,12 @@ pub struct Welcome {
     pub slot: usize,
     /// How many deaths the segment had announced when `birth.dead` was taken.
     pub deaths_announced: u64,
-    /// The job's hosts.
+    /// The job's hosts. Later losses are marked in the segment.
     pub hosts: Vec<Host>,
+    /// Whether even the ranks of this host are reached over TCP.
+    pub tcp_only: bool,
+    /// How repairs are done.
+    pub repair: RepairSettings,
     /// How often to prove that it is alive.
     pub heartbeat_interval: Duration,
     /// Where it must report [`FromRank::Reached`].
@@ -120,6 +135,12 @@ pub enum FromRank {
         /// The text.
         text: String,
     },
+    /// The rank wants a connection to this peer, and asks once. Both get their end on the
+    /// switchboard, whenever the peer starts. If the peer is dead, nothing comes.
+    Dial(ProcId),
+    /// A connection to this peer broke, and a while later the peer has still not been announced
+    /// dead. Frames may be lost, so one of the two must be.
+    LinkBroken(ProcId),
     /// The rank is about to die of a panic.
     Panicked,
     /// End the job. The rank waits to be killed.

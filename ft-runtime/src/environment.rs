@@ -6,18 +6,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ulfm_core::environment::{Environment, Host, Notice, SpawnFailure};
+use ulfm_core::environment::{Environment, Host, Notice, RepairSettings, SpawnFailure};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::Point;
 use ulfm_core::{ErrorKind, RangeSet, Result};
 
 use crate::control::{FromRank, Trigger, Welcome};
 use crate::daemon_link::{DaemonLink, die, flush_stdout};
+use crate::segment::Segment;
 
 pub(crate) struct RankEnvironment {
     daemon: Arc<DaemonLink>,
     started: Instant,
-    hosts: Arc<[Host]>,
+    segment: &'static Segment,
+    hosts: Vec<Host>,
+    repair: RepairSettings,
     /// Each trigger, with how often its point has been reached.
     triggers: Vec<(Trigger, AtomicU64)>,
     /// The keys that a job of one has printed.
@@ -25,11 +28,13 @@ pub(crate) struct RankEnvironment {
 }
 
 impl RankEnvironment {
-    pub fn new(daemon: Arc<DaemonLink>, welcome: &Welcome) -> Self {
+    pub fn new(daemon: Arc<DaemonLink>, segment: &'static Segment, welcome: &Welcome) -> Self {
         Self {
             daemon,
             started: Instant::now(),
-            hosts: welcome.hosts.iter().cloned().collect(),
+            segment,
+            hosts: welcome.hosts.clone(),
+            repair: welcome.repair,
             triggers: welcome
                 .triggers
                 .iter()
@@ -61,12 +66,17 @@ impl Environment for RankEnvironment {
     }
 
     fn hosts(&self) -> Arc<[Host]> {
-        self.hosts.clone()
+        let lost = |id| self.segment.is_host_lost(id);
+        let hosts = self.hosts.iter().enumerate();
+        hosts.map(|(id, host)| Host { alive: host.alive && !lost(id), ..host.clone() }).collect()
     }
 
-    /// A job has one host.
-    fn host_of(&self, _process: ProcId) -> HostId {
-        0
+    fn host_of(&self, process: ProcId) -> HostId {
+        if self.hosts.len() == 1 { 0 } else { self.segment.await_host_of(process) }
+    }
+
+    fn repair_settings(&self) -> RepairSettings {
+        self.repair
     }
 
     fn notify(&self, notice: Notice) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 use ulfm_core::engine::SharedEngine;
-use ulfm_core::environment::{Birth, Host};
+use ulfm_core::environment::{Birth, Host, RepairSettings};
 use ulfm_core::id::ProcId;
 use ulfm_core::{Comm, RangeSet};
 
@@ -47,7 +47,7 @@ impl Runtime {
         let alarm = Alarm::new(&slot.doorbell);
 
         let links = Links::new(segment, &welcome, daemon.clone(), alarm.clone());
-        let environment = Arc::new(RankEnvironment::new(daemon.clone(), &welcome));
+        let environment = Arc::new(RankEnvironment::new(daemon.clone(), segment, &welcome));
         let (engine, start) = SharedEngine::new(links, environment, welcome.birth);
         let control_tid = control_thread::start(
             engine.clone(),
@@ -132,6 +132,8 @@ fn job_of_one() -> io::Result<Membership> {
         slot: 0,
         deaths_announced: 0,
         hosts: vec![Host { name, slots: 1, alive: true }],
+        tcp_only: false,
+        repair: RepairSettings::default(),
         heartbeat_interval: Duration::from_secs(3600),
         triggers: Vec::new(),
         daemon_pid: 0,

@@ -1,18 +1,19 @@
 //! The memory that a node's daemon shares with its ranks.
 //!
 //! It is one sparse memfd, so a killed job leaves no file and only touched pages cost memory. It
-//! starts with a table: a log of deaths, and a [`Slot`] for each process. The rest has a place
+//! starts with a table: a log of deaths, a directory of hosts, and a [`Slot`] for each process. The rest has a place
 //! for a ring between any two processes that the node will ever run, so that nothing needs
 //! allocating and a place is never reused.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags};
-use ulfm_core::id::ProcId;
+use rustix::thread::futex;
+use ulfm_core::id::{HostId, ProcId};
 
 use crate::doorbell::Doorbell;
 use crate::life::LifeWord;
@@ -20,8 +21,11 @@ use crate::life::LifeWord;
 /// The most processes that one node runs at a time.
 pub const MAX_PROCESSES: usize = 4096;
 
-/// The most processes that one node starts in the life of a job.
+/// The most processes that a job starts in its life, on all its nodes together.
 pub const MAX_SERIALS: u32 = 1 << SERIAL_BITS;
+
+/// The most hosts that a job uses, spares included.
+pub const MAX_HOSTS: usize = 1 << 16;
 
 const SERIAL_BITS: u32 = 23;
 /// How far a rank may fall behind the daemon in reading deaths.
@@ -40,8 +44,13 @@ struct Table {
     deaths_announced: AtomicU64,
     running: AtomicU32,
     slots_used: AtomicU32,
+    /// The processes below this identity are in `directory`.
+    placed: AtomicU32,
     slots: [Slot; MAX_PROCESSES],
     deaths: [AtomicU64; DEATH_LOG_LEN],
+    lost_hosts: [AtomicU64; MAX_HOSTS / 64],
+    /// Each process's host. Zeros are not written, so a job on one host touches none of it.
+    directory: [AtomicU16; MAX_SERIALS as usize],
 }
 
 /// A process's place in the table.
@@ -194,6 +203,50 @@ impl Segment {
     pub(crate) fn death(&self, index: u64) -> Option<ProcId> {
         let id = self.table().deaths[index as usize % DEATH_LOG_LEN].load(Acquire);
         (self.deaths_announced() - index < DEATH_LOG_LEN as u64).then_some(ProcId(id))
+    }
+
+    /// Records the hosts of the job's next processes, whose identities start at `first`. Every
+    /// node is told of every process, in order.
+    pub fn place(&self, first: ProcId, hosts: impl IntoIterator<Item = HostId>) {
+        let table = self.table();
+        let mut next = first.0 as usize;
+        for host in hosts {
+            if host != 0 {
+                table.directory[next].store(host.try_into().expect("hosts are few"), Relaxed);
+            }
+            next += 1;
+        }
+        table.placed.store(next as u32, Release);
+        let _ = futex::wake(&table.placed, futex::Flags::empty(), i32::MAX as u32);
+    }
+
+    /// The host of `process`, once it has been placed.
+    pub fn host_of(&self, process: ProcId) -> Option<HostId> {
+        let table = self.table();
+        (process.0 < table.placed.load(Acquire).into())
+            .then(|| table.directory[process.0 as usize].load(Relaxed).into())
+    }
+
+    /// The host of a process that a peer has named. The launcher's word on it may still be on
+    /// its way here, so this may wait.
+    pub(crate) fn await_host_of(&self, process: ProcId) -> HostId {
+        let placed = &self.table().placed;
+        loop {
+            let seen = placed.load(Acquire);
+            if let Some(host) = self.host_of(process) {
+                return host;
+            }
+            let _ = futex::wait(placed, futex::Flags::empty(), seen, None);
+        }
+    }
+
+    /// Records that a host has been declared dead. Do so before announcing its processes' deaths.
+    pub fn mark_host_lost(&self, host: HostId) {
+        self.table().lost_hosts[host / 64].fetch_or(1 << (host % 64), Release);
+    }
+
+    pub(crate) fn is_host_lost(&self, host: HostId) -> bool {
+        self.table().lost_hosts[host / 64].load(Acquire) >> (host % 64) & 1 == 1
     }
 
     /// How many processes the node runs now.

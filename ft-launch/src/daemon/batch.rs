@@ -85,6 +85,8 @@ impl Daemon {
                 slot: process.slot,
                 deaths_announced: self.slots.segment.deaths_announced(),
                 hosts: self.settings.hosts.clone(),
+                tcp_only: false,
+                repair: Default::default(),
                 heartbeat_interval: freeze::heartbeat_interval(self.settings.heartbeat_timeout),
                 triggers,
                 daemon_pid: getpid().as_raw_pid(),

@@ -92,7 +92,7 @@ impl Starter {
                 .envs(&command.env)
                 .env("ULFM_RANK", member.rank.to_string())
                 .env("ULFM_SIZE", member.size.to_string())
-                .env(ENV_CONTROL, Handoff::new(theirs.as_fd(), segment.as_fd())?.to_string())
+                .env(ENV_CONTROL, Handoff::new(theirs.as_fd(), segment.as_fd(), None)?.to_string())
                 .stdin(stdin.map_or(Stdio::null(), Stdio::from))
                 .stdout(their_stdout)
                 .stderr(their_stderr)

@@ -194,6 +194,7 @@ impl Job {
                 process.joined = true;
                 self.joined();
             }
+            FromRank::Dial(_) | FromRank::LinkBroken(_) => {}
             FromRank::Panicked => process.panicked = true,
             FromRank::Notice(Notice::Finalized { excused }) => {
                 process.finalized = true;
