@@ -24,4 +24,4 @@ pub use launcher::{DAEMON_SUBCOMMAND, launch};
 pub use outcome::{
     Cause, Death, EXIT_FAILURE, EXIT_USAGE, FaultRecord, HISTORY_LEN, Label, Outcome, Repair,
 };
-pub use spec::{Binding, JobSpec};
+pub use spec::{Binding, JobSpec, LauncherKind};

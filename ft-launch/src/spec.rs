@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use ulfm_core::environment::RepairSettings;
+use ulfm_respawn::hostlist::HostEntry;
+use ulfm_respawn::placement::place;
 use ulfm_runtime::segment::MAX_PROCESSES;
 
 use crate::fault::{Fault, Target};
@@ -20,6 +23,18 @@ pub struct JobSpec {
     pub args: Vec<OsString>,
     /// How many ranks to start.
     pub ranks: usize,
+    /// The hosts. With none the job runs on this machine, whatever its size.
+    pub hosts: Vec<HostEntry>,
+    /// How many of the last hosts are held back as spares.
+    pub spare_nodes: usize,
+    /// How daemons are started. `None` chooses by the hosts and the environment.
+    pub launcher: Option<LauncherKind>,
+    /// The command to use instead of `ssh`.
+    pub rsh: Option<String>,
+    /// Whether ranks use TCP even within a host.
+    pub tcp_only: bool,
+    /// How repairs are done.
+    pub repair: RepairSettings,
     /// Variables to set on top of the launcher's own.
     pub env: Vec<(OsString, OsString)>,
     /// Where ranks may run.
@@ -36,6 +51,17 @@ pub struct JobSpec {
     pub capture_stdout: bool,
     /// Whether rank 0 gets this process's standard input. A read of it may outlast the job.
     pub forward_stdin: bool,
+}
+
+/// How the daemon of each host is started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LauncherKind {
+    /// On this machine, whatever the host is called.
+    Local,
+    /// Through ssh, or [`JobSpec::rsh`].
+    Ssh,
+    /// Through `srun`.
+    Slurm,
 }
 
 /// Which processors a rank may run on.
@@ -58,6 +84,12 @@ impl JobSpec {
             program: program.into(),
             args: Vec::new(),
             ranks,
+            hosts: Vec::new(),
+            spare_nodes: 0,
+            launcher: None,
+            rsh: None,
+            tcp_only: false,
+            repair: RepairSettings::default(),
             env: Vec::new(),
             binding: Binding::None,
             heartbeat_timeout: Some(Self::DEFAULT_HEARTBEAT_TIMEOUT),
@@ -71,7 +103,15 @@ impl JobSpec {
 
     pub(crate) fn check(&self) -> Result<(), String> {
         let ranks = self.ranks;
-        if !(1..=MAX_PROCESSES).contains(&ranks) {
+        let mut busiest = ranks;
+        if !self.hosts.is_empty() {
+            let placed = place(&self.hosts, ranks, self.spare_nodes, |_| false);
+            let placed = placed.map_err(|cause| cause.to_string())?;
+            busiest = placed.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);
+        } else if self.spare_nodes > 0 {
+            return Err("spare nodes need a host list: give --hostfile or --host".into());
+        }
+        if !(1..=MAX_PROCESSES).contains(&busiest) {
             return Err(format!("cannot run {ranks} ranks: a host runs 1 to {MAX_PROCESSES}"));
         }
         if self.heartbeat_timeout.is_some_and(|timeout| timeout < MIN_HEARTBEAT_TIMEOUT) {

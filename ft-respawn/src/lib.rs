@@ -1,10 +1,12 @@
-//! The repair procedure, the planner that places replacements, and a replacement's way in.
+//! Host lists, the planner that places ranks, the repair procedure, and a replacement's way in.
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility. It touches no socket,
 //! clock or random source, so the simulator runs it unchanged.
 
 #![forbid(unsafe_code)]
 
+pub mod hostlist;
+pub mod placement;
 mod plan;
 mod program;
 mod repair;

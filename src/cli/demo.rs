@@ -42,7 +42,8 @@ impl Demo {
     pub fn execute(self) -> Result<u8, String> {
         let program =
             std::env::current_exe().map_err(|cause| format!("cannot find myself: {cause}"))?;
-        let job = self.options.job(program, DEFAULT_RANKS)?;
+        let job =
+            self.options.job(program, |slots| slots.unwrap_or(DEFAULT_RANKS).min(DEFAULT_RANKS))?;
         let (ranks, plate) = (job.ranks, plate(job.ranks));
         let pace = humantime::format_duration(self.min_time / STEPS + Duration::from_nanos(1));
         let job = JobSpec {

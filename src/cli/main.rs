@@ -1,7 +1,10 @@
 //! The `ulfm` command.
 
 mod demo;
+mod hosts;
+mod layout;
 mod run;
+mod text;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -27,6 +30,8 @@ enum Command {
     DemoRank(demo::DemoRank),
     /// Start a program as a job of several ranks, and watch over it
     Run(run::Run),
+    /// Print each host of a list or of the scheduler's allocation, with its slots
+    Hosts(hosts::Hosts),
     /// Serve one node of a job. The launcher starts this
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
     Daemon,
@@ -39,6 +44,7 @@ fn main() -> ExitCode {
         Command::Demo(demo) => demo.execute().map_err(usage),
         Command::DemoRank(rank) => return rank.execute(),
         Command::Run(run) => run.execute().map_err(usage),
+        Command::Hosts(hosts) => hosts.execute().map_err(usage),
         Command::Daemon => ulfm_launch::run_daemon()
             .map(|()| 0)
             .map_err(|cause| (EXIT_FAILURE, format!("the daemon is ending: {cause}"))),

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec};
+use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec, LauncherKind};
+
+use crate::layout::LayoutOptions;
 
 #[derive(Args)]
 pub struct Run {
@@ -22,7 +24,7 @@ impl Run {
     /// Gives the job's exit status, or what is wrong with the command line.
     pub fn execute(mut self) -> Result<u8, String> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let job = self.options.job(self.command.remove(0), cores)?;
+        let job = self.options.job(self.command.remove(0), |slots| slots.unwrap_or(cores))?;
         Ok(ulfm_launch::launch(JobSpec { args: self.command, forward_stdin: true, ..job }).status)
     }
 }
@@ -30,9 +32,20 @@ impl Run {
 // How to run a job, whatever its program. A doc comment would replace each command's own help.
 #[derive(Args)]
 pub struct RunOptions {
-    /// How many ranks to start (also -np) [default: one for each core]
-    #[arg(short = 'n', long = "np", value_name = "N")]
-    ranks: Option<usize>,
+    #[command(flatten)]
+    layout: LayoutOptions,
+
+    /// How to reach the hosts [default: slurm inside an allocation, otherwise ssh]
+    #[arg(long, value_name = "HOW", value_enum, ignore_case = true)]
+    launcher: Option<Launcher>,
+
+    /// The command to use instead of ssh, with any options
+    #[arg(long, value_name = "COMMAND")]
+    rsh: Option<String>,
+
+    /// How ranks talk to each other
+    #[arg(long, value_name = "HOW", value_enum, ignore_case = true, default_value_t = Transport::Auto)]
+    transport: Transport,
 
     /// Set a variable in the ranks, or pass on the launcher's value
     #[arg(short = 'x', value_name = "VAR[=VALUE]")]
@@ -43,7 +56,7 @@ pub struct RunOptions {
     tag_output: bool,
 
     /// Which processors a rank may run on
-    #[arg(long, value_name = "WHAT", value_enum, default_value_t = BindTo::None)]
+    #[arg(long, value_name = "WHAT", value_enum, ignore_case = true, default_value_t = BindTo::None)]
     bind_to: BindTo,
 
     /// Kill a rank that is frozen for this long, such as 400ms, or `off` [default: 2s]
@@ -58,6 +71,24 @@ pub struct RunOptions {
     /// Decide whom rank=any strikes [default: a random seed, which is printed]
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Launcher {
+    /// Play every host on this machine
+    Local,
+    /// Log in to each host
+    Ssh,
+    /// Use srun
+    Slurm,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Transport {
+    /// Shared memory within a host, TCP between hosts
+    Auto,
+    /// TCP everywhere
+    Tcp,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -86,14 +117,27 @@ impl RunOptions {
     }
 
     /// A job that runs `program` with these options, and no arguments or input.
+    /// `default_ranks` is told the slots of the host list, if there is one.
     pub fn job(
         &self,
         program: impl Into<OsString>,
-        default_ranks: usize,
+        default_ranks: impl FnOnce(Option<usize>) -> usize,
     ) -> Result<JobSpec, String> {
-        let job = JobSpec::new(program, self.ranks.unwrap_or(default_ranks));
+        let hosts = self.layout.list.read()?;
+        let ranks = self.layout.ranks.unwrap_or_else(|| default_ranks(self.layout.slots(&hosts)));
+        let job = JobSpec::new(program, ranks);
         let env = self.exports.iter().filter_map(|text| export(text).transpose());
         Ok(JobSpec {
+            hosts,
+            spare_nodes: self.layout.spare_nodes,
+            launcher: self.launcher.map(|launcher| match launcher {
+                Launcher::Local => LauncherKind::Local,
+                Launcher::Ssh => LauncherKind::Ssh,
+                Launcher::Slurm => LauncherKind::Slurm,
+            }),
+            rsh: self.rsh.clone(),
+            tcp_only: self.transport == Transport::Tcp,
+            repair: self.layout.repair_settings(),
             env: env.collect::<Result<_, _>>()?,
             binding: match self.bind_to {
                 BindTo::None => Binding::None,

@@ -1,0 +1,85 @@
+//! The hosts that a batch scheduler has given to this job.
+
+use super::line::parse_slots;
+use super::{Builder, HostEntry, HostList, HostListError, pattern, quoted};
+
+/// Where a scheduler keeps the job's hosts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Allocation {
+    /// In the environment.
+    Listed(HostList),
+    /// In a file, for [`read_file`](super::read_file).
+    File {
+        /// The variable that names it.
+        variable: &'static str,
+        /// Its path.
+        path: String,
+    },
+}
+
+/// A variable's name and value.
+type Variable = (&'static str, String);
+
+/// The allocation that the environment describes, if any. `lookup` gives a variable's value.
+pub fn allocation(
+    lookup: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Allocation>, HostListError> {
+    let first_set = |names: &[&'static str]| {
+        let set = |name| lookup(name).filter(|value| !value.trim().is_empty());
+        names.iter().find_map(|&name| Some((name, set(name)?)))
+    };
+    let list = if let Some(nodes) = first_set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]) {
+        slurm(&nodes, first_set(&["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"]))?
+    } else if let Some(pairs) = first_set(&["LSB_MCPU_HOSTS"]) {
+        lsf(&pairs.1).map_err(in_variable(&pairs))?
+    } else {
+        let file = first_set(&["PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"]);
+        return Ok(file.map(|(variable, path)| Allocation::File { variable, path }));
+    };
+    Ok(Some(Allocation::Listed(list)))
+}
+
+fn in_variable(variable: &Variable) -> impl Fn(String) -> HostListError {
+    |cause| HostListError::new(variable.0, None, cause)
+}
+
+fn slurm(nodes: &Variable, counts: Option<Variable>) -> Result<HostList, HostListError> {
+    let (mut list, mut names) = (Builder::default(), Vec::new());
+    for item in pattern::split_list(&nodes.1) {
+        names.extend(list.expand(item).map_err(in_variable(nodes))?);
+    }
+    let slots = match &counts {
+        Some(counts) => slurm_counts(&counts.1, names.len()).map_err(in_variable(counts))?,
+        None => vec![1; names.len()],
+    };
+    std::iter::zip(names, slots)
+        .try_for_each(|(name, slots)| list.add(HostEntry::new(name, slots)))
+        .and_then(|()| list.finish())
+        .map_err(in_variable(nodes))
+}
+
+/// Expands `2(x3),1`, which must give a count for each of `hosts`.
+fn slurm_counts(text: &str, hosts: usize) -> Result<Vec<usize>, String> {
+    let mismatch = || format!("{} does not give one count for each of {hosts} hosts", quoted(text));
+    let mut counts = Vec::new();
+    for item in pattern::split_list(text) {
+        let repeated = item.strip_suffix(')').and_then(|item| item.split_once("(x"));
+        let (slots, times) = repeated.unwrap_or((item, "1"));
+        let times = times.parse().ok().filter(|&times| times <= hosts - counts.len());
+        counts.extend(std::iter::repeat_n(parse_slots(slots)?, times.ok_or_else(mismatch)?));
+    }
+    if counts.len() == hosts { Ok(counts) } else { Err(mismatch()) }
+}
+
+/// Reads `a 4 b 2`.
+fn lsf(text: &str) -> Result<HostList, String> {
+    let mut list = Builder::default();
+    let mut words = text.split_whitespace();
+    while let Some(host) = words.next() {
+        let slots = words.next().ok_or_else(|| format!("{} has no slot count", quoted(host)))?;
+        for name in list.expand(host)? {
+            list.add(HostEntry::new(name, parse_slots(slots)?))?;
+        }
+    }
+    list.finish()
+}
