@@ -11,6 +11,7 @@ use ulfm_agree::RangeSet;
 use crate::error::{ErrorKind, Result};
 use crate::group::Group;
 use crate::id::{CommId, HostId, ProcId};
+use crate::nodes::Nodes;
 use crate::point::{Phase, Point};
 
 /// The clock, the launcher and the fault injector, as one process sees them.
@@ -29,6 +30,12 @@ pub trait Environment: Send + Sync {
 
     /// Where `process` runs or ran.
     fn host_of(&self, process: ProcId) -> HostId;
+
+    /// Which members of `group` share a host, if collectives are to mind that. Every member must
+    /// get the same answer.
+    fn nodes(&self, _group: &Group) -> Option<Nodes> {
+        None
+    }
 
     /// How the user wants repairs done. It is the same at every process.
     fn repair_settings(&self) -> RepairSettings {

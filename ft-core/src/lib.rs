@@ -14,6 +14,7 @@ pub mod error;
 pub mod group;
 pub mod id;
 pub mod message;
+pub mod nodes;
 pub mod op;
 pub mod point;
 pub mod process;

@@ -12,6 +12,7 @@ use ulfm_core::engine::{Engine, SharedEngine};
 
 use crate::daemon_link::DaemonLink;
 use crate::links::Links;
+use crate::lookout::Lookout;
 use crate::segment::Slot;
 
 /// When the application thread has the engine, it may have looked for work just too early.
@@ -22,6 +23,7 @@ pub(crate) fn start(
     engine: Arc<SharedEngine<Links>>,
     slot: &'static Slot,
     daemon: Arc<DaemonLink>,
+    lookout: Lookout,
     heartbeat_interval: Duration,
 ) -> io::Result<i32> {
     let (report, started) = mpsc::sync_channel(1);
@@ -37,6 +39,9 @@ pub(crate) fn start(
             slot.heartbeats.fetch_add(1, Relaxed);
             // Never wait for the lock: copying a huge message under it must not stop the beat.
             let driven = engine.try_with(Engine::progress).is_some();
+            if driven {
+                lookout.take_over();
+            }
             slot.doorbell.await_summons(if driven { heartbeat_interval } else { RETRY });
             daemon.die_if_orphaned();
         }
@@ -45,7 +50,7 @@ pub(crate) fn start(
 }
 
 /// Leaves the application's signals to the application's threads.
-fn block_signals() {
+pub(crate) fn block_signals() {
     let mut all = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
     // SAFETY: `sigfillset` initializes the set before `pthread_sigmask` reads it.
     unsafe {

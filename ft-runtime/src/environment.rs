@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ulfm_core::environment::{Environment, Host, Notice, RepairSettings, SpawnFailure};
+use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::nodes::Nodes;
 use ulfm_core::point::Point;
-use ulfm_core::{ErrorKind, RangeSet, Result};
+use ulfm_core::{ErrorKind, Group, RangeSet, Result};
 
 use crate::control::{FromRank, Trigger, Welcome};
 use crate::daemon_link::{DaemonLink, die, flush_stdout};
@@ -73,6 +75,11 @@ impl Environment for RankEnvironment {
 
     fn host_of(&self, process: ProcId) -> HostId {
         if self.hosts.len() == 1 { 0 } else { self.segment.await_host_of(process) }
+    }
+
+    fn nodes(&self, group: &Group) -> Option<Nodes> {
+        let hosts = (0..group.size()).map(|rank| self.host_of(group.member(rank)));
+        (self.hosts.len() > 1).then(|| Nodes::new(hosts))
     }
 
     fn repair_settings(&self) -> RepairSettings {

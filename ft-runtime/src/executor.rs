@@ -11,6 +11,7 @@ use ulfm_core::engine::{Engine, SharedEngine};
 
 use crate::doorbell::Doorbell;
 use crate::links::Links;
+use crate::lookout::Lookout;
 use crate::segment::Segment;
 
 /// How many times to look for work with the core to ourselves, before offering it to others.
@@ -47,6 +48,7 @@ pub(crate) struct Executor {
     pub engine: Arc<SharedEngine<Links>>,
     pub alarm: Arc<Alarm>,
     pub segment: &'static Segment,
+    pub lookout: Lookout,
     /// How many cores the node's ranks share.
     pub cores: usize,
 }
@@ -71,7 +73,9 @@ impl Executor {
 
     /// Drives the engine until the alarm is raised.
     fn wait(&self) {
-        let spins = if self.segment.running() <= self.cores { SPINS } else { 0 };
+        // With sockets each look is a system call, beside which a yield costs little.
+        let has_core = self.segment.running() <= self.cores && !self.lookout.exists();
+        let spins = if has_core { SPINS } else { 0 };
         for _ in 0..spins {
             if self.drive() {
                 return;
@@ -83,7 +87,13 @@ impl Executor {
             if since.elapsed() < AWAKE {
                 std::thread::yield_now();
             } else {
-                self.alarm.doorbell.sleep_unless(|| self.drive());
+                self.alarm.doorbell.sleep_unless(|| {
+                    let raised = self.drive();
+                    if !raised {
+                        self.lookout.take_over();
+                    }
+                    raised
+                });
             }
         }
     }

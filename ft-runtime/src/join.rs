@@ -20,7 +20,9 @@ use crate::daemon_link::{DaemonLink, flush_stdout, read_message};
 use crate::environment::RankEnvironment;
 use crate::executor::{Alarm, Executor};
 use crate::links::Links;
+use crate::lookout::Lookout;
 use crate::segment::{Occupant, Segment};
+use crate::sockets::Sockets;
 
 /// The runtime of a process that has joined its job.
 pub struct Runtime {
@@ -36,23 +38,31 @@ impl Runtime {
         if JOINED.swap(true, Relaxed) {
             return Err(io::Error::other("this process has already joined its job"));
         }
-        let (socket, segment, welcome) = match std::env::var_os(ENV_CONTROL) {
-            Some(handoff) => meet_daemon(&handoff.to_string_lossy())?,
-            None => job_of_one()?,
-        };
+        let Membership { socket, switchboard, segment, welcome } =
+            match std::env::var_os(ENV_CONTROL) {
+                Some(handoff) => meet_daemon(&handoff.to_string_lossy())?,
+                None => job_of_one()?,
+            };
         // The kernel and the control thread use the segment until the process is gone.
         let segment: &'static Segment = Box::leak(Box::new(segment));
         let slot = segment.slot(welcome.slot);
         let daemon = Arc::new(DaemonLink::new(socket, slot));
         let alarm = Alarm::new(&slot.doorbell);
 
-        let links = Links::new(segment, &welcome, daemon.clone(), alarm.clone());
+        // A broken link is nearly always a death, whose news takes far less than a beat.
+        let grace = welcome.heartbeat_interval;
+        let sockets = switchboard.map(|it| Sockets::new(it, daemon.clone(), grace)).transpose()?;
+        let lookout = sockets.as_ref().map(|it| Lookout::start(it.readiness(), &slot.doorbell));
+        let lookout = lookout.transpose()?.unwrap_or_default();
+
+        let links = Links::new(segment, &welcome, daemon.clone(), alarm.clone(), sockets);
         let environment = Arc::new(RankEnvironment::new(daemon.clone(), segment, &welcome));
         let (engine, start) = SharedEngine::new(links, environment, welcome.birth);
         let control_tid = control_thread::start(
             engine.clone(),
             slot,
             daemon.clone(),
+            lookout.clone(),
             welcome.heartbeat_interval,
         )?;
         daemon.send(&FromRank::Hello { pid: std::process::id() as i32, control_tid })?;
@@ -61,7 +71,7 @@ impl Runtime {
         let cores = rustix::thread::sched_getaffinity(Pid::from_raw(welcome.daemon_pid));
         let cores = cores.map_or(1, |cores| cores.count() as usize);
         let world = engine.world(start);
-        Ok((Self { executor: Executor { engine, alarm, segment, cores }, daemon }, world))
+        Ok((Self { executor: Executor { engine, alarm, segment, lookout, cores }, daemon }, world))
     }
 
     /// Runs `future` on this thread. Only one thread may do so at a time.
@@ -77,7 +87,12 @@ impl Runtime {
     }
 }
 
-type Membership = (Option<UnixStream>, Segment, Welcome);
+struct Membership {
+    socket: Option<UnixStream>,
+    switchboard: Option<OwnedFd>,
+    segment: Segment,
+    welcome: Welcome,
+}
 
 fn meet_daemon(handoff: &str) -> io::Result<Membership> {
     let fields: Vec<&str> = handoff.split(',').collect();
@@ -99,8 +114,11 @@ fn meet_daemon(handoff: &str) -> io::Result<Membership> {
         )));
     }
     let segment = Segment::open(inherit(descriptor(4)?)?)?;
+    let switchboard = (fields.len() > 6).then(|| inherit(descriptor(6)?)).transpose()?;
     match read_message(&socket)? {
-        ToRank::Welcome(welcome) => Ok((Some(socket), segment, welcome)),
+        ToRank::Welcome(welcome) => {
+            Ok(Membership { socket: Some(socket), switchboard, segment, welcome })
+        }
         _ => Err(io::Error::other("another process has already joined as this rank")),
     }
 }
@@ -138,5 +156,5 @@ fn job_of_one() -> io::Result<Membership> {
         triggers: Vec::new(),
         daemon_pid: 0,
     };
-    Ok((None, segment, welcome))
+    Ok(Membership { socket: None, switchboard: None, segment, welcome })
 }

@@ -1,4 +1,4 @@
-//! The runtime embedded in each rank: shared-memory rings, the control thread and the executor.
+//! The runtime embedded in each rank: shared-memory rings, TCP, the control thread and the executor.
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility.
 
@@ -12,7 +12,9 @@ mod join;
 pub mod life;
 mod links;
 mod loans;
+mod lookout;
 mod ring;
 pub mod segment;
+mod sockets;
 
 pub use join::Runtime;

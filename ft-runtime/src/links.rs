@@ -1,4 +1,5 @@
-//! The engine's transport within a node: rings that are opened on demand, and the log of deaths.
+//! The engine's transport: rings within the node, sockets beyond it, and the log of deaths.
+//! Both kinds of link are opened on demand.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -17,6 +18,7 @@ use crate::executor::Alarm;
 use crate::loans::Loans;
 use crate::ring::{Reader, Writer};
 use crate::segment::{Occupant, Segment, Slot};
+use crate::sockets::Sockets;
 
 /// The ring to one peer.
 struct Outbound {
@@ -46,6 +48,8 @@ pub(crate) struct Links {
     daemon: Arc<DaemonLink>,
     alarm: Arc<Alarm>,
     loans: Loans,
+    sockets: Option<Sockets>,
+    tcp_only: bool,
 
     outbound: FxHashMap<ProcId, Outbound>,
     backlogged: Vec<ProcId>,
@@ -65,6 +69,7 @@ impl Links {
         welcome: &Welcome,
         daemon: Arc<DaemonLink>,
         alarm: Arc<Alarm>,
+        sockets: Option<Sockets>,
     ) -> Self {
         let slot = segment.slot(welcome.slot);
         Self {
@@ -75,6 +80,8 @@ impl Links {
             daemon,
             alarm,
             loans: Loans::new(slot, rustix::process::Pid::from_raw(welcome.daemon_pid)),
+            sockets,
+            tcp_only: welcome.tcp_only,
             outbound: FxHashMap::default(),
             backlogged: Vec::new(),
             inbound: Vec::new(),
@@ -86,14 +93,17 @@ impl Links {
         }
     }
 
-    /// The ring to `peer`, unless it is dead.
+    /// The ring to `peer`, unless it is dead or on another node.
     #[inline]
     fn connect(&mut self, peer: ProcId) -> Option<&mut Outbound> {
         let vacant = match self.outbound.entry(peer) {
             Entry::Occupied(open) => return Some(open.into_mut()),
-            Entry::Vacant(_) if self.dead.contains(peer.0) => return None,
             Entry::Vacant(vacant) => vacant,
         };
+        let over_tcp = self.tcp_only || self.sockets.as_ref().is_some_and(|it| it.reaches(peer));
+        if over_tcp || self.dead.contains(peer.0) {
+            return None;
+        }
         let (slot, Occupant { serial, .. }) = self.segment.slots().iter().find_map(|slot| {
             slot.occupant().filter(|occupant| occupant.id == peer).map(|occupant| (slot, occupant))
         })?;
@@ -163,6 +173,9 @@ impl Links {
         }
         self.deaths_seen += 1;
         self.dead.insert(peer.0);
+        if let Some(sockets) = &mut self.sockets {
+            sockets.disconnect(peer);
+        }
         if let Some(outbound) = self.outbound.remove(&peer) {
             let serial = outbound.serial;
             drop(outbound);
@@ -200,7 +213,12 @@ impl Outbound {
 impl Transport for Links {
     #[inline]
     fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
-        let Some(outbound) = self.connect(to) else { return };
+        let Some(outbound) = self.connect(to) else {
+            if let Some(sockets) = self.sockets.as_mut().filter(|_| !self.dead.contains(to.0)) {
+                sockets.send(to, header, payload);
+            }
+            return;
+        };
         let mut rest = [header, payload];
         if !outbound.backlog.is_empty() {
             outbound.backlog.push_back(rest.concat());
@@ -226,7 +244,8 @@ impl Transport for Links {
         if self.slot.calls.load(Acquire) != self.calls_seen {
             self.accept();
         }
-        if let Some(peer) = self.read_frame(frame) {
+        let peer = self.read_frame(frame);
+        if let Some(peer) = peer.or_else(|| self.sockets.as_mut()?.receive(frame, &self.dead)) {
             return Some(Event::Frame(peer));
         }
         if self.deaths_seen < deaths_announced {
@@ -254,8 +273,9 @@ impl Transport for Links {
         self.alarm.raise();
     }
 
-    fn lend(&mut self, _to: ProcId, data: &[u8]) -> Option<Loan> {
-        self.loans.lend(data)
+    fn lend(&mut self, to: ProcId, data: &[u8]) -> Option<Loan> {
+        let is_local = to == self.me.id || self.connect(to).is_some();
+        self.loans.lend(data).filter(|_| is_local)
     }
 
     fn fetch(&mut self, lender: ProcId, loan: Loan, into: &mut [u8]) -> bool {

@@ -2,21 +2,24 @@
 //!
 //! Every reduction joins neighbouring blocks of ranks along the binomial tree of rank 0, whatever
 //! its root and algorithm. That keeps rank order, and makes the result's bits depend on nothing but
-//! the number of ranks.
+//! the number of ranks, which matters because a repair moves ranks between hosts. Whatever only
+//! copies data takes a tree that enters each host once.
 
 use std::future::poll_fn;
-use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use futures::future::{try_join, try_join_all};
 
 use super::shared::SharedEngine;
 use super::transport::Transport;
+use super::trees::{Binomial, ByNode};
 use super::wire::{Channel, Envelope};
 use crate::backend::{Backend, Blocks, Collective, Combine, Lower, Request};
 use crate::error::{ErrorKind, Result, error};
 use crate::id::CommId;
 use crate::message::{Match, Sink};
+use crate::nodes::Nodes;
 
 /// Up to this many ranks, if a power of two, an allreduce takes log n exchanges. Above it, their
 /// n log n messages cost more than going up a tree and down again.
@@ -30,6 +33,8 @@ pub(super) struct Round<'a, T> {
     envelope: Envelope,
     me: usize,
     size: usize,
+    /// `None` if all are on one host.
+    nodes: Option<Arc<Nodes>>,
 }
 
 /// A buffer that a message must fill exactly.
@@ -74,22 +79,35 @@ impl<F: FnMut(Request)> Drop for Posted<F> {
 
 impl<'a, T: Transport> Round<'a, T> {
     pub fn begin(engine: &'a SharedEngine<T>, comm: CommId) -> Result<Self> {
-        engine.with(|locked| {
+        let (mut round, unplaced) = engine.with(|locked| {
             locked.check_interruption(comm, Channel::Collective, Match::Any)?;
             let context = locked.contexts.get_mut(&comm).expect("it is not interrupted");
             let tag = context.collectives_begun;
             context.collectives_begun = tag.wrapping_add(1);
             let envelope = Envelope { comm, channel: Channel::Collective, tag };
-            Ok(Self { engine, envelope, me: context.me(), size: context.layout.members.size() })
-        })
+            let (members, nodes) = (&context.layout.members, context.nodes.clone());
+            let unplaced = nodes.is_none().then(|| (locked.environment.clone(), members.clone()));
+            let (me, size, nodes) = (context.me(), members.size(), nodes.flatten());
+            Result::<_>::Ok((Self { engine, envelope, me, size, nodes }, unplaced))
+        })?;
+        // The environment may have to wait for its answer, so it is not asked under the lock.
+        if let Some((environment, members)) = unplaced {
+            round.nodes = environment.nodes(&members).filter(|it| it.count() > 1).map(Arc::new);
+            engine.with(|locked| {
+                if let Some(context) = locked.contexts.get_mut(&comm) {
+                    context.nodes = Some(round.nodes.clone());
+                }
+            });
+        }
+        Ok(round)
     }
 
     pub async fn run(&self, operation: Collective<'_>) -> Result<()> {
         match operation {
-            Collective::Barrier => self.allreduce(&mut [], &|_, _, _| ()).await,
+            Collective::Barrier => self.barrier().await,
             Collective::Broadcast { root, data } => self.broadcast(root, data).await,
             Collective::BroadcastVec { root, data } => {
-                if let Some(parent) = self.parent(root) {
+                if let Some(parent) = self.by_node(root).parent() {
                     self.recv_into(parent, data).await?;
                 }
                 self.send_down(root, data).await
@@ -115,7 +133,14 @@ impl<'a, T: Transport> Round<'a, T> {
 
     /// Half a barrier: `root` returns only once everyone has entered.
     pub async fn report_to(&self, root: usize) -> Result<()> {
-        self.reduce(root, &mut [], &|_, _, _| ()).await
+        let tree = self.by_node(root);
+        for child in tree.children() {
+            self.recv(child, &mut []).await?;
+        }
+        match tree.parent() {
+            Some(parent) => self.send(parent, &[]).await,
+            None => Ok(()),
+        }
     }
 
     async fn send(&self, to: usize, data: &[u8]) -> Result<()> {
@@ -136,38 +161,36 @@ impl<'a, T: Transport> Round<'a, T> {
         self.recv_into(from, &mut Exact(data)).await
     }
 
-    /// This member's distance from `root`, going up and around.
-    fn position(&self, root: usize) -> usize {
-        (self.me + self.size - root) % self.size
+    /// The place of `member` in the tree that reductions go up.
+    fn by_rank(&self, member: usize) -> Binomial {
+        Binomial { me: member, root: 0, size: self.size }
     }
 
-    /// The positions below and at `position` in a binomial tree.
-    fn subtree(&self, position: usize) -> Range<usize> {
-        let span = if position == 0 { self.size } else { 1 << position.trailing_zeros() };
-        position..self.size.min(position + span)
+    fn by_node(&self, root: usize) -> ByNode<'_> {
+        ByNode::new(Binomial { me: self.me, root, size: self.size }, self.nodes.as_deref())
     }
 
-    fn parent(&self, root: usize) -> Option<usize> {
-        let position = self.position(root);
-        (position > 0).then(|| ((position & (position - 1)) + root) % self.size)
+    async fn barrier(&self) -> Result<()> {
+        if self.doubles() {
+            return self.allreduce(&mut [], &|_, _, _| ()).await;
+        }
+        self.report_to(0).await?;
+        self.broadcast(0, &mut []).await
     }
 
-    /// This member's children in the binomial tree of `root`, nearest first.
-    fn children(&self, root: usize) -> impl DoubleEndedIterator<Item = usize> + use<T> {
-        let (me, size) = (self.me, self.size);
-        let levels = self.subtree(self.position(root)).len().next_power_of_two().trailing_zeros();
-        (0..levels).map(move |level| (me + (1 << level)) % size)
+    fn doubles(&self) -> bool {
+        self.size <= DOUBLING_LIMIT && self.size.is_power_of_two()
     }
 
     async fn send_down(&self, root: usize, data: &[u8]) -> Result<()> {
-        for child in self.children(root).rev() {
+        for child in self.by_node(root).children().rev() {
             self.send(child, data).await?;
         }
         Ok(())
     }
 
     async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
-        if let Some(parent) = self.parent(root) {
+        if let Some(parent) = self.by_node(root).parent() {
             self.recv(parent, data).await?;
         }
         self.send_down(root, data).await
@@ -176,12 +199,12 @@ impl<'a, T: Transport> Round<'a, T> {
     /// Leaves the result in `data` at rank 0, and partial results elsewhere.
     async fn reduce_to_zero(&self, data: &mut [u8], combine: Combine<'_>) -> Result<()> {
         let mut other = Vec::new();
-        for child in self.children(0) {
+        for child in self.by_rank(self.me).children() {
             other.resize(data.len(), 0);
             self.recv(child, &mut other).await?;
             combine(data, &other, Lower::Own);
         }
-        match self.parent(0) {
+        match self.by_rank(self.me).parent() {
             Some(parent) => self.send(parent, data).await,
             None => Ok(()),
         }
@@ -198,7 +221,7 @@ impl<'a, T: Transport> Round<'a, T> {
     }
 
     async fn allreduce(&self, data: &mut [u8], combine: Combine<'_>) -> Result<()> {
-        if self.size > DOUBLING_LIMIT || !self.size.is_power_of_two() {
+        if !self.doubles() {
             self.reduce_to_zero(data, combine).await?;
             return self.broadcast(0, data).await;
         }
@@ -247,11 +270,11 @@ impl<'a, T: Transport> Round<'a, T> {
 
     async fn allgather(&self, send: &[u8], recv: &mut [u8], blocks: &Blocks) -> Result<()> {
         copy_own(send, &mut recv[blocks.of(self.me)])?;
-        for child in self.children(0) {
-            self.recv(child, &mut recv[blocks.span(self.subtree(child))]).await?;
+        for child in self.by_rank(self.me).children() {
+            self.recv(child, &mut recv[blocks.span(self.by_rank(child).subtree())]).await?;
         }
-        if let Some(parent) = self.parent(0) {
-            self.send(parent, &recv[blocks.span(self.subtree(self.me))]).await?;
+        if let Some(parent) = self.by_rank(self.me).parent() {
+            self.send(parent, &recv[blocks.span(self.by_rank(self.me).subtree())]).await?;
         }
         self.broadcast(0, recv).await
     }

@@ -1,6 +1,7 @@
 //! The engine's state for one communicator.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ulfm_agree::{Agreements, RangeSet, Rank, Tree};
 
@@ -15,6 +16,7 @@ use crate::backend::{Reach, Shape};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 use crate::message::Match;
+use crate::nodes::Nodes;
 
 /// Children per member in the tree of agreement and revoke. A wider tree has fewer levels, each of
 /// which costs a wake-up, and a narrower one fewer messages at each member.
@@ -81,6 +83,8 @@ pub(super) struct Context {
     matchers: [Matcher<Body>; 2],
     pub probes: Vec<Parked>,
     pub collectives_begun: u32,
+    /// Who shares a host, once the first collective has asked.
+    pub nodes: Option<Option<Arc<Nodes>>>,
 
     pub votes: Agreements<Vote>,
     pub votings: Vec<Voting>,
@@ -114,6 +118,7 @@ impl Context {
             matchers: Default::default(),
             probes: Vec::new(),
             collectives_begun: 0,
+            nodes: None,
             votes: Agreements::default(),
             votings: Vec::new(),
             proposals: Agreements::default(),

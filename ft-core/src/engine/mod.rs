@@ -12,6 +12,7 @@ mod revoke;
 mod send;
 mod shared;
 mod transport;
+mod trees;
 mod voting;
 mod waits;
 mod wakes;

@@ -1,0 +1,309 @@
+//! TCP connections to the ranks of other nodes.
+//!
+//! The daemons make and authenticate each connection, and hand it over on the switchboard. From
+//! then on the two ranks use it directly. A frame is its length, as four little-endian bytes, and
+//! then its bytes.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::io::Errno;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendFlags,
+};
+use rustix::process::{Resource, Rlimit};
+use slab::Slab;
+use ulfm_core::RangeSet;
+use ulfm_core::id::ProcId;
+
+use crate::control::FromRank;
+use crate::daemon_link::{DaemonLink, die};
+
+/// The longest frame. Users' bytes travel in much shorter ones; a split's table is the longest.
+const MAX_FRAME_BYTES: usize = 64 << 20;
+const PREFIX: usize = size_of::<u32>();
+/// The least room that a read is given.
+const READ_BYTES: usize = 16 << 10;
+/// How many ready sockets one look finds.
+const EVENTS: usize = 64;
+const SWITCHBOARD: u64 = u64::MAX;
+const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
+/// The way to one peer.
+#[derive(Default)]
+struct Peer {
+    route: Route,
+    /// Bytes that the kernel has not taken yet. The engine's credits bound them.
+    backlog: VecDeque<u8>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Route {
+    #[default]
+    Dialling,
+    /// If both ends dial there are two connections. Each end reads both and writes to its first.
+    Open(usize),
+    /// Frames may have been lost, so no later one may arrive.
+    Broken,
+}
+
+struct Connection {
+    socket: OwnedFd,
+    peer: ProcId,
+    /// What has been read, of which `inbox[taken..]` is not yet handed on.
+    inbox: Vec<u8>,
+    taken: usize,
+}
+
+pub(crate) struct Sockets {
+    daemon: Arc<DaemonLink>,
+    switchboard: OwnedFd,
+    epoll: Arc<OwnedFd>,
+    peers: FxHashMap<ProcId, Peer>,
+    connections: Slab<Connection>,
+    /// Connections that may hold whole frames.
+    filled: Vec<usize>,
+    /// Broken links, and when to report each if its peer has not been announced dead by then.
+    broken: VecDeque<(ProcId, Instant)>,
+    grace: Duration,
+}
+
+impl Sockets {
+    pub fn new(switchboard: OwnedFd, daemon: Arc<DaemonLink>, grace: Duration) -> io::Result<Self> {
+        // A rank may need two descriptors for each peer.
+        let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
+        epoll::add(&epoll, &switchboard, EventData::new_u64(SWITCHBOARD), EventFlags::IN)?;
+        Ok(Self {
+            daemon,
+            switchboard,
+            epoll,
+            peers: FxHashMap::default(),
+            connections: Slab::new(),
+            filled: Vec::new(),
+            broken: VecDeque::new(),
+            grace,
+        })
+    }
+
+    /// A descriptor that is readable whenever [`receive`](Self::receive) has work.
+    pub fn readiness(&self) -> Arc<OwnedFd> {
+        self.epoll.clone()
+    }
+
+    pub fn reaches(&self, peer: ProcId) -> bool {
+        self.peers.contains_key(&peer)
+    }
+
+    /// Sends a frame, first asking for a connection if there is none.
+    pub fn send(&mut self, to: ProcId, header: &[u8], payload: &[u8]) {
+        let peer = self.peers.entry(to).or_insert_with(|| {
+            self.daemon.send(&FromRank::Dial(to)).unwrap_or_else(|cause| die(cause));
+            Peer::default()
+        });
+        let prefix = ((header.len() + payload.len()) as u32).to_le_bytes();
+        let parts = &mut [&prefix[..], header, payload].map(IoSlice::new)[..];
+        let (mut rest, mut newly_blocked) = (parts, None);
+        match peer.route {
+            Route::Broken => return,
+            Route::Open(key) if peer.backlog.is_empty() => {
+                let sent = write(&self.connections[key].socket, rest);
+                let Ok(sent) = sent else { return self.break_link(to) };
+                IoSlice::advance_slices(&mut rest, sent);
+                newly_blocked = (!rest.is_empty()).then_some(key);
+            }
+            Route::Open(_) | Route::Dialling => {}
+        }
+        rest.iter().for_each(|part| peer.backlog.extend(&**part));
+        if let Some(key) = newly_blocked {
+            self.watch(key, EventFlags::IN | EventFlags::OUT);
+        }
+    }
+
+    /// Puts the next frame in `frame`, and gives its sender. It also moves backlogs on.
+    pub fn receive(&mut self, frame: &mut Vec<u8>, dead: &RangeSet) -> Option<ProcId> {
+        loop {
+            while let Some(&key) = self.filled.last() {
+                match self.connections.get_mut(key).and_then(|it| it.take_frame(frame)) {
+                    Some(peer) => return Some(peer),
+                    None => self.filled.pop(),
+                };
+            }
+            self.report_broken_links();
+            let mut events = [MaybeUninit::uninit(); EVENTS];
+            let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
+            let (events, _) = found.ok().filter(|(events, _)| !events.is_empty())?;
+            for &mut epoll::Event { flags, data, .. } in events {
+                match data.u64() {
+                    SWITCHBOARD => self.accept(dead),
+                    key => self.serve(key as usize, flags),
+                }
+            }
+        }
+    }
+
+    /// Closes whatever leads to a dead peer.
+    pub fn disconnect(&mut self, peer: ProcId) {
+        if self.peers.remove(&peer).is_some() {
+            self.close_connections(peer);
+            self.broken.retain(|&(other, _)| other != peer);
+        }
+    }
+
+    /// Takes one connection from the switchboard.
+    fn accept(&mut self, dead: &RangeSet) {
+        let (mut id, mut space) =
+            ([0; 8], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut attached = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        match rustix::net::recvmsg(
+            &self.switchboard,
+            &mut [IoSliceMut::new(&mut id)],
+            &mut attached,
+            flags,
+        ) {
+            Ok(packet) if packet.bytes == id.len() => {}
+            Err(Errno::AGAIN | Errno::INTR) => return,
+            _ => die("the link to the launcher is lost"),
+        }
+        let id = ProcId(u64::from_le_bytes(id));
+        let socket = match attached.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(mut sockets)) => sockets.next(),
+            _ => None,
+        };
+        let socket =
+            socket.unwrap_or_else(|| die("out of descriptors for connections: raise `ulimit -Hn`"));
+        let peer = (!dead.contains(id.0)).then(|| self.peers.entry(id).or_default());
+        let Some(peer) = peer.filter(|peer| peer.route != Route::Broken) else { return };
+
+        let _ = rustix::net::sockopt::set_tcp_nodelay(&socket, true);
+        let entry = self.connections.vacant_entry();
+        let key = entry.key();
+        epoll::add(&self.epoll, &socket, EventData::new_u64(key as u64), EventFlags::IN)
+            .unwrap_or_else(|cause| die(format_args!("cannot watch a connection: {cause}")));
+        entry.insert(Connection { socket, peer: id, inbox: Vec::new(), taken: 0 });
+        if peer.route == Route::Dialling {
+            peer.route = Route::Open(key);
+            self.flush(key);
+        }
+    }
+
+    fn serve(&mut self, key: usize, flags: EventFlags) {
+        if flags.contains(EventFlags::OUT) {
+            self.flush(key);
+        }
+        let Some(connection) = self.connections.get_mut(key).filter(|_| flags != EventFlags::OUT)
+        else {
+            return;
+        };
+        match connection.fill() {
+            Ok(1..) => self.filled.push(key),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            // Only this one is closed: the peer's last frames may be on its other connection.
+            Ok(0) | Err(_) => {
+                let peer = connection.peer;
+                self.close(key);
+                self.break_link(peer);
+            }
+        }
+    }
+
+    fn flush(&mut self, key: usize) {
+        let Some(connection) = self.connections.get(key) else { return };
+        let id = connection.peer;
+        let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.route == Route::Open(key))
+        else {
+            return self.watch(key, EventFlags::IN);
+        };
+        let (front, back) = peer.backlog.as_slices();
+        let Ok(sent) = write(&connection.socket, &[IoSlice::new(front), IoSlice::new(back)]) else {
+            return self.break_link(id);
+        };
+        peer.backlog.drain(..sent);
+        let blocked = if peer.backlog.is_empty() { EventFlags::empty() } else { EventFlags::OUT };
+        self.watch(key, EventFlags::IN | blocked);
+    }
+
+    fn watch(&self, key: usize, flags: EventFlags) {
+        epoll::modify(
+            &self.epoll,
+            &self.connections[key].socket,
+            EventData::new_u64(key as u64),
+            flags,
+        )
+        .unwrap_or_else(|cause| die(format_args!("cannot watch a connection: {cause}")));
+    }
+
+    /// Most often the peer has died, and the news is on its way.
+    fn break_link(&mut self, id: ProcId) {
+        if let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.route != Route::Broken) {
+            *peer = Peer { route: Route::Broken, backlog: VecDeque::new() };
+            self.broken.push_back((id, Instant::now() + self.grace));
+        }
+    }
+
+    fn report_broken_links(&mut self) {
+        while let Some(&(peer, _)) = self.broken.front().filter(|(_, due)| *due <= Instant::now()) {
+            self.broken.pop_front();
+            self.daemon.send(&FromRank::LinkBroken(peer)).unwrap_or_else(|cause| die(cause));
+        }
+    }
+
+    fn close_connections(&mut self, peer: ProcId) {
+        let keys = self.connections.iter().filter(|(_, connection)| connection.peer == peer);
+        for key in keys.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.close(key);
+        }
+    }
+
+    fn close(&mut self, key: usize) {
+        // Closing alone leaves it in the set for as long as a forked child has a copy.
+        let _ = epoll::delete(&self.epoll, self.connections.remove(key).socket);
+    }
+}
+
+impl Connection {
+    /// Reads once, with room for all of the frame that is under way.
+    fn fill(&mut self) -> Result<usize, Errno> {
+        self.inbox.drain(..std::mem::take(&mut self.taken));
+        let missing = self.frame_end().map_or(0, |end| end.saturating_sub(self.inbox.len()));
+        self.inbox.reserve(missing + READ_BYTES);
+        rustix::net::recv(&self.socket, spare_capacity(&mut self.inbox), RecvFlags::DONTWAIT)
+            .map(|(read, _)| read)
+    }
+
+    /// Where in `inbox` the next frame ends, once its length has come.
+    fn frame_end(&self) -> Option<usize> {
+        let len = u32::from_le_bytes(*self.inbox[self.taken..].first_chunk()?) as usize;
+        if len > MAX_FRAME_BYTES {
+            die(format_args!("{} sent a frame of {len} bytes", self.peer));
+        }
+        Some(self.taken + PREFIX + len)
+    }
+
+    fn take_frame(&mut self, frame: &mut Vec<u8>) -> Option<ProcId> {
+        let end = self.frame_end()?;
+        let bytes = self.inbox.get(self.taken + PREFIX..end)?;
+        frame.clear();
+        frame.extend_from_slice(bytes);
+        self.taken = end;
+        Some(self.peer)
+    }
+}
+
+/// How many bytes the kernel took.
+fn write(socket: &OwnedFd, parts: &[IoSlice<'_>]) -> Result<usize, Errno> {
+    match rustix::net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), SEND_FLAGS) {
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        result => result,
+    }
+}
