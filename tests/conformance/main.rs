@@ -1,0 +1,52 @@
+//! What every backend must do: ULFM's 50 rules, and the right result from every call.
+//!
+//! A case that checks a rule is named `rule_NN_...`. See [`harness`] for how to write one.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agree;
+mod collective_failures;
+mod collectives;
+mod creation;
+mod general;
+mod lifecycle;
+mod listing;
+mod message_failures;
+mod messages;
+mod recovery;
+mod revoke;
+mod shrink;
+mod spawning;
+mod unfinished;
+
+const RULES: usize = 50;
+
+fn main() -> std::process::ExitCode {
+    let cases = [
+        general::cases(),
+        messages::cases(),
+        message_failures::cases(),
+        unfinished::cases(),
+        collectives::cases(),
+        collective_failures::cases(),
+        listing::cases(),
+        revoke::cases(),
+        agree::cases(),
+        shrink::cases(),
+        creation::cases(),
+        spawning::cases(),
+        lifecycle::cases(),
+        recovery::cases(),
+    ]
+    .concat();
+    let is_named =
+        |rule: &usize| cases.iter().any(|case| case.name.starts_with(&format!("rule_{rule:02}_")));
+    let missing: Vec<usize> = (1..=RULES).filter(|rule| !is_named(rule)).collect();
+    let complete = harness::test("every_rule_has_a_case", move || {
+        assert!(missing.is_empty(), "no case for rules {missing:?}");
+    });
+    harness::main(cases, vec![complete])
+}

@@ -1,0 +1,149 @@
+//! A program, and what must become of a job that runs it.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use ulfm::{Comm, Result};
+
+use super::Launch;
+
+/// A way to run a case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runner {
+    /// Real processes that enter through `ulfm::run`.
+    Processes,
+    /// Real processes that enter through `ulfm::run_async`, in a multi-threaded tokio runtime.
+    Tokio,
+}
+
+impl Runner {
+    const ALL: [Self; 2] = [Self::Processes, Self::Tokio];
+}
+
+/// `case!(function, ranks)` is a case named for its function. Any more arguments are passed to the
+/// function after the world, and become part of the name.
+macro_rules! case {
+    ($function:ident, $ranks:expr $(, $argument:expr)*) => {
+        $crate::harness::Case::new(stringify!($function), $ranks, move |world| {
+            $function(world $(, $argument)*)
+        })$(.variant(format_args!("{:?}", $argument)))*
+    };
+}
+pub(crate) use case;
+
+/// A job, and its right outcome. Unless it says otherwise nobody dies, every rank reaches the end
+/// of the program, nothing is printed and the status is 0.
+#[derive(Clone)]
+pub struct Case {
+    pub name: String,
+    pub ranks: usize,
+    pub program: Arc<dyn Fn(Comm) -> LocalBoxFuture<'static, Result<()>> + Send + Sync>,
+    pub runners: Vec<Runner>,
+    /// As `--fault` takes them. Each must fire.
+    pub faults: Vec<String>,
+    /// Who is killed, in the launcher's words and in any order. Nobody else may die.
+    pub deaths: Vec<String>,
+    /// How many processes reach the end of the program.
+    pub finishers: usize,
+    /// How many more may do so.
+    pub optional_finishers: usize,
+    pub output: String,
+    pub status: i32,
+    /// Starts and judges the job, in place of the expectations above.
+    pub script: Option<fn(&Launch)>,
+}
+
+impl Case {
+    pub fn new<Program: Future<Output = Result<()>> + 'static>(
+        name: &str,
+        ranks: usize,
+        program: impl Fn(Comm) -> Program + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            ranks,
+            program: Arc::new(move |world| program(world).boxed_local()),
+            runners: Runner::ALL.to_vec(),
+            faults: Vec::new(),
+            deaths: Vec::new(),
+            finishers: ranks,
+            optional_finishers: 0,
+            output: String::new(),
+            status: 0,
+            script: None,
+        }
+    }
+
+    /// Tells apart the cases that share a function.
+    pub fn variant(mut self, name: impl Display) -> Self {
+        self.name = format!("{}::{}", self.name, name.to_string().to_lowercase());
+        self
+    }
+
+    /// These ranks die, and stay dead.
+    pub fn loses<const N: usize>(mut self, ranks: [usize; N]) -> Self {
+        self.finishers -= N;
+        self.replaces(ranks)
+    }
+
+    /// These ranks die, and a repair replaces them.
+    pub fn replaces<const N: usize>(mut self, ranks: [usize; N]) -> Self {
+        self.deaths.extend(ranks.map(|rank| format!("rank {rank}")));
+        self
+    }
+
+    /// The program starts this many children.
+    pub fn spawns(mut self, children: usize) -> Self {
+        self.finishers += children;
+        self
+    }
+
+    /// The program starts this many children, unless a race ends them first.
+    pub fn may_spawn(mut self, children: usize) -> Self {
+        self.optional_finishers += children;
+        self
+    }
+
+    /// This child of the first spawn dies.
+    pub fn loses_child(mut self, rank: usize) -> Self {
+        self.finishers -= 1;
+        self.deaths.push(format!("rank {rank} of spawn 1"));
+        self
+    }
+
+    /// Has the runner kill `rank` at `point`. The death is declared apart.
+    pub fn kill_at(mut self, rank: usize, point: impl Display) -> Self {
+        self.faults.push(format!("kill:rank={rank}@{point}"));
+        self
+    }
+
+    pub fn prints(mut self, line: impl Display) -> Self {
+        self.output += &format!("{line}\n");
+        self
+    }
+
+    pub fn status(mut self, status: i32) -> Self {
+        self.status = status;
+        self
+    }
+
+    /// The job is cut short with this status, before any process reaches its end.
+    pub fn aborts(mut self, status: i32) -> Self {
+        self.finishers = 0;
+        self.status(status)
+    }
+
+    /// For a case that is not portable.
+    pub fn only(mut self, runner: Runner) -> Self {
+        self.runners = vec![runner];
+        self
+    }
+
+    /// For a case that must be watched or steered from outside.
+    pub fn script(mut self, script: fn(&Launch)) -> Self {
+        self.script = Some(script);
+        self.only(Runner::Processes)
+    }
+}
