@@ -5,11 +5,12 @@
 //! Nothing here deals with failures: the resilient loop replaces lost ranks and rolls the state
 //! back. The checksum is the same, bit for bit, whatever dies and however many ranks there are.
 
+use std::ops::Range;
 use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 use ulfm::op::Max;
-use ulfm::{Comm, Error, Resilient, Result, Step, Tag};
+use ulfm::{Application, Comm, Error, Resilient, Result, Saved, Step, Tag};
 
 /// The temperature of the top edge. The other edges stay at zero.
 const HOT: f64 = 100.0;
@@ -38,6 +39,7 @@ impl Default for Plate {
 #[derive(Serialize, Deserialize)]
 pub struct Band {
     /// The rank's rows, with a halo row above and below and an edge cell at each end.
+    #[serde(with = "ulfm::raw")]
     cells: Vec<f64>,
     /// The steps taken.
     pub steps: u32,
@@ -53,9 +55,10 @@ impl Plate {
         self.side + 2
     }
 
-    /// The number of rows of `rank`.
-    fn rows(self, rank: usize, size: usize) -> usize {
-        (rank + 1) * self.side / size - rank * self.side / size
+    /// The cells of the plate that `rank` owns.
+    fn share(self, rank: usize, size: usize) -> Range<usize> {
+        let first_cell = |rank| rank * self.side / size * self.width();
+        first_cell(rank)..first_cell(rank + 1)
     }
 
     /// The band of `rank` at the start.
@@ -63,19 +66,11 @@ impl Plate {
         if size > self.side {
             return Err(Error::other(format!("{size} ranks cannot share {} rows", self.side)));
         }
-        let mut cells = vec![0.0; (self.rows(rank, size) + 2) * self.width()];
+        let mut cells = vec![0.0; self.share(rank, size).len() + 2 * self.width()];
         if rank == 0 {
             cells[..self.width()].fill(HOT);
         }
         Ok(Band { cells, steps: 0, residual: f64::INFINITY, next: Vec::new() })
-    }
-
-    /// Exchanges halos, relaxes the band, and finds the residual of the whole plate.
-    pub async fn step(self, comm: &Comm, band: &mut Band) -> Result<Step> {
-        self.exchange_halos(comm, &mut band.cells).await?;
-        let change = self.relax(band);
-        band.residual = comm.allreduce_one(change, Max).await?;
-        Ok(if self.is_solved(band) { Step::Done } else { Step::Again })
     }
 
     async fn exchange_halos(self, comm: &Comm, cells: &mut [f64]) -> Result<()> {
@@ -133,14 +128,45 @@ impl Plate {
     pub fn own_rows(self, band: &Band) -> &[f64] {
         &band.cells[self.width()..band.cells.len() - self.width()]
     }
+}
 
-    /// Gathers the plate at rank 0, and gives its checksum there.
-    pub async fn gather_checksum(self, comm: &Comm, band: &Band) -> Result<String> {
-        let cells_of = |rank| self.rows(rank, comm.size()) * self.width();
-        let counts: Vec<usize> = (0..comm.size()).map(cells_of).collect();
+impl Application for Plate {
+    type Constant = ();
+    type State = Band;
+
+    async fn init(&mut self, comm: &Comm) -> Result<((), Band)> {
+        Ok(((), self.band(comm.rank(), comm.size())?))
+    }
+
+    async fn step(&mut self, comm: &Comm, (): &(), band: &mut Band) -> Result<Step> {
+        self.exchange_halos(comm, &mut band.cells).await?;
+        let change = self.relax(band);
+        band.residual = comm.allreduce_one(change, Max).await?;
+        Ok(if self.is_solved(band) { Step::Done } else { Step::Again })
+    }
+
+    async fn finish(&mut self, comm: &Comm, (): &(), band: &Band) -> Result<String> {
+        let counts: Vec<_> =
+            (0..comm.size()).map(|rank| self.share(rank, comm.size()).len()).collect();
         let mut field = vec![0.0; if comm.rank() == 0 { self.side * self.width() } else { 0 }];
         comm.gatherv(0, self.own_rows(band), &mut field, &counts).await?;
-        Ok(checksum(&field))
+        let Band { steps, residual, .. } = band;
+        Ok(format!("{steps} steps, residual {residual:.6e}, checksum {}", checksum(&field)))
+    }
+
+    /// Needed only for `--policy shrink`: the survivors share the plate out again.
+    async fn redistribute(
+        &mut self,
+        comm: &Comm,
+        saved: &Saved<'_, (), Band>,
+    ) -> Result<((), Band)> {
+        let share = self.share(comm.rank(), comm.size());
+        let rows = saved.block(share, |(), band| self.own_rows(band)).await?;
+        let mut band = self.band(comm.rank(), comm.size())?;
+        band.cells[self.width()..][..rows.len()].copy_from_slice(&rows);
+        (band.steps, band.residual) =
+            saved.value(0, |(), band| (band.steps, band.residual)).await?;
+        Ok(((), band))
     }
 }
 
@@ -153,23 +179,6 @@ pub fn checksum(field: &[f64]) -> String {
     format!("{hash:016x}")
 }
 
-/// The whole program.
-pub async fn solve(world: Comm, plate: Plate) -> Result<()> {
-    Resilient::new(world)
-        .run(
-            async |comm| plate.band(comm.rank(), comm.size()),
-            async |comm, band| plate.step(comm, band).await,
-            async |comm, band| {
-                let checksum = plate.gather_checksum(comm, band).await?;
-                Ok(format!(
-                    "{} steps, residual {:.6e}, checksum {checksum}",
-                    band.steps, band.residual
-                ))
-            },
-        )
-        .await
-}
-
 fn plate_from_arguments() -> Result<Plate> {
     let usage = |cause| Error::other(format!("usage: heat [SIDE [STEPS]]: {cause}"));
     let (mut arguments, default) = (std::env::args().skip(1), Plate::default());
@@ -180,5 +189,5 @@ fn plate_from_arguments() -> Result<Plate> {
 }
 
 fn main() -> ExitCode {
-    ulfm::run(async |world| solve(world, plate_from_arguments()?).await)
+    ulfm::run(async |world| Resilient::new(world).run_application(plate_from_arguments()?).await)
 }

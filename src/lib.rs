@@ -24,7 +24,7 @@ pub use ulfm_core::message::{ANY_SOURCE, ANY_TAG, Match, Status, Tag};
 pub use ulfm_core::point::Phase;
 pub use ulfm_core::{Error, ErrorKind, Group, Result, op};
 pub use ulfm_respawn::{Report, repair};
-pub use ulfm_state::{Resilient, Step};
+pub use ulfm_state::{Application, Resilient, Saved, Step, raw};
 
 /// For the `ulfm` command. No part of the API.
 #[doc(hidden)]

@@ -100,9 +100,9 @@ fn a_job_of_256_ranks_starts_and_repairs() {
 
 #[test]
 fn losing_every_copy_is_an_error_and_not_an_answer() {
-    let faults = "kill:rank=0@loop.step#300,kill:rank=2@repair.revoke,kill:rank=5@repair.revoke";
+    let faults = "kill:rank=0@loop.step#300,kill:rank=2@repair.revoke,kill:rank=4@repair.revoke";
     let job = ulfm(["demo", "--json", "--fault", faults]).run();
-    job.assert_status(1).assert_says("a rank's state is lost");
+    job.assert_status(1).assert_says("the state of rank 0 is lost");
     assert_eq!(job.faults_fired(), 3);
     let result: Value = serde_json::from_str(&job.stdout).unwrap();
     assert_eq!((&result["checksum"], &result["correct"]), (&Value::Null, &Value::Bool(false)));

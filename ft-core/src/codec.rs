@@ -36,9 +36,12 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let config = config::standard();
     let decoded = if bytes.len() <= SMALL_INPUT_BYTES {
-        bincode::serde::decode_from_slice(bytes, config.with_limit::<MAX_SMALL_VALUE_BYTES>())
+        bincode::serde::borrow_decode_from_slice(
+            bytes,
+            config.with_limit::<MAX_SMALL_VALUE_BYTES>(),
+        )
     } else {
-        bincode::serde::decode_from_slice(bytes, config.with_limit::<MAX_VALUE_BYTES>())
+        bincode::serde::borrow_decode_from_slice(bytes, config.with_limit::<MAX_VALUE_BYTES>())
     };
     let cause = match decoded {
         Ok((value, len)) if len == bytes.len() => return Ok(value),

@@ -5,9 +5,16 @@
 
 #![forbid(unsafe_code)]
 
-mod copies;
+mod application;
+mod holders;
 mod pace;
+pub mod raw;
 mod resilient;
+mod saved;
+mod store;
+mod stretch;
 mod vote;
 
-pub use resilient::{Resilient, Step};
+pub use application::{Application, Step};
+pub use resilient::Resilient;
+pub use saved::Saved;

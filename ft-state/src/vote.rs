@@ -9,18 +9,16 @@ use crate::pace::MAX_LEVEL;
 pub(crate) struct Vote(u32);
 
 impl Vote {
-    /// No claim: the application has returned an error of its own.
-    pub const ERROR: Self = Self(0);
+    /// No claim.
+    pub const NOTHING: Self = Self(0);
     /// There has been no error, other than a failure that a repair cures.
     pub const CURABLE: Self = Self(1);
     /// All went well since the last vote. An agreement that raises withdraws this claim.
     pub const WELL: Self = Self(1 | 2);
     /// The rank has taken its last step.
     pub const DONE: Self = Self(4);
-    /// The rank has its state.
-    pub const HAS_STATE: Self = Self(8);
-    /// The rank holds nobody's state.
-    pub const HOLDS_NOTHING: Self = Self(16);
+    /// The rank has taken no step since its last version.
+    pub const IDLE: Self = Self(8);
 
     const LEVEL_SHIFT: u32 = u32::BITS - MAX_LEVEL;
 
@@ -28,9 +26,10 @@ impl Vote {
         if holds { Self(self.0 | claim.0) } else { self }
     }
 
-    /// Adds a level as that many ones, so that the agreed level is the lowest.
+    /// Adds a level as that many zeros, so that the agreed level is the highest: that of the rank
+    /// whose commits cost most.
     pub fn and_level(self, level: u32) -> Self {
-        Self(self.0 | ((1 << level) - 1) << Self::LEVEL_SHIFT)
+        Self(self.0 | u32::MAX.unbounded_shl(Self::LEVEL_SHIFT + level))
     }
 
     pub fn claims(self, claim: Self) -> bool {
@@ -38,7 +37,7 @@ impl Vote {
     }
 
     pub fn level(self) -> u32 {
-        (self.0 >> Self::LEVEL_SHIFT).count_ones()
+        MAX_LEVEL - (self.0 >> Self::LEVEL_SHIFT).count_ones()
     }
 
     pub async fn agree(self, comm: &Comm) -> Result<Self> {

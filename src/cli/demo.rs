@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::{Value, json};
-use ulfm::Resilient;
+use ulfm::{Application, Comm, Resilient, Saved, Step};
 use ulfm_launch::{EXIT_FAILURE, Fault, JobSpec, Outcome, Repair};
 
-use self::heat::Plate;
+use self::heat::{Band, Plate};
 use crate::run::RunOptions;
 
 pub const RANK_SUBCOMMAND: &str = "demo-rank";
@@ -44,10 +44,14 @@ impl Demo {
             std::env::current_exe().map_err(|cause| format!("cannot find myself: {cause}"))?;
         let job =
             self.options.job(program, |slots| slots.unwrap_or(DEFAULT_RANKS).min(DEFAULT_RANKS))?;
-        let (ranks, plate) = (job.ranks, plate(job.ranks));
+        let (ranks, plate) = (job.ranks, plate(SIDE.max(job.ranks)));
         let pace = humantime::format_duration(self.min_time / STEPS + Duration::from_nanos(1));
         let job = JobSpec {
-            args: vec![RANK_SUBCOMMAND.into(), pace.to_string().into()],
+            args: vec![
+                RANK_SUBCOMMAND.into(),
+                plate.side.to_string().into(),
+                pace.to_string().into(),
+            ],
             faults: self.options.faults()?.unwrap_or_else(|| own_kills(ranks)),
             capture_stdout: true,
             tag_output: false,
@@ -63,8 +67,9 @@ impl Demo {
         let started = Instant::now();
         let outcome = ulfm_launch::launch(job);
         let elapsed = started.elapsed();
-        let checksum = (outcome.status == 0)
-            .then(|| String::from_utf8_lossy(&outcome.stdout).trim().to_owned());
+        let output = String::from_utf8_lossy(&outcome.stdout);
+        let checksum =
+            output.split_whitespace().last().filter(|_| outcome.status == 0).map(str::to_owned);
         let expected = checksum.as_ref().map(|_| solve_alone(plate));
         let result = Comparison { outcome, ranks, elapsed, checksum, expected };
 
@@ -85,8 +90,8 @@ fn say(line: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 
-fn plate(ranks: usize) -> Plate {
-    Plate { side: SIDE.max(ranks), steps: STEPS }
+fn plate(side: usize) -> Plate {
+    Plate { side, steps: STEPS }
 }
 
 /// One rank, then rank 0, then one more with another in the middle of its repair. They strike at
@@ -171,8 +176,10 @@ fn repair_json(repair: &Repair) -> Value {
     })
 }
 
+/// The heat example, slowed down.
 #[derive(Args)]
 pub struct DemoRank {
+    side: usize,
     /// The least time that a step takes
     #[arg(value_parser = humantime::parse_duration)]
     pace: Duration,
@@ -180,19 +187,34 @@ pub struct DemoRank {
 
 impl DemoRank {
     pub fn execute(self) -> ExitCode {
-        ulfm::run(async |world| {
-            let plate = plate(world.size());
-            let solve = Resilient::new(world).run(
-                async |comm| plate.band(comm.rank(), comm.size()),
-                async |comm, band| {
-                    let started = Instant::now();
-                    let step = plate.step(comm, band).await?;
-                    std::thread::sleep(self.pace.saturating_sub(started.elapsed()));
-                    Ok(step)
-                },
-                async |comm, band| plate.gather_checksum(comm, band).await,
-            );
-            solve.await
-        })
+        ulfm::run(|world| Resilient::new(world).run_application(self))
+    }
+}
+
+impl Application for DemoRank {
+    type Constant = ();
+    type State = Band;
+
+    async fn init(&mut self, comm: &Comm) -> ulfm::Result<((), Band)> {
+        plate(self.side).init(comm).await
+    }
+
+    async fn step(&mut self, comm: &Comm, (): &(), band: &mut Band) -> ulfm::Result<Step> {
+        let started = Instant::now();
+        let step = plate(self.side).step(comm, &(), band).await?;
+        std::thread::sleep(self.pace.saturating_sub(started.elapsed()));
+        Ok(step)
+    }
+
+    async fn finish(&mut self, comm: &Comm, (): &(), band: &Band) -> ulfm::Result<String> {
+        plate(self.side).finish(comm, &(), band).await
+    }
+
+    async fn redistribute(
+        &mut self,
+        comm: &Comm,
+        saved: &Saved<'_, (), Band>,
+    ) -> ulfm::Result<((), Band)> {
+        plate(self.side).redistribute(comm, saved).await
     }
 }

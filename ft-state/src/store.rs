@@ -1,0 +1,193 @@
+//! The serialized data that a rank holds, and how it gets to the other holders and back.
+
+use std::collections::BTreeMap;
+
+use futures::future::{try_join, try_join_all};
+use serde::Serialize;
+use ulfm_core::error::error;
+use ulfm_core::message::Tag;
+use ulfm_core::op::Max;
+use ulfm_core::{Comm, ErrorKind, Result, codec};
+
+use crate::holders::Holders;
+
+/// The most copies of one rank's data. Each holder has a bit in an [`Entry`].
+pub(crate) const MAX_COPIES: usize = 31;
+
+/// Data travels in messages of at most this length, which bounds the buffers on its way.
+const PIECE_BYTES: usize = 8 << 20;
+
+/// Serialized data, by the rank that owns it.
+type Shelf = BTreeMap<usize, Vec<u8>>;
+
+/// The committed version, and the one that is being made.
+#[derive(Default)]
+pub(crate) struct Store {
+    /// How many ranks the committed version has. Zero if this rank has seen none.
+    size: usize,
+    /// An owner that is here is in `constants` too.
+    states: Shelf,
+    constants: Shelf,
+    /// Between commits, the buffers of the version before, whose pages are worth keeping.
+    next_states: Shelf,
+    next_constants: Option<Shelf>,
+}
+
+/// For one rank of the committed version: the lowest rank that has its data, and a bit for each of
+/// its holders that lacks it.
+type Entry = [u32; 2];
+const NOBODY: u32 = u32::MAX;
+
+/// Who has what of the committed version. It is the same at every rank.
+pub(crate) struct Inventory(Vec<Entry>);
+
+impl Inventory {
+    /// How many ranks the version has.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The rank that serves `owner`'s data.
+    pub fn giver(&self, owner: usize) -> usize {
+        self.0[owner][0] as usize
+    }
+
+    fn lacks(&self, owner: usize, place: usize) -> bool {
+        self.0[owner][1] >> place & 1 == 1
+    }
+}
+
+impl Store {
+    /// The committed constant and state of `owner`, which this rank must hold.
+    pub fn get(&self, owner: usize) -> (&[u8], &[u8]) {
+        (&self.constants[&owner], &self.states[&owner])
+    }
+
+    /// Starts a new version with this rank's data. With no `constant`, it keeps the last one.
+    pub fn draft(
+        &mut self,
+        me: usize,
+        constant: Option<&impl Serialize>,
+        state: &impl Serialize,
+    ) -> Result<()> {
+        let constant = constant.map(codec::encode).transpose()?;
+        self.next_constants = constant.map(|bytes| Shelf::from([(me, bytes)]));
+        let bytes = self.next_states.entry(me).or_default();
+        bytes.clear();
+        codec::encode_into(state, bytes)
+    }
+
+    /// Exchanges the new version with the other holders.
+    pub async fn share(&mut self, comm: &Comm, holders: &Holders) -> Result<()> {
+        for shelf in self.next_constants.iter_mut().chain([&mut self.next_states]) {
+            let me = comm.rank();
+            let mut old = std::mem::take(shelf);
+            shelf.extend(
+                holders
+                    .held_by(me)
+                    .map(|(owner, _)| (owner, old.remove(&owner).unwrap_or_default())),
+            );
+            drop(old);
+            let (own, others): (Vec<_>, Vec<_>) =
+                shelf.iter_mut().partition(|(owner, _)| **owner == me);
+            let sends = holders.holding(me)[1..].iter().map(|&to| send(comm, to, me, own[0].1));
+            let receives =
+                others.into_iter().map(|(&owner, bytes)| receive(comm, owner, owner, bytes));
+            try_join(try_join_all(sends), try_join_all(receives)).await?;
+        }
+        Ok(())
+    }
+
+    /// All have agreed that they have the new version, so it replaces the old one.
+    pub fn commit(&mut self, size: usize) {
+        self.size = size;
+        std::mem::swap(&mut self.states, &mut self.next_states);
+        if let Some(constants) = self.next_constants.take() {
+            self.constants = constants;
+        }
+        self.constants.retain(|owner, _| self.states.contains_key(owner));
+    }
+
+    /// Finds out who has what after a repair. `None` if nobody has a committed version.
+    pub async fn take_inventory(
+        &mut self,
+        comm: &Comm,
+        holders: &Holders,
+    ) -> Result<Option<Inventory>> {
+        self.size = comm.allreduce_one(self.size, Max).await?;
+        if self.size == 0 {
+            return Ok(None);
+        }
+        let mut entries = vec![[NOBODY, 0]; self.size];
+        self.states.keys().for_each(|&owner| entries[owner][0] = comm.rank() as u32);
+        for (owner, place) in holders.held_by(comm.rank()) {
+            entries[owner][1] = u32::from(!self.states.contains_key(&owner)) << place;
+        }
+        comm.allreduce(&mut entries, |a: Entry, b: Entry| [a[0].min(b[0]), a[1] | b[1]]).await?;
+        match entries.iter().position(|entry| entry[0] == NOBODY) {
+            None => Ok(Some(Inventory(entries))),
+            Some(owner) => Err(error(
+                ErrorKind::StateLost,
+                format_args!("the state of rank {owner} is lost: every rank that held it has died"),
+            )),
+        }
+    }
+
+    /// Gives each holder what it lacks. The job must have the size of the committed version.
+    pub async fn restore(
+        &mut self,
+        comm: &Comm,
+        holders: &Holders,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        let (me, this) = (comm.rank(), &*self);
+        let served = this.states.keys().copied().filter(|&owner| inventory.giver(owner) == me);
+        let gifts = served.flat_map(|owner| {
+            let places = holders.holding(owner).iter().enumerate();
+            places
+                .filter(move |&(place, _)| inventory.lacks(owner, place))
+                .map(move |(_, &to)| (owner, to))
+        });
+        let sends = gifts.map(|(owner, to)| async move {
+            let (constant, state) = this.get(owner);
+            send(comm, to, owner, constant).await?;
+            send(comm, to, owner, state).await
+        });
+        let lacking = holders.held_by(me).filter(|&(owner, place)| inventory.lacks(owner, place));
+        let receives = lacking.map(|(owner, _)| async move {
+            let (mut constant, mut state) = (Vec::new(), Vec::new());
+            receive(comm, inventory.giver(owner), owner, &mut constant).await?;
+            receive(comm, inventory.giver(owner), owner, &mut state).await?;
+            Ok((owner, constant, state))
+        });
+        let (sends, receives) = (try_join_all(sends), try_join_all(receives));
+        for (owner, constant, state) in try_join(sends, receives).await?.1 {
+            self.constants.insert(owner, constant);
+            self.states.insert(owner, state);
+        }
+        Ok(())
+    }
+}
+
+/// Sends `bytes` in pieces, of which the last is short.
+async fn send(comm: &Comm, to: usize, owner: usize, bytes: &[u8]) -> Result<()> {
+    for start in (0..=bytes.len()).step_by(PIECE_BYTES) {
+        comm.send(to, owner as Tag, &bytes[start..bytes.len().min(start + PIECE_BYTES)]).await?;
+    }
+    Ok(())
+}
+
+/// Receives what [`send`] sent, over whatever is in `bytes`.
+async fn receive(comm: &Comm, from: usize, owner: usize, bytes: &mut Vec<u8>) -> Result<()> {
+    let mut start = 0;
+    loop {
+        let end = start + comm.probe(from, owner as Tag).await?.count::<u8>();
+        bytes.resize(bytes.len().max(end), 0);
+        comm.recv(from, owner as Tag, &mut bytes[start..end]).await?;
+        if end - start < PIECE_BYTES {
+            bytes.truncate(end);
+            return Ok(());
+        }
+        start = end;
+    }
+}

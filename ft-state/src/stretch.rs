@@ -1,0 +1,296 @@
+//! The work of the resilient loop on one communicator: from a start or a repair, to the end or the
+//! next failure.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::future::try_join;
+use serde::{Deserialize, Serialize};
+use ulfm_core::comm::CommExt;
+use ulfm_core::environment::Notice;
+use ulfm_core::message::Tag;
+use ulfm_core::op::Min;
+use ulfm_core::point::{Point, Stage};
+use ulfm_core::{Comm, Error, Result, codec};
+
+use crate::application::{Application, Step};
+use crate::holders::Holders;
+use crate::pace::Timing;
+use crate::saved::Saved;
+use crate::store::{Inventory, Store};
+use crate::vote::Vote;
+
+/// The loop prints one text, so one key will do.
+const OUTPUT_KEY: u64 = 0;
+
+/// No message has this tag, so a probe for it ends only with a revoke.
+const UNUSED_TAG: Tag = Tag::MAX;
+
+/// What a version holds for one rank, apart from its constant.
+#[derive(Serialize, Deserialize)]
+struct Snapshot<S> {
+    state: S,
+    done: bool,
+    /// The next commit is after two to this power steps, unless the user has set a number.
+    level: u32,
+}
+
+/// What of a rank's data the committed version lacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unsaved {
+    Nothing,
+    State,
+    Everything,
+}
+
+type Data<A> = (<A as Application>::Constant, Snapshot<<A as Application>::State>, Unsaved);
+
+/// Why a rank stopped working on a communicator.
+pub(crate) enum Halt {
+    /// It has an error that the others may not know of. They will wait for its vote.
+    Raised(Error),
+    /// The ranks have agreed that not all is well.
+    Agreed(Vote),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Raised(error)
+    }
+}
+
+/// One stretch. Every rank casts the same sequence of votes on `comm`: one for each commit, one at
+/// the end, and after an error one in the place of whichever would have come next.
+pub(crate) struct Stretch<'a> {
+    /// The loop's own communicator. The application gets a duplicate.
+    pub comm: &'a Comm,
+    pub holders: Holders,
+    pub commit_every: Option<u64>,
+    /// When the repair before this stretch ended, if there was one.
+    pub repaired_at: Option<Duration>,
+}
+
+impl Stretch<'_> {
+    /// Takes the computation from the last committed version to its end. It sets `progressed` once
+    /// it has committed new work.
+    pub async fn run<A: Application>(
+        &self,
+        app: &mut A,
+        store: &mut Store,
+        progressed: &mut bool,
+    ) -> Result<(), Halt> {
+        let work = self.comm.dup().await?;
+        self.unless_revoked(app.rebuild(&work)).await?;
+        let (constant, mut snapshot, mut unsaved) = self.load(app, &work, store).await?;
+
+        let mut vote = Vote::WELL.and_if(true, Vote::IDLE).and_level(0);
+        loop {
+            let (started, level, idle) = (self.now(), snapshot.level, snapshot.done);
+            if unsaved != Unsaved::Nothing {
+                self.reached(Stage::Save);
+                let constant = (unsaved == Unsaved::Everything).then_some(&constant);
+                store.draft(self.comm.rank(), constant, &snapshot)?;
+            }
+            let mut committing = self.now() - started;
+
+            // The copies travel, and the ranks vote, while the next steps are taken.
+            let (stepped, agreed);
+            {
+                let own_vote = vote.and_if(snapshot.done, Vote::DONE);
+                let commit = async {
+                    match unsaved {
+                        Unsaved::Nothing => Ok(None),
+                        _ => self.commit(store, own_vote, progressed).await.map(Some),
+                    }
+                };
+                let steps = async {
+                    Ok((self.take_steps(app, &work, &constant, &mut snapshot).await, self.now()))
+                };
+                (agreed, stepped) = try_join(self.timed(&mut committing, commit), steps).await?;
+            }
+            stepped.0?;
+            if agreed.is_some_and(|agreed| agreed.claims(Vote::DONE)) {
+                break;
+            }
+
+            let timing = Timing {
+                level,
+                work: (stepped.1 - started).saturating_sub(committing),
+                commit: committing + (self.now() - stepped.1),
+                calm: self.repaired_at.map(|at| self.now() - at),
+            };
+            // Only an interval of steps with a commit of the state alone says what those cost.
+            let wanted = match unsaved {
+                _ if snapshot.done => 0,
+                Unsaved::State => timing.next_level(),
+                Unsaved::Nothing | Unsaved::Everything => level,
+            };
+            vote = Vote::WELL.and_if(idle, Vote::IDLE).and_level(wanted);
+            snapshot.level = agreed.map_or(level, Vote::level);
+            unsaved = Unsaved::State;
+        }
+
+        self.reached(Stage::Finish);
+        self.print(self.unless_revoked(app.finish(&work, &constant, &snapshot.state)).await?)?;
+        self.reached(Stage::End);
+        self.all_well(Vote::WELL).await.map(drop)
+    }
+
+    /// This rank's data: new, restored or redistributed.
+    async fn load<A: Application>(
+        &self,
+        app: &mut A,
+        work: &Comm,
+        store: &mut Store,
+    ) -> Result<Data<A>> {
+        let mut inventory = None;
+        if self.repaired_at.is_some() {
+            self.reached(Stage::Restore);
+            inventory = store.take_inventory(self.comm, &self.holders).await?;
+        }
+        let ((constant, state), done) = match inventory {
+            None => (self.unless_revoked(app.init(work)).await?, false),
+            Some(inventory) if inventory.size() == self.comm.size() => {
+                store.restore(self.comm, &self.holders, &inventory).await?;
+                let (constant, snapshot) = store.get(self.comm.rank());
+                return Ok((codec::decode(constant)?, codec::decode(snapshot)?, Unsaved::Nothing));
+            }
+            Some(inventory) => {
+                let (saved, all_done) = self.open::<A>(store, inventory).await?;
+                (self.unless_revoked(app.redistribute(work, &saved)).await?, all_done)
+            }
+        };
+        Ok((constant, Snapshot { state, done, level: 0 }, Unsaved::Everything))
+    }
+
+    /// The committed version of a larger job, and whether all its ranks were done.
+    async fn open<A: Application>(
+        &self,
+        store: &Store,
+        inventory: Inventory,
+    ) -> Result<(Saved<'_, A::Constant, A::State>, bool)> {
+        let (mut served, mut all_done) = (Vec::new(), true);
+        for owner in
+            (0..inventory.size()).filter(|&owner| inventory.giver(owner) == self.comm.rank())
+        {
+            let (constant, snapshot) = store.get(owner);
+            let Snapshot { state, done, .. } = codec::decode(snapshot)?;
+            served.push((owner, codec::decode(constant)?, state));
+            all_done &= done;
+        }
+        let all_done = self.comm.allreduce_one(u8::from(all_done), Min).await? == 1;
+        Ok((Saved { comm: self.comm, inventory, served }, all_done))
+    }
+
+    /// Takes the steps up to the next commit.
+    async fn take_steps<A: Application>(
+        &self,
+        app: &mut A,
+        work: &Comm,
+        constant: &A::Constant,
+        snapshot: &mut Snapshot<A::State>,
+    ) -> Result<()> {
+        let steps = async {
+            for _ in 0..self.commit_every.unwrap_or(1 << snapshot.level) {
+                if snapshot.done {
+                    break;
+                }
+                self.reached(Stage::Step);
+                snapshot.done = app.step(work, constant, &mut snapshot.state).await? == Step::Done;
+                // Steps that never wait would otherwise leave the commit no turn.
+                yield_now().await;
+            }
+            Ok(())
+        };
+        // The commit under way is seen through either way. After a failure it may be in vain, so
+        // the others are released at once.
+        self.unless_revoked(steps).await.inspect_err(|error| {
+            if error.is_failure() {
+                self.comm.revoke_with_derived();
+            }
+        })
+    }
+
+    /// Makes the drafted version the one to go back to. Until all agree, the last one is kept.
+    async fn commit(
+        &self,
+        store: &mut Store,
+        vote: Vote,
+        progressed: &mut bool,
+    ) -> Result<Vote, Halt> {
+        store.share(self.comm, &self.holders).await?;
+        self.reached(Stage::Commit);
+        let agreed = self.all_well(vote).await?;
+        store.commit(self.comm.size());
+        let is_news = !agreed.claims(Vote::IDLE) && !std::mem::replace(progressed, true);
+        if is_news && self.repaired_at.is_some() && self.comm.rank() == 0 {
+            self.comm.process().environment().notify(Notice::Progress);
+        }
+        Ok(agreed)
+    }
+
+    /// Agrees on `vote`, and halts unless all went well at every rank.
+    async fn all_well(&self, vote: Vote) -> Result<Vote, Halt> {
+        let vote = vote.agree(self.comm).await?;
+        if vote.claims(Vote::WELL) { Ok(vote) } else { Err(Halt::Agreed(vote)) }
+    }
+
+    /// Runs the application's code until it ends or another rank has halted. It may be waiting for
+    /// that rank in an agreement, which no revoke interrupts.
+    async fn unless_revoked<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let (comm, mut call) = (self.comm, pin!(call));
+        poll_fn(|cx| match call.as_mut().poll(cx) {
+            Poll::Ready(result) => Poll::Ready(result),
+            Poll::Pending => {
+                let (me, backend) = (comm.rank().into(), comm.process().backend());
+                let probed = backend.poll_probe(comm.id(), me, UNUSED_TAG.into(), Some(cx));
+                probed.map(|probed| Err(probed.expect_err("nobody sends with this tag")))
+            }
+        })
+        .await
+    }
+
+    /// Adds the time spent in polling `future` to `total`.
+    async fn timed<T>(&self, total: &mut Duration, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        poll_fn(|cx| {
+            let started = self.now();
+            let poll = future.as_mut().poll(cx);
+            *total += self.now() - started;
+            poll
+        })
+        .await
+    }
+
+    fn print(&self, mut text: String) -> Result<()> {
+        if self.comm.rank() != 0 || text.is_empty() {
+            return Ok(());
+        }
+        if !text.ends_with('\n') {
+            text.push('\n');
+        }
+        self.comm.process().environment().print_once(OUTPUT_KEY, &text)
+    }
+
+    fn now(&self) -> Duration {
+        self.comm.process().environment().now()
+    }
+
+    fn reached(&self, stage: Stage) {
+        self.comm.process().reached(Point::Loop(stage));
+    }
+}
+
+async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
