@@ -1,0 +1,83 @@
+//! Runs this program as a job, and reads what its ranks print.
+//!
+//! A rank prints `NAME X` for a sample, or `from ROUND X` and `to ROUND X` for a span that ends at
+//! its last `to`.
+
+use std::collections::BTreeMap;
+use std::process::{Command, Stdio};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// How many jobs make up a row. Each gives many samples, and the row is the median of them all.
+const JOBS: usize = 3;
+
+/// A clock that all the processes of a machine share, or one process's own, in milliseconds.
+pub fn millis(clock: ClockId) -> f64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
+}
+
+pub fn now() -> f64 {
+    millis(ClockId::Monotonic)
+}
+
+/// What a job printed.
+pub struct Output {
+    pub stdout: String,
+    pub stderr: String,
+    pub seconds: f64,
+}
+
+/// Runs a job, which must succeed. `options` and `part` are words with spaces between.
+pub fn run(ranks: usize, options: &str, part: &str) -> Output {
+    run_with(Command::new(env!("CARGO_BIN_EXE_ulfm")), ranks, options, part)
+}
+
+/// Like [`run`], with the command that stands for `ulfm`.
+pub fn run_with(mut ulfm: Command, ranks: usize, options: &str, part: &str) -> Output {
+    ulfm.args(["run", "-n", &ranks.to_string()]).args(options.split_whitespace());
+    ulfm.arg(std::env::current_exe().expect("this program has a path"));
+    let started = now();
+    let output = ulfm.args(part.split(' ')).stdin(Stdio::null()).output().expect("ulfm starts");
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+    assert!(output.status.success(), "{stderr}");
+    Output { stdout, stderr, seconds: (now() - started) / 1e3 }
+}
+
+/// The samples that `pick` finds in each of a few jobs.
+pub fn repeat(ranks: usize, options: &str, part: &str, pick: fn(&Output) -> Vec<f64>) -> Vec<f64> {
+    (0..JOBS).flat_map(|_| pick(&run(ranks, options, part))).collect()
+}
+
+impl Output {
+    /// The rest of each line that starts with the word `name`.
+    fn lines(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.stdout.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '))
+    }
+
+    pub fn samples(&self, name: &str) -> Vec<f64> {
+        self.lines(name).map(number).collect()
+    }
+
+    pub fn values(&self) -> Vec<f64> {
+        self.samples("value")
+    }
+
+    pub fn spans(&self) -> Vec<f64> {
+        let latest = |name| {
+            let mut times = BTreeMap::<&str, f64>::new();
+            for (round, at) in self.lines(name).filter_map(|rest| rest.split_once(' ')) {
+                let time = times.entry(round).or_default();
+                *time = time.max(number(at));
+            }
+            times
+        };
+        let ends = latest("to");
+        latest("from").iter().map(|(round, start)| ends[round] - start).collect()
+    }
+}
+
+fn number(text: &str) -> f64 {
+    text.parse().expect("ranks print numbers")
+}

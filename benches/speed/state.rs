@@ -1,0 +1,120 @@
+//! The resilient loop: what it costs with no fault, with many, and with a large state.
+
+#[allow(dead_code, reason = "the example has a `main` of its own")]
+#[path = "../../examples/heat.rs"]
+mod heat;
+
+use std::cell::Cell;
+
+use serde::{Deserialize, Serialize};
+use ulfm::{Application, Comm, Error, Resilient, Result, Step};
+
+use self::heat::Plate;
+use crate::calls::{kill_self, own_memory};
+use crate::job::{Output, now, run};
+use crate::table::{Table, Target};
+
+const RANKS: usize = 4;
+/// 8 MiB of cells in all.
+const SIDE: usize = 1024;
+
+/// The steps that take about this long with no fault.
+fn steps_for(seconds: f64) -> usize {
+    const TRIAL_STEPS: usize = 2000;
+    (TRIAL_STEPS as f64 * seconds / run(RANKS, "", &format!("heat {TRIAL_STEPS}")).seconds) as usize
+}
+
+pub fn protection_rows(table: &mut Table) {
+    let steps = steps_for(2.5);
+    // Each pair runs back to back, so that the machine's drift cancels out.
+    let overheads = (0..9).map(|_| {
+        let [bare, protected] =
+            ["bare-heat", "heat"].map(|part| run(RANKS, "", &format!("{part} {steps}")));
+        assert_eq!(bare.stdout, protected.stdout);
+        100.0 * (protected.seconds / bare.seconds - 1.0)
+    });
+    table.row("heat: cost of protection (%)", RANKS, overheads.collect(), Target::Under(5.0));
+}
+
+pub fn kill_rows(table: &mut Table) {
+    let part = format!("heat {}", steps_for(60.0));
+    let calm = run(RANKS, "", &part);
+    let stormy = run(RANKS, "--seed 1 --fault kill:rank=any@every=200ms", &part);
+    assert_eq!(stormy.stdout, calm.stdout, "the answer has changed");
+    let kills = stormy.stderr.matches(" fired on ").count();
+    let name = format!("heat: speed kept, {kills} kills in {:.0} s (%)", stormy.seconds);
+    table.row(&name, RANKS, vec![100.0 * calm.seconds / stormy.seconds], Target::AtLeast(80.0));
+}
+
+pub fn restore_rows(table: &mut Table) {
+    for mebibytes in [100, 256, 512, 1024] {
+        let jobs: Vec<_> =
+            (0..3).map(|_| run(RANKS, "", &format!("restore {mebibytes}"))).collect();
+        let times = jobs.iter().flat_map(Output::spans).collect();
+        table.row(&format!("kill to {mebibytes} MiB restored (ms)"), RANKS, times, Target::None);
+        for role in ["owner", "holder"] {
+            let peaks = jobs.iter().flat_map(|job| job.samples(role)).collect();
+            table.row(&format!("    peak memory of the {role} (MiB)"), RANKS, peaks, Target::None);
+        }
+    }
+}
+
+fn plate(steps: usize) -> Plate {
+    Plate { side: SIDE, steps: steps as u32 }
+}
+
+pub async fn heat(world: Comm, steps: usize) -> Result<()> {
+    Resilient::new(world).run_application(plate(steps)).await
+}
+
+/// The same solve with no copies and no commits.
+pub async fn bare_heat(comm: &Comm, steps: usize) -> Result<()> {
+    let mut plate = plate(steps);
+    let ((), mut band) = plate.init(comm).await?;
+    while plate.step(comm, &(), &mut band).await? == Step::Again {}
+    let result = plate.finish(comm, &(), &band).await?;
+    if comm.rank() == 0 {
+        println!("{result}");
+    }
+    Ok(())
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ballast {
+    #[serde(with = "ulfm::raw")]
+    words: Vec<u64>,
+    steps: u32,
+}
+
+/// Rank 1 alone has a large state. It dies once that is committed, and its replacement checks it.
+pub async fn restore(world: Comm, mebibytes: usize) -> Result<()> {
+    const OWNER: usize = 1;
+    const FATAL_STEP: u32 = 3;
+    let (is_owner, is_replacement) = (world.rank() == OWNER, world.is_replacement());
+    let content = || (0..if is_owner { mebibytes as u64 * (1 << 17) } else { 0 }).map(|at| at * 31);
+    let restored = Cell::new(false);
+    let step = async |comm: &Comm, ballast: &mut Ballast| {
+        if is_replacement && !restored.replace(true) {
+            println!("to 0 {}", now());
+        } else if is_owner && !is_replacement && ballast.steps == FATAL_STEP {
+            println!("from 0 {}", now());
+            kill_self()?;
+        }
+        comm.barrier().await?;
+        ballast.steps += 1;
+        Ok(if ballast.steps > FATAL_STEP + 1 { Step::Done } else { Step::Again })
+    };
+    let finish = async |comm: &Comm, ballast: &Ballast| {
+        if !content().eq(ballast.words.iter().copied()) {
+            return Err(Error::other("the restored state differs"));
+        }
+        let peak = own_memory("VmHWM")? / 1024.0;
+        let held = comm.allreduce_one(if is_owner { 0.0 } else { peak }, ulfm::op::Max).await?;
+        if is_owner {
+            println!("owner {peak}\nholder {held}");
+        }
+        Ok(String::new())
+    };
+    let init = async |_: &Comm| Ok(Ballast { words: content().collect(), steps: 0 });
+    Resilient::new(world).commit_every(1).run(init, step, finish).await
+}

@@ -1,0 +1,39 @@
+//! The table of results.
+
+/// What a row's median must be.
+#[derive(Clone, Copy)]
+pub enum Target {
+    None,
+    Under(f64),
+    AtLeast(f64),
+}
+
+pub struct Table {
+    missed: bool,
+}
+
+impl Table {
+    pub fn start() -> Self {
+        let columns = ["ranks", "samples", "median", "90%", "target"].map(|it| format!("{it:>10}"));
+        println!("{:48}{}", "", columns.concat());
+        Self { missed: false }
+    }
+
+    pub fn row(&mut self, name: &str, ranks: usize, mut samples: Vec<f64>, target: Target) {
+        samples.sort_by(f64::total_cmp);
+        let count = samples.len();
+        let (median, high) = (samples[count / 2], samples[count * 9 / 10]);
+        let (shown, met) = match target {
+            Target::None => (String::new(), true),
+            Target::Under(limit) => (format!("< {limit}"), median < limit),
+            Target::AtLeast(limit) => (format!("≥ {limit}"), median >= limit),
+        };
+        self.missed |= !met;
+        let verdict = if met { "" } else { "  MISSED" };
+        println!("{name:48}{ranks:10}{count:10}{median:10.3}{high:10.3}{shown:>10}{verdict}");
+    }
+
+    pub fn has_miss(&self) -> bool {
+        self.missed
+    }
+}
