@@ -17,6 +17,8 @@
 
 mod entry;
 mod logging;
+#[cfg(feature = "sim")]
+pub mod sim;
 
 pub use entry::{run, run_async};
 pub use ulfm_core::comm::{Child, Comm, Receive};

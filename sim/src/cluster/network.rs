@@ -1,0 +1,285 @@
+//! Frames, loans and news of deaths, on their way to each process.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use ulfm_core::RangeSet;
+use ulfm_core::engine::{self, Loan, Patience};
+use ulfm_core::environment::SpawnResult;
+use ulfm_core::id::{CommId, ProcId};
+
+use super::process::SLOWDOWN;
+use super::{Cause, Cluster, Event, Id};
+use crate::fault::When;
+use crate::paths::Path;
+use crate::timing::Nanos;
+use crate::trace::Described;
+
+/// One read of a good loan in so many fails, as it does when the kernel forbids it.
+const FORBIDDEN_READ: u64 = 8;
+
+pub(crate) enum Arrival {
+    Frame {
+        from: Id,
+        patience: Patience,
+        depth: u64,
+        bytes: Vec<u8>,
+    },
+    Died(Id),
+    /// These entries of the launcher's list of deaths.
+    Deaths(Range<usize>),
+    Spawned(CommId, Box<SpawnResult>),
+}
+
+impl Arrival {
+    fn patience(&self) -> Patience {
+        match self {
+            Self::Frame { patience, .. } => *patience,
+            _ => Patience::Urgent,
+        }
+    }
+}
+
+struct Link {
+    last_arrival: Nanos,
+    slow: bool,
+    /// The sender died before the frames that are still on it had left.
+    cut: bool,
+}
+
+/// One process's end of the network.
+pub(super) struct Port {
+    pub interest: Patience,
+    /// See [`Lap::steps`](super::Lap::steps).
+    pub depth: u64,
+    /// See [`Lap::busiest`](super::Lap::busiest).
+    pub handled: u64,
+    /// In a large job, how much of the launcher's list of deaths has arrived.
+    pub caught_up: usize,
+    catching_up: bool,
+    inbox: VecDeque<Arrival>,
+    near_miss: bool,
+    sent: u64,
+    links: FxHashMap<Id, Link>,
+    /// The crashes that it has read of, if a watcher needs them.
+    known_crashes: RangeSet,
+    /// Copies of what it has lent, by address.
+    loans: FxHashMap<u64, Vec<u8>>,
+    loan_epoch: u64,
+}
+
+impl Default for Port {
+    fn default() -> Self {
+        Self {
+            interest: Patience::Urgent,
+            depth: 0,
+            handled: 0,
+            caught_up: 0,
+            catching_up: false,
+            inbox: VecDeque::new(),
+            near_miss: false,
+            sent: 0,
+            links: FxHashMap::default(),
+            known_crashes: RangeSet::new(),
+            loans: FxHashMap::default(),
+            loan_epoch: 0,
+        }
+    }
+}
+
+impl Port {
+    pub fn has_mail(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+
+    pub fn close(&mut self) {
+        (self.inbox, self.loans) = Default::default();
+    }
+
+    pub fn withdraw_loans(&mut self) {
+        self.loan_epoch += 1;
+    }
+
+    pub fn reread(&self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
+        let part = self.loans.get(&loan.address).and_then(|it| it.get(offset..offset + into.len()));
+        part.map(|part| into.copy_from_slice(part)).is_some()
+    }
+}
+
+impl Cluster {
+    pub(super) fn send(&mut self, from: Id, to: Id, patience: Patience, bytes: Vec<u8>) {
+        if self.acts(from) {
+            self.processes[from].port.sent += 1;
+            self.tempt_fate(from, When::Frame(self.processes[from].port.sent), &bytes);
+        }
+        if !self.acts(from) {
+            // Once a process is being dropped or unwound, its frames are only its destructors'.
+            if self.unburied.contains(&from) && !std::thread::panicking() {
+                self.lose(from, to, &bytes);
+            }
+            return;
+        }
+        let sender = &mut self.processes[from];
+        if let Some(watcher) = &mut self.watcher {
+            watcher.sent(from, &bytes);
+        }
+        let link = sender.port.links.entry(to).or_insert_with(|| Link {
+            last_arrival: 0,
+            slow: sender.random.one_in(self.timing.slow),
+            cut: false,
+        });
+        let delay =
+            self.timing.frame.draw(&mut sender.random) * if link.slow { SLOWDOWN } else { 1 };
+        link.last_arrival = link.last_arrival.max(self.now + delay);
+        sender.port.handled += 1;
+        self.pause.current.frames += 1;
+        let frame = Arrival::Frame { from, patience, depth: sender.port.depth + 1, bytes };
+        self.queue.push(link.last_arrival, Event::Arrive(to, frame));
+    }
+
+    fn lose(&mut self, from: Id, to: Id, frame: &[u8]) {
+        trace!(self, "p{to} never gets from p{from} {}", Described(frame));
+        if let (Some(watcher), true) = (&mut self.watcher, self.processes[from].has_died()) {
+            watcher.lost(from, frame);
+        }
+    }
+
+    pub(super) fn arrive(&mut self, to: Id, arrival: Arrival) {
+        if let Arrival::Frame { from, ref bytes, .. } = arrival {
+            if let Some(end) = self.processes[to].end {
+                if end.cause == Cause::Exit && !self.small {
+                    self.send_news(from, to);
+                }
+                return;
+            }
+            let sender = &mut self.processes[from];
+            if sender.has_died() || (self.small && !sender.is_alive()) {
+                let link = sender.port.links.get_mut(&to).expect("it has sent on this link");
+                link.cut |= sender.random.one_in(self.timing.loss);
+                if link.cut {
+                    return self.lose(from, to, bytes);
+                }
+            }
+        }
+        if self.processes[to].is_alive() {
+            let patience = arrival.patience();
+            self.processes[to].port.inbox.push_back(arrival);
+            self.ring(to, patience);
+        }
+    }
+
+    /// Wakes a thread for something that has arrived, if the transport's contract demands it.
+    fn ring(&mut self, id: Id, patience: Patience) {
+        if self.processes[id].attends() {
+            self.schedule_run(id);
+        } else if patience <= self.processes[id].port.interest {
+            self.schedule_control(id);
+        }
+    }
+
+    pub(super) fn ring_after_near_miss(&mut self, id: Id) {
+        let port = &mut self.processes[id].port;
+        if std::mem::take(&mut port.near_miss)
+            && let Some(patience) = port.inbox.iter().map(Arrival::patience).min()
+        {
+            self.ring(id, patience);
+        }
+    }
+
+    /// The application thread of process `id` turns away, and leaves what has arrived to the other.
+    pub(crate) fn hand_over(&mut self, id: Id) {
+        self.processes[id].port.near_miss = true;
+    }
+
+    pub(super) fn receive(&mut self, id: Id, frame: &mut Vec<u8>) -> Option<engine::Event> {
+        let process = &mut self.processes[id];
+        let port = &mut process.port;
+        if port.has_mail() && process.random.one_in(self.timing.near_miss) {
+            port.near_miss = true;
+            return None;
+        }
+        let dead = match port.inbox.pop_front()? {
+            Arrival::Frame { from, depth, bytes, .. } => {
+                port.depth = port.depth.max(depth);
+                port.handled += 1;
+                trace!(self, "p{id} gets from p{from} {}", Described(&bytes));
+                if let Some(watcher) = &mut self.watcher {
+                    watcher.read(from, id, &bytes, port.known_crashes.contains(from as u64));
+                }
+                *frame = bytes;
+                return Some(engine::Event::Frame(ProcId(from as u64)));
+            }
+            Arrival::Spawned(spawn, result) => {
+                trace!(self, "p{id} gets the launcher's answer to spawn {spawn:?}: {result:?}");
+                self.launcher.update_view(&mut process.standing);
+                return Some(engine::Event::Spawned(spawn, *result));
+            }
+            Arrival::Died(dead) => dead,
+            Arrival::Deaths(entries) => {
+                if entries.len() > 1 {
+                    port.inbox.push_front(Arrival::Deaths(entries.start + 1..entries.end));
+                }
+                self.launcher.deaths[entries.start]
+            }
+        };
+        trace!(self, "p{id} hears that p{dead} has ended");
+        if self.watcher.is_some() && self.processes[dead].has_died() {
+            self.processes[id].port.known_crashes.insert(dead as u64);
+        }
+        Some(engine::Event::Died(ProcId(dead as u64)))
+    }
+
+    /// Tells every process, each at a time of its own, that `dead` has ended.
+    pub(super) fn announce(&mut self, dead: Id) {
+        if self.small {
+            return (0..self.processes.len()).for_each(|id| self.send_news(id, dead));
+        }
+        if !self.processes[dead].has_died() {
+            return;
+        }
+        self.launcher.deaths.push(dead);
+        for (id, process) in self.processes.iter_mut().enumerate() {
+            if process.is_alive() && !std::mem::replace(&mut process.port.catching_up, true) {
+                self.queue.push(self.now + process.draw(self.timing.news), Event::CatchUp(id));
+            }
+        }
+    }
+
+    fn send_news(&mut self, to: Id, dead: Id) {
+        let process = &mut self.processes[to];
+        if process.is_alive() {
+            let time = self.now + process.draw(self.timing.news);
+            self.queue.push(time, Event::Arrive(to, Arrival::Died(dead)));
+        }
+    }
+
+    pub(super) fn catch_up(&mut self, id: Id) {
+        let (port, known) = (&mut self.processes[id].port, self.launcher.deaths.len());
+        port.catching_up = false;
+        let entries = std::mem::replace(&mut port.caught_up, known)..known;
+        self.arrive(id, Arrival::Deaths(entries));
+    }
+
+    pub(super) fn lend(&mut self, id: Id, to: Id, data: &[u8]) -> Option<Loan> {
+        let same_host = self.processes[id].host == self.processes[to].host;
+        let process = &mut self.processes[id];
+        (same_host && process.random.one_in(self.timing.loan)).then(|| {
+            let address = process.random.next();
+            process.port.loans.insert(address, data.to_vec());
+            Loan { address, epoch: process.port.loan_epoch }
+        })
+    }
+
+    pub(super) fn fetch(&mut self, lender: Id, loan: Loan, into: &mut [u8]) -> bool {
+        let lender = &mut self.processes[lender];
+        let stands = lender.port.loan_epoch == loan.epoch && !lender.random.one_in(FORBIDDEN_READ);
+        if stands && lender.port.reread(loan, 0, into) {
+            lender.port.loans.remove(&loan.address);
+            return true;
+        }
+        into.fill(0xEE);
+        self.count(Path::BrokenLoan);
+        false
+    }
+}

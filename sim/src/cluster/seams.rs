@@ -1,0 +1,195 @@
+//! One process's transport, environment and waker.
+//!
+//! A process that is killed inside an engine call cannot be unwound from there, because destructors
+//! would meet a half-changed engine. So it falls silent at once, and is unwound at its next point
+//! or dropped at its next wait. To the others that is a crash with frames still unsent.
+
+use std::sync::{Arc, MutexGuard};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use ulfm_core::engine::{self, Loan, Patience, Transport};
+use ulfm_core::environment::{Environment, Host, Notice, RepairSettings};
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::nodes::Nodes;
+use ulfm_core::point::Point;
+use ulfm_core::{Group, Result};
+
+use super::{Cluster, Event, Id, Shared};
+use crate::fault::When;
+
+/// How often a program may look for a frame in vain without awaiting, which lets no time pass.
+const MAX_IDLE_LOOKS: u64 = 3_000_000;
+
+/// The payloads with which the simulator unwinds a process.
+pub(crate) enum Stop {
+    Ended,
+    Spinning,
+}
+
+impl Stop {
+    /// Unlike a panic, this prints nothing.
+    pub fn unwind(self) -> ! {
+        std::panic::resume_unwind(Box::new(self))
+    }
+}
+
+/// A process's way to its cluster.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub cluster: Shared,
+    pub id: Id,
+}
+
+impl Handle {
+    /// The cluster, unless the process is dead. It is then unwound, if it is running.
+    pub fn if_alive(&self) -> Option<MutexGuard<'_, Cluster>> {
+        self.unwind_if_dead(self.cluster.lock())
+    }
+
+    fn unwind_if_dead<'a>(
+        &self,
+        cluster: MutexGuard<'a, Cluster>,
+    ) -> Option<MutexGuard<'a, Cluster>> {
+        if cluster.acts(self.id) {
+            return Some(cluster);
+        }
+        if cluster.polling == Some(self.id) && !std::thread::panicking() {
+            drop(cluster);
+            Stop::Ended.unwind();
+        }
+        None
+    }
+}
+
+impl Wake for Handle {
+    fn wake(self: Arc<Self>) {
+        self.cluster.lock().wake(self.id);
+    }
+}
+
+impl Environment for Handle {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.cluster.lock().now)
+    }
+
+    fn watches_points(&self) -> bool {
+        true
+    }
+
+    fn reached(&self, point: Point) {
+        let Some(mut cluster) = self.if_alive() else { return };
+        let (id, state) = (self.id, &mut *cluster);
+        let visit = state.processes[id].visit(point);
+        trace!(state, "p{id} enters {point}#{visit}");
+        state.tempt_fate(id, When::Point(point, visit), &[]);
+        self.unwind_if_dead(cluster);
+    }
+
+    fn hosts(&self) -> Arc<[Host]> {
+        self.cluster.lock().hosts_seen_by(self.id)
+    }
+
+    fn host_of(&self, process: ProcId) -> HostId {
+        self.cluster.lock().processes[process.0 as Id].host
+    }
+
+    /// The answer takes memory for each member, which a large job cannot afford in one process.
+    fn nodes(&self, group: &Group) -> Option<Nodes> {
+        let cluster = self.cluster.lock();
+        let hosts =
+            (0..group.size()).map(|rank| cluster.processes[group.member(rank).0 as Id].host);
+        cluster.small.then(|| Nodes::new(hosts))
+    }
+
+    fn repair_settings(&self) -> RepairSettings {
+        self.cluster.lock().settings
+    }
+
+    fn notify(&self, notice: Notice) {
+        let mut cluster = self.cluster.lock();
+        if cluster.acts(self.id) {
+            cluster.tell_launcher(self.id, Event::Notice(self.id, Box::new(notice)));
+        }
+    }
+
+    fn print_once(&self, key: u64, text: &str) -> Result<()> {
+        if let Some(mut cluster) = self.if_alive() {
+            cluster.launcher.print_once(key, text);
+        }
+        Ok(())
+    }
+
+    fn abort(&self, code: i32, reason: Option<String>) -> ! {
+        if let Some(mut cluster) = self.if_alive() {
+            cluster.abort(self.id, code, reason);
+        }
+        Stop::Ended.unwind()
+    }
+}
+
+pub(crate) struct Links {
+    /// It is also the waker of the process's executor.
+    pub handle: Arc<Handle>,
+    /// Whether that executor drives the engine.
+    pub driven: bool,
+}
+
+impl Links {
+    fn cluster(&self) -> (MutexGuard<'_, Cluster>, Id) {
+        (self.handle.cluster.lock(), self.handle.id)
+    }
+}
+
+impl Transport for Links {
+    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
+        let (mut cluster, id) = self.cluster();
+        cluster.send(id, to.0 as Id, patience, [header, payload].concat());
+    }
+
+    fn receive(&mut self, frame: &mut Vec<u8>) -> Option<engine::Event> {
+        let (mut cluster, id) = self.cluster();
+        let event = if cluster.acts(id) { cluster.receive(id, frame) } else { None };
+        cluster.idle_looks += u64::from(event.is_none());
+        if cluster.idle_looks > MAX_IDLE_LOOKS && !std::thread::panicking() {
+            cluster.idle_looks = 0;
+            drop(cluster);
+            Stop::Spinning.unwind();
+        }
+        event
+    }
+
+    fn set_interest(&mut self, patience: Patience) {
+        let (mut cluster, id) = self.cluster();
+        cluster.processes[id].port.interest = patience;
+    }
+
+    fn is_driver(&self, waker: &Waker) -> bool {
+        self.driven && std::ptr::addr_eq(waker.data(), Arc::as_ptr(&self.handle))
+    }
+
+    fn wake_driver(&mut self) {
+        let (mut cluster, id) = self.cluster();
+        cluster.wake(id);
+    }
+
+    fn lend(&mut self, to: ProcId, data: &[u8]) -> Option<Loan> {
+        let (mut cluster, id) = self.cluster();
+        cluster.lend(id, to.0 as Id, data)
+    }
+
+    fn fetch(&mut self, lender: ProcId, loan: Loan, into: &mut [u8]) -> bool {
+        self.cluster().0.fetch(lender.0 as Id, loan, into)
+    }
+
+    fn reread(&mut self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
+        let (cluster, id) = self.cluster();
+        cluster.processes[id].port.reread(loan, offset, into)
+    }
+
+    fn withdraw_loans(&mut self) {
+        let (mut cluster, id) = self.cluster();
+        cluster.processes[id].port.withdraw_loans();
+    }
+}

@@ -1,0 +1,202 @@
+//! Notices, from the frames alone, when a run takes one of the protocols' rare paths.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use ulfm_agree::Message;
+use ulfm_core::engine::wire::{Control, Frame};
+use ulfm_core::id::CommId;
+use ulfm_core::point::Phase;
+
+use crate::cluster::Id;
+
+/// A rare path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Path {
+    PartialDecision,
+    AdoptedDecision,
+    LateDecision,
+    ChangedParent,
+    AnswerAfterClose,
+    EarlyRevoke,
+    DeathIn(Phase),
+    ReplacementDeath,
+    NodeDeath,
+    RefusedSpawn,
+    DismissedChild,
+    BrokenLoan,
+}
+
+impl Path {
+    pub fn all() -> impl Iterator<Item = Self> {
+        use Path::*;
+        [
+            PartialDecision,
+            AdoptedDecision,
+            LateDecision,
+            ChangedParent,
+            AnswerAfterClose,
+            EarlyRevoke,
+        ]
+        .into_iter()
+        .chain(Phase::ALL.iter().copied().map(DeathIn))
+        .chain([ReplacementDeath, NodeDeath, RefusedSpawn, DismissedChild, BrokenLoan])
+    }
+
+    pub fn name(self) -> String {
+        let name = match self {
+            Self::PartialDecision => "root died after a partial decision",
+            Self::AdoptedDecision => "new root adopted an old decision",
+            Self::LateDecision => "decision came after news of its sender's death",
+            Self::ChangedParent => "contribution went to a second parent",
+            Self::AnswerAfterClose => "question about a forgotten communicator",
+            Self::EarlyRevoke => "revoke came ahead of its communicator",
+            Self::DeathIn(phase) => return format!("death in repair.{phase}"),
+            Self::ReplacementDeath => "replacement died",
+            Self::NodeDeath => "node died",
+            Self::RefusedSpawn => "spawn failed",
+            Self::DismissedChild => "child of an abandoned spawn was ended",
+            Self::BrokenLoan => "read of a lent message failed",
+        };
+        name.to_owned()
+    }
+}
+
+/// One agreement: its communicator, whether it makes another, and its number.
+type Instance = (CommId, bool, u64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Says {
+    Contribute,
+    Ask,
+    Decide,
+}
+
+/// A frame of an agreement.
+pub(crate) struct Exchange {
+    pub says: Says,
+    instance: Instance,
+}
+
+impl Exchange {
+    pub fn of(frame: &[u8]) -> Option<Self> {
+        Self::in_control(&control(frame)?)
+    }
+
+    fn in_control(control: &Control) -> Option<Self> {
+        fn read<V>(comm: CommId, creates: bool, message: &Message<V>) -> Exchange {
+            let (says, seq) = match *message {
+                Message::Contribute { seq, .. } => (Says::Contribute, seq),
+                Message::Ask { seq } => (Says::Ask, seq),
+                Message::Decide { seq, .. } => (Says::Decide, seq),
+            };
+            Exchange { says, instance: (comm, creates, seq) }
+        }
+        match control {
+            Control::Vote(comm, message) => Some(read(*comm, false, message)),
+            Control::Proposal(comm, message) => Some(read(*comm, true, message)),
+            _ => None,
+        }
+    }
+}
+
+fn control(frame: &[u8]) -> Option<Control> {
+    match (!frame.is_empty()).then(|| Frame::decode(frame))? {
+        Ok(Frame::Control(control)) => Some(control),
+        _ => None,
+    }
+}
+
+/// What became of the frames of an agreement's first decider.
+struct FirstDecision {
+    root: Id,
+    heard: bool,
+    missed: bool,
+}
+
+/// Counts the paths that a run takes.
+#[derive(Default)]
+pub(crate) struct Watcher {
+    pub counts: BTreeMap<Path, u64>,
+    decisions: FxHashMap<Instance, FirstDecision>,
+    /// For each process, what it has said in the agreements whose decision it has not read.
+    undecided: FxHashMap<Id, Vec<(Instance, Says)>>,
+    /// A revoke that a process read while it was making something from the second communicator.
+    revokes: FxHashSet<(Id, CommId, CommId)>,
+}
+
+impl Watcher {
+    pub fn count(&mut self, path: Path) {
+        *self.counts.entry(path).or_default() += 1;
+    }
+
+    pub fn sent(&mut self, from: Id, frame: &[u8]) {
+        let Some(control) = control(frame) else { return };
+        match Exchange::in_control(&control) {
+            Some(Exchange { says: Says::Decide, instance }) => {
+                let first = FirstDecision { root: from, heard: false, missed: false };
+                self.decisions.entry(instance).or_insert(first);
+                self.close(from, instance);
+            }
+            Some(Exchange { says, instance }) => {
+                let undecided = self.undecided.entry(from).or_default();
+                if !undecided.contains(&(instance, says)) {
+                    undecided.push((instance, says));
+                } else if says == Says::Contribute {
+                    self.count(Path::ChangedParent);
+                }
+            }
+            None if matches!(control, Control::Closed(_)) => self.count(Path::AnswerAfterClose),
+            None => {}
+        }
+    }
+
+    /// Process `to` reads a frame, which is `late` if it knows that the sender has crashed.
+    pub fn read(&mut self, from: Id, to: Id, frame: &[u8], late: bool) {
+        let Some(control) = control(frame) else { return };
+        if let Some(Exchange { says: Says::Decide, instance }) = Exchange::in_control(&control) {
+            self.note_fate(from, instance, !late);
+            if late {
+                self.count(Path::LateDecision);
+            } else if self.close(to, instance) {
+                self.count(Path::AdoptedDecision);
+            }
+        } else if let (Control::Revoke(comm, _), false) = (control, late) {
+            let making = self.undecided.get(&to).into_iter().flatten().filter(|(it, _)| it.1);
+            self.revokes.extend(making.map(|&((parent, ..), _)| (to, comm, parent)));
+        }
+    }
+
+    /// A frame dies with its sender, which has crashed.
+    pub fn lost(&mut self, from: Id, frame: &[u8]) {
+        if let Some(Exchange { says: Says::Decide, instance }) = Exchange::of(frame) {
+            self.note_fate(from, instance, false);
+        }
+    }
+
+    /// The application of process `id` has got `comm`, which it made from `parent`.
+    pub fn made(&mut self, id: Id, comm: CommId, parent: CommId) {
+        if self.revokes.remove(&(id, comm, parent)) {
+            self.count(Path::EarlyRevoke);
+        }
+    }
+
+    /// Process `id` has the decision. Tells whether it had asked for it, as a new root does.
+    fn close(&mut self, id: Id, instance: Instance) -> bool {
+        let Some(undecided) = self.undecided.get_mut(&id) else { return false };
+        let asked = undecided.contains(&(instance, Says::Ask));
+        undecided.retain(|(other, _)| *other != instance);
+        asked
+    }
+
+    fn note_fate(&mut self, from: Id, instance: Instance, heard: bool) {
+        let Some(first) = self.decisions.get_mut(&instance).filter(|it| it.root == from) else {
+            return;
+        };
+        let was_partial = first.heard && first.missed;
+        *(if heard { &mut first.heard } else { &mut first.missed }) = true;
+        if first.heard && first.missed && !was_partial {
+            self.count(Path::PartialDecision);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! How long things take in one run.
+
+use crate::random::{Random, Stream};
+
+/// Virtual time.
+pub(crate) type Nanos = u64;
+
+pub(crate) const MICROSECOND: Nanos = 1000;
+
+/// A delay of at least `least`, plus up to `least << spread` more.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Delay {
+    least: Nanos,
+    spread: u64,
+}
+
+impl Delay {
+    pub fn draw(self, random: &mut Random) -> Nanos {
+        let shift = random.below(self.spread + 1);
+        self.least + random.below(self.least << shift)
+    }
+}
+
+/// A run's delays and odds. Each is "one in so many", and 0 is never.
+#[derive(Clone, Debug)]
+pub(crate) struct Timing {
+    /// From one process to another.
+    pub frame: Delay,
+    /// From the launcher's knowing of a death to one process's.
+    pub news: Delay,
+    /// Until a waiting application thread runs.
+    pub wake: Delay,
+    /// Until a control thread runs.
+    pub control: Delay,
+    /// Between a process and the launcher.
+    pub launcher: Delay,
+    /// Until a new process runs.
+    pub start: Delay,
+    /// That a process, or a link, is many times slower than the rest.
+    pub slow: u64,
+    /// That a dead sender's link ends before a given frame.
+    pub loss: u64,
+    /// That a frame comes just after the engine has looked.
+    pub near_miss: u64,
+    /// That a process runs on an executor of the user's, which never drives the engine.
+    pub foreign_executor: u64,
+    /// That a large message within a host is read in place.
+    pub loan: u64,
+}
+
+impl Timing {
+    /// A healthy cluster, for measuring.
+    pub fn steady() -> Self {
+        let about = |least| Delay { least, spread: 0 };
+        Self {
+            frame: about(2 * MICROSECOND),
+            news: about(100 * MICROSECOND),
+            wake: about(MICROSECOND / 10),
+            control: about(10 * MICROSECOND),
+            launcher: about(50 * MICROSECOND),
+            start: about(1000 * MICROSECOND),
+            slow: 0,
+            loss: 2,
+            near_miss: 0,
+            foreign_executor: 0,
+            loan: 1,
+        }
+    }
+
+    /// A different kind of cluster for each seed. Some orders of events need news of a death to
+    /// outrun every frame and others need the opposite, so no one mixture would find them all.
+    pub fn varied(seed: u64) -> Self {
+        let mut random = Random::new(seed, Stream::Timing);
+        let mut delay = |least: &[Nanos]| Delay {
+            least: random.pick(least),
+            spread: random.pick(&[0, 2, 4, 7]),
+        };
+        Self {
+            frame: delay(&[MICROSECOND]),
+            news: delay(&[100, MICROSECOND, 20 * MICROSECOND]),
+            wake: delay(&[20, 500]),
+            control: delay(&[200, 10 * MICROSECOND]),
+            launcher: delay(&[100, MICROSECOND, 10 * MICROSECOND]),
+            start: delay(&[MICROSECOND, 30 * MICROSECOND]),
+            slow: random.pick(&[0, 4, 12]),
+            loss: random.pick(&[0, 1, 2, 4]),
+            near_miss: random.pick(&[0, 0, 3, 10]),
+            foreign_executor: random.pick(&[0, 0, 1, 3]),
+            loan: random.pick(&[0, 1, 1, 2]),
+        }
+    }
+}
