@@ -15,6 +15,7 @@ mod outcome;
 mod procfs;
 mod program;
 mod protocol;
+pub mod record;
 mod spec;
 mod wire;
 

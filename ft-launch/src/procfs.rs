@@ -17,6 +17,8 @@ pub struct Stat {
     pub group: Option<Pid>,
     pub session: Option<Pid>,
     pub threads: i32,
+    /// When it started, in clock ticks since the boot.
+    pub start_ticks: u64,
     /// The status that `wait` will give. It is 0 until the process starts to exit.
     pub wait_status: i32,
 }
@@ -43,6 +45,7 @@ impl Stat {
             group: id(5),
             session: id(6),
             threads: number(20)?,
+            start_ticks: fields.get(22 - 3)?.parse().ok()?,
             wait_status: number(52).unwrap_or(0),
         })
     }

@@ -1,0 +1,272 @@
+//! The lines of a record. Fields and events may be added, but none may change its meaning.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::LauncherId;
+
+/// The version of the format. An addition does not raise it.
+pub const VERSION: u64 = 1;
+
+/// One line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// What happened.
+    #[serde(flatten)]
+    pub event: Event,
+    /// When, in seconds since the ranks' start, not counting time spent suspended.
+    pub at: f64,
+    /// When the launcher wrote it down, in seconds since 1970.
+    pub time: f64,
+}
+
+/// Something that happened. A `process` is a number that no other process of the job has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// The first line.
+    Job(Box<Header>),
+    /// A process was started.
+    Start(Start),
+    /// A process joined the job.
+    Join {
+        /// Which.
+        process: u64,
+    },
+    /// An injected fault struck.
+    Fault(FiredFault),
+    /// A process was lost.
+    Death(Death),
+    /// A node was lost.
+    NodeLost(NodeLoss),
+    /// A repair was completed.
+    Repair(Repair),
+    /// What a process was waiting for when a signal ended the job.
+    Waits {
+        /// Which.
+        process: u64,
+        /// Each unfinished operation, in words.
+        waits: Vec<String>,
+    },
+    /// The sizes of the messages that a process sent in its life.
+    Sizes {
+        /// Which.
+        process: u64,
+        /// First the empty messages. Then, at `k`, those of 2ᵏ⁻¹ to 2ᵏ − 1 bytes.
+        counts: Vec<u64>,
+    },
+    /// Nothing is left of a process.
+    Exit(Exit),
+    /// Some lines could not be written.
+    Gap {
+        /// How many.
+        lines: u64,
+    },
+    /// The last line.
+    End(End),
+    /// An event of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// What is known of a job before it starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    /// See [`VERSION`].
+    pub version: u64,
+    /// What `ulfm jobs` calls the job.
+    pub id: String,
+    /// The release of ulfm that ran it.
+    pub release: String,
+    /// Who ran it.
+    pub user: String,
+    /// How many ranks it started with.
+    pub size: usize,
+    /// Its launcher.
+    pub launcher: LauncherId,
+    /// What its ranks run.
+    pub command: Invocation,
+    /// Its host list. Empty for a job that was given none.
+    pub hosts: Vec<RecordedHost>,
+    /// The faults that were asked for.
+    pub faults: Vec<String>,
+    /// What chose their victims.
+    pub seed: u64,
+}
+
+/// A program, and how it was run. Bytes that are not UTF-8 are replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invocation {
+    /// The program.
+    pub program: String,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Its working directory.
+    pub directory: String,
+    /// The names of the variables that were forwarded. Their values may be secret.
+    pub variables: Vec<String>,
+}
+
+/// A host of the job's list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedHost {
+    /// Its name.
+    pub name: String,
+    /// How many processes it may run.
+    pub slots: usize,
+    /// Whether it was held back as a spare.
+    pub spare: bool,
+}
+
+/// The start of a process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    /// Which.
+    pub process: u64,
+    /// The rank that it holds or takes over.
+    pub rank: usize,
+    /// Which of the application's spawns `rank` is a rank of, from 1. `None` for the job's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spawn: Option<u64>,
+    /// Where it runs.
+    pub host: String,
+    /// Its process id there.
+    pub pid: i32,
+    /// What it runs, if that is not the job's command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<Box<Invocation>>,
+}
+
+/// An injected fault that struck.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FiredFault {
+    /// The fault as it was asked for, such as `kill:rank=any@every=1s`.
+    pub fault: String,
+    /// A fault that repeats this one strike, such as `kill:rank=3@2s`.
+    pub replay: String,
+    /// The victim, unless it was a node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<u64>,
+    /// The victim's host.
+    pub host: String,
+}
+
+/// The loss of a process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Death {
+    /// Which.
+    pub process: u64,
+    /// A word for how it died, such as `signal`, `panic` or `frozen`.
+    pub cause: String,
+    /// Whether a fault was injected into it.
+    pub injected: bool,
+    /// What the launcher said.
+    pub message: String,
+}
+
+/// The loss of a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeLoss {
+    /// Its name.
+    pub host: String,
+    /// What the launcher said.
+    pub message: String,
+}
+
+/// A completed repair.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repair {
+    /// The processes that were lost.
+    pub lost: Vec<u64>,
+    /// Whether the job went on without them.
+    pub shrank: bool,
+    /// How many attempts it took.
+    pub attempts: u32,
+    /// The time that one survivor spent in each phase, over all attempts.
+    pub phases: Vec<PhaseTime>,
+}
+
+/// The time spent in a phase of a repair.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PhaseTime {
+    /// Such as `shrink`.
+    pub name: String,
+    /// How long.
+    pub seconds: f64,
+}
+
+/// The end of a process. With neither a code nor a signal, its status is not known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    /// Which.
+    pub process: u64,
+    /// The code that it exited with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<u8>,
+    /// The signal that killed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    /// Whether the launcher ended it, which is not a death.
+    pub dismissed: bool,
+}
+
+/// The end of the job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    /// The launcher's exit status.
+    pub status: u8,
+    /// Why it ended.
+    pub reason: Reason,
+    /// What the launcher said, unless the job finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// Why a job ended. It displays as words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// Its result can be trusted.
+    Finished,
+    /// The program gave up because every copy of some rank's state was gone.
+    StateLost,
+    /// The program gave up because there was no room, or no repair left, for a replacement.
+    NoRoom,
+    /// The same crash kept recurring.
+    CrashLoop,
+    /// A rank called abort.
+    Aborted,
+    /// The program returned an error, or exited with a failing status.
+    Error,
+    /// No survivor was told of a death.
+    NobodyTold,
+    /// Every rank died.
+    NoRankLeft,
+    /// A signal to the launcher ended it.
+    Interrupted,
+    /// It could not start.
+    NotStarted,
+    /// Anything else, such as output that could not be written, or a reason of a later release.
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Finished => "finished",
+            Self::StateLost => "state lost",
+            Self::NoRoom => "no room",
+            Self::CrashLoop => "crash loop",
+            Self::Aborted => "aborted",
+            Self::Error => "error",
+            Self::NobodyTold => "nobody told",
+            Self::NoRankLeft => "no rank left",
+            Self::Interrupted => "interrupted",
+            Self::NotStarted => "not started",
+            Self::Other => "failed",
+        })
+    }
+}

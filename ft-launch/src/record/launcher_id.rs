@@ -1,0 +1,65 @@
+//! Telling a job's launcher from any process that has since taken its id.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::procfs::{Stat, positive_pid};
+
+/// One process, among all that any machine has run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LauncherId {
+    /// Its machine's name.
+    pub host: String,
+    /// Its process id.
+    pub pid: i32,
+    /// The kernel's random name for the boot in which it ran.
+    pub boot: String,
+    /// The inode of its pid namespace.
+    pub namespace: u64,
+    /// When it started, in clock ticks since the boot.
+    pub ticks: u64,
+}
+
+impl LauncherId {
+    /// The calling process.
+    pub fn current() -> Self {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Self {
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            pid: getpid().as_raw_pid(),
+            boot: boot.trim().to_owned(),
+            namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |it| it.ino()),
+            ticks: Stat::of_process(getpid()).map_or(0, |stat| stat.start_ticks),
+        }
+    }
+
+    /// The state of a job that has this launcher and has recorded no end.
+    pub(super) fn state(&self) -> State {
+        let here = Self::current();
+        if self.boot != here.boot {
+            // A machine of the same name has been restarted since.
+            return if self.host == here.host { State::LauncherDied } else { State::Elsewhere };
+        }
+        match positive_pid(self.pid) {
+            _ if self.namespace != here.namespace => State::Elsewhere,
+            Some(pid) if self.is(pid) => State::Running,
+            _ => State::LauncherDied,
+        }
+    }
+
+    fn is(&self, pid: Pid) -> bool {
+        Stat::of_process(pid).is_some_and(|it| it.start_ticks == self.ticks && !it.has_exited())
+    }
+
+    /// A pidfd for the launcher, if it runs here. The check follows the opening, so a signal
+    /// through the pidfd cannot reach a stranger.
+    pub fn open(&self) -> Option<OwnedFd> {
+        let pidfd = pidfd_open(positive_pid(self.pid)?, PidfdFlags::empty()).ok()?;
+        (self.state() == State::Running).then_some(pidfd)
+    }
+}

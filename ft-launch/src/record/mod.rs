@@ -1,0 +1,12 @@
+//! The job record: what happened in a job, as JSON Lines. `docs/records.md` gives the format.
+
+mod format;
+mod launcher_id;
+mod reader;
+
+pub use format::{
+    Death, End, Entry, Event, Exit, FiredFault, Header, Invocation, NodeLoss, PhaseTime, Reason,
+    RecordedHost, Repair, Start, VERSION,
+};
+pub use launcher_id::LauncherId;
+pub use reader::{Process, ReadError, Record, State, Timed};

@@ -1,0 +1,251 @@
+//! Reading a record, whether its job is running, has ended or has crashed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::format::{
+    Death, End, Entry, Event, Exit, FiredFault, Header, NodeLoss, Reason, Repair, Start, VERSION,
+};
+use crate::outcome::Label;
+
+/// The largest record that is read, which is twice what a launcher writes.
+pub(super) const MAX_BYTES: u64 = 256 << 20;
+
+/// No time or duration in a record reaches this many seconds, which from 1970 is the year 5138.
+const MAX_SECONDS: f64 = 1e11;
+
+/// All that a record says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    /// The job.
+    pub job: Timed<Header>,
+    /// Each process that was started, by its number.
+    pub processes: BTreeMap<u64, Process>,
+    /// The injected faults that struck, in order.
+    pub faults: Vec<Timed<FiredFault>>,
+    /// The deaths, in the order in which they were reported.
+    pub deaths: Vec<Timed<Death>>,
+    /// The nodes that were lost, in order.
+    pub lost_nodes: Vec<Timed<NodeLoss>>,
+    /// The repairs, in order.
+    pub repairs: Vec<Timed<Repair>>,
+    /// The sum of every [`Event::Sizes`]. Empty without `--stats`.
+    pub message_sizes: Vec<u64>,
+    /// How the job ended, if its launcher lived to say.
+    pub end: Option<Timed<End>>,
+    /// How many lines are known to be missing, with a last line that was cut short.
+    pub missing_lines: u64,
+    /// The latest time of any line.
+    pub latest: Timed<()>,
+}
+
+/// An event, with the times of its [`Entry`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Timed<T> {
+    /// See [`Entry::at`].
+    pub at: f64,
+    /// See [`Entry::time`].
+    pub time: f64,
+    /// The event.
+    pub event: T,
+}
+
+impl<T> Deref for Timed<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.event
+    }
+}
+
+/// The life of a process.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    /// Its start.
+    pub start: Timed<Start>,
+    /// When it joined the job.
+    pub joined_at: Option<f64>,
+    /// Its death.
+    pub death: Option<Timed<Death>>,
+    /// Its end.
+    pub exit: Option<Timed<Exit>>,
+    /// What it was waiting for when a signal ended the job. Empty if it was in no call, and `None`
+    /// if it was not asked or did not answer.
+    pub waits: Option<Vec<String>>,
+}
+
+impl Process {
+    /// What users call it.
+    pub fn label(&self) -> Label {
+        let rank = self.start.rank;
+        self.start.spawn.map_or(Label::Rank(rank), |spawn| Label::Child { spawn, rank })
+    }
+}
+
+/// How far a job has come. It displays as words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Its launcher is alive.
+    Running,
+    /// It ended, for this reason.
+    Ended(Reason),
+    /// Its launcher is gone, and recorded no end.
+    LauncherDied,
+    /// It has recorded no end, and its launcher's machine or container is not this one.
+    Elsewhere,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Running => f.write_str("running"),
+            Self::Ended(reason) => reason.fmt(f),
+            Self::LauncherDied => f.write_str("launcher died"),
+            Self::Elsewhere => f.write_str("unknown"),
+        }
+    }
+}
+
+/// Why a record could not be read.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", path.display())]
+pub struct ReadError {
+    path: PathBuf,
+    cause: String,
+}
+
+impl Record {
+    /// Reads a file, which may still be growing.
+    pub fn read(path: &Path) -> Result<Self, ReadError> {
+        let bytes = read_bounded(path).map_err(|cause| cause.to_string());
+        let record = bytes.and_then(|bytes| Self::parse(&bytes));
+        record.map_err(|cause| ReadError { path: path.to_owned(), cause })
+    }
+
+    /// Reads a record's text. Only its last line may be damaged, and only by being cut short.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        let mut lines = (1..).zip(text.split_inclusive('\n')).filter(|it| !it.1.trim().is_empty());
+        let mut record = Self::begin(lines.next().ok_or("it is empty")?.1)?;
+        for (number, line) in lines {
+            match parse_line(line) {
+                Ok(entry) => record.add(entry),
+                Err(_) if !line.ends_with('\n') => {
+                    record.missing_lines = record.missing_lines.saturating_add(1);
+                    Ok(())
+                }
+                Err(cause) => Err(cause),
+            }
+            .map_err(|cause| format!("line {number}: {cause}"))?;
+        }
+        Ok(record)
+    }
+
+    /// How far the job has come. Without an end, this looks for the launcher.
+    pub fn state(&self) -> State {
+        self.end.as_ref().map_or_else(|| self.job.launcher.state(), |end| State::Ended(end.reason))
+    }
+
+    fn begin(line: &str) -> Result<Self, String> {
+        const NOT_A_RECORD: &str = "it is not a job record, whose first line is a `job` event";
+        #[derive(Deserialize)]
+        struct AnyVersion {
+            event: String,
+            version: u64,
+        }
+
+        let first = serde_json::from_str(line).ok().filter(|it: &AnyVersion| it.event == "job");
+        let version = first.ok_or(NOT_A_RECORD)?.version;
+        if version != VERSION {
+            return Err(format!("its format is version {version}, and this ulfm reads {VERSION}"));
+        }
+        let Entry { event: Event::Job(header), at, time } = parse_line(line)? else {
+            return Err(NOT_A_RECORD.into());
+        };
+        Ok(Self {
+            job: Timed { at, time, event: *header },
+            processes: BTreeMap::new(),
+            faults: Vec::new(),
+            deaths: Vec::new(),
+            lost_nodes: Vec::new(),
+            repairs: Vec::new(),
+            message_sizes: Vec::new(),
+            end: None,
+            missing_lines: 0,
+            latest: Timed { at, time, event: () },
+        })
+    }
+
+    fn add(&mut self, Entry { event, at, time }: Entry) -> Result<(), String> {
+        self.latest.at = self.latest.at.max(at);
+        self.latest.time = self.latest.time.max(time);
+        match event {
+            Event::Job(_) => return Err("a second job starts here, and a record holds one".into()),
+            Event::Start(event) => {
+                let (id, start) = (event.process, Timed { at, time, event });
+                let new = Process { start, joined_at: None, death: None, exit: None, waits: None };
+                self.processes.insert(id, new);
+            }
+            Event::Join { process } => self.update(process, |it| it.joined_at = Some(at)),
+            Event::Fault(event) => self.faults.push(Timed { at, time, event }),
+            Event::Death(event) => {
+                let death = Timed { at, time, event };
+                self.update(death.process, |it| it.death = Some(death.clone()));
+                self.deaths.push(death);
+            }
+            Event::NodeLost(event) => self.lost_nodes.push(Timed { at, time, event }),
+            Event::Repair(event) => {
+                event.phases.iter().try_for_each(|phase| check_time(phase.seconds))?;
+                self.repairs.push(Timed { at, time, event });
+            }
+            Event::Waits { process, waits } => self.update(process, |it| it.waits = Some(waits)),
+            Event::Sizes { counts, .. } => add_counts(&mut self.message_sizes, &counts),
+            Event::Exit(event) => {
+                self.update(event.process, |it| it.exit = Some(Timed { at, time, event }));
+            }
+            Event::Gap { lines } => self.missing_lines = self.missing_lines.saturating_add(lines),
+            Event::End(event) => self.end = Some(Timed { at, time, event }),
+            Event::Unknown => {}
+        }
+        Ok(())
+    }
+
+    /// A process is unknown if its start fell into a gap.
+    fn update(&mut self, process: u64, change: impl FnOnce(&mut Process)) {
+        if let Some(process) = self.processes.get_mut(&process) {
+            change(process);
+        }
+    }
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn parse_line(line: &str) -> Result<Entry, String> {
+    let entry: Entry = serde_json::from_str(line.trim_end())
+        .map_err(|cause| cause.to_string().replace(" at line 1 column ", " at column "))?;
+    check_time(entry.at).and(check_time(entry.time)).map(|()| entry)
+}
+
+fn check_time(seconds: f64) -> Result<(), String> {
+    let is_sane = (0.0..MAX_SECONDS).contains(&seconds);
+    if is_sane { Ok(()) } else { Err(format!("{seconds:e} is not a time in seconds")) }
+}
+
+/// Adds one histogram of sizes to another. No size has more than 64 bits.
+pub(crate) fn add_counts(sum: &mut Vec<u64>, counts: &[u64]) {
+    sum.resize(sum.len().max(counts.len()).min(65), 0);
+    sum.iter_mut().zip(counts).for_each(|(sum, &count)| *sum = sum.saturating_add(count));
+}
