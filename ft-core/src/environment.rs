@@ -173,6 +173,8 @@ pub struct SpawnFailure {
 pub struct RepairSummary {
     /// Each lost rank, with the process that held it.
     pub lost: Vec<(usize, ProcId)>,
+    /// Whether the job went on without them.
+    pub shrank: bool,
     /// How many attempts it took.
     pub attempts: u32,
     /// The time in each phase at the reporter, over all attempts.

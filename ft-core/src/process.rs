@@ -1,11 +1,15 @@
 //! What all the communicators of one process share.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use ulfm_agree::RangeSet;
 
 use crate::backend::{Backend, Shape};
 use crate::comm::Comm;
 use crate::environment::Environment;
+use crate::id::HostId;
 use crate::point::{Operation, Point};
 
 /// A process's backend and environment.
@@ -14,6 +18,32 @@ pub struct Process {
     environment: Arc<dyn Environment>,
     watches_points: bool,
     ticket: Option<Vec<u8>>,
+    repair_history: Mutex<RepairHistory>,
+}
+
+/// What the planner remembers. Every survivor of a repair adds the same to it, and replacements
+/// inherit it, so it outlives any one process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RepairHistory {
+    /// How many repairs have replaced ranks.
+    pub repairs: u64,
+    /// The hosts that have lost a rank.
+    pub suspects: RangeSet,
+    /// The hosts that have been given a replacement, and so are not spares.
+    pub used: RangeSet,
+}
+
+impl RepairHistory {
+    /// Ranks were lost on these hosts.
+    pub fn note_losses(&mut self, hosts: impl IntoIterator<Item = HostId>) {
+        self.suspects.union_with(&hosts.into_iter().map(|host| host as u64).collect());
+    }
+
+    /// A repair has put its replacements on these hosts.
+    pub fn note_repair(&mut self, hosts: impl IntoIterator<Item = HostId>) {
+        self.repairs += 1;
+        self.used.union_with(&hosts.into_iter().map(|host| host as u64).collect());
+    }
 }
 
 /// The communicators that a process starts with.
@@ -35,7 +65,13 @@ impl Process {
         start: Start,
     ) -> Comm {
         let watches_points = environment.watches_points();
-        let process = Arc::new(Self { backend, environment, watches_points, ticket: start.ticket });
+        let process = Arc::new(Self {
+            backend,
+            environment,
+            watches_points,
+            ticket: start.ticket,
+            repair_history: Mutex::default(),
+        });
         process.reached(Point::Operation(Operation::Init));
         let parent = start.parent.map(|shape| Comm::new(process.clone(), shape, None));
         Comm::new(process, start.world, parent)
@@ -54,6 +90,11 @@ impl Process {
     /// What the repair that started this process told it, if one did.
     pub fn ticket(&self) -> Option<&[u8]> {
         self.ticket.as_deref()
+    }
+
+    /// The repairs that this process, or one that it descends from, has taken part in.
+    pub fn repair_history(&self) -> MutexGuard<'_, RepairHistory> {
+        self.repair_history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Gives an injected fault its chance.

@@ -131,12 +131,13 @@ pub struct Repair {
 
 impl fmt::Display for Repair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let RepairSummary { lost, attempts, .. } = &self.summary;
+        let RepairSummary { lost, shrank, attempts, .. } = &self.summary;
         let ranks: Vec<_> = lost.iter().map(|(rank, _)| rank.to_string()).collect();
+        let verb = if *shrank { "shrank the job by" } else { "repaired" };
         match ranks.as_slice() {
             [] => write!(f, "repaired with no rank lost")?,
-            [rank] => write!(f, "repaired rank {rank}")?,
-            ranks => write!(f, "repaired ranks {}", ranks.join(", "))?,
+            [rank] => write!(f, "{verb} rank {rank}")?,
+            ranks => write!(f, "{verb} ranks {}", ranks.join(", "))?,
         }
         if let Some(time) = self.since_death {
             write!(f, " in {:.1} ms", time.as_secs_f64() * 1e3)?;

@@ -5,9 +5,10 @@
 
 #![forbid(unsafe_code)]
 
+mod course;
 pub mod hostlist;
 pub mod placement;
-mod plan;
+pub mod plan;
 mod program;
 mod repair;
 mod report;

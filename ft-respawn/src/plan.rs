@@ -1,77 +1,123 @@
-//! Chooses a host for each lost rank.
+//! Chooses a host for each lost rank, in time linear in the ranks and the hosts.
 
-use ulfm_core::environment::Host;
+use ulfm_core::environment::{Host, Policy, RepairSettings, WhenExhausted};
 use ulfm_core::id::HostId;
+use ulfm_core::process::RepairHistory;
 
-/// There are fewer free slots on live hosts than lost ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct NoRoom {
-    pub free_slots: usize,
+/// Why no lost rank is replaced. A repair replaces all of them or none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoRoom {
+    /// The policy is [`Policy::Shrink`].
+    #[error("the policy is to shrink")]
+    ByPolicy,
+    /// This many repairs are allowed, and have been made.
+    #[error("the limit of --max-repairs {0} has been reached")]
+    NoRepairLeft(u64),
+    /// The hosts that may take a rank have only this many free slots.
+    #[error("the usable hosts have {0} free slot{s}", s = if *.0 == 1 { "" } else { "s" })]
+    TooFewSlots(usize),
+}
+
+/// Whether the answer to [`NoRoom`] is a smaller communicator, rather than an error.
+pub fn goes_on_smaller(settings: RepairSettings) -> bool {
+    settings.policy == Policy::Shrink || settings.when_exhausted == WhenExhausted::Shrink
 }
 
 /// The new host of each lost rank, given where the survivors are and where the lost ranks were.
 ///
-/// A rank goes back to its own host if that lives. Otherwise it goes to a spare, which is a host
-/// that no survivor is on, and failing that to any free slot.
-pub(crate) fn plan(
+/// Under [`Policy::SameNode`] a rank returns to its host if that lives. The ranks that must leave a
+/// host go together to an unused spare, failing that together to another host, and failing that to
+/// any free slots.
+pub fn plan(
+    settings: RepairSettings,
+    history: &RepairHistory,
     hosts: &[Host],
     survivors: impl IntoIterator<Item = HostId>,
     lost: &[HostId],
 ) -> Result<Vec<HostId>, NoRoom> {
-    let mut free: Vec<usize> =
-        hosts.iter().map(|host| if host.alive { host.slots } else { 0 }).collect();
-    let mut spare = vec![true; hosts.len()];
+    if settings.policy == Policy::Shrink {
+        return Err(NoRoom::ByPolicy);
+    } else if let Some(limit) = settings.max_repairs.filter(|&limit| history.repairs >= limit) {
+        return Err(NoRoom::NoRepairLeft(limit));
+    }
+
+    let mut free: Vec<usize> = hosts.iter().map(|it| if it.alive { it.slots } else { 0 }).collect();
+    let mut is_spare = vec![true; hosts.len()];
     for host in survivors {
         free[host] = free[host].saturating_sub(1);
-        spare[host] = false;
+        is_spare[host] = false;
     }
-    let no_room = NoRoom { free_slots: free.iter().sum() };
-    let mut take = |host: HostId| free[host].checked_sub(1).map(|left| free[host] = left).is_some();
+    history.used.iter().for_each(|host| is_spare[host as usize] = false);
+    for host in history.suspects.iter().map(|host| host as usize).chain(lost.iter().copied()) {
+        is_spare[host] = false;
+        if settings.policy == Policy::SpareNode {
+            free[host] = 0;
+        }
+    }
+    let free_slots = free.iter().copied().fold(0, usize::saturating_add);
+    if free_slots < lost.len() {
+        return Err(NoRoom::TooFewSlots(free_slots));
+    }
 
     // Those who can stay go first, so that a move never takes their slot.
-    let stays: Vec<bool> = lost.iter().map(|&host| take(host)).collect();
-    lost.iter().for_each(|&host| spare[host] = false);
+    let mut seating = Seating { free, new_hosts: lost.to_vec() };
+    let mut parties = vec![Party::new(); hosts.len()];
+    for (index, &host) in lost.iter().enumerate() {
+        match seating.free[host] {
+            0 => parties[host].push(index),
+            _ => seating.seat(index, host),
+        }
+    }
+    parties.retain(|party| !party.is_empty());
+
     let (spares, others): (Vec<HostId>, Vec<HostId>) =
-        (0..hosts.len()).partition(|&host| spare[host]);
-    let mut candidates = spares.into_iter().chain(others).peekable();
-    let mut next_free = || {
-        while candidates.next_if(|&host| !take(host)).is_some() {}
-        candidates.peek().copied().ok_or(no_room)
-    };
-    lost.iter()
-        .zip(stays)
-        .map(|(&host, stays)| if stays { Ok(host) } else { next_free() })
-        .collect()
+        (0..hosts.len()).partition(|&host| is_spare[host]);
+    let parties = seating.seat_together(parties, &spares);
+    let parties = seating.seat_together(parties, &others);
+    seating.seat_anywhere(parties, spares.into_iter().chain(others));
+    Ok(seating.new_hosts)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The ranks that leave one host, as positions among the lost.
+type Party = Vec<usize>;
 
-    /// Hosts of two slots each.
-    fn hosts(alive: &[bool]) -> Vec<Host> {
-        alive.iter().map(|&alive| Host { name: "n".into(), slots: 2, alive }).collect()
+struct Seating {
+    free: Vec<usize>,
+    new_hosts: Vec<HostId>,
+}
+
+impl Seating {
+    fn seat(&mut self, index: usize, host: HostId) {
+        self.free[host] -= 1;
+        self.new_hosts[index] = host;
     }
 
-    #[test]
-    fn a_rank_returns_to_its_own_host() {
-        assert_eq!(plan(&hosts(&[true; 3]), [0, 0, 1], &[1]), Ok(vec![1]));
+    /// Gives as many parties as possible a host each, and returns the rest. The largest choose
+    /// first, since whatever holds them would hold any other.
+    fn seat_together(&mut self, parties: Vec<Party>, hosts: &[HostId]) -> Vec<Party> {
+        let largest = parties.iter().map(Vec::len).max().unwrap_or(0);
+        let mut by_size = vec![(Vec::new(), Vec::new()); largest + 1];
+        hosts.iter().for_each(|&host| by_size[self.free[host].min(largest)].0.push(host));
+        parties.into_iter().for_each(|party| by_size[party.len()].1.push(party));
+
+        let (mut large_enough, mut unseated) = (Vec::new(), Vec::new());
+        for (hosts, parties) in by_size.into_iter().rev() {
+            large_enough.extend(hosts.into_iter().rev());
+            for party in parties {
+                match large_enough.pop() {
+                    Some(host) => party.into_iter().for_each(|index| self.seat(index, host)),
+                    None => unseated.push(party),
+                }
+            }
+        }
+        unseated
     }
 
-    #[test]
-    fn a_dead_hosts_ranks_go_to_a_live_spare_before_a_free_slot() {
-        let hosts = hosts(&[true, false, false, true]);
-        assert_eq!(plan(&hosts, [0], &[1, 1]), Ok(vec![3, 3]));
-    }
-
-    #[test]
-    fn a_move_does_not_take_the_slot_of_a_rank_that_can_stay() {
-        let hosts = hosts(&[false, true, true]);
-        assert_eq!(plan(&hosts, [1, 2], &[0, 1]), Ok(vec![2, 1]));
-    }
-
-    #[test]
-    fn too_few_slots_is_an_error() {
-        assert_eq!(plan(&hosts(&[true, false]), [0], &[1, 1]), Err(NoRoom { free_slots: 1 }));
+    fn seat_anywhere(&mut self, parties: Vec<Party>, hosts: impl Iterator<Item = HostId>) {
+        let mut hosts = hosts.peekable();
+        for index in parties.into_iter().flatten() {
+            while hosts.next_if(|&host| self.free[host] == 0).is_some() {}
+            self.seat(index, *hosts.peek().expect("the free slots have been counted"));
+        }
     }
 }

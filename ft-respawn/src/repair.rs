@@ -1,18 +1,14 @@
 //! The repair procedure, for survivors and for replacements.
 
-use ulfm_core::backend::SpawnRequest;
 use ulfm_core::comm::{CommExt, Handler};
-use ulfm_core::environment::{ChildSpec, Notice, SpawnFailure};
+use ulfm_core::environment::Notice;
 use ulfm_core::error::invalid;
 use ulfm_core::group::GroupExt;
 use ulfm_core::point::Phase;
-use ulfm_core::{Comm, Error, ErrorKind, Group, RangeSet, Result, codec};
+use ulfm_core::{Comm, Group, RangeSet, Result, codec};
 
-use crate::plan::{NoRoom, plan};
+use crate::course::{Course, Ticket, hosts_of};
 use crate::report::{Report, Stopwatch};
-
-/// How often a replacement may fail to start before the repair gives up.
-const MAX_SPAWN_ERRORS: u32 = 4;
 
 /// Replaces the dead members of `broken`, and gives a communicator of the same size in which every
 /// survivor has its old rank. It has `broken`'s error handler.
@@ -22,54 +18,52 @@ const MAX_SPAWN_ERRORS: u32 = 4;
 /// repaired communicator as its world, and can tell from [`Comm::is_replacement`].
 ///
 /// Deaths during the repair are repaired too. The call fails only if replacements cannot be started
-/// ([`ErrorKind::NoRoom`], [`ErrorKind::Spawn`]). Every survivor then gets the same error, and can
-/// go on with [`Comm::shrink`].
+/// ([`NoRoom`](ulfm_core::ErrorKind::NoRoom), which covers `--max-repairs`, or
+/// [`Spawn`](ulfm_core::ErrorKind::Spawn)). Every survivor then gets the same error, and can go on
+/// with [`Comm::shrink`].
+///
+/// Under `--policy shrink`, and under `--when-exhausted shrink` in place of `NoRoom`, it gives the
+/// smaller communicator of the survivors, and [`Report::shrank`] says so.
 pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
     if broken.remote_group().is_some() {
         return Err(invalid("repair does not work on an intercommunicator"));
     }
     let muted = Muted::new(broken);
     let mut stopwatch = Stopwatch::new(broken.process());
-    let (mut attempts, mut spawn_errors) = (1, 0);
+    let mut course = Course::new(broken);
 
     stopwatch.enter(Phase::Revoke);
     broken.revoke_with_derived();
     let (repaired, lost) = loop {
-        let error = match attempt(broken, &mut stopwatch).await {
+        match attempt(broken, &mut course, &mut stopwatch).await {
             Ok(done) => break done,
-            Err(error) => error,
-        };
-        tracing::debug!(attempts, ?error, "an attempt at repair failed");
-        spawn_errors += u32::from(error.kind() == ErrorKind::Spawn);
-        let worth_retrying = error.is_failure()
-            || (error.kind() == ErrorKind::Spawn && spawn_errors < MAX_SPAWN_ERRORS);
-        // Some may have seen a death where others saw this error, so they give up all or none.
-        if all_agree(broken, !worth_retrying).await? {
-            return Err(error);
+            Err(error) => course.after_failure(error).await?,
         }
-        attempts += 1;
     };
 
     repaired.set_handler(muted.handler.clone());
-    let report = Report::new(broken, &repaired, &lost, attempts, stopwatch.stop());
-    if lost.first_gap() == repaired.rank() as u64 {
+    let report = Report::new(broken, &repaired, &lost, course.attempts, stopwatch.stop());
+    if lost.first_gap() == broken.rank() as u64 {
         broken.process().environment().notify(Notice::Repaired(report.summary()));
     }
     Ok((repaired, report))
 }
 
 /// Steps 2 to 4. Gives the repaired communicator and the ranks that were lost.
-async fn attempt(broken: &Comm, stopwatch: &mut Stopwatch<'_>) -> Result<(Comm, RangeSet)> {
+async fn attempt(
+    broken: &Comm,
+    course: &mut Course<'_>,
+    stopwatch: &mut Stopwatch<'_>,
+) -> Result<(Comm, RangeSet)> {
     stopwatch.enter(Phase::Shrink);
     let survivors = broken.shrink().await?;
-    let lost = broken.group().difference(survivors.group()).ranks_in(broken.group());
-    let lost: RangeSet = lost.into_iter().map(|rank| rank as u64).collect();
-    if lost.is_empty() {
+    let lost = course.note_losses(&survivors);
+    if lost.is_empty() || course.shrinks {
         return Ok((survivors, lost));
     }
 
     stopwatch.enter(Phase::Plan);
-    let request = (survivors.rank() == 0).then(|| request_replacements(broken, &survivors, &lost));
+    let request = (survivors.rank() == 0).then(|| course.request(&survivors, lost.clone()));
 
     stopwatch.enter(Phase::Spawn);
     let bridge = survivors.spawn_request(0, request).await?;
@@ -101,7 +95,10 @@ async fn unite(
 
         // A member that failed above is missing from this agreement, which then raises at the rest.
         stopwatch.enter(Phase::Commit);
-        repaired.agree(0).await.map(|_| repaired)
+        repaired.agree(0).await?;
+        let new_hosts = hosts_of(&repaired, lost.iter());
+        repaired.process().repair_history().note_repair(new_hosts);
+        Ok(repaired)
     };
     steps.await.inspect_err(|_| bridge.process().environment().notify(Notice::Discard(bridge.id())))
 }
@@ -112,32 +109,9 @@ pub(crate) async fn take_over(world: Comm, ticket: &[u8]) -> Result<Comm> {
     let bridge = world.parent().expect("a replacement was spawned");
     let mut stopwatch = Stopwatch::new(world.process());
     stopwatch.enter(Phase::Spawn);
-    unite(bridge, Role::Replacement, &codec::decode(ticket)?, &mut stopwatch).await
-}
-
-fn request_replacements(broken: &Comm, survivors: &Comm, lost: &RangeSet) -> SpawnRequest {
-    let environment = broken.process().environment();
-    let hosts = environment.hosts();
-    let host_of = |comm: &Comm, rank: usize| environment.host_of(comm.group().member(rank));
-    let old_hosts: Vec<_> = lost.iter().map(|rank| host_of(broken, rank as usize)).collect();
-    let in_use = (0..survivors.size()).map(|rank| host_of(survivors, rank));
-
-    let children = match plan(&hosts, in_use, &old_hosts) {
-        Ok(new_hosts) => Ok(std::iter::zip(lost.iter(), new_hosts)
-            .map(|(rank, host)| ChildSpec {
-                host: Some(hosts[host].name.clone()),
-                takes_rank: Some(rank as usize),
-                ..ChildSpec::default()
-            })
-            .collect()),
-        Err(NoRoom { free_slots }) => Err(SpawnFailure {
-            kind: ErrorKind::NoRoom,
-            message: format!(
-                "no room to replace ranks {lost:?}: the live hosts have {free_slots} free slots"
-            ),
-        }),
-    };
-    SpawnRequest { children, ticket: Some(codec::encode(lost).expect("a set is plain data")) }
+    let Ticket { lost, history } = codec::decode(ticket)?;
+    *world.process().repair_history() = history;
+    unite(bridge, Role::Replacement, &lost, &mut stopwatch).await
 }
 
 /// Puts the replacements, which come last in `merged`, in the places of the `lost` ranks.
@@ -154,13 +128,6 @@ fn old_order(merged: &Group, lost: &RangeSet) -> Group {
     }
     order.push(next_survivor..survivors);
     merged.select(order)
-}
-
-/// Whether every survivor passed `true`.
-async fn all_agree(comm: &Comm, vote: bool) -> Result<bool> {
-    let flag =
-        comm.agree(vote.into()).await.or_else(|error: Error| error.agreed_flag().ok_or(error))?;
-    Ok(flag != 0)
 }
 
 /// Keeps a communicator's handler from running for the errors that a repair deals with itself.

@@ -26,7 +26,7 @@ struct Move {
     rank: usize,
     lost: ProcId,
     from: HostId,
-    to: HostId,
+    to: Option<HostId>,
 }
 
 type PhaseTimes = [Duration; Phase::ALL.len()];
@@ -40,14 +40,22 @@ impl Report {
         times: PhaseTimes,
     ) -> Self {
         let environment = broken.process().environment();
+        let is_whole = repaired.size() == broken.size();
         let moves = lost.iter().map(|rank| rank as usize).map(|rank| {
-            let (lost, holder) = (broken.group().member(rank), repaired.group().member(rank));
-            Move { rank, lost, from: environment.host_of(lost), to: environment.host_of(holder) }
+            let lost = broken.group().member(rank);
+            let to = is_whole.then(|| environment.host_of(repaired.group().member(rank)));
+            Move { rank, lost, from: environment.host_of(lost), to }
         });
         Self { moves: moves.collect(), hosts: environment.hosts(), attempts, times }
     }
 
-    /// The ranks that were replaced, ascending. Empty if the communicator was only revoked.
+    /// Whether the lost ranks were left out instead of replaced, as `--policy shrink` and
+    /// `--when-exhausted shrink` ask. The survivors are then numbered anew, in their old order.
+    pub fn shrank(&self) -> bool {
+        self.moves.first().is_some_and(|moved| moved.to.is_none())
+    }
+
+    /// The ranks of the broken communicator that were lost, ascending. Empty if it was only revoked.
     pub fn lost_ranks(&self) -> Vec<usize> {
         self.moves.iter().map(|moved| moved.rank).collect()
     }
@@ -59,10 +67,10 @@ impl Report {
         hosts.filter(|host| !host.alive).map(|host| &*host.name).collect()
     }
 
-    /// The host that the replacement of `rank` runs on, if `rank` was lost.
+    /// The host that the replacement of `rank` runs on, if `rank` was lost and replaced.
     pub fn new_host(&self, rank: usize) -> Option<&str> {
         let at = self.moves.binary_search_by_key(&rank, |moved| moved.rank).ok()?;
-        Some(&self.hosts[self.moves[at].to].name)
+        Some(&self.hosts[self.moves[at].to?].name)
     }
 
     /// How many attempts it took: 1, unless more went wrong during the repair.
@@ -83,6 +91,7 @@ impl Report {
     pub(crate) fn summary(&self) -> RepairSummary {
         RepairSummary {
             lost: self.moves.iter().map(|moved| (moved.rank, moved.lost)).collect(),
+            shrank: self.shrank(),
             attempts: self.attempts,
             phases: Phase::ALL.iter().copied().zip(self.times).collect(),
         }
@@ -91,7 +100,8 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "replaced ranks {:?} in {:.1?}", self.lost_ranks(), self.total_time())?;
+        let verb = if self.shrank() { "shrank by" } else { "replaced" };
+        write!(f, "{verb} ranks {:?} in {:.1?}", self.lost_ranks(), self.total_time())?;
         if self.attempts > 1 {
             write!(f, " and {} attempts", self.attempts)?;
         }

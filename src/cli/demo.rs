@@ -171,6 +171,7 @@ impl Comparison {
 fn repair_json(repair: &Repair) -> Value {
     json!({
         "ranks": repair.summary.lost.iter().map(|&(rank, _)| rank).collect::<Value>(),
+        "shrank": repair.summary.shrank,
         "attempts": repair.summary.attempts,
         "seconds": repair.since_death.map(|time| time.as_secs_f64()),
     })

@@ -31,8 +31,12 @@ pub struct HostOptions {
     hostfile: Option<PathBuf>,
 
     /// The hosts and their slots, such as a:2,b or n[01-16]:8
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", conflicts_with = "hostfile")]
     host: Vec<String>,
+
+    /// Take options from a TOML file, whose keys are named as the flags. Flags win
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 impl HostOptions {

@@ -1,8 +1,10 @@
 //! The `ulfm` command.
 
+mod config;
 mod demo;
 mod hosts;
 mod layout;
+mod plan;
 mod run;
 mod text;
 
@@ -10,7 +12,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use ulfm_launch::{DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE};
 
 /// Keeps a parallel job running when its processes die.
@@ -32,6 +34,8 @@ enum Command {
     Run(run::Run),
     /// Print each host of a list or of the scheduler's allocation, with its slots
     Hosts(hosts::Hosts),
+    /// Show where ranks would start, and where they would go after each failure
+    Plan(plan::Plan),
     /// Serve one node of a job. The launcher starts this
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
     Daemon,
@@ -40,30 +44,43 @@ enum Command {
 fn main() -> ExitCode {
     ulfm::__internal::init_logging();
     let usage = |cause| (EXIT_USAGE, cause);
-    let result = match parse(std::env::args_os().collect()).command {
+    let command = match parse(std::env::args_os().collect()) {
+        Ok(cli) => cli.command,
+        Err(cause) => return fail(usage(cause)),
+    };
+    let result = match command {
         Command::Demo(demo) => demo.execute().map_err(usage),
         Command::DemoRank(rank) => return rank.execute(),
         Command::Run(run) => run.execute().map_err(usage),
         Command::Hosts(hosts) => hosts.execute().map_err(usage),
+        Command::Plan(plan) => plan.execute().map_err(usage),
         Command::Daemon => ulfm_launch::run_daemon()
             .map(|()| 0)
             .map_err(|cause| (EXIT_FAILURE, format!("the daemon is ending: {cause}"))),
     };
-    let (status, cause) = match result {
-        Ok(status) => return status.into(),
-        Err(failure) => failure,
-    };
+    result.map_or_else(fail, ExitCode::from)
+}
+
+fn fail((status, cause): (u8, String)) -> ExitCode {
     let _ = writeln!(io::stderr(), "ulfm: {cause}");
     status.into()
 }
 
-/// Takes `-np` for `-n`, as `mpirun` does. Among the options it always fails to parse, as `-n p`,
-/// so one that belongs to the program is left alone.
-fn parse(mut args: Vec<OsString>) -> Cli {
-    Cli::try_parse_from(&args).unwrap_or_else(|_| {
-        if let Some(arg) = args.iter_mut().find(|arg| *arg == "-np") {
-            *arg = "-n".into();
-        }
-        Cli::parse_from(args)
-    })
+/// Reads the command line, with the config file that it names.
+fn parse(mut args: Vec<OsString>) -> Result<Cli, String> {
+    // `-np` means `-n`, as for `mpirun`. Among the options it always fails to parse, as `-n p`, so
+    // one that belongs to the program is left alone.
+    if Cli::try_parse_from(&args).is_err()
+        && let Some(arg) = args.iter_mut().find(|arg| *arg == "-np")
+    {
+        *arg = "-n".into();
+    }
+    let cli = Cli::command();
+    if let Some((name, given)) = cli.clone().get_matches_from(&args).subcommand()
+        && let Some(command) = cli.find_subcommand(name)
+    {
+        // The subcommand comes first, since `ulfm` has no option that goes with one.
+        args.splice(2..2, config::flags(command, given)?);
+    }
+    Ok(Cli::parse_from(args))
 }

@@ -94,7 +94,10 @@ fn a_repair_is_shown_after_its_deaths_with_the_time_since_the_first() {
     }
     job.advance_to(15);
     let lost = vec![(1, ProcId(1)), (2, ProcId(2))];
-    job.notify(0, Notice::Repaired(RepairSummary { lost, attempts: 2, phases: Vec::new() }));
+    job.notify(
+        0,
+        Notice::Repaired(RepairSummary { lost, shrank: false, attempts: 2, phases: Vec::new() }),
+    );
     job.advance_to(100);
     (1..3).for_each(|id| job.report(Report::Exited(ProcId(id), KILLED)));
     assert_eq!(job.messages[2..], ["repaired ranks 1, 2 in 5.0 ms (2 attempts)"]);
