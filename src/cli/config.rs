@@ -50,7 +50,7 @@ fn read(text: String, directory: &Path) -> Result<Vec<(String, Vec<OsString>)>, 
     let mut entries: Vec<_> = parse(text)?.into_iter().collect();
     // A later version may have keys that this one lacks, so the version is the error to report.
     if let Some(at) = entries.iter().position(|(key, _)| key.eq_ignore_ascii_case("version"))
-        && entries.remove(at).1 != Value::Integer(VERSION)
+        && ![Value::Integer(VERSION), VERSION.to_string().into()].contains(&entries.remove(at).1)
     {
         return Err(format!("this ulfm reads only `version = {VERSION}`"));
     }
