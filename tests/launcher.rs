@@ -184,7 +184,7 @@ fn scenario_19_a_killed_launcher_leaves_nothing() {
 fn a_killed_daemon_fails_the_job_and_leaves_nothing() {
     let job = running_families();
     assert!(job.signal(job.daemon(), Signal::KILL));
-    job.wait().assert_status(1).assert_says("the daemon on ").assert_says("killed by signal 9");
+    job.wait().assert_status(1).assert_says("its daemon was killed by signal 9");
 }
 
 #[test]

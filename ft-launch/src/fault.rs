@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ pub const ENV_FAULT: &str = "ULFM_FAULT";
 const MIN_PERIOD: Duration = Duration::from_millis(1);
 
 /// A failure to inject, written `ACTION:TARGET@WHEN`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     /// What is done.
     pub action: Action,
@@ -33,12 +34,22 @@ pub enum Action {
 }
 
 /// Whom a fault strikes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// Whoever holds this rank at the time.
     Rank(usize),
     /// A rank that the seed chooses.
     AnyRank,
+    /// The daemon and the ranks of the host with this name.
+    Node(Arc<str>),
+    /// The node of a rank that the seed chooses.
+    AnyNode,
+}
+
+impl Target {
+    pub(crate) fn is_node(&self) -> bool {
+        matches!(self, Self::Node(_) | Self::AnyNode)
+    }
 }
 
 /// When a fault strikes.
@@ -92,10 +103,13 @@ fn parse_fault(text: &str) -> Result<Fault, String> {
         "freeze" => Action::Freeze,
         _ => return Err(format!("unknown action `{action}`; use `kill` or `freeze`")),
     };
-    let target = match target.strip_prefix("rank=").map(|rank| (rank, rank.parse())) {
-        Some(("any", _)) => Target::AnyRank,
-        Some((_, Ok(rank))) => Target::Rank(rank),
-        _ => return Err(format!("unknown target `{target}`; use `rank=N` or `rank=any`")),
+    let unknown = || format!("unknown target `{target}`; use `rank=N` or `node=NAME`, or `any`");
+    let target = match target.split_once('=') {
+        Some(("rank", "any")) => Target::AnyRank,
+        Some(("rank", rank)) => Target::Rank(rank.parse().map_err(|_| unknown())?),
+        Some(("node", "any")) => Target::AnyNode,
+        Some(("node", name)) if !name.is_empty() => Target::Node(name.into()),
+        _ => return Err(unknown()),
     };
     Ok(Fault { action, target, when: parse_when(when)? })
 }
@@ -149,9 +163,11 @@ impl fmt::Display for Fault {
             Action::Kill => "kill",
             Action::Freeze => "freeze",
         })?;
-        match self.target {
+        match &self.target {
             Target::Rank(rank) => write!(f, ":rank={rank}")?,
             Target::AnyRank => f.write_str(":rank=any")?,
+            Target::Node(name) => write!(f, ":node={name}")?,
+            Target::AnyNode => f.write_str(":node=any")?,
         }
         match self.when {
             When::After(delay) => write!(f, "@{}", time(delay)),
@@ -170,7 +186,12 @@ mod tests {
 
     fn any_fault() -> impl Strategy<Value = Fault> {
         let action = prop_oneof![Just(Action::Kill), Just(Action::Freeze)];
-        let target = prop_oneof![Just(Target::AnyRank), any::<usize>().prop_map(Target::Rank)];
+        let target = prop_oneof![
+            Just(Target::AnyRank),
+            any::<usize>().prop_map(Target::Rank),
+            Just(Target::AnyNode),
+            prop::sample::select(&["n1", "fe80::1"]).prop_map(|name| Target::Node(name.into()))
+        ];
         let point = prop::sample::select(Point::all().collect::<Vec<_>>());
         let when = prop_oneof![
             any::<u64>().prop_map(|nanos| When::After(Duration::from_nanos(nanos))),
@@ -200,6 +221,7 @@ mod tests {
             ("kill:rank=1", "ACTION:TARGET@WHEN"),
             ("stop:rank=1@1s", "unknown action `stop`"),
             ("kill:rank=-1@1s", "unknown target `rank=-1`"),
+            ("kill:node=@1s", "unknown target `node=`"),
             ("kill:rank=1@200", "a number and a unit"),
             ("kill:rank=1@", "is not a time"),
             ("kill:rank=1@every=0s", "least period"),

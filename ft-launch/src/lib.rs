@@ -3,12 +3,17 @@
 //! The launcher decides everything: identities, spawns, faults, verdicts and the exit status. The
 //! decisions are in `job`, a state machine with no I/O, which `launcher` drives. The daemon owns a
 //! node's shared memory, starts, watches and signals its ranks, and relays what they say. The two
-//! speak `protocol` over one byte stream.
+//! speak `protocol` over one byte stream for each node. Daemons speak to each other only to connect
+//! their ranks, by `handshake`, and to probe the links between them.
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility.
 
+mod bell;
+mod clock;
 mod daemon;
 mod fault;
+mod greeting;
+mod handshake;
 mod job;
 mod launcher;
 mod outcome;
@@ -19,10 +24,11 @@ pub mod record;
 mod spec;
 mod wire;
 
-pub use daemon::run_daemon;
+pub use daemon::{run_daemon, run_keeper};
 pub use fault::{Action, ENV_FAULT, Fault, FaultError, Target, When};
-pub use launcher::{DAEMON_SUBCOMMAND, launch};
+pub use launcher::{DAEMON_SUBCOMMAND, KEEPER_SUBCOMMAND, launch};
 pub use outcome::{
-    Cause, Death, EXIT_FAILURE, EXIT_USAGE, FaultRecord, HISTORY_LEN, Label, Outcome, Repair,
+    Cause, Death, EXIT_FAILURE, EXIT_USAGE, FaultRecord, HISTORY_LEN, Label, LostNode, Outcome,
+    Repair,
 };
 pub use spec::{Binding, JobSpec, LauncherKind};

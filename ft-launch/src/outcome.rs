@@ -29,6 +29,8 @@ pub struct Outcome {
     pub death_count: u64,
     /// The latest [`HISTORY_LEN`] deaths.
     pub deaths: Vec<Death>,
+    /// The nodes that were lost after the launch, in order. Their ranks are among the deaths.
+    pub lost_nodes: Vec<LostNode>,
     /// How many repairs were completed.
     pub repair_count: u64,
     /// The latest [`HISTORY_LEN`] repairs.
@@ -88,6 +90,26 @@ impl fmt::Display for Death {
     }
 }
 
+/// The loss of a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LostNode {
+    /// Its name.
+    pub host: Arc<str>,
+    /// How the launcher knew.
+    pub cause: String,
+    /// How many processes it ran.
+    pub processes: usize,
+    /// When it was declared dead.
+    pub at: Duration,
+}
+
+impl fmt::Display for LostNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let idle = if self.processes == 0 { "idle " } else { "" };
+        write!(f, "{idle}node {} is lost: {}", self.host, self.cause)
+    }
+}
+
 /// How a process died.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -101,6 +123,10 @@ pub enum Cause {
     Panic,
     /// It went silent, and was killed for that.
     Frozen,
+    /// Its node was lost.
+    NodeLost,
+    /// A connection to it broke, and it was killed for that.
+    CutOff,
     /// Its wrapper script took its status first.
     Unknown,
 }
@@ -113,6 +139,8 @@ impl fmt::Display for Cause {
             Self::Failed(code) => write!(f, "exited with code {code}"),
             Self::Panic => f.write_str("panicked"),
             Self::Frozen => f.write_str("was frozen, and has been killed"),
+            Self::NodeLost => f.write_str("was lost with its node"),
+            Self::CutOff => f.write_str("lost a connection, and has been killed"),
             Self::Unknown => f.write_str("ended without finalizing"),
         }
     }

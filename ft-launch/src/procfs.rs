@@ -81,6 +81,14 @@ pub fn processes() -> impl Iterator<Item = Stat> {
     })
 }
 
+/// Whether a thread of the process waits only for a processor.
+pub fn is_runnable(pid: Pid) -> bool {
+    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
+    let stat =
+        |entry: fs::DirEntry| Stat::of_thread(pid, entry.file_name().to_str()?.parse().ok()?);
+    threads.into_iter().flatten().flatten().filter_map(stat).any(|stat| stat.is_runnable())
+}
+
 /// A pidfd for `pid`, if it or an ancestor passes `test`. The test follows the opening, so a signal
 /// through the pidfd cannot reach a stranger that has taken the id.
 pub fn open_descendant(pid: Pid, test: impl Fn(Stat) -> bool) -> Option<OwnedFd> {

@@ -1,7 +1,8 @@
 //! What the launcher and a daemon say to each other.
 //!
-//! The launcher ends a daemon by closing the stream. Of each process that it ordered started, it
-//! hears [`Report::Gone`] and then [`Report::Exited`], whatever happens.
+//! The daemon speaks first, with its [greeting](crate::greeting). The launcher ends a daemon by
+//! closing the stream. Of each process that it ordered started, it hears [`Report::Gone`] and then
+//! [`Report::Exited`], unless the node is lost.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,12 +12,26 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ulfm_core::environment::{Host, Origin, SpawnResult};
-use ulfm_core::id::{CommId, ProcId};
+use ulfm_core::environment::{Host, Origin, RepairSettings, SpawnResult};
+use ulfm_core::id::{CommId, HostId, ProcId};
 use ulfm_runtime::control::{FromRank, MAX_MESSAGE_BYTES, Trigger};
 
 use crate::fault::Action;
+use crate::handshake::Key;
 use crate::spec::Binding;
+
+/// How often each side of a stream beats, given how long the other lets it be silent.
+pub fn beat_interval(timeout: Option<Duration>) -> Duration {
+    const LONGEST: Duration = Duration::from_millis(500);
+    timeout.map_or(LONGEST, |timeout| LONGEST.min(timeout / 8))
+}
+
+/// How long a daemon waits for another before it tells the launcher.
+pub fn link_patience(timeout: Option<Duration>) -> Duration {
+    const SHORTEST: Duration = Duration::from_millis(400);
+    const WITHOUT_TIMEOUT: Duration = Duration::from_secs(60);
+    timeout.map_or(WITHOUT_TIMEOUT, |timeout| timeout.max(SHORTEST))
+}
 
 /// The longest message. It leaves room around the longest that a rank can send.
 pub const MAX_LINK_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
@@ -24,10 +39,30 @@ pub const MAX_LINK_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
 /// From the launcher to a daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
-    /// The first message.
-    Configure(Settings),
+    /// The first message, which `Ready` or `Unfit` answers.
+    Configure(Box<Settings>),
+    /// Take calls from the job's other daemons, and answer with `Listening` or `Unfit`.
+    Listen { key: Key, loopback_only: bool },
+    /// Where each host's daemon listens, if it came up.
+    Addresses(Vec<Option<Address>>),
+    /// The launcher lives.
+    Beat,
+    /// Some process has joined, so one that is stopped before it joins holds up the job.
+    Joined,
+    /// The hosts of the job's next processes, from this identity on.
+    Place(ProcId, Vec<HostId>),
     /// Start all of these or none, and answer with `Started` or `StartFailed`.
     Start(Batch),
+    /// The world with these identities has started on every host, so its members may join.
+    Welcome(Range<u64>),
+    /// These processes are dead or dying. The daemon knows already if they are its own.
+    Ended(Vec<ProcId>),
+    /// This host has been declared dead.
+    HostLost(HostId),
+    /// Answer with `Present`.
+    RollCall(u64),
+    /// Inject a fault into every process of the node, and into the daemon.
+    StrikeNode(Action),
     /// Tell a process how its spawn went.
     Spawned(ProcId, CommId, SpawnResult),
     /// Let a waiting process go on.
@@ -49,6 +84,20 @@ pub enum Order {
 /// From a daemon to the launcher.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
+    /// The daemon can run the job's program.
+    Ready,
+    /// The daemon takes calls on this port.
+    Listening(u16),
+    /// The daemon lives.
+    Beat,
+    /// The answer to a `RollCall`.
+    Present(u64),
+    /// A call to this host, or its probe, is overdue, for this reason. The daemon goes on trying.
+    Unreachable(HostId, String),
+    /// Nothing to this host is overdue any more.
+    Reachable(HostId),
+    /// Whether a scheduler has given notice that it is suspending the node's processes.
+    Pausing(bool),
     /// The daemon cannot work, for this reason.
     Unfit(String),
     /// Every process of the batch with these identities has been started.
@@ -83,11 +132,34 @@ pub enum Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub hosts: Vec<Host>,
+    /// The daemon's own host.
+    pub me: HostId,
+    /// What the first ranks run.
+    pub command: Command,
     pub heartbeat_timeout: Option<Duration>,
+    /// How long the launcher may be silent before the daemon gives up.
+    pub launcher_timeout: Option<Duration>,
     pub binding: Binding,
+    pub tcp_only: bool,
+    pub repair: RepairSettings,
 }
 
-/// Processes that share a world.
+impl Settings {
+    pub fn uses_tcp(&self) -> bool {
+        self.tcp_only || self.hosts.len() > 1
+    }
+}
+
+/// Where a daemon listens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// The first of these that resolves is used.
+    pub names: Vec<String>,
+    pub port: u16,
+}
+
+/// The processes of one world that run on one host. If they are not all of it, they wait for
+/// [`Order::Welcome`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
     pub world: Range<u64>,

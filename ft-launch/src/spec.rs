@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use ulfm_core::environment::RepairSettings;
+use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_respawn::placement::place;
-use ulfm_runtime::segment::MAX_PROCESSES;
+use ulfm_runtime::segment::{MAX_HOSTS, MAX_PROCESSES, MAX_SERIALS};
 
 use crate::fault::{Fault, Target};
 
@@ -31,6 +32,8 @@ pub struct JobSpec {
     pub launcher: Option<LauncherKind>,
     /// The command to use instead of `ssh`.
     pub rsh: Option<String>,
+    /// How long a host's daemon may take to start.
+    pub launch_timeout: Duration,
     /// Whether ranks use TCP even within a host.
     pub tcp_only: bool,
     /// How repairs are done.
@@ -78,6 +81,9 @@ impl JobSpec {
     /// The default of [`heartbeat_timeout`](Self::heartbeat_timeout).
     pub const DEFAULT_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
+    /// The default of [`launch_timeout`](Self::launch_timeout).
+    pub const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(30);
+
     /// A job with no arguments, input or faults, whose output is printed.
     pub fn new(program: impl Into<OsString>, ranks: usize) -> Self {
         Self {
@@ -88,6 +94,7 @@ impl JobSpec {
             spare_nodes: 0,
             launcher: None,
             rsh: None,
+            launch_timeout: Self::DEFAULT_LAUNCH_TIMEOUT,
             tcp_only: false,
             repair: RepairSettings::default(),
             env: Vec::new(),
@@ -99,6 +106,12 @@ impl JobSpec {
             capture_stdout: false,
             forward_stdin: false,
         }
+    }
+
+    /// The host that a fault's target names, if the list has it.
+    pub(crate) fn host_of(&self, target: &Target) -> Option<HostId> {
+        let Target::Node(name) = target else { return None };
+        self.hosts.iter().position(|host| host.name.eq_ignore_ascii_case(name))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
@@ -114,12 +127,23 @@ impl JobSpec {
         if !(1..=MAX_PROCESSES).contains(&busiest) {
             return Err(format!("cannot run {ranks} ranks: a host runs 1 to {MAX_PROCESSES}"));
         }
+        if self.hosts.len() > MAX_HOSTS || ranks > MAX_SERIALS as usize {
+            return Err(format!("a job has at most {MAX_HOSTS} hosts and {MAX_SERIALS} ranks"));
+        }
         if self.heartbeat_timeout.is_some_and(|timeout| timeout < MIN_HEARTBEAT_TIMEOUT) {
             return Err(format!(
                 "the heartbeat timeout must be at least {MIN_HEARTBEAT_TIMEOUT:?}, or `off`"
             ));
         }
         for fault in &self.faults {
+            if fault.target.is_node() && self.hosts.is_empty() {
+                return Err(format!(
+                    "fault `{fault}` needs a host list: give --hostfile or --host"
+                ));
+            }
+            if matches!(fault.target, Target::Node(_)) && self.host_of(&fault.target).is_none() {
+                return Err(format!("fault `{fault}` names a node that is not in the host list"));
+            }
             if let Target::Rank(rank) = fault.target
                 && rank >= ranks
             {

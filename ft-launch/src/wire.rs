@@ -6,14 +6,12 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
-use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 use ulfm_core::codec;
 
 /// The most that one read takes.
@@ -30,8 +28,34 @@ impl Source {
         Ok(Self(unsafe { AsyncFd::register(fd) }?))
     }
 
+    /// Tries `write` until it does not block.
+    pub fn poll_with_room<T>(
+        &self,
+        cx: &mut Context<'_>,
+        mut write: impl FnMut() -> rustix::io::Result<T>,
+    ) -> Poll<rustix::io::Result<T>> {
+        // The first try does not wait for the runtime to learn that a new stream has room.
+        let mut guard: Option<AsyncFdReadyGuard<'_, _>> = None;
+        loop {
+            match write() {
+                Err(rustix::io::Errno::AGAIN) => {
+                    if let Some(mut stale) = guard.take() {
+                        stale.clear_ready();
+                    }
+                    guard = ready!(self.0.poll_write_ready(cx)).ok();
+                }
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+
     pub fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.0.poll_read_ready(cx).map(drop)
+    }
+
+    /// Ready each time that the kernel signals something to read, whether or not it is then read.
+    pub fn poll_signalled(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.poll_read_ready(cx).map(|guard| _ = guard.map(|mut it| it.clear_ready()))
     }
 
     /// Appends one read to `bytes`, and tells whether the stream goes on. An error ends it.
@@ -62,17 +86,9 @@ impl Source {
 
     /// Writes `bytes` until none is left. They are dropped if the reader is gone.
     pub fn poll_write(&self, cx: &mut Context<'_>, bytes: &mut BytesMut) -> Poll<()> {
-        // The first try does not wait for the runtime to learn that a new stream has room.
-        let mut guard: Option<AsyncFdReadyGuard<'_, _>> = None;
         while !bytes.is_empty() {
-            match rustix::io::write(self.0.as_fd(), bytes) {
+            match ready!(self.poll_with_room(cx, || rustix::io::write(self, bytes))) {
                 Ok(len) => bytes.advance(len),
-                Err(rustix::io::Errno::AGAIN) => {
-                    if let Some(mut stale) = guard.take() {
-                        stale.clear_ready();
-                    }
-                    guard = ready!(self.0.poll_write_ready(cx)).ok();
-                }
                 Err(_) => bytes.clear(),
             }
         }
@@ -86,44 +102,59 @@ impl AsFd for Source {
     }
 }
 
-/// One end of a stream of messages. Each is its length, as four big-endian bytes, and its encoding.
+/// Appends a message: its length, as four big-endian bytes, and its encoding.
+pub fn put_frame(message: &impl Serialize, outbox: &mut BytesMut) {
+    let bytes = codec::encode(message).expect("the protocol's types serialize");
+    outbox.extend_from_slice(&u32::try_from(bytes.len()).unwrap_or(u32::MAX).to_be_bytes());
+    outbox.extend_from_slice(&bytes);
+}
+
+/// Takes the encoding of the next message from `inbox`, if all of it is there.
+pub fn take_frame(inbox: &mut BytesMut, max_message: usize) -> io::Result<Option<BytesMut>> {
+    let Some(prefix) = inbox.first_chunk::<4>() else { return Ok(None) };
+    let len = u32::from_be_bytes(*prefix) as usize;
+    if len > max_message {
+        return Err(io::Error::other(format!("{len} bytes are too many for a message")));
+    }
+    Ok((inbox.len() - prefix.len() >= len).then(|| {
+        inbox.advance(size_of::<u32>());
+        inbox.split_to(len)
+    }))
+}
+
+/// Takes the next message from `inbox`, if all of it is there.
+pub fn take_message<T: DeserializeOwned>(
+    inbox: &mut BytesMut,
+    max_message: usize,
+) -> io::Result<Option<T>> {
+    let frame = take_frame(inbox, max_message)?;
+    frame.map(|frame| codec::decode(&frame).map_err(io::Error::other)).transpose()
+}
+
+/// A socket that carries messages both ways.
 pub struct Wire {
-    reader: Rc<Source>,
-    writer: Rc<Source>,
-    framing: LengthDelimitedCodec,
+    socket: Source,
+    max_message: usize,
     inbox: BytesMut,
     outbox: BytesMut,
     queued: u64,
 }
 
 impl Wire {
-    /// A wire over one socket.
     pub fn new(socket: impl Into<OwnedFd>, max_message: usize) -> io::Result<Self> {
-        let socket = Rc::new(Source::new(socket)?);
-        Ok(Self::over(socket.clone(), socket, max_message))
-    }
-
-    /// A wire over a descriptor for each direction.
-    pub fn split(reader: OwnedFd, writer: OwnedFd, max_message: usize) -> io::Result<Self> {
-        Ok(Self::over(Rc::new(Source::new(reader)?), Rc::new(Source::new(writer)?), max_message))
-    }
-
-    fn over(reader: Rc<Source>, writer: Rc<Source>, max_message: usize) -> Self {
-        let framing = LengthDelimitedCodec::builder().max_frame_length(max_message).new_codec();
-        Self { reader, writer, framing, inbox: BytesMut::new(), outbox: BytesMut::new(), queued: 0 }
+        let (inbox, outbox) = Default::default();
+        Ok(Self { socket: Source::new(socket)?, max_message, inbox, outbox, queued: 0 })
     }
 
     /// Queues a message for [`poll_flush`](Self::poll_flush).
     pub fn send(&mut self, message: &impl Serialize) {
-        let bytes = codec::encode(message).expect("the protocol's types serialize");
-        let len = u32::try_from(bytes.len()).unwrap_or(u32::MAX).to_be_bytes();
-        self.outbox.extend_from_slice(&len);
-        self.outbox.extend_from_slice(&bytes);
-        self.queued += (len.len() + bytes.len()) as u64;
+        let before = self.outbox.len();
+        put_frame(message, &mut self.outbox);
+        self.queued += (self.outbox.len() - before) as u64;
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.writer.poll_write(cx, &mut self.outbox)
+        self.socket.poll_write(cx, &mut self.outbox)
     }
 
     /// How many bytes have ever been queued.
@@ -138,41 +169,16 @@ impl Wire {
 
     /// Reads once, and tells whether the stream goes on.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.reader.poll_read(cx, &mut self.inbox)
+        self.socket.poll_read(cx, &mut self.inbox)
     }
 
     /// Reads all that has been written so far.
     pub fn drain(&mut self) {
-        self.reader.drain(&mut self.inbox);
+        self.socket.drain(&mut self.inbox);
     }
 
     /// The encoding of the next message, if all of it has been read.
     pub fn next_frame(&mut self) -> io::Result<Option<BytesMut>> {
-        self.framing.decode(&mut self.inbox)
-    }
-
-    /// The next message, if all of it has been read.
-    pub fn next_message<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        self.next_frame()?.map(|frame| codec::decode(&frame).map_err(io::Error::other)).transpose()
-    }
-
-    /// Waits for a message, or for `None` at the stream's end, and writes the queue meanwhile.
-    /// It is safe to cancel.
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        std::future::poll_fn(|cx| {
-            let _ = self.poll_flush(cx);
-            loop {
-                let message = self.next_message()?;
-                if message.is_some() || !ready!(self.poll_fill(cx)) {
-                    return Poll::Ready(Ok(message));
-                }
-            }
-        })
-        .await
-    }
-
-    /// Writes what the stream has room for now.
-    pub async fn flush_some(&mut self) {
-        let _ = std::future::poll_fn(|cx| Poll::Ready(self.poll_flush(cx))).await;
+        take_frame(&mut self.inbox, self.max_message)
     }
 }

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use ulfm_launch::{DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE};
+use ulfm_launch::{DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, KEEPER_SUBCOMMAND};
 
 /// Keeps a parallel job running when its processes die.
 #[derive(Parser)]
@@ -38,7 +38,10 @@ enum Command {
     Plan(plan::Plan),
     /// Serve one node of a job. The launcher starts this
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
-    Daemon,
+    Daemon { host: String },
+    /// Run a daemon, and end whatever it leaves. The launcher starts this on other machines
+    #[command(name = KEEPER_SUBCOMMAND, hide = true)]
+    Keeper { host: String },
 }
 
 fn main() -> ExitCode {
@@ -54,7 +57,9 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute().map_err(usage),
         Command::Hosts(hosts) => hosts.execute().map_err(usage),
         Command::Plan(plan) => plan.execute().map_err(usage),
-        Command::Daemon => ulfm_launch::run_daemon()
+        Command::Keeper { host } => ulfm_launch::run_keeper(&host)
+            .map_err(|cause| (EXIT_FAILURE, format!("cannot run the daemon: {cause}"))),
+        Command::Daemon { .. } => ulfm_launch::run_daemon()
             .map(|()| 0)
             .map_err(|cause| (EXIT_FAILURE, format!("the daemon is ending: {cause}"))),
     };

@@ -43,6 +43,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "COMMAND")]
     rsh: Option<String>,
 
+    /// Take a host to be down if its daemon has not started by then [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    launch_timeout: Option<Duration>,
+
     /// How ranks talk to each other
     #[arg(long, value_name = "HOW", value_enum, ignore_case = true, default_value_t = Transport::Auto)]
     transport: Transport,
@@ -63,7 +67,7 @@ pub struct RunOptions {
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     heartbeat_timeout: Option<Timeout>,
 
-    /// Inject a fault, such as kill:rank=3@200ms, freeze:rank=any@every=5s or
+    /// Inject a fault, such as kill:rank=3@200ms, freeze:rank=any@every=5s, kill:node=n2@1s or
     /// kill:rank=0@allreduce#10. May be repeated
     #[arg(long = "fault", value_name = "ACTION:TARGET@WHEN", env = ENV_FAULT)]
     faults: Vec<String>,
@@ -136,6 +140,7 @@ impl RunOptions {
                 Launcher::Slurm => LauncherKind::Slurm,
             }),
             rsh: self.rsh.clone(),
+            launch_timeout: self.launch_timeout.unwrap_or(job.launch_timeout),
             tcp_only: self.transport == Transport::Tcp,
             repair: self.layout.repair_settings(),
             env: env.collect::<Result<_, _>>()?,

@@ -18,6 +18,8 @@ use crate::protocol::{Batch, Command, Exit, Member, Report};
 pub struct Starting {
     world: Range<u64>,
     origin: Option<Origin>,
+    /// Whether other hosts have part of the world.
+    spans_hosts: bool,
     commands: Vec<(PathBuf, Command)>,
     waiting: VecDeque<(Member, usize)>,
     /// They are welcomed only when all have started, so that none joins a batch that then fails.
@@ -27,13 +29,20 @@ pub struct Starting {
 impl Daemon {
     pub(super) fn admit(&mut self, batch: Batch) {
         let Batch { world, origin, commands, members } = batch;
+        let spans_hosts = (members.len() as u64) < world.end - world.start;
         let waiting = members.into_iter().map(|member| {
             let slot = self.slots.occupy(member.id);
             (member, slot)
         });
         let waiting = waiting.collect();
-        let mut batch =
-            Starting { world, origin, commands: Vec::new(), waiting, started: Vec::new() };
+        let mut batch = Starting {
+            world,
+            origin,
+            spans_hosts,
+            commands: Vec::new(),
+            waiting,
+            started: Vec::new(),
+        };
         for command in commands {
             match program::resolve(&command) {
                 Ok(file) => batch.commands.push((file, command)),
@@ -67,16 +76,32 @@ impl Daemon {
                 }
             }
         }
-        if batch.waiting.is_empty() {
-            self.welcome(batch);
-        } else {
-            self.starting.push_back(batch);
+        if !batch.waiting.is_empty() {
+            return self.starting.push_back(batch);
         }
+        self.link.report(Report::Started(batch.world.clone()));
+        if batch.spans_hosts {
+            self.unwelcomed.push(batch);
+        } else {
+            self.welcome(batch);
+        }
+    }
+
+    pub(super) fn welcome_world(&mut self, world: &Range<u64>) {
+        if let Some(at) = self.unwelcomed.iter().position(|batch| batch.world == *world) {
+            let batch = self.unwelcomed.swap_remove(at);
+            self.welcome(batch);
+        }
+    }
+
+    /// Drops the batches that were called off before their welcome.
+    pub(super) fn forget_dead_batches(&mut self) {
+        let lives = |(id, _): &(ProcId, _)| self.processes.contains_key(id);
+        self.unwelcomed.retain(|batch| batch.started.iter().any(lives));
     }
 
     fn welcome(&mut self, batch: Starting) {
         let Starting { world, origin, started, .. } = batch;
-        self.link.report(Report::Started(world.clone()));
         for (me, triggers) in started {
             let Some(process) = self.processes.get_mut(&me) else { continue };
             let dead = self.slots.announced().clone();
@@ -85,8 +110,8 @@ impl Daemon {
                 slot: process.slot,
                 deaths_announced: self.slots.segment.deaths_announced(),
                 hosts: self.settings.hosts.clone(),
-                tcp_only: false,
-                repair: Default::default(),
+                tcp_only: self.settings.tcp_only,
+                repair: self.settings.repair,
                 heartbeat_interval: freeze::heartbeat_interval(self.settings.heartbeat_timeout),
                 triggers,
                 daemon_pid: getpid().as_raw_pid(),
@@ -113,7 +138,8 @@ impl Daemon {
     }
 
     fn write_off(&mut self, unstarted: Vec<(Member, usize)>) {
-        self.slots.announce(&unstarted.iter().map(|(member, _)| member.id).collect::<Vec<_>>());
+        self.unannounced.extend(unstarted.iter().map(|(member, _)| member.id));
+        self.announce();
         for (Member { id, .. }, slot) in unstarted {
             self.slots.vacate(slot);
             self.link.report(Report::Gone(id));

@@ -45,7 +45,7 @@ impl Family {
         let handle = claimed.and_then(|pid| {
             let ours = |stat: Stat| stat.pid == self.leader || stat.group == Some(self.leader);
             let pidfd = procfs::open_descendant(pid, ours)?;
-            let pidfd = starter.lift(&pidfd).unwrap_or(pidfd);
+            let pidfd = starter.floor.lift_if_possible(pidfd);
             Some((pid, Source::new(pidfd).ok()?))
         });
         self.wrapped = Some(Wrapped { handle, exit: None });

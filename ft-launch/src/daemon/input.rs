@@ -11,22 +11,27 @@ use crate::wire::Source;
 pub struct Input {
     pub reader: PipeReader,
     writer: Option<Source>,
-    /// At most one message, since the launcher waits for each to be taken.
+    /// One message for each time that rank 0 came here, since the launcher waits for each to be taken.
     pending: BytesMut,
+    ended: bool,
 }
 
 impl Input {
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        Ok(Self { reader, writer: Some(Source::new(writer)?), pending: BytesMut::new() })
+        Ok(Self {
+            reader,
+            writer: Some(Source::new(writer)?),
+            pending: BytesMut::new(),
+            ended: false,
+        })
     }
 
     /// Queues `bytes`, or ends the input if there are none.
     pub fn push(&mut self, bytes: &[u8]) {
-        if bytes.is_empty() {
-            self.writer = None;
-        }
+        self.ended |= bytes.is_empty();
         self.pending.extend_from_slice(bytes);
+        self.writer.take_if(|_| self.ended && self.pending.is_empty());
     }
 
     /// Ready once for each push, when the pipe has taken it.
@@ -35,6 +40,7 @@ impl Input {
             return Poll::Pending;
         };
         ready!(writer.poll_write(cx, &mut self.pending));
+        self.writer.take_if(|_| self.ended);
         Poll::Ready(())
     }
 }

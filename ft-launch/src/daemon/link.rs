@@ -1,12 +1,17 @@
 //! The daemon's end of its stream to the launcher.
 
-use std::io;
 use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{io, thread};
 
+use bytes::{Buf, BytesMut};
 use ulfm_core::id::ProcId;
 
-use crate::protocol::{MAX_LINK_BYTES, Report, Stream};
-use crate::wire::Wire;
+use crate::greeting::Machine;
+use crate::protocol::{MAX_LINK_BYTES, Order, Report, Stream};
+use crate::wire::{Source, put_frame, take_message};
 
 /// How much of each output stream may be on its way before the ranks' pipes are left to fill.
 const WINDOW_BYTES: isize = 1 << 20;
@@ -15,21 +20,105 @@ const WINDOW_BYTES: isize = 1 << 20;
 /// started, which bounds the debt.
 const MAX_DEBT_BYTES: isize = 16 << 20;
 
+/// A daemon that is stuck for this long, as on a dead file system, stops beating.
+const MAX_STALL: Duration = Duration::from_secs(60);
+
 /// The stream, and the credit that keeps output from crowding it.
 pub struct Link {
-    pub wire: Wire,
+    reader: Source,
+    inbox: BytesMut,
+    /// How many reads have brought something.
+    pub reads: u64,
+    outlet: Arc<Outlet>,
     credit: [isize; 2],
+}
+
+/// The writing side, which the thread that beats shares.
+struct Outlet {
+    writer: Source,
+    outbox: Mutex<Outbox>,
+}
+
+struct Outbox {
+    bytes: BytesMut,
+    /// For how long only the thread that beats has been here.
+    stall: Duration,
+}
+
+impl Outlet {
+    fn lock(&self) -> MutexGuard<'_, Outbox> {
+        self.outbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn beat(&self, interval: Duration) {
+        let mut outbox = self.lock();
+        outbox.stall += interval;
+        if outbox.bytes.is_empty() && outbox.stall < MAX_STALL {
+            put_frame(&Report::Beat, &mut outbox.bytes);
+        }
+        if let Ok(len) = rustix::io::write(&self.writer, &outbox.bytes) {
+            outbox.bytes.advance(len);
+        }
+    }
 }
 
 impl Link {
     pub fn over_stdio() -> io::Result<Self> {
-        let reader = io::stdin().as_fd().try_clone_to_owned()?;
-        let writer = io::stdout().as_fd().try_clone_to_owned()?;
-        Ok(Self { wire: Wire::split(reader, writer, MAX_LINK_BYTES)?, credit: [WINDOW_BYTES; 2] })
+        let reader = Source::new(io::stdin().as_fd().try_clone_to_owned()?)?;
+        let writer = Source::new(io::stdout().as_fd().try_clone_to_owned()?)?;
+        let outbox = Outbox { bytes: Machine::this().greeting()[..].into(), stall: Duration::ZERO };
+        let outlet = Arc::new(Outlet { writer, outbox: Mutex::new(outbox) });
+        Ok(Self { reader, inbox: BytesMut::new(), reads: 0, outlet, credit: [WINDOW_BYTES; 2] })
+    }
+
+    /// Beats from a thread, since starting a process can block the daemon for seconds.
+    pub fn start_beating(&self, interval: Duration) -> io::Result<()> {
+        let outlet = self.outlet.clone();
+        let beat = move || loop {
+            thread::sleep(interval);
+            outlet.beat(interval);
+        };
+        thread::Builder::new().name("beat".into()).spawn(beat).map(drop)
+    }
+
+    /// The next order, if all of it has been read.
+    pub fn next_order(&mut self) -> io::Result<Option<Order>> {
+        take_message(&mut self.inbox, MAX_LINK_BYTES)
+    }
+
+    /// Waits for an order, or for `None` at the stream's end, and writes the reports meanwhile.
+    /// It is safe to cancel.
+    pub async fn receive(&mut self) -> io::Result<Option<Order>> {
+        std::future::poll_fn(|cx| {
+            self.flush(cx);
+            loop {
+                let order = self.next_order()?;
+                if order.is_some() || !ready!(self.reader.poll_read(cx, &mut self.inbox)) {
+                    return Poll::Ready(Ok(order));
+                }
+                self.reads += 1;
+            }
+        })
+        .await
+    }
+
+    /// Writes what the stream has room for now.
+    pub async fn flush_some(&mut self) {
+        std::future::poll_fn(|cx| {
+            self.flush(cx);
+            Poll::Ready(())
+        })
+        .await;
+    }
+
+    fn flush(&self, cx: &mut Context<'_>) {
+        let mut outbox = self.outlet.lock();
+        outbox.stall = Duration::ZERO;
+        let _ = self.outlet.writer.poll_write(cx, &mut outbox.bytes);
     }
 
     pub fn report(&mut self, report: Report) {
-        self.wire.send(&report);
+        put_frame(&report, &mut self.outlet.lock().bytes);
     }
 
     pub fn report_output(&mut self, id: ProcId, stream: Stream, bytes: Vec<u8>) {

@@ -7,11 +7,14 @@ mod batch;
 mod family;
 mod freeze;
 mod input;
+mod keeper;
 mod link;
+mod network;
 mod output;
 mod process;
 mod slots;
 mod starter;
+mod switchboard;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::future::poll_fn;
@@ -29,13 +32,16 @@ use ulfm_runtime::control::ToRank;
 use self::batch::Starting;
 use self::freeze::{Silence, Watch};
 use self::input::Input;
+pub use self::keeper::run_keeper;
 use self::link::Link;
 use self::process::Process;
 use self::slots::Slots;
 use self::starter::Starter;
+use self::switchboard::Switchboard;
+use crate::clock::alarm;
 use crate::fault::Action;
-use crate::procfs;
-use crate::protocol::{Exit, Order, Report, Settings, Strike};
+use crate::protocol::{Exit, Order, Report, Settings, Strike, beat_interval};
+use crate::{procfs, program};
 
 /// Serves the launcher on standard input and output until it closes them or dies. When this
 /// returns, no descendant of this process is left.
@@ -48,36 +54,49 @@ pub fn run_daemon() -> io::Result<()> {
 
 async fn serve() -> io::Result<()> {
     let mut link = Link::over_stdio()?;
-    let settings = match link.wire.receive().await? {
-        Some(Order::Configure(settings)) => settings,
+    let settings = match link.receive().await? {
+        Some(Order::Configure(settings)) => *settings,
         Some(_) => return Err(io::Error::other("the first order was not the job's settings")),
         None => return Ok(()),
     };
     let prepare = || {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        // A daemon that is stopped when its parent dies must wake to end its ranks.
+        rustix::process::set_parent_process_death_signal(Some(Signal::CONT))?;
+        program::resolve(&settings.command).map_err(io::Error::other)?;
         let (segment, input) = (starter::create_segment()?, Input::new()?);
-        let starter = Starter::new(settings.binding, segment.as_fd())?;
-        io::Result::Ok((Slots::new(segment), input, starter))
+        let switchboard = Switchboard::new(settings.uses_tcp())?;
+        let starter = Starter::new(&settings, segment.as_fd())?;
+        if settings.heartbeat_timeout.is_some() {
+            link.start_beating(beat_interval(settings.heartbeat_timeout))?;
+        }
+        io::Result::Ok((Slots::new(segment), input, starter, switchboard))
     };
-    let (slots, input, starter) = match prepare() {
+    let (slots, input, starter, switchboard) = match prepare() {
         Ok(parts) => parts,
         Err(cause) => {
             link.report(Report::Unfit(cause.to_string()));
-            while link.wire.receive::<Order>().await?.is_some() {}
+            while link.receive().await?.is_some() {}
             return Ok(());
         }
     };
+    link.report(Report::Ready);
+    let watch = |timeout| Watch::new(timeout, Instant::now());
     let (bell, rung) = mpsc::unbounded_channel();
     let mut daemon = Daemon {
-        watch: settings.heartbeat_timeout.map(|timeout| Watch::new(timeout, Instant::now())),
+        watch: settings.heartbeat_timeout.map(watch),
+        launcher_watch: settings.launcher_timeout.map(watch),
+        launcher_silence: Silence::default(),
         settings,
         link,
         slots,
         starter,
         input,
+        switchboard,
         processes: BTreeMap::new(),
         leaders: HashMap::new(),
         starting: VecDeque::new(),
+        unwelcomed: Vec::new(),
         bell,
         rung,
         awaiting_credit: Vec::new(),
@@ -85,6 +104,7 @@ async fn serve() -> io::Result<()> {
         exited: Vec::new(),
         anyone_joined: false,
         suspended: false,
+        pausing: false,
     };
     let result = daemon.run().await;
     daemon.processes.values().for_each(|process| process.family.signal(Signal::KILL));
@@ -97,11 +117,16 @@ struct Daemon {
     slots: Slots,
     starter: Starter,
     input: Input,
+    switchboard: Switchboard,
     watch: Option<Watch>,
+    launcher_watch: Option<Watch>,
+    launcher_silence: Silence,
     processes: BTreeMap<ProcId, Process>,
     /// The children that have not been reaped.
     leaders: HashMap<Pid, ProcId>,
     starting: VecDeque<Starting>,
+    /// Batches that have started, and wait for the rest of their world.
+    unwelcomed: Vec<Starting>,
     /// The queue of processes that need attention. Each is in it at most once.
     bell: UnboundedSender<ProcId>,
     rung: UnboundedReceiver<ProcId>,
@@ -111,7 +136,10 @@ struct Daemon {
     /// Exited in this turn.
     exited: Vec<(Process, Exit)>,
     anyone_joined: bool,
+    /// Whether the launcher has suspended the job.
     suspended: bool,
+    /// Whether a scheduler is doing so. Slurm sends SIGTSTP to all, and SIGSTOP some time later.
+    pausing: bool,
 }
 
 impl Daemon {
@@ -119,18 +147,31 @@ impl Daemon {
         let mut child_exited = signal(SignalKind::child())?;
         let mut terminated = signal(SignalKind::terminate())?;
         let mut interrupted = signal(SignalKind::interrupt())?;
+        let mut pausing = signal(SignalKind::from_raw(libc::SIGTSTP))?;
+        let mut continued = signal(SignalKind::from_raw(libc::SIGCONT))?;
         loop {
             let (next_look, can_start) = (self.next_look(), self.can_start());
-            let look = tokio::time::sleep_until(next_look.unwrap_or_else(Instant::now));
+            let launcher_watch = self.launcher_watch.as_ref().filter(|_| !self.is_halted());
+            let next_listen = launcher_watch.map(Watch::next_look);
             tokio::select! {
-                order = self.link.wire.receive() => match order? {
+                order = self.link.receive() => match order? {
                     Some(order) => self.obey(order),
                     None => return Ok(()),
                 },
                 Some(id) = self.rung.recv() => self.attend(id),
                 _ = child_exited.recv() => self.reap(),
                 () = poll_fn(|cx| self.input.poll_taken(cx)) => self.link.report(Report::InputTaken),
-                () = look, if next_look.is_some() => self.look_for_frozen(),
+                Some(news) = self.switchboard.news.recv() => self.take_news(news),
+                () = alarm(next_look) => self.look_for_frozen(),
+                () = alarm(next_listen) => self.listen_for_launcher()?,
+                // If both are waiting, SIGCONT is taken to be the later.
+                is_pausing = async {
+                    tokio::select! {
+                        biased;
+                        _ = pausing.recv() => true,
+                        _ = continued.recv() => false,
+                    }
+                } => self.set_pausing(is_pausing),
                 () = tokio::task::yield_now(), if can_start => {}
                 _ = terminated.recv() => return Err(io::Error::other("it got SIGTERM")),
                 _ = interrupted.recv() => return Err(io::Error::other("it got SIGINT")),
@@ -141,34 +182,70 @@ impl Daemon {
 
     /// Does all that is ready, the urgent before the slow.
     async fn finish_turn(&mut self) -> io::Result<()> {
-        while let Some(order) = self.link.wire.next_message()? {
+        while let Some(order) = self.link.next_order()? {
             self.obey(order);
         }
         for _ in 0..self.rung.len() {
             let Ok(id) = self.rung.try_recv() else { break };
             self.attend(id);
         }
-        self.slots.announce(&std::mem::take(&mut self.unannounced));
-        self.link.wire.flush_some().await;
+        self.announce();
+        self.link.flush_some().await;
         for (process, exit) in std::mem::take(&mut self.exited) {
             let (id, slot) = (process.id, process.slot);
             process.close(&mut self.link);
             self.slots.vacate(slot);
             self.link.report(Report::Exited(id, exit));
+            self.forget_dead_batches();
         }
         if self.can_start() {
             self.start_next();
         }
-        self.slots.announce(&std::mem::take(&mut self.unannounced));
-        self.link.wire.flush_some().await;
+        self.announce();
+        self.link.flush_some().await;
         Ok(())
+    }
+
+    fn announce(&mut self) {
+        if !self.unannounced.is_empty() {
+            self.slots.announce(&std::mem::take(&mut self.unannounced));
+            self.switchboard.disconnect(self.slots.announced());
+        }
     }
 
     fn obey(&mut self, order: Order) {
         match order {
             Order::Configure(_) => tracing::warn!("ignoring a second set of settings"),
+            Order::Listen { key, loopback_only } => self.listen(key, loopback_only),
+            Order::Addresses(addresses) => {
+                if let Some(network) = &mut self.switchboard.network {
+                    network.set_addresses(addresses);
+                }
+            }
+            Order::Beat => {}
+            Order::Joined => self.anyone_joined = true,
+            Order::Place(first, hosts) => {
+                self.slots.segment.place(first, hosts);
+                self.dial_the_newly_placed();
+            }
             Order::Start(batch) => self.admit(batch),
-            Order::Spawned(id, spawn, result) => self.tell(id, &ToRank::Spawned(spawn, result)),
+            Order::Welcome(world) => {
+                self.announce();
+                self.welcome_world(&world);
+            }
+            Order::Ended(ids) => self.unannounced.extend(ids),
+            Order::HostLost(host) => {
+                self.slots.segment.mark_host_lost(host);
+                if let Some(network) = &mut self.switchboard.network {
+                    network.forget(host);
+                }
+            }
+            Order::RollCall(number) => self.link.report(Report::Present(number)),
+            Order::StrikeNode(action) => self.strike_node(action),
+            Order::Spawned(id, spawn, result) => {
+                self.announce();
+                self.tell(id, &ToRank::Spawned(spawn, result));
+            }
             Order::Proceed(id) => self.tell(id, &ToRank::Proceed),
             Order::Strike(strikes) => strikes.into_iter().for_each(|strike| self.strike(strike)),
             Order::Dismiss(ids) => {
@@ -192,6 +269,7 @@ impl Daemon {
             }
             Order::Resume => {
                 self.suspended = false;
+                self.launcher_silence = Silence::default();
                 for process in self.processes.values_mut().filter(|process| !process.held) {
                     process.family.signal(Signal::CONT);
                     process.silence = Silence::default();
@@ -217,6 +295,39 @@ impl Daemon {
         self.link.report(Report::Struck(strike));
     }
 
+    /// The launcher is told nothing, and finds out as it would of a real loss.
+    fn strike_node(&self, action: Action) {
+        let signal = if action == Action::Freeze { Signal::STOP } else { Signal::KILL };
+        self.processes.values().for_each(|process| process.family.signal(signal));
+        let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
+    }
+
+    fn set_pausing(&mut self, pausing: bool) {
+        if std::mem::replace(&mut self.pausing, pausing) != pausing {
+            self.link.report(Report::Pausing(pausing));
+        }
+        // Others may be continued a little later than the daemon.
+        self.launcher_silence = Silence::default();
+        self.processes.values_mut().for_each(|process| process.silence = Silence::default());
+    }
+
+    /// Whether silence is to be expected.
+    fn is_halted(&self) -> bool {
+        self.suspended || self.pausing
+    }
+
+    /// By the time that this fails, the launcher has declared the node dead, or is dead itself.
+    fn listen_for_launcher(&mut self) -> io::Result<()> {
+        if let Some(watch) = &mut self.launcher_watch
+            && let Some(elapsed) = watch.look(Instant::now())
+            && self.launcher_silence.observe(self.link.reads, elapsed) >= watch.timeout
+        {
+            let time = humantime::format_duration(watch.timeout);
+            return Err(io::Error::other(format!("the launcher has been silent for {time}")));
+        }
+        Ok(())
+    }
+
     fn kill(&mut self, ids: &[ProcId]) {
         let doomed = ids.iter().filter_map(|id| self.processes.get(id));
         doomed.for_each(|process| process.family.signal(Signal::KILL));
@@ -235,6 +346,8 @@ impl Daemon {
         let Some(process) = self.processes.get_mut(&id) else { return };
         process.answer_bell();
         process.converse(&mut self.link, &self.starter);
+        process.take_connections(&mut self.switchboard);
+        let dials = std::mem::take(&mut process.dials);
         self.anyone_joined |= process.has_joined();
         if process.forward_output(&mut self.link) && !process.awaits_credit {
             process.awaits_credit = true;
@@ -245,6 +358,7 @@ impl Daemon {
         } else if process.has_died() {
             self.declare_gone(id);
         }
+        dials.into_iter().for_each(|peer| self.dial(id, peer));
     }
 
     fn reap(&mut self) {
@@ -262,7 +376,7 @@ impl Daemon {
 
     /// `None` while nothing could be found frozen, so that an idle daemon sleeps.
     fn next_look(&self) -> Option<Instant> {
-        let watch = self.watch.as_ref().filter(|_| !self.suspended)?;
+        let watch = self.watch.as_ref().filter(|_| !self.is_halted())?;
         let watched = self.anyone_joined || self.processes.values().any(|process| process.held);
         watched.then(|| watch.next_look())
     }

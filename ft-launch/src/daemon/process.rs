@@ -2,8 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -21,27 +19,13 @@ use super::freeze::Silence;
 use super::link::Link;
 use super::output::Lines;
 use super::starter::{Started, Starter};
+use super::switchboard::Switchboard;
+use crate::bell::Bell;
 use crate::procfs::Stat;
 use crate::protocol::{Exit, Report, Stream};
-use crate::wire::Wire;
+use crate::wire::{Source, Wire};
 
 const WATCHER_STACK_BYTES: usize = 64 << 10;
-
-/// Puts a process in the daemon's queue of those that need attention, at most once.
-struct Bell {
-    id: ProcId,
-    rung: AtomicBool,
-    queue: UnboundedSender<ProcId>,
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        if !self.rung.swap(true, SeqCst) {
-            // The queue is closed only when the daemon is ending.
-            let _ = self.queue.send(self.id);
-        }
-    }
-}
 
 struct Joined {
     /// The process and its control thread, if `/proc` shows them.
@@ -55,12 +39,15 @@ pub struct Process {
     segment: Arc<Segment>,
     pub slot: usize,
     pub family: Family,
-    bell: Arc<Bell>,
+    bell: Arc<Bell<ProcId>>,
     /// `None` once nothing more will be heard.
     wire: Option<Wire>,
     /// Where each message ends that the rank must be told of, in bytes ever queued.
     mail: VecDeque<u64>,
     outputs: [Lines; 2],
+    switchboard: Option<Source>,
+    /// The peers that it has asked for, until the daemon takes them.
+    pub dials: Vec<ProcId>,
     joined: Option<Joined>,
     finalized: bool,
     gone: bool,
@@ -84,10 +71,12 @@ impl Process {
             segment,
             slot,
             family: Family::new(started.pid),
-            bell: Arc::new(Bell { id, rung: AtomicBool::new(false), queue }),
+            bell: Bell::new(id, queue),
             wire: Some(started.wire),
             mail: VecDeque::new(),
             outputs: started.outputs,
+            switchboard: started.switchboard,
+            dials: Vec::new(),
             joined: None,
             finalized: false,
             gone: false,
@@ -106,7 +95,7 @@ impl Process {
 
     /// The daemon attends to the process: whatever happens from now on rings again.
     pub fn answer_bell(&self) {
-        self.bell.rung.store(false, SeqCst);
+        self.bell.answer();
     }
 
     fn waker(&self) -> Waker {
@@ -155,6 +144,12 @@ impl Process {
         }
     }
 
+    pub fn take_connections(&self, switchboard: &mut Switchboard) {
+        if let Some(socket) = &self.switchboard {
+            switchboard.deliver(self.id, socket, &mut Context::from_waker(&self.waker()));
+        }
+    }
+
     /// Writes and reads some of the socket, and relays what the process said.
     pub fn converse(&mut self, link: &mut Link, starter: &Starter) {
         self.flush();
@@ -182,6 +177,10 @@ impl Process {
                 Err(cause) => garbled(cause.to_string()),
             };
             match &report {
+                Report::Said(_, FromRank::Dial(peer)) => {
+                    self.dials.push(*peer);
+                    continue;
+                }
                 Report::Said(_, message) => self.overhear(message, link, starter),
                 _ => self.wire = None,
             }

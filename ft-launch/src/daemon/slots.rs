@@ -48,11 +48,16 @@ impl Slots {
         self.resting.push_back(index);
     }
 
+    /// Announces those of `dead` that have not been announced.
     pub fn announce(&mut self, dead: &[ProcId]) {
-        if !dead.is_empty() {
-            self.segment.announce_deaths(dead);
-            dead.iter().for_each(|id| _ = self.announced.insert(id.0));
+        let news: Vec<_> = dead.iter().copied().filter(|id| self.announced.insert(id.0)).collect();
+        if !news.is_empty() {
+            self.segment.announce_deaths(&news);
         }
+    }
+
+    pub fn is_dead(&self, id: ProcId) -> bool {
+        self.announced.contains(id.0)
     }
 
     /// Everyone whose end has been announced.

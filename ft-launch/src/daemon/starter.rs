@@ -11,6 +11,7 @@ use std::process::Stdio;
 use std::{fs, io};
 
 use rustix::io::{Errno, FdFlags};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use ulfm_runtime::control::{ENV_CONTROL, Handoff, MAX_MESSAGE_BYTES};
@@ -19,36 +20,52 @@ use ulfm_runtime::segment::{MAX_PROCESSES, Segment};
 use super::input::Input;
 use super::output::Lines;
 use crate::fault::ENV_FAULT;
-use crate::protocol::{Command, Member};
+use crate::protocol::{Command, Member, Settings};
 use crate::spec::Binding;
 use crate::wire::{Source, Wire};
 
 /// How many low descriptors are kept free. A child's ends must be below the user's limit, and
 /// `/proc` must stay readable when the rest have run out.
-const LOW_DESCRIPTORS: RawFd = 12;
+const LOW_DESCRIPTORS: RawFd = 16;
 
-/// A socket, two pipes and, under a wrapper, a pidfd.
-const DESCRIPTORS_PER_PROCESS: u64 = 4;
+/// A socket, two pipes, a switchboard if the job uses TCP, and a pidfd under a wrapper.
+const DESCRIPTORS_PER_PROCESS: u64 = 5;
+
+/// Descriptors that last are moved up to here.
+#[derive(Clone, Copy)]
+pub struct Floor(RawFd);
+
+impl Floor {
+    fn lift(self, fd: impl AsFd) -> io::Result<OwnedFd> {
+        // A floor at the limit is called invalid.
+        Ok(rustix::io::fcntl_dupfd_cloexec(fd, self.0).map_err(|_| Errno::MFILE)?)
+    }
+
+    pub fn lift_if_possible(self, fd: OwnedFd) -> OwnedFd {
+        self.lift(&fd).unwrap_or(fd)
+    }
+}
 
 /// The daemon's ends of a process that has just started.
 pub struct Started {
     pub pid: Pid,
     pub wire: Wire,
     pub outputs: [Lines; 2],
+    pub switchboard: Option<Source>,
 }
 
 pub struct Starter {
     user_limit: Rlimit,
     own_limit: Rlimit,
-    /// Descriptors that last are moved up to here.
-    floor: RawFd,
+    pub floor: Floor,
+    uses_tcp: bool,
     /// The daemon's own affinity, and the processors to bind to, if ranks are bound.
     binding: Option<(CpuSet, Vec<usize>)>,
 }
 
 impl Starter {
     /// Call it after the daemon has opened its other descriptors, and before it starts a thread.
-    pub fn new(binding: Binding, segment: BorrowedFd<'_>) -> io::Result<Self> {
+    pub fn new(settings: &Settings, segment: BorrowedFd<'_>) -> io::Result<Self> {
         let user_limit = getrlimit(Resource::Nofile);
         let own_limit = Rlimit { current: user_limit.maximum, ..user_limit };
         setrlimit(Resource::Nofile, own_limit)?;
@@ -60,12 +77,12 @@ impl Starter {
         rustix::io::fcntl_setfd(segment, FdFlags::empty())?;
         let spare: io::Result<Vec<_>> =
             (0..LOW_DESCRIPTORS).map(|_| segment.try_clone_to_owned()).collect();
-        let floor = spare?.last().map_or(0, |last| last.as_raw_fd() + 1);
-        let binding = match binding {
+        let floor = Floor(spare?.last().map_or(0, |last| last.as_raw_fd() + 1));
+        let binding = match settings.binding {
             Binding::None => None,
             Binding::Core => Some(sched_getaffinity(None).map(|set| (set, cores(&set)))?),
         };
-        Ok(Self { user_limit, own_limit, floor, binding })
+        Ok(Self { user_limit, own_limit, floor, uses_tcp: settings.uses_tcp(), binding })
     }
 
     /// Starts `member` in a process group of its own.
@@ -79,11 +96,15 @@ impl Starter {
     ) -> Result<Started, String> {
         let attempt = || {
             let (ours, theirs) = UnixStream::pair()?;
-            let wire = Wire::new(self.lift(ours)?, MAX_MESSAGE_BYTES)?;
+            let wire = Wire::new(self.floor.lift(ours)?, MAX_MESSAGE_BYTES)?;
             let (stdout, their_stdout) = self.output_pipe()?;
             let (stderr, their_stderr) = self.output_pipe()?;
             let stdin = member.reads_input.then(|| input.reader.try_clone()).transpose()?;
             rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
+            let switchboard = self.uses_tcp.then(|| self.switchboard()).transpose()?;
+            let (switchboard, their_switchboard) = switchboard.unzip();
+            let their_switchboard = their_switchboard.as_ref().map(AsFd::as_fd);
+            let handoff = Handoff::new(theirs.as_fd(), segment.as_fd(), their_switchboard)?;
             let mut child = std::process::Command::new(file);
             child
                 .args(&command.args)
@@ -92,13 +113,13 @@ impl Starter {
                 .envs(&command.env)
                 .env("ULFM_RANK", member.rank.to_string())
                 .env("ULFM_SIZE", member.size.to_string())
-                .env(ENV_CONTROL, Handoff::new(theirs.as_fd(), segment.as_fd(), None)?.to_string())
+                .env(ENV_CONTROL, handoff.to_string())
                 .stdin(stdin.map_or(Stdio::null(), Stdio::from))
                 .stdout(their_stdout)
                 .stderr(their_stderr)
                 .process_group(0);
             let pid = self.spawn(&mut child, member.core)?;
-            Ok(Started { pid, wire, outputs: [stdout, stderr] })
+            Ok(Started { pid, wire, outputs: [stdout, stderr], switchboard })
         };
         attempt().map_err(|cause| self.explain(file, &cause))
     }
@@ -120,13 +141,14 @@ impl Starter {
 
     fn output_pipe(&self) -> io::Result<(Lines, io::PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        Ok((Lines::new(Source::new(self.lift(reader)?)?), writer))
+        Ok((Lines::new(Source::new(self.floor.lift(reader)?)?), writer))
     }
 
-    /// Moves a descriptor that will last out of the low range.
-    pub fn lift(&self, fd: impl AsFd) -> io::Result<OwnedFd> {
-        // A floor at the limit is called invalid.
-        Ok(rustix::io::fcntl_dupfd_cloexec(fd, self.floor).map_err(|_| Errno::MFILE)?)
+    fn switchboard(&self) -> io::Result<(Source, OwnedFd)> {
+        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+        let (ours, theirs) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
+        rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
+        Ok((Source::new(self.floor.lift(ours)?)?, theirs))
     }
 
     fn explain(&self, file: &Path, cause: &io::Error) -> String {

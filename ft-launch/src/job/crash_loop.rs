@@ -10,10 +10,20 @@ const CRASH_LIMIT: u32 = 5;
 /// The same for SIGKILL and freezes, which are what people send to test a job.
 const KILL_LIMIT: u32 = 25;
 
+/// A rank, and whether it is among children. A child takes the place of the last spawn's.
+type Place = (usize, bool);
+
+fn place(label: Label) -> Place {
+    match label {
+        Label::Rank(rank) => (rank, false),
+        Label::Child { rank, .. } => (rank, true),
+    }
+}
+
 #[derive(Default)]
 pub struct CrashLoop {
     /// How each rank last died, and how often in a row.
-    streaks: HashMap<usize, (Cause, u32)>,
+    streaks: HashMap<Place, (Cause, u32)>,
     /// Whether the job would say so if it made progress.
     pub reports_progress: bool,
 }
@@ -24,19 +34,18 @@ impl CrashLoop {
     }
 
     pub fn clean_exit(&mut self, label: Label) {
-        if let Label::Rank(rank) = label {
-            self.streaks.remove(&rank);
-        }
+        self.streaks.remove(&place(label));
     }
 
     /// Counts a death, and gives the length of its streak if that must stop the job.
     pub fn count(&mut self, death: &Death, had_joined: bool) -> Option<u32> {
-        let Label::Rank(rank) = death.label else { return None };
-        let from_outside = matches!(death.cause, Cause::Signal(libc::SIGKILL) | Cause::Frozen);
-        if death.injected || (from_outside && had_joined && !self.reports_progress) {
+        let from_outside =
+            matches!(death.cause, Cause::Signal(libc::SIGKILL) | Cause::Frozen | Cause::CutOff);
+        let is_blameless = death.injected || death.cause == Cause::NodeLost;
+        if is_blameless || (from_outside && had_joined && !self.reports_progress) {
             return None;
         }
-        let (cause, length) = self.streaks.entry(rank).or_insert((death.cause, 0));
+        let (cause, length) = self.streaks.entry(place(death.label)).or_insert((death.cause, 0));
         *length = if *cause == death.cause { *length + 1 } else { 1 };
         *cause = death.cause;
         (*length >= if from_outside { KILL_LIMIT } else { CRASH_LIMIT }).then_some(*length)

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use ulfm_core::id::ProcId;
+use ulfm_core::id::{HostId, ProcId};
 use ulfm_runtime::control::Trigger;
 
 use super::roster::Roster;
 use crate::fault::{Fault, Target, When};
 use crate::outcome::{FaultRecord, Label};
 use crate::protocol::Strike;
+use crate::spec::JobSpec;
 
 /// The job's faults. Its times count from the ranks' start.
 pub struct Injector {
@@ -21,8 +22,10 @@ pub struct Injector {
 struct Plan {
     fault: Fault,
     fired: u64,
-    /// Whether a strike is on its way, so that it is not known whether it hit.
-    in_flight: bool,
+    /// Whom a strike is on its way to, so that it is not known whether it hit.
+    in_flight: Option<ProcId>,
+    /// The host that the fault names.
+    host: Option<HostId>,
     /// When a timed fault next fires.
     due: Option<Duration>,
     /// The rank to strike. For `rank=any` the next live one will do.
@@ -37,42 +40,60 @@ impl Plan {
     fn choose_rank(&mut self, ranks: usize) {
         self.rank = match self.fault.target {
             Target::Rank(rank) => rank,
-            Target::AnyRank => self.random.random_range(0..ranks),
+            _ => self.random.random_range(0..ranks),
         };
     }
 
-    fn applies_to(&self, rank: usize) -> bool {
-        self.fault.target == Target::AnyRank || rank == self.rank
+    fn applies_to(&self, rank: usize, host: HostId) -> bool {
+        match self.fault.target {
+            Target::Rank(_) => rank == self.rank,
+            Target::Node(_) => self.host == Some(host),
+            Target::AnyRank | Target::AnyNode => true,
+        }
+    }
+
+    fn is_due(&self, now: Duration) -> bool {
+        self.in_flight.is_none() && self.due.is_some_and(|due| due <= now)
     }
 
     /// The newest holder of the rank, or of the nearest after it that will do.
     fn victim(&self, roster: &Roster) -> Option<ProcId> {
         let exposed = roster.iter().rev().filter(|(_, it)| it.started && it.is_exposed());
         let candidates = exposed.filter_map(|(&id, process)| match process.label {
-            Label::Rank(rank) if self.applies_to(rank) => Some((id, rank)),
+            Label::Rank(rank) if self.applies_to(rank, process.host) => Some((id, rank)),
             _ => None,
         });
         candidates.min_by_key(|(_, rank)| rank.wrapping_sub(self.rank)).map(|(id, _)| id)
     }
 
     fn aim(&mut self, fault: usize, process: ProcId, now: Duration, roster: &mut Roster) -> Strike {
-        self.in_flight = true;
+        self.in_flight = Some(process);
         roster.entry(process).and_modify(|process| process.targeted_at = Some(now));
         Strike { fault, process, action: self.fault.action }
     }
 }
 
 impl Injector {
-    pub fn new(faults: &[Fault], ranks: usize, seed: u64) -> Self {
+    pub fn new(spec: &JobSpec) -> Self {
+        let JobSpec { ref faults, ranks, seed, .. } = *spec;
         let mut seeds = StdRng::seed_from_u64(seed);
-        let plan = |&fault: &Fault| {
+        let plan = |fault: &Fault| {
             let due = match fault.when {
                 When::After(time) | When::Every(time) => Some(time),
                 When::At { .. } => None,
             };
             let random = StdRng::from_rng(&mut seeds);
-            let mut plan =
-                Plan { fault, fired: 0, in_flight: false, due, rank: 0, awaited: None, random };
+            let (host, fault) = (spec.host_of(&fault.target), fault.clone());
+            let mut plan = Plan {
+                fault,
+                fired: 0,
+                in_flight: None,
+                host,
+                due,
+                rank: 0,
+                awaited: None,
+                random,
+            };
             plan.choose_rank(ranks);
             plan
         };
@@ -80,10 +101,10 @@ impl Injector {
     }
 
     /// Where a new process must ask whether it may go on.
-    pub fn triggers(&self, label: Label) -> Vec<Trigger> {
+    pub fn triggers(&self, label: Label, host: HostId) -> Vec<Trigger> {
         let Label::Rank(rank) = label else { return Vec::new() };
         let trigger = |(fault, plan): (usize, &Plan)| match plan.fault.when {
-            When::At { point, visit } if plan.fired == 0 && plan.applies_to(rank) => {
+            When::At { point, visit } if plan.fired == 0 && plan.applies_to(rank, host) => {
                 Some(Trigger { fault, point, visit })
             }
             _ => None,
@@ -99,22 +120,34 @@ impl Injector {
         now: Duration,
         roster: &mut Roster,
     ) -> Option<Strike> {
-        let plan = self.plans.get_mut(fault).filter(|plan| plan.fired == 0 && !plan.in_flight)?;
+        let plan =
+            self.plans.get_mut(fault).filter(|plan| plan.fired == 0 && plan.in_flight.is_none())?;
         let exposed = |id: &ProcId| roster.get(id).is_some_and(|process| process.is_exposed());
         plan.awaited = match plan.fault.target {
-            Target::Rank(_) => Some(process).filter(exposed),
-            Target::AnyRank => plan.awaited.filter(exposed).or_else(|| plan.victim(roster)),
+            Target::Rank(_) | Target::Node(_) => Some(process).filter(exposed),
+            Target::AnyRank | Target::AnyNode => {
+                plan.awaited.filter(exposed).or_else(|| plan.victim(roster))
+            }
         };
         (plan.awaited == Some(process)).then(|| plan.aim(fault, process, now, roster))
     }
 
-    /// The timed faults that are due and have someone to strike. The others wait for someone.
-    pub fn due(&mut self, now: Duration, roster: &mut Roster) -> Vec<Strike> {
+    /// A timed fault that is due and has someone to strike. The others wait for someone.
+    pub fn next_strike(&mut self, now: Duration, roster: &mut Roster) -> Option<Strike> {
         let plans = self.plans.iter_mut().enumerate();
         plans
-            .filter(|(_, plan)| !plan.in_flight && plan.due.is_some_and(|due| due <= now))
-            .filter_map(|(fault, plan)| Some(plan.aim(fault, plan.victim(roster)?, now, roster)))
-            .collect()
+            .filter(|(_, plan)| plan.host.is_none() && plan.is_due(now))
+            .find_map(|(fault, plan)| Some(plan.aim(fault, plan.victim(roster)?, now, roster)))
+    }
+
+    /// The timed faults that are due and name a host, which need not run anything.
+    pub fn due_nodes(&self, now: Duration) -> Vec<(usize, HostId)> {
+        let due = self.plans.iter().enumerate().filter(|(_, plan)| plan.is_due(now));
+        due.filter_map(|(fault, plan)| Some((fault, plan.host?))).collect()
+    }
+
+    pub fn fault(&self, fault: usize) -> &Fault {
+        &self.plans[fault].fault
     }
 
     /// When the next fault falls due after `now`.
@@ -123,9 +156,9 @@ impl Injector {
     }
 
     /// A strike has hit. Gives its fault.
-    pub fn struck(&mut self, strike: Strike, now: Duration) -> Fault {
-        let plan = &mut self.plans[strike.fault];
-        plan.in_flight = false;
+    pub fn struck(&mut self, fault: usize, now: Duration) -> Fault {
+        let plan = &mut self.plans[fault];
+        plan.in_flight = None;
         plan.fired += 1;
         plan.choose_rank(self.ranks);
         plan.due = match plan.fault.when {
@@ -136,16 +169,30 @@ impl Injector {
             }
             _ => None,
         };
-        plan.fault
+        plan.fault.clone()
     }
 
     /// A strike came too late, so its fault is still to fire.
     pub fn missed(&mut self, strike: Strike) {
-        self.plans[strike.fault].in_flight = false;
+        self.plans[strike.fault].in_flight = None;
+    }
+
+    /// The node of this fault is already lost or struck. Only `node=any` can find another.
+    pub fn cancel(&mut self, fault: usize) {
+        let plan = &mut self.plans[fault];
+        plan.in_flight = None;
+        plan.due.take_if(|_| plan.host.is_some());
+    }
+
+    /// Strikes that were sent to a lost host will get no answer.
+    pub fn forget_host(&mut self, host: HostId, roster: &Roster) {
+        for plan in &mut self.plans {
+            plan.in_flight.take_if(|id| roster.get(id).is_none_or(|it| it.host == host));
+        }
     }
 
     pub fn records(&self) -> Vec<FaultRecord> {
-        let record = |plan: &Plan| FaultRecord { fault: plan.fault, fired: plan.fired };
+        let record = |plan: &Plan| FaultRecord { fault: plan.fault.clone(), fired: plan.fired };
         self.plans.iter().map(record).collect()
     }
 }

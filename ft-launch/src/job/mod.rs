@@ -1,31 +1,44 @@
 //! Every decision of the launcher, with no I/O.
 
 mod crash_loop;
+mod disputes;
 mod injector;
+mod input;
+mod muster;
+mod nodes;
 mod roster;
 mod spawns;
+mod starts;
+mod strikes;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
-use std::rc::Rc;
 use std::time::Duration;
 
-use ulfm_core::environment::{Host, Notice, SpawnOrder};
-use ulfm_core::id::{CommId, ProcId};
+use ulfm_core::environment::{Notice, SpawnOrder};
+use ulfm_core::id::{CommId, HostId, ProcId};
+use ulfm_respawn::hostlist::HostEntry;
 use ulfm_runtime::control::FromRank;
 
 use self::crash_loop::CrashLoop;
+use self::disputes::Disputes;
 use self::injector::Injector;
+use self::input::Input;
+use self::muster::Muster;
+pub use self::muster::is_loopback;
+use self::nodes::{Node, Stage};
 use self::roster::{Roster, keys};
 use self::spawns::{Spawn, Word};
+use self::starts::StartingWorld;
 use self::verdict::{Ledger, Verdict};
-use crate::fault::{Action, Target};
+use crate::fault::Action;
+use crate::handshake::Key;
 use crate::outcome::{EXIT_FAILURE, EXIT_USAGE, Label};
-use crate::protocol::{Command, Order, Report, Settings, Stream, Strike};
-use crate::spec::JobSpec;
+use crate::protocol::{Command, Exit, Order, Report, Settings, Stream, link_patience};
+use crate::spec::{JobSpec, LauncherKind};
 
 /// How many keys of `print_once` are remembered.
 const MAX_PRINTED_KEYS: usize = 1 << 16;
@@ -33,24 +46,37 @@ const MAX_PRINTED_KEYS: usize = 1 << 16;
 /// Something for the launcher to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// Send this to the daemon.
-    Order(Order),
+    /// Send this to a host's daemon.
+    Order(HostId, Order),
+    /// Close a host's stream for good, and end whatever of the job can be reached there.
+    Evict(HostId),
     /// Show this message of the launcher's own.
     Say(String),
     /// Show a process's output, and then return its credit.
-    Output { process: ProcId, label: Label, stream: Stream, bytes: Vec<u8> },
+    Output { host: HostId, process: ProcId, label: Label, stream: Stream, bytes: Vec<u8> },
     /// Put this on standard output as it is, and then let the process proceed.
-    Print { process: ProcId, text: String },
+    Print { host: HostId, process: ProcId, text: String },
 }
 
 /// A job, from its first order to its exit status.
 ///
-/// Feed it [`handle_report`](Self::handle_report) and, when [`next_timeout`](Self::next_timeout)
-/// passes, [`handle_timeout`](Self::handle_timeout). After `new` and after each input, empty
-/// [`poll_effect`](Self::poll_effect). Once it [`is_over`](Self::is_over), or the daemon is lost,
-/// call [`finish`](Self::finish). `now` may count from any moment.
+/// Start a daemon for each host, and feed it the `handle_` calls: each daemon's arrival, reports
+/// and loss, input, and [`handle_timeout`](Self::handle_timeout) when
+/// [`next_timeout`](Self::next_timeout) passes. After `new` and after one or more inputs, empty
+/// [`poll_effect`](Self::poll_effect). Once it [`is_over`](Self::is_over), call
+/// [`finish`](Self::finish). `now` may count from any moment.
 pub struct Job {
-    host: Host,
+    nodes: Vec<Node>,
+    /// By their names in lower case.
+    hosts_by_name: HashMap<String, HostId>,
+    /// `None` once the first ranks have been ordered started, or the job has been stopped.
+    muster: Option<Muster>,
+    uses_tcp: bool,
+    disputes: Disputes,
+    input: Input,
+    /// The deaths that the other nodes have yet to be told of.
+    unspread: Vec<ProcId>,
+    starting: Vec<StartingWorld>,
     ranks: usize,
     seed: u64,
     next_id: u64,
@@ -64,6 +90,8 @@ pub struct Job {
     ledger: Ledger,
     printed: HashSet<u64>,
     printed_order: VecDeque<u64>,
+    /// The latest `now` of an input.
+    clock: Duration,
     /// When the first ranks had all started.
     started_at: Option<Duration>,
     /// The time since then.
@@ -74,9 +102,30 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(spec: &JobSpec, command: Command, host: Host) -> Self {
+    /// `hosts` are those of `spec`, or this machine.
+    pub fn new(spec: &JobSpec, command: Command, hosts: &[HostEntry], key: Key) -> Self {
+        let JobSpec { heartbeat_timeout, binding, tcp_only, repair, spare_nodes, .. } = *spec;
+        let nodes: Vec<_> = hosts.iter().map(|it| Node::new(&it.name, it.slots)).collect();
+        let settings = Settings {
+            hosts: nodes.iter().map(Node::describe).collect(),
+            me: 0,
+            command,
+            heartbeat_timeout,
+            launcher_timeout: heartbeat_timeout.map(launcher_timeout),
+            binding,
+            tcp_only,
+            repair,
+        };
+        let (key, is_rehearsal) = (Some(key), spec.launcher == Some(LauncherKind::Local));
         let mut job = Self {
-            host: host.clone(),
+            nodes,
+            uses_tcp: settings.uses_tcp(),
+            hosts_by_name: hosts.iter().map(|it| it.name.to_lowercase()).zip(0..).collect(),
+            muster: Some(Muster { hosts: hosts.into(), spare_nodes, settings, key, is_rehearsal }),
+            disputes: Disputes::new(link_patience(heartbeat_timeout)),
+            input: Input::default(),
+            unspread: Vec::new(),
+            starting: Vec::new(),
             ranks: spec.ranks,
             seed: spec.seed,
             next_id: 0,
@@ -84,20 +133,17 @@ impl Job {
             spawns: BTreeMap::new(),
             deferred: Vec::new(),
             application_spawns: 0,
-            injector: Injector::new(&spec.faults, spec.ranks, spec.seed),
+            injector: Injector::new(spec),
             crash_loop: CrashLoop::default(),
             ledger: Ledger::default(),
             printed: HashSet::new(),
             printed_order: VecDeque::new(),
+            clock: Duration::ZERO,
             started_at: None,
             now: Duration::ZERO,
             stopped: None,
             effects: VecDeque::new(),
         };
-        let JobSpec { heartbeat_timeout, binding, .. } = *spec;
-        job.order(Order::Configure(Settings { hosts: vec![host], heartbeat_timeout, binding }));
-        let command = Rc::new(command);
-        job.start((0..spec.ranks).map(|rank| (Label::Rank(rank), command.clone())).collect(), None);
         if heartbeat_timeout.is_none() && spec.faults.iter().any(|it| it.action == Action::Freeze) {
             job.say("warning: with no heartbeat timeout, a frozen rank hangs the job".to_owned());
         }
@@ -105,20 +151,36 @@ impl Job {
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.spread_deaths();
         self.effects.pop_front()
     }
 
     /// Whether every process has exited.
     pub fn is_over(&self) -> bool {
-        self.roster.is_empty()
+        self.muster.is_none() && self.roster.is_empty()
     }
 
     pub fn next_timeout(&self) -> Option<Duration> {
-        self.started_at?.checked_add(self.injector.next_due(self.now)?)
+        let due = self.injector.next_due(self.now).into_iter().chain(self.disputes.next_due());
+        self.started_at?.checked_add(due.min()?)
     }
 
     pub fn handle_timeout(&mut self, now: Duration) {
         self.advance(now);
+        self.call_due_disputes();
+        self.fire_due_faults();
+    }
+
+    /// A host's daemon is gone or silent, or never came.
+    pub fn handle_loss(&mut self, now: Duration, host: HostId, cause: String) {
+        self.advance(now);
+        if self.is_over() || !self.nodes[host].is_alive() {
+            return;
+        }
+        match self.muster {
+            Some(_) => self.strike_off(host, &cause),
+            None => self.lose_node(host, cause),
+        }
         self.fire_due_faults();
     }
 
@@ -126,24 +188,27 @@ impl Job {
     pub fn stop(&mut self, status: u8, cause: String) {
         if self.stopped.is_none() {
             self.stopped = Some((status, cause));
+            self.muster = None;
             self.dismiss(&(0..self.next_id));
         }
     }
 
-    pub fn handle_report(&mut self, now: Duration, report: Report) {
+    pub fn handle_report(&mut self, now: Duration, host: HostId, report: Report) {
         self.advance(now);
         match report {
-            Report::Unfit(cause) => {
-                self.stop(EXIT_USAGE, format!("cannot use {}: {cause}", self.host.name));
-                self.roster.clear();
+            _ if !self.nodes[host].is_alive() => return,
+            Report::Ready => self.reach_stage(host, Stage::Ready),
+            Report::Listening(port) => self.reach_stage(host, Stage::Listening(port)),
+            Report::Unfit(cause) => self.handle_loss(now, host, cause),
+            Report::Unreachable(other, cause) => {
+                if self.nodes.get(other).is_some_and(Node::is_alive) {
+                    self.disputes.complain(host, other, cause, self.now);
+                }
             }
-            Report::Started(world) => {
-                self.started_at.get_or_insert(now);
-                self.roster.range_mut(keys(&world)).for_each(|(_, it)| it.started = true);
-                self.answer_spawn(&world, None);
-            }
-            Report::StartFailed(world, cause) if world.start == 0 => self.stop(EXIT_USAGE, cause),
-            Report::StartFailed(world, cause) => self.answer_spawn(&world, Some(cause)),
+            Report::Reachable(other) => self.disputes.withdraw(host, other),
+            Report::Present(number) => self.answered_roll_call(host, number),
+            Report::Started(world) => self.started(host, &world),
+            Report::StartFailed(world, cause) => self.start_failed(host, &world, cause),
             Report::Said(id, message) => self.listen(id, message),
             Report::WrongVersion(id) => {
                 let release = env!("CARGO_PKG_VERSION");
@@ -161,40 +226,51 @@ impl Job {
             }
             Report::Output(process, stream, bytes) => {
                 if let Some(label) = self.roster.get(&process).map(|it| it.label) {
-                    self.effects.push_back(Effect::Output { process, label, stream, bytes });
+                    self.effects.push_back(Effect::Output { host, process, label, stream, bytes });
                 }
             }
             Report::Struck(strike) => self.struck(strike),
             Report::Missed(strike) => self.injector.missed(strike),
             Report::Frozen(id) => _ = self.roster.entry(id).and_modify(|it| it.frozen = true),
-            Report::Gone(id) => {
-                self.roster.entry(id).and_modify(|it| it.gone_at = Some(self.now));
-                self.end_orphans();
-            }
-            Report::Exited(id, exit) => {
-                if let Some(process) = self.roster.remove(&id) {
-                    self.judge_exit(id, &process, exit);
-                    self.show_repairs();
-                    self.settle_spawns();
-                }
-            }
-            Report::InputTaken | Report::Suspended => {}
+            Report::Gone(id) => self.gone(id),
+            Report::Exited(id, exit) => self.exited(id, exit),
+            Report::InputTaken => self.input.taken_by(host),
+            Report::Beat | Report::Pausing(_) | Report::Suspended => {}
         }
         self.fire_due_faults();
     }
 
     fn advance(&mut self, now: Duration) {
+        self.clock = now;
         self.now = self.started_at.map_or(Duration::ZERO, |start| now.saturating_sub(start));
+    }
+
+    fn gone(&mut self, id: ProcId) {
+        if let Some(process) = self.roster.get_mut(&id).filter(|it| it.gone_at.is_none()) {
+            process.gone_at = Some(self.now);
+            self.unspread.push(id);
+            self.end_orphans();
+        }
+    }
+
+    fn exited(&mut self, id: ProcId, exit: Exit) {
+        if let Some(process) = self.roster.remove(&id) {
+            self.judge_exit(id, &process, exit);
+            self.show_repairs();
+            self.settle_spawns();
+        }
     }
 
     fn listen(&mut self, id: ProcId, message: FromRank) {
         let Some(process) = self.roster.get_mut(&id).filter(|it| it.is_alive()) else { return };
+        let host = process.host;
         match message {
             FromRank::Hello { .. } => {
                 process.joined = true;
                 self.joined();
             }
-            FromRank::Dial(_) | FromRank::LinkBroken(_) => {}
+            FromRank::Dial(_) => {}
+            FromRank::LinkBroken(peer) => self.connection_broke(id, peer),
             FromRank::Panicked => process.panicked = true,
             FromRank::Notice(Notice::Finalized { excused }) => {
                 process.finalized = true;
@@ -209,17 +285,16 @@ impl Job {
             FromRank::Notice(Notice::LoopStarted) => self.crash_loop.reports_progress = true,
             FromRank::Notice(Notice::Progress) => self.crash_loop.progress(),
             FromRank::Notice(Notice::Repaired(summary)) => self.repaired(summary),
-            FromRank::Reached(fault) => {
-                let strike = self.injector.reached(fault, id, self.now, &mut self.roster);
-                self.order(strike.map_or(Order::Proceed(id), |strike| Order::Strike(vec![strike])));
-            }
+            FromRank::Reached(fault) => self.reached(fault, id),
             FromRank::PrintOnce { key, text } => {
                 let text = if self.first_print(key) { text } else { String::new() };
-                self.effects.push_back(Effect::Print { process: id, text });
+                self.effects.push_back(Effect::Print { host, process: id, text });
             }
             FromRank::Abort { code, reason } => {
                 let cause = match reason {
-                    Some(reason) => format!("the job failed on {}: {reason}", self.host.name),
+                    Some(reason) => {
+                        format!("the job failed on {}: {reason}", self.nodes[host].name)
+                    }
                     None => format!("{} aborted the job with code {code}", self.name(id)),
                 };
                 self.stop(
@@ -243,49 +318,30 @@ impl Job {
         true
     }
 
-    fn fire_due_faults(&mut self) {
-        let strikes = self.injector.due(self.now, &mut self.roster);
-        if !strikes.is_empty() {
-            self.order(Order::Strike(strikes));
-        }
-    }
-
-    fn struck(&mut self, strike: Strike) {
-        let fault = self.injector.struck(strike, self.now);
-        let Some(process) = self.roster.get_mut(&strike.process) else { return };
-        process.injected = Some(strike.action);
-        let (label, at) = (process.label, process.targeted_at.unwrap_or(self.now).as_secs_f64());
-        let seed = match fault.target {
-            Target::AnyRank => format!(" (--seed {})", self.seed),
-            Target::Rank(_) => String::new(),
-        };
-        self.say(format!("fault {fault} fired on {label} at {at:.3} s{seed}"));
-    }
-
     /// Ends these processes. Those that had already died stay deaths.
     fn dismiss(&mut self, ids: &Range<u64>) {
-        let mut doomed = Vec::new();
+        let mut doomed = BTreeMap::<_, Vec<_>>::new();
         for (&id, process) in self.roster.range_mut(keys(ids)).filter(|(_, it)| !it.dismissed) {
             if process.gone_at.is_none() || process.finalized {
                 process.dismissed = true;
-                doomed.push(id);
+                doomed.entry(process.host).or_default().push(id);
             }
         }
-        if !doomed.is_empty() {
-            self.order(Order::Dismiss(doomed));
-        }
+        doomed.into_iter().for_each(|(host, ids)| self.order(host, Order::Dismiss(ids)));
     }
 
     fn name(&self, id: ProcId) -> String {
-        let label = self.roster.get(&id).map_or(id.to_string(), |it| it.label.to_string());
-        format!("{label} on {}", self.host.name)
-    }
-
-    fn order(&mut self, order: Order) {
-        self.effects.push_back(Effect::Order(order));
+        let process = self.roster.get(&id);
+        process.map_or(id.to_string(), |it| format!("{} on {}", it.label, self.nodes[it.host].name))
     }
 
     fn say(&mut self, message: String) {
         self.effects.push_back(Effect::Say(message));
     }
+}
+
+/// How long a daemon on another machine goes on without the launcher. It is generous: a node that is
+/// cut off is no longer listened to, but a launcher that stalls for this long loses the job.
+fn launcher_timeout(heartbeat_timeout: Duration) -> Duration {
+    heartbeat_timeout.saturating_mul(5).max(Duration::from_secs(5))
 }

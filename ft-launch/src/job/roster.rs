@@ -5,23 +5,26 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ulfm_core::id::ProcId;
+use ulfm_core::id::{HostId, ProcId};
 
 use super::spawns::EarlyWords;
 use crate::fault::Action;
-use crate::outcome::Label;
+use crate::outcome::{Cause, Label};
 use crate::protocol::Command;
 
 /// What the launcher knows of a process.
 pub struct Process {
     pub label: Label,
     pub command: Rc<Command>,
+    pub host: HostId,
     /// Whether its whole batch has started.
     pub started: bool,
     pub joined: bool,
     pub finalized: bool,
     pub panicked: bool,
     pub frozen: bool,
+    /// Why the launcher has declared it dead, if it has.
+    pub condemned: Option<Cause>,
     /// Whether the launcher ended it, which is not a death.
     pub dismissed: bool,
     /// When a fault was sent its way.
@@ -39,10 +42,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(label: Label, command: Rc<Command>) -> Self {
+    pub fn new(label: Label, command: Rc<Command>, host: HostId) -> Self {
         Self {
             label,
             command,
+            host,
+            condemned: None,
             started: false,
             joined: false,
             finalized: false,

@@ -9,14 +9,15 @@ use ulfm_core::RangeSet;
 use ulfm_core::environment::{ChildSpec, Origin, SpawnFailure, SpawnOrder};
 use ulfm_core::error::ErrorKind;
 use ulfm_core::group::GroupExt;
-use ulfm_core::id::{CommId, ProcId};
-use ulfm_runtime::segment::MAX_SERIALS;
+use ulfm_core::id::{CommId, HostId, ProcId};
+use ulfm_runtime::segment::{MAX_PROCESSES, MAX_SERIALS};
 
-use super::Job;
 use super::roster::{Process, keys};
+use super::starts::Recruit;
+use super::{Job, is_loopback};
 use crate::outcome::Label;
 use crate::program;
-use crate::protocol::{Batch, Command, Member, Order};
+use crate::protocol::{Command, Order};
 
 /// How far a parent may be ahead of the one that sends the order, in failed spawns.
 const MAX_EARLY_WORDS: usize = 64;
@@ -44,55 +45,22 @@ pub struct Spawn {
 }
 
 impl Job {
-    /// Orders one process started for each label, as one world.
-    pub(super) fn start(
-        &mut self,
-        processes: Vec<(Label, Rc<Command>)>,
-        origin: Option<Origin>,
-    ) -> Range<u64> {
-        let world = self.next_id..self.next_id + processes.len() as u64;
-        self.next_id = world.end;
-        let count = processes.len();
-        let (mut commands, mut members) = (Vec::new(), Vec::new());
-        for (id, (label, command)) in world.clone().map(ProcId).zip(processes) {
-            if commands.last() != Some(&*command) {
-                commands.push(Command::clone(&command));
-            }
-            let (rank, size, core) = match label {
-                Label::Rank(rank) => (rank, self.ranks, rank),
-                Label::Child { rank, .. } => (rank, count, id.0 as usize),
-            };
-            members.push(Member {
-                id,
-                command: commands.len() - 1,
-                rank,
-                size,
-                core,
-                reads_input: label == Label::Rank(0),
-                triggers: self.injector.triggers(label),
-            });
-            self.roster.insert(id, Process::new(label, command));
-        }
-        self.order(Order::Start(Batch { world: world.clone(), origin, commands, members }));
-        world
-    }
-
     pub(super) fn spawn(&mut self, requester: ProcId, order: SpawnOrder) {
         let Some(process) = self.roster.get(&requester).filter(|it| it.is_alive()) else { return };
-        let inherited = process.command.clone();
-        if let Err(failure) = self.check_order(&order) {
-            return self.order(Order::Spawned(requester, order.id, Err(failure)));
-        }
-        if self.roster.len() + order.children.len() > self.host.slots {
-            // The slots that it needs belong to processes that are still dying.
-            return self.deferred.push((requester, order));
-        }
+        let (inherited, home) = (process.command.clone(), process.host);
+        let hosts = match self.check_order(&order).and_then(|()| self.seat(&order, home)) {
+            Ok(Some(hosts)) => hosts,
+            Ok(None) => return self.deferred.push((requester, order)),
+            Err(failure) => {
+                return self.order(home, Order::Spawned(requester, order.id, Err(failure)));
+            }
+        };
         let SpawnOrder { id, parents, children, ticket } = order;
         self.application_spawns += u64::from(children.iter().any(|it| it.takes_rank.is_none()));
         let spawn = self.application_spawns;
-        let processes = children.into_iter().enumerate().map(|(rank, child)| {
+        let processes = children.into_iter().zip(hosts).enumerate().map(|(rank, (child, host))| {
             let label = child.takes_rank.map_or(Label::Child { spawn, rank }, Label::Rank);
-            (label, child_command(&inherited, child))
+            Recruit { label, command: child_command(&inherited, child), host }
         });
         let mut undecided = RangeSet::new();
         for parent in parents.identities().ranges() {
@@ -108,28 +76,59 @@ impl Job {
     }
 
     fn check_order(&self, order: &SpawnOrder) -> Result<(), SpawnFailure> {
-        let refuse = |kind, message: String| Err(SpawnFailure { kind, message });
-        let (count, here, slots) = (order.children.len(), &*self.host.name, self.host.slots);
-        let is_here =
-            |name: &&str| [here, "localhost"].iter().any(|it| it.eq_ignore_ascii_case(name));
-        let mut hosts = order.children.iter().filter_map(|child| child.host.as_deref());
-        let taken = self.roster.values().filter(|it| it.is_alive() || it.finalized).count();
+        let count = order.children.len() as u64;
         if count == 0 || self.spawns.contains_key(&order.id) {
             refuse(ErrorKind::InvalidArgument, "the spawn has no children, or was repeated".into())
         } else if self.roster.values().any(|process| process.has_said(order.id, Word::Discard)) {
             refuse(ErrorKind::Spawn, "the spawn has been called off".into())
-        } else if let Some(name) = hosts.find(|name| !is_here(name)) {
-            refuse(ErrorKind::Spawn, format!("the job has no host `{name}`, only `{here}`"))
-        } else if taken + count > slots {
-            let message = format!("no room for {count} more: {here} runs {taken} of {slots}");
-            refuse(ErrorKind::NoRoom, message)
-        } else if self.next_id + count as u64 > u64::from(MAX_SERIALS) {
-            refuse(
-                ErrorKind::NoRoom,
-                format!("{here} can start only {MAX_SERIALS} processes a job"),
-            )
+        } else if self.next_id + count > u64::from(MAX_SERIALS) {
+            refuse(ErrorKind::NoRoom, format!("a job can start only {MAX_SERIALS} processes"))
         } else {
             Ok(())
+        }
+    }
+
+    /// The host of each child: the one that it names, else `home`, else the first with a free slot.
+    /// `None` if a slot that is needed belongs to a process that is still dying.
+    fn seat(&self, order: &SpawnOrder, home: HostId) -> Result<Option<Vec<HostId>>, SpawnFailure> {
+        let (mut taken, mut dying) = (vec![0; self.nodes.len()], vec![0; self.nodes.len()]);
+        for process in self.roster.values() {
+            let stays = process.is_alive() || process.finalized;
+            (if stays { &mut taken } else { &mut dying })[process.host] += 1;
+        }
+        // A repair has planned its own room. The children of its last attempt may still seem to
+        // fill it, while word of their discard is on its way from another node.
+        let is_planned = order.ticket.is_some();
+        let room = |host: HostId| if is_planned { MAX_PROCESSES } else { self.nodes[host].slots };
+        let mut hosts = Vec::new();
+        for child in &order.children {
+            let host = match &child.host {
+                Some(name) => self.find_host(name, home)?,
+                None => {
+                    let mut choices = std::iter::once(home).chain(self.live_hosts());
+                    choices.find(|&host| taken[host] < room(host)).unwrap_or(home)
+                }
+            };
+            if taken[host] >= room(host) {
+                let (count, name) = (order.children.len(), &self.nodes[host].name);
+                let message = format!("no room for {count} more: {name} has {} slots", room(host));
+                return refuse(ErrorKind::NoRoom, message);
+            }
+            taken[host] += 1;
+            hosts.push(host);
+        }
+        let is_clear = |&host: &HostId| {
+            dying[host] == 0 || taken[host] + dying[host] <= self.nodes[host].slots
+        };
+        Ok(hosts.iter().all(is_clear).then_some(hosts))
+    }
+
+    fn find_host(&self, name: &str, home: HostId) -> Result<HostId, SpawnFailure> {
+        let listed = self.hosts_by_name.get(&name.to_lowercase()).copied();
+        match listed.or(is_loopback(name).then_some(home)) {
+            Some(host) if self.nodes[host].is_alive() => Ok(host),
+            Some(_) => refuse(ErrorKind::Spawn, format!("the host `{name}` has been lost")),
+            None => refuse(ErrorKind::Spawn, format!("the job has no host `{name}`")),
         }
     }
 
@@ -141,7 +140,7 @@ impl Job {
             spawn.failure = Some(SpawnFailure { kind: ErrorKind::Spawn, message });
             self.abandon(id);
         } else if let Some(requester) = spawn.requester.take() {
-            self.order(Order::Spawned(requester, id, Ok(children.clone())));
+            self.order_for(requester, Order::Spawned(requester, id, Ok(children.clone())));
         }
     }
 
@@ -194,12 +193,13 @@ impl Job {
                 return true;
             }
             if let Some(failure) = spawn.failure.take() {
-                answers
-                    .extend(spawn.requester.take().map(|to| Order::Spawned(to, id, Err(failure))));
+                answers.extend(
+                    spawn.requester.take().map(|to| (to, Order::Spawned(to, id, Err(failure)))),
+                );
             }
             spawn.requester.is_some() || self.ledger.unaccounted.range(children).next().is_some()
         });
-        answers.into_iter().for_each(|answer| self.order(answer));
+        answers.into_iter().for_each(|(to, answer)| self.order_for(to, answer));
         for (requester, order) in std::mem::take(&mut self.deferred) {
             self.spawn(requester, order);
         }
@@ -210,6 +210,10 @@ impl Process {
     fn has_said(&self, id: CommId, word: Word) -> bool {
         self.early_words.contains(&(id, word))
     }
+}
+
+fn refuse<T>(kind: ErrorKind, message: String) -> Result<T, SpawnFailure> {
+    Err(SpawnFailure { kind, message })
 }
 
 /// Relative paths start from the requester's directory.

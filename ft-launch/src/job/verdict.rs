@@ -11,9 +11,9 @@ use super::roster::{Process, keys};
 use super::{Effect, Job};
 use crate::fault::Action;
 use crate::outcome::{
-    Cause, Death, EXIT_FAILURE, HISTORY_LEN, Label, Outcome, Repair, signal_status,
+    Cause, Death, EXIT_FAILURE, HISTORY_LEN, LostNode, Outcome, Repair, signal_status,
 };
-use crate::protocol::Exit;
+use crate::protocol::{Exit, Order};
 
 /// An exit status, and the reason for it.
 pub type Verdict = (u8, String);
@@ -31,6 +31,7 @@ pub struct Ledger {
     undecided: Vec<Death>,
     /// The deaths that would fail the job if it ended now.
     pub unaccounted: BTreeMap<ProcId, Death>,
+    pub lost_nodes: Vec<LostNode>,
     deaths: History<Death>,
     repairs: History<Repair>,
     /// Repairs that are shown once their deaths have been, which waits for the exit status.
@@ -61,7 +62,9 @@ impl<T> History<T> {
 
 impl Job {
     pub(super) fn joined(&mut self) {
-        self.ledger.anyone_joined = true;
+        if !std::mem::replace(&mut self.ledger.anyone_joined, true) && self.nodes.len() > 1 {
+            self.broadcast(&Order::Joined);
+        }
         for death in std::mem::take(&mut self.ledger.undecided) {
             self.show_death(death);
         }
@@ -95,7 +98,7 @@ impl Job {
         }
         self.ledger.anyone_finished |= process.finalized;
         let cause = match exit {
-            Exit::Code(code) if process.finalized => return self.finished(process.label, code),
+            Exit::Code(code) if process.finalized => return self.finished(process, code),
             _ if process.panicked => Cause::Panic,
             Exit::Signal(libc::SIGKILL) | Exit::Unknown if process.frozen => Cause::Frozen,
             Exit::Code(code) => Cause::Exit(code),
@@ -103,11 +106,12 @@ impl Job {
             Exit::Unknown if killed => Cause::Signal(libc::SIGKILL),
             Exit::Unknown => Cause::Unknown,
         };
+        let cause = process.condemned.filter(|_| !process.panicked).unwrap_or(cause);
         let killed_at = process.targeted_at.filter(|_| killed);
         let death = Death {
             process: id,
             label: process.label,
-            host: self.host.name.clone(),
+            host: self.nodes[process.host].name.clone(),
             cause,
             injected: process.injected.is_some(),
             finalized: process.finalized,
@@ -128,10 +132,11 @@ impl Job {
         }
     }
 
-    fn finished(&mut self, label: Label, code: u8) {
+    fn finished(&mut self, process: &Process, code: u8) {
+        let (label, host) = (process.label, &self.nodes[process.host].name);
         self.crash_loop.clean_exit(label);
         if code != 0 {
-            let cause = format!("{label} on {} {}", self.host.name, Cause::Failed(code));
+            let cause = format!("{label} on {host} {}", Cause::Failed(code));
             self.ledger.first_code.get_or_insert((code, cause));
         }
     }
@@ -220,12 +225,13 @@ impl Job {
         if let Some(cause) = &cause {
             self.say(cause.clone());
         }
-        let Ledger { deaths, repairs, .. } = self.ledger;
+        let Ledger { deaths, repairs, lost_nodes, .. } = self.ledger;
         let outcome = Outcome {
             status: status.unwrap_or(0),
             cause,
             death_count: deaths.count,
             deaths: deaths.latest.into(),
+            lost_nodes,
             repair_count: repairs.count,
             repairs: repairs.latest.into(),
             faults,

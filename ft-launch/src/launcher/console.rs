@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use ulfm_core::id::ProcId;
+use ulfm_core::id::{HostId, ProcId};
 
 use crate::outcome::Label;
 use crate::protocol::{Order, Stream};
@@ -23,8 +23,8 @@ const MAX_CAPTURE_BYTES: usize = 1 << 30;
 
 /// What comes back from writing.
 pub enum Receipt {
-    /// Something has been written, so this can go to the daemon.
-    Written(Order),
+    /// Something has been written, so this can go to a daemon.
+    Written((HostId, Order)),
     /// Standard output takes no more. The rest is dropped.
     Failed(io::Error),
 }
@@ -33,7 +33,7 @@ pub enum Receipt {
 struct Item {
     stream: Stream,
     bytes: Vec<u8>,
-    then: Option<Order>,
+    then: Option<(HostId, Order)>,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -79,20 +79,34 @@ impl Console {
         }
     }
 
-    pub fn output(&mut self, process: ProcId, label: Label, stream: Stream, lines: &[u8]) {
+    pub fn output(
+        &mut self,
+        host: HostId,
+        process: ProcId,
+        label: Label,
+        stream: Stream,
+        lines: &[u8],
+    ) {
         let tag = match label {
             _ if !self.tag_output => String::new(),
             Label::Rank(rank) => format!("[{rank}] "),
             Label::Child { spawn, rank } => format!("[{spawn}.{rank}] "),
         };
-        self.show(process, stream, &tag, lines, Order::Credit(stream, lines.len()));
+        self.show(process, stream, &tag, lines, (host, Order::Credit(stream, lines.len())));
     }
 
-    pub fn print(&mut self, process: ProcId, text: &str) {
-        self.show(process, Stream::Stdout, "", text.as_bytes(), Order::Proceed(process));
+    pub fn print(&mut self, host: HostId, process: ProcId, text: &str) {
+        self.show(process, Stream::Stdout, "", text.as_bytes(), (host, Order::Proceed(process)));
     }
 
-    fn show(&mut self, process: ProcId, stream: Stream, tag: &str, lines: &[u8], then: Order) {
+    fn show(
+        &mut self,
+        process: ProcId,
+        stream: Stream,
+        tag: &str,
+        lines: &[u8],
+        then: (HostId, Order),
+    ) {
         let mut bytes = Vec::new();
         if let Some(&last) = lines.last() {
             let (author, writer) = (Some((process, stream)), self.writer(stream));

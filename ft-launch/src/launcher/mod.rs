@@ -1,8 +1,12 @@
-//! The launcher's I/O: it connects a [`Job`] to the daemon, the terminal and the clock.
+//! The launcher's I/O: it connects a [`Job`] to the daemons, the terminal and the clock.
 
+mod child;
 mod console;
+mod fleet;
 mod node;
+mod route;
 mod signals;
+mod slurm;
 mod stdin;
 
 use std::io::{self, Write};
@@ -10,22 +14,30 @@ use std::time::Duration;
 
 use libc::{SIGCONT, SIGPIPE, SIGTSTP};
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
-use tokio::time::{Instant, sleep_until};
-use ulfm_core::environment::Host;
+use tokio::time::Instant;
+use ulfm_core::id::HostId;
+use ulfm_respawn::hostlist::HostEntry;
 use ulfm_runtime::segment::MAX_PROCESSES;
 
 use self::console::{Console, Receipt};
-use self::node::LocalNode;
+use self::fleet::Fleet;
+use self::node::Event;
+use self::route::Route;
 use self::signals::Signals;
+use crate::clock::alarm;
+use crate::greeting::Machine;
+use crate::handshake::Key;
 use crate::job::{Effect, Job};
 use crate::outcome::{EXIT_FAILURE, EXIT_USAGE, Outcome, SignalName, signal_status};
 use crate::program;
-use crate::protocol::{Command, Order, Report};
+use crate::protocol::{Command, Report};
 use crate::spec::JobSpec;
-use crate::wire::Wire;
 
 /// The argument with which this program must call [`run_daemon`](crate::run_daemon).
 pub const DAEMON_SUBCOMMAND: &str = "daemon";
+
+/// The same for [`run_keeper`](crate::run_keeper).
+pub const KEEPER_SUBCOMMAND: &str = "keeper";
 
 /// After a signal, how long a stuck daemon is waited for, and then a stuck reader of the output.
 const GRACE: Duration = Duration::from_secs(1);
@@ -52,73 +64,65 @@ fn try_launch(spec: &JobSpec) -> Result<Outcome, String> {
         env: spec.env.iter().cloned().collect(),
     };
     command.program = program::resolve(&command)?.into();
+    let route = Route::choose(spec)?;
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { io::Result::Ok(Launcher::new(spec, command)?.run().await) })
+        runtime
+            .block_on(async { io::Result::Ok(Launcher::new(spec, command, &route)?.run().await) })
     };
     run().map_err(|cause| format!("cannot start the job: {cause}"))
 }
 
 struct Launcher {
     job: Job,
-    host: Host,
-    node: LocalNode,
-    wire: Wire,
+    fleet: Fleet,
     console: Console,
     receipts: UnboundedReceiver<Receipt>,
     signals: Signals,
     input: Receiver<Vec<u8>>,
-    wants_input: bool,
     /// The job's clock counts from here. Time spent suspended moves it.
     epoch: Instant,
     suspended_at: Option<Instant>,
-    /// When to stop waiting, once a signal has ended the job.
+    /// When the launcher stops itself, if the daemons have not all stopped their ranks by then.
+    stop_at: Option<Instant>,
+    /// Whether a signal has ended the job.
+    interrupted: bool,
+    /// When to stop waiting for the daemons after that.
     deadline: Option<Instant>,
 }
 
 impl Launcher {
-    fn new(spec: &JobSpec, command: Command) -> io::Result<Self> {
+    fn new(spec: &JobSpec, command: Command, route: &Route) -> io::Result<Self> {
+        let this_machine = [HostEntry::new(Machine::this().name, MAX_PROCESSES)];
+        let hosts = if spec.hosts.is_empty() { &this_machine } else { &spec.hosts[..] };
         let signals = Signals::catch()?;
-        let (console, receipts) = Console::open(spec)?;
-        let input = stdin::read_chunks(spec.forward_stdin)?;
-        let (node, wire) = LocalNode::start()?;
-        let name = rustix::system::uname().nodename().to_string_lossy().into();
-        let host = Host { name, slots: MAX_PROCESSES, alive: true };
+        let (mut console, receipts) = Console::open(spec)?;
+        if let Some(warning) = route.warning(hosts) {
+            console.say(&format!("warning: {warning}"));
+        }
         Ok(Self {
-            job: Job::new(spec, command, host.clone()),
-            host,
-            node,
-            wire,
+            job: Job::new(spec, command, hosts, Key::random()?),
+            input: stdin::read_chunks(spec.forward_stdin)?,
+            fleet: Fleet::start(spec, hosts, route),
             console,
             receipts,
             signals,
-            input,
-            wants_input: true,
             epoch: Instant::now(),
             suspended_at: None,
+            stop_at: None,
+            interrupted: false,
             deadline: None,
         })
     }
 
     async fn run(mut self) -> Outcome {
-        let trouble = self.supervise().await.err();
-        let Self { mut job, mut node, mut console, .. } = self;
-        if trouble.is_some() {
-            node.kill();
-        }
-        let ending = node.reap().err().map(|cause| cause.to_string());
-        if !job.is_over() {
-            let how = trouble.map(|cause| format!("was cut off: {cause}")).or(ending);
-            let how = how.unwrap_or_else(|| "exited".to_owned());
-            job.stop(
-                EXIT_FAILURE,
-                format!("the job is lost: the daemon on {} {how}", self.host.name),
-            );
-        }
+        self.supervise().await;
+        let Self { job, mut fleet, mut console, .. } = self;
         let (mut outcome, effects) = job.finish();
-        effects.into_iter().for_each(|effect| _ = show(&mut console, effect));
+        effects.into_iter().for_each(|effect| carry_out(effect, &mut console, &mut fleet));
+        fleet.disband().await;
         outcome.stdout = console.close();
-        let flushed = flush(self.receipts, self.signals, self.deadline.is_some()).await;
+        let flushed = flush(self.receipts, self.signals, self.interrupted).await;
         if let (0, Err((status, cause))) = (outcome.status, flushed) {
             let _ = writeln!(io::stderr(), "ulfm: {cause}");
             (outcome.status, outcome.cause) = (status, Some(cause));
@@ -126,40 +130,48 @@ impl Launcher {
         outcome
     }
 
-    /// Drives the job until the daemon's stream ends.
-    async fn supervise(&mut self) -> io::Result<()> {
+    /// Drives the job until no daemon is left.
+    async fn supervise(&mut self) {
         loop {
-            while let Some(effect) = self.job.poll_effect() {
-                if let Some(order) = show(&mut self.console, effect) {
-                    self.wire.send(&order);
-                }
+            while let Some((host, event)) = self.fleet.next_event() {
+                self.handle_event(host, event);
             }
-            self.wire.flush_some().await;
+            while let Some(effect) = self.job.poll_effect() {
+                carry_out(effect, &mut self.console, &mut self.fleet);
+            }
             if self.job.is_over() {
-                self.node.hang_up();
+                self.fleet.hang_up();
+            }
+            if self.fleet.is_empty() {
+                return;
             }
             let timeout = self.job.next_timeout().filter(|_| self.suspended_at.is_none());
+            let stop_at =
+                self.stop_at.map(|at| if self.fleet.is_still() { self.epoch } else { at });
             tokio::select! {
-                report = self.wire.receive() => match report? {
-                    Some(report) => self.handle_report(report),
-                    None => return Ok(()),
-                },
+                () = self.fleet.work() => {}
                 Some(receipt) = self.receipts.recv() => match receipt {
-                    Receipt::Written(order) => self.wire.send(&order),
+                    Receipt::Written((host, order)) => self.fleet.send(host, &order),
                     Receipt::Failed(cause) => {
                         let (status, cause) = output_failure(&cause);
                         self.job.stop(status, cause);
                     }
                 },
-                Some(chunk) = self.input.recv(), if self.wants_input => {
-                    self.wants_input = false;
-                    self.wire.send(&Order::Input(chunk));
+                Some(chunk) = self.input.recv(), if self.job.wants_input() => {
+                    self.job.handle_input(chunk);
                 }
                 signal = self.signals.next() => self.handle_signal(signal),
                 () = alarm(timeout.and_then(|timeout| self.epoch.checked_add(timeout))) => {
                     self.job.handle_timeout(self.now());
                 }
-                () = alarm(self.deadline) => return Err(io::ErrorKind::TimedOut.into()),
+                () = alarm(stop_at) => {
+                    self.stop_at = None;
+                    signals::stop_self();
+                }
+                () = alarm(self.deadline) => {
+                    self.deadline = None;
+                    self.fleet.give_up();
+                }
             }
         }
     }
@@ -168,28 +180,32 @@ impl Launcher {
         self.suspended_at.unwrap_or_else(Instant::now) - self.epoch
     }
 
-    fn handle_report(&mut self, report: Report) {
-        if !matches!(report, Report::Output(..)) {
-            tracing::debug!(?report);
+    fn handle_event(&mut self, host: HostId, event: Event) {
+        if !matches!(event, Event::Report(Report::Output(..))) {
+            tracing::debug!(host, ?event);
         }
-        match report {
-            Report::InputTaken => self.wants_input = true,
-            Report::Suspended if self.suspended_at.is_some() => signals::stop_self(),
-            report => self.job.handle_report(self.now(), report),
+        match event {
+            Event::Arrived { machine, is_remote } => {
+                self.job.handle_arrival(host, machine, is_remote)
+            }
+            Event::Report(report) => self.job.handle_report(self.now(), host, report),
+            Event::Lost(cause) => self.job.handle_loss(self.now(), host, cause),
         }
     }
 
     fn handle_signal(&mut self, signal: i32) {
         match signal {
-            SIGTSTP if self.suspended_at.is_none() && self.deadline.is_none() => {
-                self.suspended_at = Some(Instant::now());
-                self.wire.send(&Order::Suspend);
+            SIGTSTP if self.interrupted => {}
+            SIGTSTP => {
+                self.suspended_at.get_or_insert_with(Instant::now);
+                self.stop_at.get_or_insert(Instant::now() + GRACE);
+                self.fleet.set_suspended(true);
             }
-            SIGTSTP => {}
             SIGCONT => self.resume(),
             _ => {
                 let (status, cause) = interruption(signal);
                 self.job.stop(status, cause);
+                self.interrupted = true;
                 self.deadline.get_or_insert(Instant::now() + GRACE);
                 self.resume();
             }
@@ -199,22 +215,22 @@ impl Launcher {
     fn resume(&mut self) {
         if let Some(since) = self.suspended_at.take() {
             self.epoch += since.elapsed();
-            self.wire.send(&Order::Resume);
+            self.stop_at = None;
+            self.fleet.set_suspended(false);
         }
     }
 }
 
-/// Carries out an effect that is for the console, and gives back one that is for the daemon.
-fn show(console: &mut Console, effect: Effect) -> Option<Order> {
+fn carry_out(effect: Effect, console: &mut Console, fleet: &mut Fleet) {
     match effect {
-        Effect::Order(order) => return Some(order),
+        Effect::Order(host, order) => fleet.send(host, &order),
+        Effect::Evict(host) => fleet.evict(host),
         Effect::Say(message) => console.say(&message),
-        Effect::Output { process, label, stream, bytes } => {
-            console.output(process, label, stream, &bytes);
+        Effect::Output { host, process, label, stream, bytes } => {
+            console.output(host, process, label, stream, &bytes);
         }
-        Effect::Print { process, text } => console.print(process, &text),
+        Effect::Print { host, process, text } => console.print(host, process, &text),
     }
-    None
 }
 
 /// Waits until the output is written. An error is the status and the cause for losing some.
@@ -239,13 +255,6 @@ async fn flush(
             },
             () = alarm(deadline) => return result,
         }
-    }
-}
-
-async fn alarm(time: Option<Instant>) {
-    match time {
-        Some(time) => sleep_until(time).await,
-        None => std::future::pending().await,
     }
 }
 

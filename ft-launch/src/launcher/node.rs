@@ -1,101 +1,156 @@
-//! The daemon of this machine, as the launcher's child.
+//! The launcher's end of the stream to one daemon.
 
+use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+use bytes::BytesMut;
+use rustix::process::Rlimit;
+use ulfm_core::id::HostId;
 
-use super::{DAEMON_SUBCOMMAND, signals};
-use crate::outcome::Cause;
-use crate::procfs::{self, Stat};
-use crate::protocol::MAX_LINK_BYTES;
-use crate::wire::Wire;
+use super::child::Child;
+use crate::bell::Bell;
+use crate::greeting::Machine;
+use crate::protocol::{MAX_LINK_BYTES, Order, Report};
+use crate::wire::{Source, put_frame, take_message};
 
-/// How long killed processes are waited for. One that is stuck in the kernel may never exit.
-const SWEEP_TIME: Duration = Duration::from_secs(30);
-
-/// How many pidfds a sweep holds at a time.
-const SWEEP_WIDTH: usize = 64;
-
-/// A daemon that leads a session of its own. That keeps the terminal's signals from the job, and
-/// marks the job's processes so that they can be found if the daemon is killed.
-pub struct LocalNode {
-    daemon: Child,
-    /// The launcher's end of the stream, kept for ending it.
-    socket: UnixStream,
+/// What the job must know of a node.
+#[derive(Debug)]
+pub enum Event {
+    Arrived {
+        machine: Machine,
+        is_remote: bool,
+    },
+    Report(Report),
+    /// The last event, with the cause.
+    Lost(String),
 }
 
-impl LocalNode {
-    pub fn start() -> io::Result<(Self, Wire)> {
-        let (socket, theirs) = UnixStream::pair()?;
-        let wire = Wire::new(socket.try_clone()?, MAX_LINK_BYTES)?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg(DAEMON_SUBCOMMAND);
-        command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        // SAFETY: the closure makes only system calls that are safe after `fork`.
-        unsafe {
-            command.pre_exec(|| {
-                process::setsid()?;
-                signals::unblock_all();
-                Ok(())
-            });
-        }
-        Ok((Self { daemon: command.spawn()?, socket }, wire))
-    }
-
-    /// Asks the daemon to end whatever is left and exit. Its stream ends when it has.
-    pub fn hang_up(&self) {
-        let _ = self.socket.shutdown(std::net::Shutdown::Write);
-    }
-
-    pub fn kill(&mut self) {
-        let _ = self.daemon.kill();
-    }
-
-    /// Waits for a daemon that is exiting. If it failed, this ends its processes and says how.
-    pub fn reap(mut self) -> Result<(), Cause> {
-        // Unreaped, the daemon keeps its id, so no other session can have it.
-        let pid = Pid::from_child(&self.daemon);
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        let status = rustix::io::retry_on_intr(|| process::waitid(WaitId::Pid(pid), options));
-        if status.is_ok_and(|status| status.is_some_and(|it| it.exit_status() != Some(0))) {
-            sweep_session(pid);
-        }
-        match self.daemon.wait().map(|status| (status.code(), status.signal())) {
-            Ok((Some(code @ 1..), _)) => Err(Cause::Failed(code as u8)),
-            Ok((_, Some(signal))) => Err(Cause::Signal(signal)),
-            _ => Ok(()),
-        }
-    }
+pub struct Node {
+    pub child: Child,
+    /// What a message calls the child.
+    title: String,
+    bell: Arc<Bell<HostId>>,
+    /// Each is `None` once it has ended.
+    reader: Option<Source>,
+    writer: Option<Source>,
+    inbox: BytesMut,
+    outbox: BytesMut,
+    pub has_greeted: bool,
+    /// Whether it has answered its settings, and so beats.
+    pub is_ready: bool,
+    /// When it was last heard from, on the fleet's clock.
+    pub heard_at: Duration,
+    /// Whether a scheduler is suspending it, so that silence is to be expected.
+    pub is_pausing: bool,
+    /// Whether it has yet to answer [`Order::Suspend`].
+    pub is_suspending: bool,
 }
 
-/// Kills the members of a session and their descendants, and waits until they have exited.
-fn sweep_session(session: Pid) {
-    let deadline = Instant::now() + SWEEP_TIME;
-    let member = |stat: Stat| stat.session == Some(session);
-    while Instant::now() < deadline {
-        let live = procfs::processes().filter(|stat| !stat.has_exited());
-        let mut doomed: Vec<_> = live.filter(|stat| stat.lineage().any(member)).collect();
-        // Those who left the session go first, while their parents still show whose they are.
-        doomed.sort_by_cached_key(|&stat| std::cmp::Reverse(stat.lineage().position(member)));
-        let mut killed_any = false;
-        for some in doomed.chunks(SWEEP_WIDTH) {
-            let pidfds = some.iter().filter_map(|stat| procfs::open_descendant(stat.pid, member));
-            let killed: Vec<_> =
-                pidfds.filter(|fd| process::pidfd_send_signal(fd, Signal::KILL).is_ok()).collect();
-            for pidfd in killed {
-                killed_any = true;
-                let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
-                let _ = poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], left.ok().as_ref());
+impl Node {
+    pub fn start(
+        command: Command,
+        is_remote: bool,
+        file_limit: Rlimit,
+        bell: Arc<Bell<HostId>>,
+    ) -> Result<Self, String> {
+        let program = format!("`{}`", command.get_program().display());
+        let title = if is_remote { program.clone() } else { "its daemon".to_owned() };
+        let start = || {
+            let (child, input, output) = Child::start(command, is_remote, file_limit)?;
+            bell.wake_by_ref();
+            io::Result::Ok(Self {
+                child,
+                title,
+                bell,
+                reader: Some(Source::new(output)?),
+                writer: Some(Source::new(input)?),
+                inbox: BytesMut::new(),
+                outbox: BytesMut::new(),
+                has_greeted: false,
+                is_ready: false,
+                heard_at: Duration::ZERO,
+                is_pausing: false,
+                is_suspending: false,
+            })
+        };
+        start().map_err(|cause| format!("cannot run {program}: {cause}"))
+    }
+
+    /// Queues an order. It is written when the node is next attended to.
+    pub fn send(&mut self, order: &Order) {
+        if self.has_greeted && self.writer.is_some() {
+            put_frame(order, &mut self.outbox);
+            self.bell.wake_by_ref();
+        }
+    }
+
+    pub fn beat(&mut self) {
+        if self.is_ready && self.outbox.is_empty() {
+            self.send(&Order::Beat);
+        }
+    }
+
+    /// Asks the daemon to end whatever is left and exit.
+    pub fn hang_up(&mut self) {
+        self.writer = None;
+    }
+
+    /// Whether there is something to read, even if the runtime has not noticed it.
+    pub fn has_unread(&self) -> bool {
+        self.reader.as_ref().is_some_and(|it| rustix::io::ioctl_fionread(it).unwrap_or(0) > 0)
+    }
+
+    /// Writes and reads some of the stream. An error says how the node was lost.
+    pub fn attend(&mut self, now: Duration, events: &mut VecDeque<Event>) -> Result<(), String> {
+        self.bell.answer();
+        let waker = Waker::from(self.bell.clone());
+        let cx = &mut Context::from_waker(&waker);
+        if let Some(writer) = &self.writer {
+            let _ = writer.poll_write(cx, &mut self.outbox);
+        }
+        let exit = self.child.poll_exit(cx);
+        if let Some(reader) = &self.reader {
+            match reader.poll_read(cx, &mut self.inbox) {
+                _ if exit.is_ready() => reader.drain(&mut self.inbox),
+                Poll::Pending => return Ok(()),
+                Poll::Ready(false) => self.reader = None,
+                Poll::Ready(true) => waker.wake_by_ref(),
             }
         }
-        if !killed_any {
-            return;
+        self.parse(events)?;
+        if self.is_ready {
+            self.heard_at = now;
         }
+        // A relay can be slow to exit. Its status matters only if the daemon never came.
+        let is_cut = self.child.is_relay && self.reader.is_none() && self.writer.is_some();
+        match exit {
+            Poll::Ready(cause) => Err(format!("{} {cause}", self.title)),
+            Poll::Pending if is_cut && self.is_ready => Err("its connection has ended".to_owned()),
+            Poll::Pending => Ok(()),
+        }
+    }
+
+    fn parse(&mut self, events: &mut VecDeque<Event>) -> Result<(), String> {
+        if !self.has_greeted {
+            let Some(machine) = Machine::from_greeting(&mut self.inbox)? else { return Ok(()) };
+            self.has_greeted = true;
+            events.push_back(Event::Arrived { machine, is_remote: self.child.is_relay });
+        }
+        let garbled = |cause| format!("its stream is garbled: {cause}");
+        while let Some(report) = take_message(&mut self.inbox, MAX_LINK_BYTES).map_err(garbled)? {
+            match report {
+                Report::Beat => continue,
+                Report::Ready => self.is_ready = true,
+                Report::Pausing(is_pausing) => self.is_pausing = is_pausing,
+                Report::Suspended => self.is_suspending = false,
+                _ => {}
+            }
+            events.push_back(Event::Report(report));
+        }
+        Ok(())
     }
 }

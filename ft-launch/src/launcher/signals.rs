@@ -2,22 +2,27 @@
 //!
 //! They are blocked and read from a descriptor. Unlike tokio's handlers that can be undone, so
 //! Ctrl-C works as before once the job is over.
+//!
+//! SIGTSTP is noticed but left pending until the job has been suspended. A SIGCONT that comes
+//! meanwhile makes the kernel discard it, so the launcher cannot stop after it was continued.
 
 use std::future::poll_fn;
 use std::io;
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr;
+use std::task::Poll;
 
 use bytes::{Buf, BytesMut};
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, sigset_t};
-use rustix::process::{Signal, getpid, kill_process};
 
 use crate::wire::Source;
 
 /// Catches the signals until it is dropped. Threads that are started meanwhile never get them.
 pub struct Signals {
     source: Source,
+    /// For SIGTSTP. It is never read.
+    suspension: Source,
     unread: BytesMut,
     previous_mask: sigset_t,
 }
@@ -26,28 +31,30 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         // `nohup` asks for hang-ups to be ignored.
         let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-        let set = set_of([SIGINT, SIGTERM, SIGTSTP, SIGCONT].into_iter().chain(hang_up));
-        // SAFETY: the set is initialized, and a descriptor that the call returns is ours alone.
-        let fd = unsafe {
-            match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC) {
-                -1 => return Err(io::Error::last_os_error()),
-                fd => OwnedFd::from_raw_fd(fd),
-            }
-        };
-        let source = Source::new(fd)?;
-        let previous_mask = change_mask(libc::SIG_BLOCK, &set);
-        Ok(Self { source, unread: BytesMut::new(), previous_mask })
+        let read = || [SIGINT, SIGTERM, SIGCONT].into_iter().chain(hang_up);
+        let (source, suspension) = (open(&set_of(read()))?, open(&set_of([SIGTSTP]))?);
+        let previous_mask = change_mask(libc::SIG_BLOCK, &set_of(read().chain([SIGTSTP])));
+        Ok(Self { source, suspension, unread: BytesMut::new(), previous_mask })
     }
 
-    /// The next signal. It is safe to cancel.
+    /// The next signal. One SIGTSTP may be given more than once. It is safe to cancel.
     pub async fn next(&mut self) -> i32 {
-        if self.unread.is_empty()
-            && !poll_fn(|cx| self.source.poll_read(cx, &mut self.unread)).await
-        {
-            return std::future::pending().await;
-        }
-        // Each record starts with the signal's number.
-        self.unread.split_to(size_of::<libc::signalfd_siginfo>()).get_i32_ne()
+        poll_fn(|cx| {
+            if !self.unread.is_empty()
+                || self.source.poll_read(cx, &mut self.unread) == Poll::Ready(true)
+            {
+                // Each record starts with the signal's number.
+                let mut record = self.unread.split_to(size_of::<libc::signalfd_siginfo>());
+                return Poll::Ready(record.get_i32_ne());
+            }
+            while self.suspension.poll_signalled(cx).is_ready() {
+                if is_pending(SIGTSTP) {
+                    return Poll::Ready(SIGTSTP);
+                }
+            }
+            Poll::Pending
+        })
+        .await
     }
 }
 
@@ -57,9 +64,29 @@ impl Drop for Signals {
     }
 }
 
-/// Stops this process until it gets SIGCONT.
+fn open(set: &sigset_t) -> io::Result<Source> {
+    // SAFETY: the set is initialized, and a descriptor that the call returns is ours alone.
+    Source::new(unsafe {
+        match libc::signalfd(-1, set, libc::SFD_CLOEXEC) {
+            -1 => return Err(io::Error::last_os_error()),
+            fd => OwnedFd::from_raw_fd(fd),
+        }
+    })
+}
+
+fn is_pending(signal: i32) -> bool {
+    let mut pending = set_of([]);
+    // SAFETY: both calls get a pointer to an initialized set.
+    unsafe {
+        libc::sigpending(&raw mut pending) == 0
+            && libc::sigismember(&raw const pending, signal) == 1
+    }
+}
+
+/// Lets a pending SIGTSTP stop this process until it gets SIGCONT.
 pub fn stop_self() {
-    let _ = kill_process(getpid(), Signal::STOP);
+    change_mask(libc::SIG_UNBLOCK, &set_of([SIGTSTP]));
+    block(SIGTSTP);
 }
 
 /// Blocks `signal` in the calling thread.

@@ -1,6 +1,7 @@
 //! The launcher's decisions, with the test in the daemon's place.
 
 mod faults;
+mod nodes;
 mod spawns;
 mod verdicts;
 
@@ -10,8 +11,9 @@ use ulfm_core::group::{Group, GroupExt};
 
 use super::*;
 use crate::fault::Fault;
+use crate::greeting::Machine;
 use crate::outcome::Outcome;
-use crate::protocol::{Batch, Exit};
+use crate::protocol::{Batch, Strike};
 
 const KILLED: Exit = Exit::Signal(libc::SIGKILL);
 const CRASHED: Exit = Exit::Signal(libc::SIGSEGV);
@@ -20,7 +22,10 @@ const SLOTS: usize = 8;
 struct Harness {
     job: Job,
     now: Duration,
+    /// To any host.
     orders: Vec<Order>,
+    /// The same with their hosts.
+    addressed: Vec<(HostId, Order)>,
     messages: Vec<String>,
     printed: Vec<String>,
 }
@@ -34,17 +39,24 @@ fn replacement(rank: usize) -> ChildSpec {
 }
 
 impl Harness {
-    /// A job whose ranks have started at time zero, and have not joined.
-    fn started(spec: &JobSpec) -> Self {
+    /// A job whose daemons have not come.
+    fn new(spec: &JobSpec, hosts: &[HostEntry]) -> Self {
         let command = Command {
             program: "/bin/solver".into(),
             args: vec!["input".into()],
             directory: "/home".into(),
             env: [("A".into(), "1".into())].into(),
         };
-        let job = Job::new(spec, command, Host { name: "Here".into(), slots: SLOTS, alive: true });
-        let (orders, messages, printed) = Default::default();
-        let mut harness = Self { job, now: Duration::ZERO, orders, messages, printed };
+        let job = Job::new(spec, command, hosts, Key::random().unwrap());
+        let (orders, addressed, messages, printed) = Default::default();
+        Self { job, now: Duration::ZERO, orders, addressed, messages, printed }
+    }
+
+    /// A job on one host, whose ranks have started at time zero and have not joined.
+    fn started(spec: &JobSpec) -> Self {
+        let mut harness = Self::new(spec, &[HostEntry::new("Here", SLOTS)]);
+        harness.job.handle_arrival(0, Machine::this(), false);
+        harness.report(Report::Ready);
         harness.report(Report::Started(0..spec.ranks as u64));
         harness
     }
@@ -59,10 +71,13 @@ impl Harness {
     fn collect(&mut self) {
         while let Some(effect) = self.job.poll_effect() {
             match effect {
-                Effect::Order(order) => self.orders.push(order),
+                Effect::Order(host, order) => {
+                    self.orders.push(order.clone());
+                    self.addressed.push((host, order));
+                }
                 Effect::Say(message) => self.messages.push(message),
                 Effect::Print { text, .. } => self.printed.push(text),
-                Effect::Output { .. } => {}
+                Effect::Output { .. } | Effect::Evict(_) => {}
             }
         }
     }
@@ -86,7 +101,11 @@ impl Harness {
     }
 
     fn report(&mut self, report: Report) {
-        self.job.handle_report(self.now, report);
+        self.report_from(0, report);
+    }
+
+    fn report_from(&mut self, host: HostId, report: Report) {
+        self.job.handle_report(self.now, host, report);
         self.collect();
     }
 

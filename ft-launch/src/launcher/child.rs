@@ -1,0 +1,127 @@
+//! The launcher's child for one host: the daemon itself, or the ssh or srun that leads to it.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+
+use super::signals;
+use crate::outcome::Cause;
+use crate::procfs::{self, Stat};
+use crate::wire::Source;
+
+/// How long killed processes are waited for. One that is stuck in the kernel may never exit.
+const SWEEP_TIME: Duration = Duration::from_secs(30);
+
+/// How many pidfds a sweep holds at a time.
+const SWEEP_WIDTH: usize = 64;
+
+/// How long ssh or srun is given to pass on the end of its input, and then again for SIGTERM.
+const RELAY_GRACE: Duration = Duration::from_millis(500);
+
+/// It leads a session of its own. That keeps the terminal's signals from the job, and marks the
+/// job's processes so that they can be found if the daemon is killed.
+pub struct Child {
+    /// Unreaped, it keeps its id, so no other session can have it.
+    process: std::process::Child,
+    pidfd: Source,
+    /// Whether it only relays the stream of a daemon elsewhere.
+    pub is_relay: bool,
+}
+
+impl Child {
+    /// Also gives its standard input and output. `file_limit` is the user's own.
+    pub fn start(
+        mut command: Command,
+        is_relay: bool,
+        file_limit: Rlimit,
+    ) -> io::Result<(Self, PipeWriter, PipeReader)> {
+        let ((their_input, input), (output, their_output)) = (io::pipe()?, io::pipe()?);
+        command.stdin(their_input).stdout(their_output);
+        // SAFETY: the closure makes only system calls that are safe after `fork`.
+        unsafe {
+            command.pre_exec(move || {
+                process::setsid()?;
+                process::setrlimit(Resource::Nofile, file_limit)?;
+                // One that cannot reach its host would outlast a killed launcher.
+                process::set_parent_process_death_signal(is_relay.then_some(Signal::TERM))?;
+                signals::unblock_all();
+                Ok(())
+            });
+        }
+        let mut process = command.spawn()?;
+        let pidfd = process::pidfd_open(Pid::from_child(&process), PidfdFlags::empty());
+        match pidfd.map_err(io::Error::from).and_then(Source::new) {
+            Ok(pidfd) => Ok((Self { process, pidfd, is_relay }, input, output)),
+            Err(cause) => process.kill().and_then(|()| process.wait()).and(Err(cause)),
+        }
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
+    /// How it ended.
+    pub fn poll_exit(&self, cx: &mut Context<'_>) -> Poll<Cause> {
+        ready!(self.pidfd.poll_readable(cx));
+        Poll::Ready(self.exit().unwrap_or(Cause::Unknown))
+    }
+
+    fn exit(&self) -> Option<Cause> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
+        let status = process::waitid(WaitId::Pid(self.pid()), options).ok()??;
+        let code = status.exit_status().map(|code| Cause::Failed(code as u8));
+        code.or(status.terminating_signal().map(Cause::Signal))
+    }
+
+    /// Whether it is a daemon that would be heard from if it got a processor.
+    pub fn is_starved(&self) -> bool {
+        !self.is_relay && procfs::is_runnable(self.pid())
+    }
+
+    /// Ends it, if need be, with whatever it leaves on this machine. Close its input first.
+    pub fn end(mut self) {
+        if self.is_relay && !has_exited_within(&self.pidfd, RELAY_GRACE) {
+            let _ = process::kill_process(self.pid(), Signal::TERM);
+            has_exited_within(&self.pidfd, RELAY_GRACE);
+        }
+        if self.exit() != Some(Cause::Failed(0)) {
+            sweep_session(self.pid());
+        }
+        let _ = self.process.try_wait();
+    }
+}
+
+fn has_exited_within(pidfd: &impl AsFd, time: Duration) -> bool {
+    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Timespec::try_from(time).ok().as_ref()) == Ok(1)
+}
+
+/// Kills the members of a session and their descendants, and waits until they have exited.
+fn sweep_session(session: Pid) {
+    let deadline = Instant::now() + SWEEP_TIME;
+    let member = |stat: Stat| stat.session == Some(session);
+    while Instant::now() < deadline {
+        let live = procfs::processes().filter(|stat| !stat.has_exited());
+        let mut doomed: Vec<_> = live.filter(|stat| stat.lineage().any(member)).collect();
+        // Those who left the session go first, while their parents still show whose they are.
+        doomed.sort_by_cached_key(|&stat| std::cmp::Reverse(stat.lineage().position(member)));
+        let mut killed_any = false;
+        for some in doomed.chunks(SWEEP_WIDTH) {
+            let pidfds = some.iter().filter_map(|stat| procfs::open_descendant(stat.pid, member));
+            let killed: Vec<_> =
+                pidfds.filter(|fd| process::pidfd_send_signal(fd, Signal::KILL).is_ok()).collect();
+            for pidfd in killed {
+                killed_any = true;
+                has_exited_within(&pidfd, deadline.saturating_duration_since(Instant::now()));
+            }
+        }
+        if !killed_any {
+            return;
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Starting daemons inside a Slurm allocation.
+
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use crate::procfs::Stat;
+
+pub fn job_id() -> Option<String> {
+    env::var("SLURM_JOB_ID").ok().filter(|id| !id.is_empty())
+}
+
+/// A step of its own for each host, so that Slurm ends nothing else when one is lost.
+pub fn srun(host: &str, words: [&OsStr; 3]) -> Command {
+    let mut srun = Command::new("srun");
+    srun.args(["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", &format!("--nodelist={host}")]);
+    // The ranks are the daemon's children, so it needs all of the node's share.
+    srun.args(["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--job-name=ulfm"]);
+    // Otherwise Slurm holds the stream back until a newline.
+    srun.args(["--unbuffered", "--quiet"]).args(words);
+    // These would label the stream or send it elsewhere.
+    for name in
+        ["SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SRUN_INPUT", "SRUN_OUTPUT"]
+    {
+        srun.env_remove(name);
+    }
+    srun
+}
+
+/// Slurm does not tell whether a job has `--no-kill`, so this looks where it would have been given.
+pub fn no_kill_warning() -> Option<&'static str> {
+    const WARNING: &str = "found no --no-kill for this allocation. Without it Slurm ends the job \
+        when a node fails: use `#SBATCH --no-kill` or `salloc --no-kill`";
+    let is_set = |name| env::var_os(name).is_some_and(|value| value != "off");
+    let found = ["SBATCH_NO_KILL", "SALLOC_NO_KILL", "SLURM_NO_KILL"].into_iter().any(is_set)
+        || ancestors_arguments().any(|line| salloc_has_no_kill(&line))
+        || batch_script().is_some_and(|script| script_has_no_kill(&script));
+    (!found).then_some(WARNING)
+}
+
+fn ancestors_arguments() -> impl Iterator<Item = String> {
+    let ancestors = Stat::of_process(rustix::process::getpid()).into_iter().flat_map(Stat::lineage);
+    ancestors
+        .filter_map(|it| fs::read_to_string(format!("/proc/{}/cmdline", it.pid.as_raw_pid())).ok())
+}
+
+fn batch_script() -> Option<String> {
+    let mut scontrol = Command::new("scontrol");
+    scontrol.args(["write", "batch_script", &job_id()?, "-"]).stdin(Stdio::null());
+    Some(String::from_utf8_lossy(&scontrol.output().ok()?.stdout).into_owned())
+}
+
+fn is_no_kill(word: &str) -> bool {
+    matches!(word, "-k" | "--no-kill")
+}
+
+fn salloc_has_no_kill(arguments: &str) -> bool {
+    let mut words = arguments.split('\0');
+    words.next().is_some_and(|program| program.ends_with("salloc")) && words.any(is_no_kill)
+}
+
+/// Slurm reads directives only up to the first command.
+fn script_has_no_kill(script: &str) -> bool {
+    let head =
+        script.lines().take_while(|line| line.trim().chars().next().is_none_or(|it| it == '#'));
+    let options = head.filter_map(|line| line.strip_prefix("#SBATCH")?.split('#').next());
+    options.flat_map(str::split_whitespace).any(is_no_kill)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kill_counts_only_where_slurm_reads_it() {
+        assert!(script_has_no_kill("#!/bin/sh\n\n#SBATCH -N 4 --no-kill # why\nulfm run x"));
+        assert!(!script_has_no_kill("#!/bin/sh\n#SBATCH -N 4 # --no-kill\n##SBATCH -k"));
+        assert!(!script_has_no_kill("#!/bin/sh\ncd work\n#SBATCH --no-kill"));
+        assert!(salloc_has_no_kill("/usr/bin/salloc\0-N4\0-k\0"));
+        assert!(
+            !salloc_has_no_kill("salloc\0--no-kill=off\0") && !salloc_has_no_kill("make\0-k\0")
+        );
+    }
+}
