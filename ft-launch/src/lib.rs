@@ -31,4 +31,6 @@ pub use outcome::{
     Cause, Death, EXIT_FAILURE, EXIT_USAGE, FaultRecord, HISTORY_LEN, Label, LostNode, Outcome,
     Repair,
 };
+#[doc(hidden)] // For the fuzz targets.
+pub use protocol::{Order, Report};
 pub use spec::{Binding, JobSpec, LauncherKind};

@@ -42,7 +42,12 @@ pub enum Order {
     /// The first message, which `Ready` or `Unfit` answers.
     Configure(Box<Settings>),
     /// Take calls from the job's other daemons, and answer with `Listening` or `Unfit`.
-    Listen { key: Key, loopback_only: bool },
+    Listen {
+        /// What each connection must prove.
+        key: Key,
+        /// Whether the whole job is on one machine.
+        loopback_only: bool,
+    },
     /// Where each host's daemon listens, if it came up.
     Addresses(Vec<Option<Address>>),
     /// The launcher lives.
