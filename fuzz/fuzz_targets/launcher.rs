@@ -1,0 +1,26 @@
+//! Any bytes are an error, or a message between launcher, daemon and rank that can be sent again.
+//!
+//! `cargo +nightly fuzz run launcher`
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ulfm_core::codec::{decode, encode};
+use ulfm_launch::{Order, Report};
+use ulfm_runtime::control::{FromRank, ToRank};
+
+fn check<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
+    if let Ok(message) = decode::<T>(bytes) {
+        let again = encode(&message).unwrap();
+        assert_eq!(encode(&decode::<T>(&again).unwrap()).unwrap(), again);
+    }
+}
+
+fuzz_target!(|bytes: &[u8]| {
+    check::<Order>(bytes);
+    check::<Report>(bytes);
+    check::<FromRank>(bytes);
+    check::<ToRank>(bytes);
+});
