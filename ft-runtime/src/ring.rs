@@ -142,7 +142,9 @@ impl Writer {
                 self.end.writer_waits().store(1, SeqCst);
                 fence(SeqCst);
             }
-            self.free_until = self.end.lines_read().load(Acquire) + LINES as u64;
+            // The reader's position falls back to zero when it has died and the ring is freed.
+            let free_until = self.end.lines_read().load(Acquire) + LINES as u64;
+            self.free_until = self.free_until.max(free_until);
             if self.free_until > self.end.position() {
                 return true;
             }
@@ -244,5 +246,18 @@ mod tests {
         let mut read = std::iter::from_fn(|| reader.read(&mut Vec::new()));
         assert!(read.any(|fragment| fragment.wake_writer));
         assert!(writer.write(&mut [&[7; 8], &[]]));
+    }
+
+    #[test]
+    fn a_full_ring_stays_full_when_its_dead_readers_memory_is_freed() {
+        let segment = Segment::create().unwrap();
+        let mut writer = Writer::open(&segment, 0, 1).unwrap();
+        let mut reader = Reader::open(&segment, 0, 1).unwrap();
+        let mut write = || writer.write(&mut [&[7; 8], &[]]);
+        while write() {}
+        while reader.read(&mut Vec::new()).is_some() {}
+        while write() {}
+        segment.free_ring(0, 1);
+        assert_eq!([write(), write()], [false, false]);
     }
 }
