@@ -108,7 +108,8 @@ pub enum Notice {
     /// The sender's spawn call failed. If no parent adopts the children, they are ended once each
     /// parent has given up or died. The spawn may be one that the launcher never heard of.
     GiveUp(CommId),
-    /// End the children of this spawn, adopted or not: the repair that started them failed.
+    /// End the children of this spawn, adopted or not: it failed at every surviving parent, or the
+    /// repair that started them did.
     Discard(CommId),
     /// The deaths of these processes were raised to the sender, or shrunk away by it.
     Told(RangeSet),

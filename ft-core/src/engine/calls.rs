@@ -96,7 +96,7 @@ impl<T: Transport> Engine<T> {
         {
             reply.take_if(|key| chosen(*key));
         }
-        self.cancel_unordered_spawns(comm);
+        self.cancel_doomed_spawns(comm);
     }
 
     pub(super) fn new_reply(&mut self, comm: CommId, operation: Operation) -> usize {

@@ -204,18 +204,19 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    /// Fails the spawns whose root stopped waiting before it asked the launcher.
-    pub(super) fn cancel_unordered_spawns(&mut self, comm: CommId) {
-        let creations = self.contexts.get(&comm).into_iter().flat_map(|context| &context.creations);
-        let cancelled: Vec<CommId> = creations
-            .filter(|creation| {
-                creation.reply.is_none()
-                    && matches!(creation.recipe, Recipe::Spawn(SpawnStage::Gathering))
-            })
-            .map(|creation| creation.id)
-            .collect();
-        for id in cancelled {
-            // Its barrier was interrupted by a death, which the decision will name, or by a revoke.
+    /// Fails the spawns whose root stopped waiting before it asked the launcher, or after a death.
+    /// The launcher's answer cannot save those, and their children hold slots that a repair needs.
+    pub(super) fn cancel_doomed_spawns(&mut self, comm: CommId) {
+        let Some(context) = self.contexts.get(&comm) else { return };
+        let is_doomed = |creation: &&Creation| match creation.recipe {
+            Recipe::Spawn(SpawnStage::Gathering) => true,
+            Recipe::Spawn(SpawnStage::Ordered) => !context.tree.dead().is_empty(),
+            _ => false,
+        };
+        let abandoned = context.creations.iter().filter(|creation| creation.reply.is_none());
+        let doomed: Vec<CommId> = abandoned.filter(is_doomed).map(|creation| creation.id).collect();
+        for id in doomed {
+            // It was interrupted by a death, which the decision will name, or by a revoke.
             let message = "the communicator is revoked".to_owned();
             self.handle_spawned(id, Err(SpawnFailure { kind: ErrorKind::Revoked, message }));
         }
@@ -283,7 +284,8 @@ impl<T: Transport> Engine<T> {
             self.revoke(id, Reach::WithDerived);
         }
         if operation == Operation::Spawn && shape.is_err() {
-            self.environment.notify(Notice::GiveUp(id));
+            // It fails at every survivor, even if a parent adopted the children and then died.
+            self.environment.notify(Notice::Discard(id));
         }
         self.answer(creation.reply, operation, shape.map(Outcome::Comm), dead.clone());
         self.handle_deaths(dead);
