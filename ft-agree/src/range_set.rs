@@ -194,6 +194,22 @@ mod tests {
             prop_assert_eq!(union, set(&mut a.union(&b)));
             prop_assert_eq!(common, set(&mut a.intersection(&b)));
         }
+
+        #[test]
+        fn ranges_that_overlap_touch_or_are_empty_give_one_form(
+            ranges in prop::collection::vec((0..60u64, 0..12u64), 0..10),
+            (start, len) in (0..70u64, 0..40u64),
+        ) {
+            let ranges = ranges.into_iter().map(|(start, len)| start..start + len);
+            let plain = BTreeSet::from_iter(ranges.clone().flatten());
+            let (mut set, window) = (RangeSet::from_iter(ranges), start..start + len);
+
+            prop_assert_eq!(&set, &RangeSet::from_iter(plain.iter().copied()));
+            let (inside, outside): (Vec<_>, Vec<_>) = window.clone().partition(|v| plain.contains(v));
+            prop_assert!(set.within(window.clone()).flatten().eq(inside));
+            prop_assert!(set.gaps(window).flatten().eq(outside));
+            prop_assert_eq!(set.insert(start), !plain.contains(&start));
+        }
     }
 
     #[test]
