@@ -35,6 +35,7 @@ pub fn run(ranks: usize, options: &str, part: &str) -> Output {
 
 /// Like [`run`], with the command that stands for `ulfm`.
 pub fn run_with(mut ulfm: Command, ranks: usize, options: &str, part: &str) -> Output {
+    ulfm.env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
     ulfm.args(["run", "-n", &ranks.to_string()]).args(options.split_whitespace());
     ulfm.arg(std::env::current_exe().expect("this program has a path"));
     let started = now();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use ulfm_agree::RangeSet;
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::id::{CommId, HostId, ProcId};
 use crate::nodes::Nodes;
@@ -48,6 +48,9 @@ pub trait Environment: Send + Sync {
     /// Puts `text` on the job's standard output, unless some process has done so with this `key`.
     /// Once it returns, this process's death cannot lose the text.
     fn print_once(&self, key: u64, text: &str) -> Result<()>;
+
+    /// A repair or the resilient loop is giving up with `error`, which may be why the job ends.
+    fn note_defeat(&self, _error: &Error) {}
 
     /// Ends the whole job with `code` as its exit status.
     fn abort(&self, code: i32, reason: Option<String>) -> !;

@@ -8,6 +8,7 @@ use ulfm_core::environment::RepairSummary;
 use ulfm_core::id::ProcId;
 
 use crate::fault::Fault;
+use crate::record::Reason;
 
 /// The status of a job that failed with no code of its own.
 pub const EXIT_FAILURE: u8 = 1;
@@ -23,6 +24,8 @@ pub const HISTORY_LEN: usize = 1024;
 pub struct Outcome {
     /// The job's exit status.
     pub status: u8,
+    /// The class of its end.
+    pub reason: Reason,
     /// Why the job failed or was cut short. It has been printed.
     pub cause: Option<String>,
     /// How many processes were lost.

@@ -80,6 +80,8 @@ pub enum Order {
     Credit(Stream, usize),
     /// Standard input, which `InputTaken` answers. No bytes means its end.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Have every process say what it is waiting for.
+    Inquire,
     /// Stop every process, and answer with `Suspended`.
     Suspend,
     /// Undo `Suspend`.
@@ -105,6 +107,10 @@ pub enum Report {
     Pausing(bool),
     /// The daemon cannot work, for this reason.
     Unfit(String),
+    /// A process has been started, and has this id on its host.
+    Forked(ProcId, i32),
+    /// The sizes of the messages that a process sent. It comes just before `Exited`.
+    Sizes(ProcId, Vec<u64>),
     /// Every process of the batch with these identities has been started.
     Started(Range<u64>),
     /// One of the batch could not be started, for this reason. The rest are being ended.
@@ -147,6 +153,8 @@ pub struct Settings {
     pub binding: Binding,
     pub tcp_only: bool,
     pub repair: RepairSettings,
+    /// Whether the sizes of messages are counted.
+    pub stats: bool,
 }
 
 impl Settings {

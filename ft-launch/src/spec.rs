@@ -1,6 +1,7 @@
 //! What to run, and how.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,10 @@ pub struct JobSpec {
     pub faults: Vec<Fault>,
     /// Decides whom `rank=any` strikes.
     pub seed: u64,
+    /// Where the record goes, instead of the user's [`Store`](crate::record::Store).
+    pub record: Option<PathBuf>,
+    /// Whether the sizes of messages are counted.
+    pub stats: bool,
     /// Whether each line of output starts with its rank.
     pub tag_output: bool,
     /// Whether the ranks' standard output goes to [`Outcome::stdout`](crate::Outcome::stdout).
@@ -102,6 +107,8 @@ impl JobSpec {
             heartbeat_timeout: Some(Self::DEFAULT_HEARTBEAT_TIMEOUT),
             faults: Vec::new(),
             seed: 0,
+            record: None,
+            stats: false,
             tag_output: false,
             capture_stdout: false,
             forward_stdin: false,

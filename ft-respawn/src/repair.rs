@@ -31,13 +31,14 @@ pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
     let muted = Muted::new(broken);
     let mut stopwatch = Stopwatch::new(broken.process());
     let mut course = Course::new(broken);
+    let note_defeat = |error: &_| broken.process().environment().note_defeat(error);
 
     stopwatch.enter(Phase::Revoke);
     broken.revoke_with_derived();
     let (repaired, lost) = loop {
         match attempt(broken, &mut course, &mut stopwatch).await {
             Ok(done) => break done,
-            Err(error) => course.after_failure(error).await?,
+            Err(error) => course.after_failure(error).await.inspect_err(note_defeat)?,
         }
     };
 

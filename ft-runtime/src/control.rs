@@ -18,6 +18,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use ulfm_core::ErrorKind;
 use ulfm_core::environment::{Birth, Host, Notice, RepairSettings, SpawnResult};
 use ulfm_core::id::{CommId, ProcId};
 use ulfm_core::point::Point;
@@ -94,6 +95,8 @@ pub struct Welcome {
     pub tcp_only: bool,
     /// How repairs are done.
     pub repair: RepairSettings,
+    /// Whether the sizes of its messages are counted in its slot.
+    pub stats: bool,
     /// How often to prove that it is alive.
     pub heartbeat_interval: Duration,
     /// Where it must report [`FromRank::Reached`].
@@ -141,6 +144,10 @@ pub enum FromRank {
     /// A connection to this peer broke, and a while later the peer has still not been announced
     /// dead. Frames may be lost, so one of the two must be.
     LinkBroken(ProcId),
+    /// The answer to [`Slot::inquire`](crate::segment::Slot::inquire): its unfinished operations.
+    Waits(Vec<String>),
+    /// See `Environment::note_defeat`.
+    Defeated(ErrorKind, String),
     /// The rank is about to die of a panic.
     Panicked,
     /// End the job. The rank waits to be killed.

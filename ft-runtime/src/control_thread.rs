@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ulfm_core::engine::{Engine, SharedEngine};
+use ulfm_core::engine::SharedEngine;
 
+use crate::control::FromRank;
 use crate::daemon_link::DaemonLink;
 use crate::links::Links;
 use crate::lookout::Lookout;
@@ -17,6 +18,9 @@ use crate::segment::Slot;
 
 /// When the application thread has the engine, it may have looked for work just too early.
 const RETRY: Duration = Duration::from_micros(250);
+
+/// How many of its unfinished operations a process names.
+const MAX_WAITS: usize = 32;
 
 /// Starts the thread, and gives its id once it holds the slot's life word.
 pub(crate) fn start(
@@ -38,7 +42,14 @@ pub(crate) fn start(
         loop {
             slot.heartbeats.fetch_add(1, Relaxed);
             // Never wait for the lock: copying a huge message under it must not stop the beat.
-            let driven = engine.try_with(Engine::progress).is_some();
+            let waits = engine.try_with(|engine| {
+                engine.progress();
+                (slot.inquiry.swap(0, Relaxed) != 0).then(|| engine.waits())
+            });
+            let driven = waits.is_some();
+            if let Some(waits) = waits.flatten() {
+                let _ = daemon.send(&FromRank::Waits(abridge(waits)));
+            }
             if driven {
                 lookout.take_over();
             }
@@ -47,6 +58,14 @@ pub(crate) fn start(
         }
     })?;
     started.recv().map_err(io::Error::other)?
+}
+
+fn abridge(mut waits: Vec<String>) -> Vec<String> {
+    if let more @ 1.. = waits.len().saturating_sub(MAX_WAITS) {
+        waits.truncate(MAX_WAITS);
+        waits.push(format!("and {more} more"));
+    }
+    waits
 }
 
 /// Leaves the application's signals to the application's threads.

@@ -67,7 +67,7 @@ impl Doorbell {
         was_asleep
     }
 
-    fn summon(&self) {
+    pub(crate) fn summon(&self) {
         let summoned = &self.rest.0.summoned;
         if summoned.swap(1, SeqCst) == 0 {
             let _ = futex::wake(summoned, Flags::empty(), 1);

@@ -11,7 +11,7 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::nodes::Nodes;
 use ulfm_core::point::Point;
-use ulfm_core::{ErrorKind, Group, RangeSet, Result};
+use ulfm_core::{Error, ErrorKind, Group, RangeSet, Result};
 
 use crate::control::{FromRank, Trigger, Welcome};
 use crate::daemon_link::{DaemonLink, die, flush_stdout};
@@ -112,6 +112,10 @@ impl Environment for RankEnvironment {
             io::stdout().write_all(text.as_bytes())?;
         }
         Ok(())
+    }
+
+    fn note_defeat(&self, error: &Error) {
+        let _ = self.daemon.send(&FromRank::Defeated(error.kind(), error.to_string()));
     }
 
     fn abort(&self, code: i32, reason: Option<String>) -> ! {

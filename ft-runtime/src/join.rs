@@ -151,6 +151,7 @@ fn job_of_one() -> io::Result<Membership> {
         deaths_announced: 0,
         hosts: vec![Host { name, slots: 1, alive: true }],
         tcp_only: false,
+        stats: false,
         repair: RepairSettings::default(),
         heartbeat_interval: Duration::from_secs(3600),
         triggers: Vec::new(),

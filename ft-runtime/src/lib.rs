@@ -15,6 +15,7 @@ mod loans;
 mod lookout;
 mod ring;
 pub mod segment;
+mod sizes;
 mod sockets;
 
 pub use join::Runtime;

@@ -50,6 +50,7 @@ pub(crate) struct Links {
     loans: Loans,
     sockets: Option<Sockets>,
     tcp_only: bool,
+    stats: bool,
 
     outbound: FxHashMap<ProcId, Outbound>,
     backlogged: Vec<ProcId>,
@@ -82,6 +83,7 @@ impl Links {
             loans: Loans::new(slot, rustix::process::Pid::from_raw(welcome.daemon_pid)),
             sockets,
             tcp_only: welcome.tcp_only,
+            stats: welcome.stats,
             outbound: FxHashMap::default(),
             backlogged: Vec::new(),
             inbound: Vec::new(),
@@ -211,6 +213,13 @@ impl Outbound {
 }
 
 impl Transport for Links {
+    #[inline]
+    fn note_message(&mut self, len: usize) {
+        if self.stats {
+            self.slot.sizes.count(len);
+        }
+    }
+
     #[inline]
     fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
         let Some(outbound) = self.connect(to) else {

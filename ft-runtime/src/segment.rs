@@ -17,6 +17,7 @@ use ulfm_core::id::{HostId, ProcId};
 
 use crate::doorbell::Doorbell;
 use crate::life::LifeWord;
+use crate::sizes::SizeCounts;
 
 /// The most processes that one node runs at a time.
 pub const MAX_PROCESSES: usize = 4096;
@@ -71,6 +72,10 @@ pub struct Slot {
     pub(crate) calls: AtomicU32,
     /// A bit for each slot whose process has opened a ring to this one.
     pub(crate) callers: [AtomicU64; MAX_PROCESSES / 64],
+    /// 1 while the process is to say what it is waiting for.
+    pub(crate) inquiry: AtomicU32,
+    /// The sizes of its messages. They are kept here so that they outlive a kill.
+    pub sizes: SizeCounts,
 }
 
 /// The process in a slot.
@@ -93,6 +98,12 @@ impl Slot {
     /// A count that rises for as long as the process's control thread runs.
     pub fn heartbeats(&self) -> u64 {
         self.heartbeats.load(Relaxed)
+    }
+
+    /// Has the process's control thread say what the process is waiting for.
+    pub fn inquire(&self) {
+        self.inquiry.store(1, SeqCst);
+        self.doorbell.summon();
     }
 
     /// Tells the process that one more whole message waits on its socket.
@@ -162,6 +173,7 @@ impl Segment {
         slot.life.reset();
         slot.doorbell.reset();
         slot.mail.store(0, Relaxed);
+        slot.inquiry.store(0, Relaxed);
         slot.calls.store(0, Relaxed);
         slot.callers.iter().for_each(|word| word.store(0, Relaxed));
         slot.occupant

@@ -140,7 +140,10 @@ async fn check_curable(comm: &Comm, halt: Halt) -> Result<()> {
     loop {
         match share_error(comm, own.as_ref()).await {
             Err(error) if error.is_failure() => {}
-            Ok(error) | Err(error) => return Err(error),
+            Ok(error) | Err(error) => {
+                comm.process().environment().note_defeat(&error);
+                return Err(error);
+            }
         }
     }
 }

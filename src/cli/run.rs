@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -75,6 +76,14 @@ pub struct RunOptions {
     /// Decide whom rank=any strikes [default: a random seed, which is printed]
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
+
+    /// Write the job's record to this file [default: a file in ~/.local/state/ulfm/jobs]
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
+    /// Count messages by their size, for the record and for a chart at the end
+    #[arg(long)]
+    stats: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -151,6 +160,8 @@ impl RunOptions {
             heartbeat_timeout: self.heartbeat_timeout.map_or(job.heartbeat_timeout, |it| it.0),
             faults: self.faults()?.unwrap_or_default(),
             seed: self.seed.unwrap_or_else(random_seed),
+            record: self.record.clone(),
+            stats: self.stats,
             tag_output: self.tag_output,
             ..job
         })

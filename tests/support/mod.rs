@@ -41,6 +41,7 @@ impl Job {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(program);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
         command.env_remove("ULFM_FAULT").process_group(0);
         Self { command, deadline: DEFAULT_DEADLINE }
     }

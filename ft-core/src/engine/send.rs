@@ -67,6 +67,7 @@ impl<T: Transport> Engine<T> {
         if context.revoked.is_some() || context.has_failed(member) {
             self.check_interruption(envelope.comm, envelope.channel, member.into())?;
         }
+        self.links.transport.note_message(data.len());
         if data.len() <= EAGER_LIMIT && self.spend_credit(to, wire::HEADER_LEN + data.len()) {
             self.links.send(to, Patience::Data, &wire::eager_header(envelope), data);
             return Ok(None);

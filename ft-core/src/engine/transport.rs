@@ -57,6 +57,9 @@ pub trait Transport: Send + 'static {
     /// Wakes that executor.
     fn wake_driver(&mut self);
 
+    /// A message of `len` bytes is being sent, for the application or for a collective.
+    fn note_message(&mut self, _len: usize) {}
+
     /// Lets `to` read `data` in place, if that is possible.
     fn lend(&mut self, _to: ProcId, _data: &[u8]) -> Option<Loan> {
         None

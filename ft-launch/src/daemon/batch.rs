@@ -65,6 +65,7 @@ impl Daemon {
             match self.starter.start(file, command, &member, &segment, &self.input) {
                 Ok(started) => {
                     tracing::debug!(%id, pid = started.pid.as_raw_pid(), "started");
+                    self.link.report(Report::Forked(id, started.pid.as_raw_pid()));
                     self.leaders.insert(started.pid, id);
                     let process = Process::new(id, slot, segment, started, self.bell.clone());
                     self.processes.insert(id, process);
@@ -112,6 +113,7 @@ impl Daemon {
                 hosts: self.settings.hosts.clone(),
                 tcp_only: self.settings.tcp_only,
                 repair: self.settings.repair,
+                stats: self.settings.stats,
                 heartbeat_interval: freeze::heartbeat_interval(self.settings.heartbeat_timeout),
                 triggers,
                 daemon_pid: getpid().as_raw_pid(),

@@ -194,6 +194,9 @@ impl Daemon {
         for (process, exit) in std::mem::take(&mut self.exited) {
             let (id, slot) = (process.id, process.slot);
             process.close(&mut self.link);
+            if self.settings.stats {
+                self.link.report(Report::Sizes(id, self.slots.segment.slot(slot).sizes.take()));
+            }
             self.slots.vacate(slot);
             self.link.report(Report::Exited(id, exit));
             self.forget_dead_batches();
@@ -262,6 +265,9 @@ impl Daemon {
                 }
             }
             Order::Input(bytes) => self.input.push(&bytes),
+            Order::Inquire => {
+                self.processes.values().for_each(|it| self.slots.segment.slot(it.slot).inquire());
+            }
             Order::Suspend => {
                 self.suspended = true;
                 self.processes.values().for_each(|process| process.family.signal(Signal::STOP));

@@ -4,6 +4,8 @@ mod crash_loop;
 mod disputes;
 mod injector;
 mod input;
+mod inquiry;
+mod journal;
 mod muster;
 mod nodes;
 mod roster;
@@ -27,24 +29,29 @@ use self::crash_loop::CrashLoop;
 use self::disputes::Disputes;
 use self::injector::Injector;
 use self::input::Input;
+pub use self::inquiry::INQUIRY_TIME;
+use self::inquiry::Inquiry;
+use self::journal::Journal;
 use self::muster::Muster;
 pub use self::muster::is_loopback;
 use self::nodes::{Node, Stage};
 use self::roster::{Roster, keys};
 use self::spawns::{Spawn, Word};
 use self::starts::StartingWorld;
-use self::verdict::{Ledger, Verdict};
+use self::verdict::Ledger;
+pub use self::verdict::Verdict;
 use crate::fault::Action;
 use crate::handshake::Key;
 use crate::outcome::{EXIT_FAILURE, EXIT_USAGE, Label};
 use crate::protocol::{Command, Exit, Order, Report, Settings, Stream, link_patience};
+use crate::record::{Event, Reason};
 use crate::spec::{JobSpec, LauncherKind};
 
 /// How many keys of `print_once` are remembered.
 const MAX_PRINTED_KEYS: usize = 1 << 16;
 
 /// Something for the launcher to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     /// Send this to a host's daemon.
     Order(HostId, Order),
@@ -52,6 +59,8 @@ pub enum Effect {
     Evict(HostId),
     /// Show this message of the launcher's own.
     Say(String),
+    /// Add this to the record, with its time since the ranks' start.
+    Record(Duration, Event),
     /// Show a process's output, and then return its credit.
     Output { host: HostId, process: ProcId, label: Label, stream: Stream, bytes: Vec<u8> },
     /// Put this on standard output as it is, and then let the process proceed.
@@ -88,6 +97,8 @@ pub struct Job {
     injector: Injector,
     crash_loop: CrashLoop,
     ledger: Ledger,
+    journal: Journal,
+    inquiry: Option<Inquiry>,
     printed: HashSet<u64>,
     printed_order: VecDeque<u64>,
     /// The latest `now` of an input.
@@ -106,6 +117,7 @@ impl Job {
     pub fn new(spec: &JobSpec, command: Command, hosts: &[HostEntry], key: Key) -> Self {
         let JobSpec { heartbeat_timeout, binding, tcp_only, repair, spare_nodes, .. } = *spec;
         let nodes: Vec<_> = hosts.iter().map(|it| Node::new(&it.name, it.slots)).collect();
+        let journal = Journal::new(&command);
         let settings = Settings {
             hosts: nodes.iter().map(Node::describe).collect(),
             me: 0,
@@ -115,6 +127,7 @@ impl Job {
             binding,
             tcp_only,
             repair,
+            stats: spec.stats,
         };
         let (key, is_rehearsal) = (Some(key), spec.launcher == Some(LauncherKind::Local));
         let mut job = Self {
@@ -136,6 +149,8 @@ impl Job {
             injector: Injector::new(spec),
             crash_loop: CrashLoop::default(),
             ledger: Ledger::default(),
+            journal,
+            inquiry: None,
             printed: HashSet::new(),
             printed_order: VecDeque::new(),
             clock: Duration::ZERO,
@@ -151,6 +166,7 @@ impl Job {
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.review_inquiry();
         self.spread_deaths();
         self.effects.pop_front()
     }
@@ -162,6 +178,7 @@ impl Job {
 
     pub fn next_timeout(&self) -> Option<Duration> {
         let due = self.injector.next_due(self.now).into_iter().chain(self.disputes.next_due());
+        let due = due.chain(self.inquiry.as_ref().map(|inquiry| inquiry.until));
         self.started_at?.checked_add(due.min()?)
     }
 
@@ -185,9 +202,9 @@ impl Job {
     }
 
     /// Ends the job. The first reason stands.
-    pub fn stop(&mut self, status: u8, cause: String) {
+    pub fn stop(&mut self, status: u8, reason: Reason, cause: String) {
         if self.stopped.is_none() {
-            self.stopped = Some((status, cause));
+            self.stopped = Some((status, reason, cause));
             self.muster = None;
             self.dismiss(&(0..self.next_id));
         }
@@ -207,6 +224,8 @@ impl Job {
             }
             Report::Reachable(other) => self.disputes.withdraw(host, other),
             Report::Present(number) => self.answered_roll_call(host, number),
+            Report::Forked(id, pid) => self.record_start(id, pid),
+            Report::Sizes(id, counts) => self.record_sizes(id, counts),
             Report::Started(world) => self.started(host, &world),
             Report::StartFailed(world, cause) => self.start_failed(host, &world, cause),
             Report::Said(id, message) => self.listen(id, message),
@@ -217,12 +236,12 @@ impl Job {
                      start it with the `ulfm` command of its own version",
                     self.name(id)
                 );
-                self.stop(EXIT_USAGE, cause);
+                self.stop(EXIT_USAGE, Reason::NotStarted, cause);
             }
             Report::Garbled(id, cause) => {
                 let cause =
                     format!("{} wrote garbage to its control socket: {cause}", self.name(id));
-                self.stop(EXIT_FAILURE, cause);
+                self.stop(EXIT_FAILURE, Reason::Other, cause);
             }
             Report::Output(process, stream, bytes) => {
                 if let Some(label) = self.roster.get(&process).map(|it| it.label) {
@@ -256,6 +275,7 @@ impl Job {
     fn exited(&mut self, id: ProcId, exit: Exit) {
         if let Some(process) = self.roster.remove(&id) {
             self.judge_exit(id, &process, exit);
+            self.record_exit(id, &process, exit);
             self.show_repairs();
             self.settle_spawns();
         }
@@ -267,6 +287,7 @@ impl Job {
         match message {
             FromRank::Hello { .. } => {
                 process.joined = true;
+                self.record(self.now, Event::Join { process: id.0 });
                 self.joined();
             }
             FromRank::Dial(_) => {}
@@ -290,7 +311,11 @@ impl Job {
                 let text = if self.first_print(key) { text } else { String::new() };
                 self.effects.push_back(Effect::Print { host, process: id, text });
             }
+            FromRank::Waits(waits) => self.hear_waits(id, waits),
+            FromRank::Defeated(kind, message) => self.journal.note_defeat(kind, message),
             FromRank::Abort { code, reason } => {
+                let class = if reason.is_some() { Reason::Error } else { Reason::Aborted };
+                let class = self.journal.blame(reason.as_deref(), class);
                 let cause = match reason {
                     Some(reason) => {
                         format!("the job failed on {}: {reason}", self.nodes[host].name)
@@ -299,6 +324,7 @@ impl Job {
                 };
                 self.stop(
                     if code != 0 && code as u8 == 0 { EXIT_FAILURE } else { code as u8 },
+                    class,
                     cause,
                 );
             }

@@ -15,6 +15,7 @@ use crate::greeting::Machine;
 use crate::handshake::Key;
 use crate::outcome::{EXIT_USAGE, Label};
 use crate::protocol::{Address, Order, Settings};
+use crate::record::Reason;
 
 /// What is needed only until the first ranks are ordered started.
 pub struct Muster {
@@ -51,10 +52,10 @@ impl Job {
         let problem = format!("cannot use {}: {cause}", self.nodes[host].name);
         match self.placement() {
             Ok(_) => self.say(format!("warning: {problem}")),
-            Err(_) if self.nodes.len() == 1 => self.stop(EXIT_USAGE, problem),
+            Err(_) if self.nodes.len() == 1 => self.stop(EXIT_USAGE, Reason::NotStarted, problem),
             Err(shortage) => {
                 self.say(problem);
-                self.stop(EXIT_USAGE, shortage);
+                self.stop(EXIT_USAGE, Reason::NotStarted, shortage);
             }
         }
         self.continue_muster();

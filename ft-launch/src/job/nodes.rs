@@ -10,6 +10,7 @@ use super::{Effect, Job};
 use crate::greeting::Machine;
 use crate::outcome::{Cause, EXIT_FAILURE, LostNode};
 use crate::protocol::{Exit, Order};
+use crate::record::Reason;
 
 /// How far a node has come. Each stage follows the one before, and any can be followed by `Lost`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +78,7 @@ impl Job {
         let name = self.nodes[host].name.clone();
         let lost = LostNode { host: name, cause, processes: residents.len(), at: self.now };
         self.say(lost.to_string());
+        self.record_lost_node(&lost);
         self.ledger.lost_nodes.push(lost);
 
         residents.iter().for_each(|&id| self.gone(id));
@@ -88,7 +90,11 @@ impl Job {
             self.exited(id, Exit::Unknown);
         }
         if self.live_hosts().next().is_none() {
-            self.stop(EXIT_FAILURE, "the job is lost: no node is left".to_owned());
+            self.stop(
+                EXIT_FAILURE,
+                Reason::NoRankLeft,
+                "the job is lost: no node is left".to_owned(),
+            );
         }
     }
 

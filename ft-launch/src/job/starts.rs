@@ -11,6 +11,7 @@ use super::Job;
 use super::roster::{Process, keys};
 use crate::outcome::{EXIT_USAGE, Label};
 use crate::protocol::{Batch, Command, Member, Order};
+use crate::record::Reason;
 
 /// A process to start.
 pub struct Recruit {
@@ -86,7 +87,7 @@ impl Job {
             cause = format!("on {}: {cause}", self.nodes[host].name);
         }
         match ids.start {
-            0 => self.stop(EXIT_USAGE, cause),
+            0 => self.stop(EXIT_USAGE, Reason::NotStarted, cause),
             _ => self.answer_spawn(ids, Some(cause)),
         }
     }

@@ -45,6 +45,8 @@ impl Job {
         let Some(process) = self.roster.get_mut(&strike.process) else { return };
         process.injected = Some(strike.action);
         let (label, at) = (process.label, process.targeted_at.unwrap_or(self.now));
+        let host = process.host;
+        self.record_fault(&fault, host, Some((strike.process, label)), at);
         self.say_fired(&fault, &label.to_string(), at);
     }
 
@@ -60,6 +62,7 @@ impl Job {
             (process.targeted_at, process.injected) = (Some(self.now), Some(fault.action));
         }
         self.order(host, Order::StrikeNode(fault.action));
+        self.record_fault(&fault, host, None, self.now);
         self.say_fired(&fault, &format!("node {}", self.nodes[host].name), self.now);
     }
 

@@ -14,9 +14,10 @@ use crate::outcome::{
     Cause, Death, EXIT_FAILURE, HISTORY_LEN, LostNode, Outcome, Repair, signal_status,
 };
 use crate::protocol::{Exit, Order};
+use crate::record::Reason;
 
-/// An exit status, and the reason for it.
-pub type Verdict = (u8, String);
+/// An exit status, and the reason for it as a class and in words.
+pub type Verdict = (u8, Reason, String);
 
 #[derive(Default)]
 pub struct Ledger {
@@ -123,7 +124,7 @@ impl Job {
         let streak = self.crash_loop.count(&death, process.joined);
         if let Some(length) = streak {
             let cause = format!("crash loop: {death}, {length} times in a row with no progress");
-            self.stop(EXIT_FAILURE, cause);
+            self.stop(EXIT_FAILURE, Reason::CrashLoop, cause);
         }
         if self.ledger.anyone_joined {
             self.show_death(death);
@@ -137,7 +138,8 @@ impl Job {
         self.crash_loop.clean_exit(label);
         if code != 0 {
             let cause = format!("{label} on {host} {}", Cause::Failed(code));
-            self.ledger.first_code.get_or_insert((code, cause));
+            let reason = self.journal.blame(None, Reason::Error);
+            self.ledger.first_code.get_or_insert((code, reason, cause));
         }
     }
 
@@ -149,7 +151,8 @@ impl Job {
         };
         if status != 0 {
             let failure = Death { cause, ..death.clone() };
-            self.ledger.first_failure.get_or_insert((status, format!("the job failed: {failure}")));
+            let cause = format!("the job failed: {failure}");
+            self.ledger.first_failure.get_or_insert((status, Reason::Error, cause));
         }
         if matches!(death.cause, Cause::Exit(_)) {
             self.ledger.undecided.push(death);
@@ -160,6 +163,7 @@ impl Job {
 
     fn show_death(&mut self, death: Death) {
         self.say(death.to_string());
+        self.record_death(&death);
         self.ledger.deaths.push(death);
     }
 
@@ -185,6 +189,7 @@ impl Job {
             let since_death = first_death.map(|death| at.saturating_sub(death));
             let repair = Repair { summary, at, since_death };
             self.say(repair.to_string());
+            self.record_repair(&repair);
             self.ledger.repairs.push(repair);
         }
     }
@@ -196,13 +201,18 @@ impl Job {
             return first_failure.clone();
         }
         first_code.clone().or_else(|| {
-            let cause = if self.ledger.anyone_finished {
+            let (reason, cause) = if self.ledger.anyone_finished {
                 let death = unaccounted.values().min_by_key(|death| death.at)?;
-                format!("the result cannot be trusted: {death}, and no survivor was told")
+                let cause =
+                    format!("the result cannot be trusted: {death}, and no survivor was told");
+                (Reason::NobodyTold, cause)
             } else {
-                "no rank is left: every one ended without finalizing".to_owned()
+                (
+                    Reason::NoRankLeft,
+                    "no rank is left: every one ended without finalizing".to_owned(),
+                )
             };
-            Some((EXIT_FAILURE, cause))
+            Some((EXIT_FAILURE, reason, cause))
         })
     }
 
@@ -221,13 +231,18 @@ impl Job {
                 self.say(format!("warning: fault {} never fired", record.fault));
             }
         }
-        let (status, cause) = self.stopped.take().or_else(|| self.failure()).unzip();
+        self.show_sizes();
+        let (status, reason, cause) = match self.stopped.take().or_else(|| self.failure()) {
+            Some((status, reason, cause)) => (status, reason, Some(cause)),
+            None => (0, Reason::Finished, None),
+        };
         if let Some(cause) = &cause {
             self.say(cause.clone());
         }
         let Ledger { deaths, repairs, lost_nodes, .. } = self.ledger;
         let outcome = Outcome {
-            status: status.unwrap_or(0),
+            status,
+            reason,
             cause,
             death_count: deaths.count,
             deaths: deaths.latest.into(),

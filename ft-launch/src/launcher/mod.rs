@@ -5,7 +5,7 @@ mod console;
 mod fleet;
 mod node;
 mod route;
-mod signals;
+pub(crate) mod signals;
 mod slurm;
 mod stdin;
 
@@ -27,10 +27,11 @@ use self::signals::Signals;
 use crate::clock::alarm;
 use crate::greeting::Machine;
 use crate::handshake::Key;
-use crate::job::{Effect, Job};
+use crate::job::{Effect, INQUIRY_TIME, Job, Verdict};
 use crate::outcome::{EXIT_FAILURE, EXIT_USAGE, Outcome, SignalName, signal_status};
 use crate::program;
 use crate::protocol::{Command, Report};
+use crate::record::{Reason, Recorder};
 use crate::spec::JobSpec;
 
 /// The argument with which this program must call [`run_daemon`](crate::run_daemon).
@@ -49,7 +50,12 @@ const GRACE: Duration = Duration::from_secs(1);
 pub fn launch(spec: JobSpec) -> Outcome {
     try_launch(&spec).unwrap_or_else(|cause| {
         let _ = writeln!(io::stderr(), "ulfm: {cause}");
-        Outcome { status: EXIT_USAGE, cause: Some(cause), ..Outcome::default() }
+        Outcome {
+            status: EXIT_USAGE,
+            reason: Reason::NotStarted,
+            cause: Some(cause),
+            ..Outcome::default()
+        }
     })
 }
 
@@ -77,6 +83,7 @@ struct Launcher {
     job: Job,
     fleet: Fleet,
     console: Console,
+    recorder: Recorder,
     receipts: UnboundedReceiver<Receipt>,
     signals: Signals,
     input: Receiver<Vec<u8>>,
@@ -96,6 +103,7 @@ impl Launcher {
         let this_machine = [HostEntry::new(Machine::this().name, MAX_PROCESSES)];
         let hosts = if spec.hosts.is_empty() { &this_machine } else { &spec.hosts[..] };
         let signals = Signals::catch()?;
+        let recorder = Recorder::open(spec, &command)?;
         let (mut console, receipts) = Console::open(spec)?;
         if let Some(warning) = route.warning(hosts) {
             console.say(&format!("warning: {warning}"));
@@ -105,6 +113,7 @@ impl Launcher {
             input: stdin::read_chunks(spec.forward_stdin)?,
             fleet: Fleet::start(spec, hosts, route),
             console,
+            recorder,
             receipts,
             signals,
             epoch: Instant::now(),
@@ -117,15 +126,20 @@ impl Launcher {
 
     async fn run(mut self) -> Outcome {
         self.supervise().await;
-        let Self { job, mut fleet, mut console, .. } = self;
+        let Self { job, mut fleet, mut console, mut recorder, .. } = self;
         let (mut outcome, effects) = job.finish();
-        effects.into_iter().for_each(|effect| carry_out(effect, &mut console, &mut fleet));
+        for effect in effects {
+            carry_out(effect, &mut console, &mut fleet, &mut recorder);
+        }
         fleet.disband().await;
         outcome.stdout = console.close();
         let flushed = flush(self.receipts, self.signals, self.interrupted).await;
-        if let (0, Err((status, cause))) = (outcome.status, flushed) {
+        if let (0, Err((status, reason, cause))) = (outcome.status, flushed) {
             let _ = writeln!(io::stderr(), "ulfm: {cause}");
-            (outcome.status, outcome.cause) = (status, Some(cause));
+            (outcome.status, outcome.reason, outcome.cause) = (status, reason, Some(cause));
+        }
+        if let Some(warning) = recorder.close(&outcome) {
+            let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
         }
         outcome
     }
@@ -137,7 +151,7 @@ impl Launcher {
                 self.handle_event(host, event);
             }
             while let Some(effect) = self.job.poll_effect() {
-                carry_out(effect, &mut self.console, &mut self.fleet);
+                carry_out(effect, &mut self.console, &mut self.fleet, &mut self.recorder);
             }
             if self.job.is_over() {
                 self.fleet.hang_up();
@@ -153,8 +167,8 @@ impl Launcher {
                 Some(receipt) = self.receipts.recv() => match receipt {
                     Receipt::Written((host, order)) => self.fleet.send(host, &order),
                     Receipt::Failed(cause) => {
-                        let (status, cause) = output_failure(&cause);
-                        self.job.stop(status, cause);
+                        let (status, reason, cause) = output_failure(&cause);
+                        self.job.stop(status, reason, cause);
                     }
                 },
                 Some(chunk) = self.input.recv(), if self.job.wants_input() => {
@@ -203,10 +217,10 @@ impl Launcher {
             }
             SIGCONT => self.resume(),
             _ => {
-                let (status, cause) = interruption(signal);
-                self.job.stop(status, cause);
+                let (status, _, cause) = interruption(signal);
+                self.job.interrupt(self.now(), status, cause);
                 self.interrupted = true;
-                self.deadline.get_or_insert(Instant::now() + GRACE);
+                self.deadline.get_or_insert(Instant::now() + INQUIRY_TIME + GRACE);
                 self.resume();
             }
         }
@@ -221,10 +235,11 @@ impl Launcher {
     }
 }
 
-fn carry_out(effect: Effect, console: &mut Console, fleet: &mut Fleet) {
+fn carry_out(effect: Effect, console: &mut Console, fleet: &mut Fleet, recorder: &mut Recorder) {
     match effect {
         Effect::Order(host, order) => fleet.send(host, &order),
         Effect::Evict(host) => fleet.evict(host),
+        Effect::Record(at, event) => recorder.write(at, event),
         Effect::Say(message) => console.say(&message),
         Effect::Output { host, process, label, stream, bytes } => {
             console.output(host, process, label, stream, &bytes);
@@ -238,7 +253,7 @@ async fn flush(
     mut receipts: UnboundedReceiver<Receipt>,
     mut signals: Signals,
     interrupted: bool,
-) -> Result<(), (u8, String)> {
+) -> Result<(), Verdict> {
     let deadline = interrupted.then(|| Instant::now() + GRACE);
     let mut result = Ok(());
     loop {
@@ -258,13 +273,19 @@ async fn flush(
     }
 }
 
-fn interruption(signal: i32) -> (u8, String) {
-    (signal_status(signal), format!("the job was ended by {}", SignalName(signal)))
+fn interruption(signal: i32) -> Verdict {
+    (
+        signal_status(signal),
+        Reason::Interrupted,
+        format!("the job was ended by {}", SignalName(signal)),
+    )
 }
 
-fn output_failure(cause: &io::Error) -> (u8, String) {
+fn output_failure(cause: &io::Error) -> Verdict {
     match cause.kind() {
-        io::ErrorKind::BrokenPipe => (signal_status(SIGPIPE), "standard output was closed".into()),
-        _ => (EXIT_FAILURE, format!("cannot write standard output: {cause}")),
+        io::ErrorKind::BrokenPipe => {
+            (signal_status(SIGPIPE), Reason::Other, "standard output was closed".into())
+        }
+        _ => (EXIT_FAILURE, Reason::Other, format!("cannot write standard output: {cause}")),
     }
 }

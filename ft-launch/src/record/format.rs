@@ -108,6 +108,14 @@ pub struct Invocation {
     pub variables: Vec<String>,
 }
 
+impl fmt::Display for Invocation {
+    /// The program and its arguments, quoted as for a shell.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = std::iter::once(&self.program).chain(&self.args).map(String::as_str);
+        f.write_str(&shlex::Quoter::new().allow_nul(true).join(words).map_err(|_| fmt::Error)?)
+    }
+}
+
 /// A host of the job's list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecordedHost {

@@ -1,10 +1,12 @@
 //! Telling a job's launcher from any process that has since taken its id.
 
-use std::fs;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+use std::{fs, io};
 
-use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use super::State;
@@ -56,10 +58,19 @@ impl LauncherId {
         Stat::of_process(pid).is_some_and(|it| it.start_ticks == self.ticks && !it.has_exited())
     }
 
-    /// A pidfd for the launcher, if it runs here. The check follows the opening, so a signal
-    /// through the pidfd cannot reach a stranger.
-    pub fn open(&self) -> Option<OwnedFd> {
-        let pidfd = pidfd_open(positive_pid(self.pid)?, PidfdFlags::empty()).ok()?;
-        (self.state() == State::Running).then_some(pidfd)
+    /// Sends SIGTERM to the launcher, if it runs here, and tells whether it has exited in `time`.
+    pub fn terminate(&self, time: Duration) -> io::Result<bool> {
+        let pid = positive_pid(self.pid).ok_or(Errno::SRCH)?;
+        // The check follows the opening, so a signal through the pidfd cannot reach a stranger.
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+        if self.state() != State::Running {
+            return Err(Errno::SRCH.into());
+        }
+        pidfd_send_signal(&pidfd, Signal::TERM)?;
+        // It may be suspended, or have exited already.
+        let _ = pidfd_send_signal(&pidfd, Signal::CONT);
+        let time = Timespec::try_from(time).ok();
+        let wait = || poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], time.as_ref());
+        Ok(retry_on_intr(wait)? == 1)
     }
 }

@@ -3,6 +3,10 @@
 mod format;
 mod launcher_id;
 mod reader;
+mod sink;
+mod sizes;
+mod store;
+mod writer;
 
 pub use format::{
     Death, End, Entry, Event, Exit, FiredFault, Header, Invocation, NodeLoss, PhaseTime, Reason,
@@ -10,3 +14,6 @@ pub use format::{
 };
 pub use launcher_id::LauncherId;
 pub use reader::{Process, ReadError, Record, State, Timed};
+pub use sizes::MessageSizes;
+pub use store::{Store, StoredJob};
+pub(crate) use writer::{Recorder, seconds};

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::MessageSizes;
 use super::format::{
     Death, End, Entry, Event, Exit, FiredFault, Header, NodeLoss, Reason, Repair, Start, VERSION,
 };
@@ -36,7 +37,7 @@ pub struct Record {
     /// The repairs, in order.
     pub repairs: Vec<Timed<Repair>>,
     /// The sum of every [`Event::Sizes`]. Empty without `--stats`.
-    pub message_sizes: Vec<u64>,
+    pub message_sizes: MessageSizes,
     /// How the job ended, if its launcher lived to say.
     pub end: Option<Timed<End>>,
     /// How many lines are known to be missing, with a last line that was cut short.
@@ -175,7 +176,7 @@ impl Record {
             deaths: Vec::new(),
             lost_nodes: Vec::new(),
             repairs: Vec::new(),
-            message_sizes: Vec::new(),
+            message_sizes: MessageSizes::default(),
             end: None,
             missing_lines: 0,
             latest: Timed { at, time, event: () },
@@ -205,7 +206,7 @@ impl Record {
                 self.repairs.push(Timed { at, time, event });
             }
             Event::Waits { process, waits } => self.update(process, |it| it.waits = Some(waits)),
-            Event::Sizes { counts, .. } => add_counts(&mut self.message_sizes, &counts),
+            Event::Sizes { counts, .. } => self.message_sizes.add(&counts),
             Event::Exit(event) => {
                 self.update(event.process, |it| it.exit = Some(Timed { at, time, event }));
             }
@@ -242,10 +243,4 @@ fn parse_line(line: &str) -> Result<Entry, String> {
 fn check_time(seconds: f64) -> Result<(), String> {
     let is_sane = (0.0..MAX_SECONDS).contains(&seconds);
     if is_sane { Ok(()) } else { Err(format!("{seconds:e} is not a time in seconds")) }
-}
-
-/// Adds one histogram of sizes to another. No size has more than 64 bits.
-pub(crate) fn add_counts(sum: &mut Vec<u64>, counts: &[u64]) {
-    sum.resize(sum.len().max(counts.len()).min(65), 0);
-    sum.iter_mut().zip(counts).for_each(|(sum, &count)| *sum = sum.saturating_add(count));
 }

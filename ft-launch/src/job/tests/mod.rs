@@ -77,7 +77,7 @@ impl Harness {
                 }
                 Effect::Say(message) => self.messages.push(message),
                 Effect::Print { text, .. } => self.printed.push(text),
-                Effect::Output { .. } | Effect::Evict(_) => {}
+                Effect::Output { .. } | Effect::Evict(_) | Effect::Record(..) => {}
             }
         }
     }

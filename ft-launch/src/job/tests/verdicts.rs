@@ -113,7 +113,7 @@ fn deaths_until_stopped(exits: &[Exit], joins: bool, notice: Option<Notice>) -> 
         }
         notice.iter().for_each(|notice| job.notify(0, notice.clone()));
         job.exit(id, exit);
-        if let Some((status, cause)) = &job.job.stopped {
+        if let Some((status, _, cause)) = &job.job.stopped {
             assert!(*status == 1 && cause.starts_with("crash loop: rank 1"), "{cause}");
             return Some(id);
         }

@@ -1,0 +1,56 @@
+//! The file that a record goes to. It holds whole lines only, even once the disk has been full.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use super::{Record, State};
+
+pub(super) struct Sink {
+    /// Opened for appending.
+    file: File,
+    len: u64,
+}
+
+impl Sink {
+    pub fn new(empty_file: File) -> Self {
+        Self { file: empty_file, len: 0 }
+    }
+
+    /// Opens a file that the user named. Of what may be there, only an old record is replaced.
+    pub fn replace(path: &Path) -> io::Result<Self> {
+        if fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() > 0) {
+            let refusal = match Record::read(path).map(|record| record.state()) {
+                Ok(State::Running) => Some("it is the record of a job that is still running"),
+                Ok(_) => None,
+                Err(_) => Some("it exists and is not a job record; remove it, or name another"),
+            };
+            refusal.map_or(Ok(()), |cause| Err(io::Error::new(ErrorKind::AlreadyExists, cause)))?;
+        }
+        // Otherwise a pipe with no reader would hold up the job.
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        let mut options = File::options();
+        let file = options.append(true).create(true).mode(0o600).custom_flags(flags).open(path)?;
+        rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+        if file.metadata()?.is_file() {
+            // Some file systems have no permissions to set.
+            let _ = file.set_permissions(Permissions::from_mode(0o600));
+            file.set_len(0)?;
+        }
+        Ok(Self::new(file))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Writes all of `lines` or none.
+    pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.file.write_all(lines).inspect_err(|_| _ = self.file.set_len(self.len))?;
+        self.len += lines.len() as u64;
+        Ok(())
+    }
+}

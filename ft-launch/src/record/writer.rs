@@ -1,0 +1,227 @@
+//! Writing a record. A thread does it, so that no disk can hold up the job.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, SystemTime};
+use std::{iter, mem, thread};
+
+use super::format::{End, Entry, Event, Header, Invocation, RecordedHost, VERSION};
+use super::sink::Sink;
+use super::{LauncherId, Store, reader, store};
+use crate::launcher::signals;
+use crate::outcome::Outcome;
+use crate::protocol::Command;
+use crate::spec::JobSpec;
+
+/// How much may wait for the disk. Later lines are dropped.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
+/// Past this, a record takes only its last line.
+const MAX_RECORD_BYTES: usize = reader::MAX_BYTES as usize / 2;
+
+/// A record of this size is reason enough to prune.
+const LARGE_RECORD_BYTES: u64 = 1 << 20;
+
+/// How long the launcher waits for the disk once the job is over.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+/// The launcher's end of the record.
+pub(crate) struct Recorder {
+    lines: mpsc::Sender<Line>,
+    waiting_bytes: Arc<AtomicUsize>,
+    accepted_bytes: usize,
+    /// The lines dropped since the last that was accepted.
+    dropped: u64,
+    latest: Duration,
+    /// What first went wrong. It is sent once the last line has had its chance.
+    verdict: mpsc::Receiver<Option<String>>,
+}
+
+struct Line {
+    text: Vec<u8>,
+    at: Duration,
+    /// How many were dropped just before it.
+    dropped: u64,
+}
+
+impl Recorder {
+    /// Begins the record. It fails only if `--record` names a file that cannot or must not be used.
+    pub fn open(spec: &JobSpec, command: &Command) -> io::Result<Self> {
+        let named = spec.record.as_deref().map(open_named).transpose()?;
+        let header = header(spec, command)?;
+        let (id, waiting_bytes) = (header.id.clone(), Arc::<AtomicUsize>::default());
+        let header = encode(Duration::ZERO, Event::Job(Box::new(header)));
+        let ((lines, queue), (report, verdict)) = (mpsc::channel(), mpsc::channel());
+        let waiting = waiting_bytes.clone();
+        thread::Builder::new().name("record".into()).spawn(move || {
+            // Under `ulimit -f` a write must fail, and not kill the launcher.
+            signals::block(libc::SIGXFSZ);
+            let trouble = match open_sink(&id, named) {
+                Ok((sink, store)) => Scribe::new(sink, header).run(&queue, &waiting, store),
+                Err(cause) => Some(format!("the job has no record: {cause}")),
+            };
+            let _ = report.send(trouble);
+        })?;
+        let latest = Duration::ZERO;
+        Ok(Self { lines, waiting_bytes, accepted_bytes: 0, dropped: 0, latest, verdict })
+    }
+
+    /// Adds a line, or drops it. It never waits.
+    pub fn write(&mut self, at: Duration, event: Event) {
+        self.latest = self.latest.max(at);
+        let is_last = matches!(event, Event::End(_));
+        let text = encode(at, event);
+        let fits = self.waiting_bytes.load(Relaxed) + text.len() <= MAX_WAITING_BYTES
+            && self.accepted_bytes + text.len() <= MAX_RECORD_BYTES;
+        if !fits && !is_last {
+            return self.dropped += 1;
+        }
+        self.accepted_bytes += text.len();
+        self.waiting_bytes.fetch_add(text.len(), Relaxed);
+        let _ = self.lines.send(Line { text, at, dropped: mem::take(&mut self.dropped) });
+    }
+
+    /// Ends the record. Gives a warning if it is not whole.
+    pub fn close(mut self, outcome: &Outcome) -> Option<String> {
+        let Outcome { status, reason, ref cause, .. } = *outcome;
+        self.write(self.latest, Event::End(End { status, reason, message: cause.clone() }));
+        drop(self.lines);
+        let late = |_| Some("the job's record may be incomplete: its disk is too slow".to_owned());
+        self.verdict.recv_timeout(CLOSING_TIME).unwrap_or_else(late)
+    }
+}
+
+/// The file of `--record`, or the lack of space that kept it from being made.
+type Named = (PathBuf, io::Result<Sink>);
+
+fn open_named(path: &Path) -> io::Result<Named> {
+    match Sink::replace(path) {
+        Err(cause)
+            if !matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
+        {
+            Err(naming(path, &cause))
+        }
+        sink => Ok((path.to_owned(), sink)),
+    }
+}
+
+/// Where to write, and the store that lists the job, if one does.
+fn open_sink(id: &str, named: Option<Named>) -> io::Result<(Sink, Option<Store>)> {
+    let Some((path, sink)) = named else {
+        let store = Store::of_user()?;
+        let file = store.create(id).map_err(|cause| naming(store.path(), &cause))?;
+        return Ok((Sink::new(file), Some(store)));
+    };
+    let sink = sink.map_err(|cause| naming(&path, &cause))?;
+    Ok((sink, Store::of_user().ok().filter(|it| path.is_file() && it.link(id, &path).is_ok())))
+}
+
+fn naming(path: &Path, cause: &io::Error) -> io::Error {
+    io::Error::other(format!("cannot record to {}: {cause}", path.display()))
+}
+
+/// The thread's end of the record.
+struct Scribe {
+    sink: Sink,
+    /// The first line, until it is written.
+    header: Vec<u8>,
+    /// The lines lost since the last that was written.
+    lost: u64,
+    trouble: Option<String>,
+}
+
+impl Scribe {
+    fn new(sink: Sink, header: Vec<u8>) -> Self {
+        Self { sink, header, lost: 0, trouble: None }
+    }
+
+    fn run(
+        mut self,
+        queue: &mpsc::Receiver<Line>,
+        waiting_bytes: &AtomicUsize,
+        store: Option<Store>,
+    ) -> Option<String> {
+        self.write(&[]);
+        store.iter().filter(|store| store.is_crowded()).for_each(Store::prune);
+        while let Ok(first) = queue.recv() {
+            // These count as waiting until they are written, which bounds the batch.
+            let batch: Vec<_> = iter::once(first).chain(queue.try_iter()).collect();
+            self.write(&batch);
+            waiting_bytes.fetch_sub(batch.iter().map(|line| line.text.len()).sum(), Relaxed);
+        }
+        store.iter().filter(|_| self.sink.len() > LARGE_RECORD_BYTES).for_each(Store::prune);
+        self.trouble.map(|cause| format!("the job's record is incomplete: {cause}"))
+    }
+
+    /// A full disk may have room again later, so each batch is tried.
+    fn write(&mut self, batch: &[Line]) {
+        let (mut bytes, mut gap) = (self.header.clone(), self.lost);
+        for line in batch {
+            if line.dropped > 0 {
+                self.trouble.get_or_insert("it grew too large, or too fast for its disk".into());
+            }
+            if let lines @ 1.. = mem::take(&mut gap) + line.dropped {
+                bytes.extend(encode(line.at, Event::Gap { lines }));
+            }
+            bytes.extend(&line.text);
+        }
+        match self.sink.append(&bytes) {
+            Ok(()) => (self.header, self.lost) = (Vec::new(), gap),
+            Err(cause) => {
+                self.lost += batch.iter().map(|line| 1 + line.dropped).sum::<u64>();
+                self.trouble.get_or_insert(cause.to_string());
+            }
+        }
+    }
+}
+
+fn encode(at: Duration, event: Event) -> Vec<u8> {
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let entry = Entry { event, at: seconds(at), time: seconds(time) };
+    let mut line = serde_json::to_vec(&entry).expect("an entry is plain data");
+    line.push(b'\n');
+    line
+}
+
+/// A time as a record holds it: to the microsecond.
+pub(crate) fn seconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e6
+}
+
+fn header(spec: &JobSpec, command: &Command) -> io::Result<Header> {
+    let first_spare = spec.hosts.len().saturating_sub(spec.spare_nodes);
+    let hosts = spec.hosts.iter().enumerate().map(|(index, host)| RecordedHost {
+        name: host.name.clone(),
+        slots: host.slots,
+        spare: index >= first_spare,
+    });
+    // The user database may be a network away, so it is not asked.
+    let name = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    Ok(Header {
+        version: VERSION,
+        id: store::new_id()?,
+        release: env!("CARGO_PKG_VERSION").into(),
+        user: name.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string()),
+        size: spec.ranks,
+        launcher: LauncherId::current(),
+        command: command.into(),
+        hosts: hosts.collect(),
+        faults: spec.faults.iter().map(ToString::to_string).collect(),
+        seed: spec.seed,
+    })
+}
+
+impl From<&Command> for Invocation {
+    fn from(command: &Command) -> Self {
+        let text = |text: &std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self {
+            program: text(&command.program),
+            args: command.args.iter().map(text).collect(),
+            directory: text(&command.directory),
+            variables: command.env.keys().map(text).collect(),
+        }
+    }
+}
