@@ -3,8 +3,10 @@
 mod config;
 mod demo;
 mod hosts;
+mod jobs;
 mod layout;
 mod plan;
+mod report;
 mod run;
 mod text;
 
@@ -36,6 +38,14 @@ enum Command {
     Hosts(hosts::Hosts),
     /// Show where ranks would start, and where they would go after each failure
     Plan(plan::Plan),
+    /// List your jobs, running and ended
+    Jobs,
+    /// Show the processes of a job, running or ended
+    Ps(jobs::Ps),
+    /// End a running job
+    Kill(jobs::Kill),
+    /// Draw a job's deaths and repairs as one web page
+    Report(report::Report),
     /// Serve one node of a job. The launcher starts this
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
     Daemon { host: String },
@@ -57,6 +67,10 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute().map_err(usage),
         Command::Hosts(hosts) => hosts.execute().map_err(usage),
         Command::Plan(plan) => plan.execute().map_err(usage),
+        Command::Jobs => jobs::list().map_err(usage),
+        Command::Ps(ps) => ps.execute().map_err(usage),
+        Command::Kill(kill) => kill.execute().map_err(usage),
+        Command::Report(report) => report.execute().map_err(usage),
         Command::Keeper { host } => ulfm_launch::run_keeper(&host)
             .map_err(|cause| (EXIT_FAILURE, format!("cannot run the daemon: {cause}"))),
         Command::Daemon { .. } => ulfm_launch::run_daemon()

@@ -1,0 +1,125 @@
+//! The chart: a lane for each rank, grouped by node. Marks carry their times, and the style sheet
+//! places them, so that zooming changes only two numbers.
+
+use std::ops::Range;
+
+use ulfm_launch::record::Process;
+
+use super::html::{Html, html};
+use super::timeline::{MAX_REPAIRS, Node, Outage, Timeline};
+use crate::jobs::{describe, duration, rank_name};
+
+/// With more lanes than this, those in which nothing happened are drawn thin.
+const MAX_ROOMY_LANES: usize = 40;
+
+pub fn render(timeline: &Timeline<'_>) -> Html {
+    let lanes: usize = timeline.nodes.iter().map(|node| node.lanes.len()).sum();
+    let outages = || (1..).zip(&timeline.outages).take(MAX_REPAIRS);
+    let band = |(_, outage): (_, &Outage<'_>)| mark("band", &outage.time, "");
+    let repair = |(number, outage): (usize, &Outage<'_>)| {
+        let length = duration(outage.time.end - outage.time.start);
+        let whole = mark("outage", &outage.time, &format!("repair {number}: {length}"));
+        html!("{}{}{}", whole, phases(outage), note("number", outage.time.end, number))
+    };
+    html!(
+        r#"<div id="chart" class="{}" style="--from:0;--span:{}" data-end="{}">
+<div class="track bands">{}<i id="selection" hidden></i></div>
+<div class="top"><div id="axis" class="track"></div>
+<div class="lane repairs"><b>repairs</b><div class="track">{}</div></div></div>
+{}</div>"#,
+        if lanes > MAX_ROOMY_LANES { "dense" } else { "roomy" },
+        timeline.end,
+        timeline.end,
+        outages().map(band).collect::<Html>(),
+        outages().map(repair).collect::<Html>(),
+        timeline.nodes.iter().map(|it| node(timeline, it)).collect::<Html>(),
+    )
+}
+
+/// A mark for each phase.
+pub fn phases(outage: &Outage<'_>) -> Html {
+    let phase = |(name, time): &(&str, Range<f64>)| {
+        let class: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
+        let title = format!("{name}: {}", duration(time.end - time.start));
+        mark(&format!("phase p-{class}"), time, &title)
+    };
+    outage.phases.iter().map(phase).collect()
+}
+
+fn node(timeline: &Timeline<'_>, node: &Node<'_>) -> Html {
+    let (tag, shade) = match node.loss {
+        Some(loss) => (
+            html!(r#"<em class="bad">lost</em>"#),
+            mark("void", &(loss.at..timeline.end), &loss.message),
+        ),
+        None if node.spare => (html!("<em>spare</em>"), Html::default()),
+        None => Default::default(),
+    };
+    html!(
+        r#"<section class="node"><h3 title="{}">{} {}</h3><div class="track shade">{}</div>{}</section>
+"#,
+        node.name,
+        node.name,
+        tag,
+        shade,
+        node.lanes.values().map(|holders| lane(timeline, holders)).collect::<Html>(),
+    )
+}
+
+fn lane(timeline: &Timeline<'_>, holders: &[&Process]) -> Html {
+    let is_eventful =
+        |it: &&Process| it.death.is_some() || timeline.predecessors.contains_key(&it.start.process);
+    html!(
+        r#"<div class="lane{}"><b>{}</b><div class="track">{}{}</div></div>
+"#,
+        if holders.iter().any(is_eventful) { "" } else { " quiet" },
+        rank_name(holders[0]),
+        holders.iter().map(|process| life(timeline, process)).collect::<Html>(),
+        holders.iter().map(|process| turns(timeline, process)).collect::<Html>(),
+    )
+}
+
+fn life(timeline: &Timeline<'_>, process: &Process) -> Html {
+    let (start, id) = (&process.start, process.start.process);
+    let died_at = process.death.as_ref().map(|death| death.at);
+    let end = died_at.or(process.exit.as_ref().map(|exit| exit.at)).unwrap_or(timeline.end);
+    let class = match timeline.predecessors.get(&id) {
+        Some(old) if old.start.host != start.host => "life moved",
+        Some(_) => "life replacement",
+        None => "life",
+    };
+    let (label, fate) = (process.label(), describe(process, timeline.state));
+    let title = format!(
+        "{label}, pid {} on {}, {:.3} to {end:.3} s: {fate}",
+        start.pid, start.host, start.at
+    );
+    let silence = timeline.struck_at.get(&id).filter(|&&at| at < end);
+    let silence = silence.map(|&at| mark("silent", &(at..end), "struck, and not yet found dead"));
+    html!("{}{}", mark(class, &(start.at..end), &title), silence.unwrap_or_default())
+}
+
+/// A process's death, and the moves of its rank to and from this node.
+fn turns(timeline: &Timeline<'_>, process: &Process) -> Html {
+    let (start, mut marks) = (&process.start, Vec::new());
+    let elsewhere = |other: &&&Process| other.start.host != start.host;
+    if let Some(old) = timeline.predecessors.get(&start.process).filter(elsewhere) {
+        marks.push(note("before", start.at, format!("from {} →", old.start.host)));
+    }
+    if let Some(death) = &process.death {
+        let title = format!("{:.3} s: {}", death.at, death.message);
+        marks.push(html!(r#"<u class="death" style="--a:{}" title="{}"></u>"#, death.at, title));
+        if let Some(new) = timeline.successors.get(&start.process).filter(elsewhere) {
+            marks.push(note("after", death.at, format!("→ {}", new.start.host)));
+        }
+    }
+    marks.into_iter().collect()
+}
+
+fn mark(class: &str, time: &Range<f64>, title: &str) -> Html {
+    let times = format!("--a:{:.6};--b:{:.6}", time.start, time.end);
+    html!(r#"<i class="{}" style="{}" title="{}"></i>"#, class, times, title)
+}
+
+fn note(class: &str, at: f64, text: impl std::fmt::Display) -> Html {
+    html!(r#"<u class="{}" style="--a:{}">{}</u>"#, class, at, text)
+}

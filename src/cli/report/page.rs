@@ -1,0 +1,216 @@
+//! The page around the chart.
+
+use std::collections::BTreeMap;
+
+use ulfm_core::point::Phase;
+use ulfm_launch::record::{Process, Reason, Record, State};
+
+use super::chart;
+use super::html::{Html, html};
+use super::timeline::{MAX_PROCESSES, MAX_REPAIRS, NOTICE, Outage, Timeline};
+use crate::jobs::{brief, count, describe, duration, facts, rank_name};
+
+/// How many rows a list of events or of waits has.
+const MAX_ROWS: usize = 2_000;
+
+pub fn render(record: &Record) -> Html {
+    let (timeline, command) = (Timeline::of(record), brief(&record.job.command));
+    let mood = match timeline.state {
+        State::Ended(Reason::Finished) => "good",
+        State::Running | State::Elsewhere => "open",
+        State::Ended(_) | State::LauncherDied => "bad",
+    };
+    let cause = record.end.as_ref().and_then(|end| end.message.as_deref());
+    let fact = |(name, value): (&str, String)| html!("<tr><th>{}<td>{}</tr>\n", name, value);
+    let sections = [
+        section("Repairs", "Repair|At|Lost|Attempts|Time|Phases", repairs(&timeline)),
+        section("Waits when the job was ended", "Rank|Node|State", waits(record, timeline.state)),
+        section("Failures", "At|What happened", failures(record)),
+        section("Messages sent", "Size|Messages|", sizes(record)),
+        section("Job", "", facts(record, timeline.state).into_iter().map(fact).collect()),
+    ];
+    html!(
+        r#"<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{} · ulfm job {}</title>
+<style>{}</style></head><body>
+<header><h1>{}</h1><em class="{}">{}</em><span>ulfm job {}</span></header>
+{}{}
+<dl>{}</dl>
+<div class="legend">{}<span class="hint">Drag to zoom <button id="reset" disabled>Show all</button></span></div>
+{}
+{}
+<script>{}</script></body></html>
+"#,
+        command,
+        record.job.id,
+        Html::trusted(include_str!("style.css")),
+        command,
+        mood,
+        timeline.state,
+        record.job.id,
+        cause.map(|cause| html!(r#"<p class="bad">{}</p>"#, cause)).unwrap_or_default(),
+        caveats(record),
+        figures(record, &timeline),
+        legend(),
+        chart::render(&timeline),
+        sections.into_iter().collect::<Html>(),
+        Html::trusted(include_str!("zoom.js")),
+    )
+}
+
+fn caveats(record: &Record) -> Html {
+    let caveats = [
+        (record.missing_lines > 0).then(|| "Some lines of the record are missing.".to_owned()),
+        (record.processes.len() > MAX_PROCESSES)
+            .then(|| format!("Only the first {MAX_PROCESSES} processes are drawn.")),
+        (record.repairs.len() > MAX_REPAIRS)
+            .then(|| format!("Only the first {MAX_REPAIRS} repairs are drawn.")),
+    ];
+    caveats.into_iter().flatten().map(|text| html!("<p>{}</p>", text)).collect()
+}
+
+fn figures(record: &Record, timeline: &Timeline<'_>) -> Html {
+    let share = 100.0 * timeline.time_lost / timeline.end;
+    let figures = [
+        (
+            "Ranks",
+            record.job.size.to_string(),
+            format!("on {}", count(timeline.nodes.len(), "node")),
+        ),
+        ("Run time", duration(timeline.end), String::new()),
+        ("Deaths", record.deaths.len().to_string(), String::new()),
+        ("Nodes lost", record.lost_nodes.len().to_string(), String::new()),
+        ("Repairs", record.repairs.len().to_string(), String::new()),
+        ("Time lost to repairs", duration(timeline.time_lost), format!("{share:.1}%")),
+    ];
+    let figure = |(name, value, aside): (&str, String, String)| {
+        html!("<div><dt>{}<dd>{} <small>{}</small></div>", name, value, aside)
+    };
+    figures.into_iter().map(figure).collect()
+}
+
+fn legend() -> Html {
+    let key = |class: &str, name: &str| html!(r#"<span><s class="{}"></s>{}</span>"#, class, name);
+    let marks = [
+        ("life", "first process"),
+        ("life replacement", "replacement"),
+        ("life moved", "moved to another node"),
+        ("death", "death"),
+        ("silent", "not yet found dead"),
+        ("band", "time lost"),
+    ];
+    marks.into_iter().map(|(class, name)| key(class, name)).collect()
+}
+
+/// A table, unless it has no rows. The names of its columns are separated by `|`.
+fn section(title: &str, columns: &str, rows: Vec<Html>) -> Html {
+    if rows.is_empty() {
+        return Html::default();
+    }
+    let head: Html = columns.split_terminator('|').map(|name| html!("<th>{}", name)).collect();
+    let more = match rows.len().saturating_sub(MAX_ROWS) {
+        0 => Html::default(),
+        more => html!("<p>The record has {} more.</p>", more),
+    };
+    let rows: Html = rows.into_iter().take(MAX_ROWS).collect();
+    html!("<h2>{}</h2><table><thead><tr>{}<tbody>\n{}</table>{}\n", title, head, rows, more)
+}
+
+fn repairs(timeline: &Timeline<'_>) -> Vec<Html> {
+    let row = |(number, outage): (usize, &Outage<'_>)| {
+        let (from, length) = (outage.time.start, outage.time.end - outage.time.start);
+        html!(
+            r#"<tr><td><button data-from="{}" data-to="{}" title="Zoom to this repair">{}</button>
+<td class="time">{} s<td>{}<td>{}<td class="time">{}
+<td class="wide"><div class="track" style="--from:{};--span:{}">{}</div></tr>
+"#,
+            from,
+            outage.time.end,
+            number,
+            format!("{from:.3}"),
+            losses(timeline, outage),
+            outage.repair.attempts,
+            duration(length),
+            from,
+            length.max(1e-6),
+            chart::phases(outage),
+        )
+    };
+    let mut rows: Vec<_> = (1..).zip(&timeline.outages).take(MAX_REPAIRS).map(row).collect();
+    if !rows.is_empty() {
+        let names = std::iter::once(NOTICE.into()).chain(Phase::ALL.iter().map(Phase::to_string));
+        let key = |name: String| html!(r#"<span><s class="p-{}"></s>{}</span>"#, name, name);
+        let keys: Html = names.map(key).collect();
+        rows.push(html!(
+            r#"<tr class="keys"><td colspan="6"><div class="legend">{}</div></tr>"#,
+            keys
+        ));
+    }
+    rows
+}
+
+/// Such as `ranks 4–7: n2 → n4`.
+fn losses(timeline: &Timeline<'_>, outage: &Outage<'_>) -> String {
+    let mut ranks_by_way = BTreeMap::<_, ulfm_core::RangeSet>::new();
+    for process in &outage.lost {
+        let (from, new) = (&process.start.host, timeline.successors.get(&process.start.process));
+        let way = match new.map(|new| &new.start.host) {
+            _ if outage.repair.shrank => format!(" on {from}, not replaced"),
+            Some(to) if to != from => format!(", moved from {from} to {to}"),
+            _ => format!(" on {from}"),
+        };
+        let rank = (process.start.rank as u64).min(u64::MAX - 1);
+        ranks_by_way.entry(way).or_default().insert(rank);
+    }
+    let describe = |(way, ranks): (String, ulfm_core::RangeSet)| {
+        let runs = ranks.ranges().map(|run| match run.end - 1 {
+            last if last == run.start => last.to_string(),
+            last => format!("{}–{last}", run.start),
+        });
+        let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+        format!("{noun} {}{way}", runs.collect::<Vec<_>>().join(", "))
+    };
+    let ways: Vec<_> = ranks_by_way.into_iter().map(describe).collect();
+    if ways.is_empty() { "no rank".into() } else { ways.join("; ") }
+}
+
+fn waits(record: &Record, state: State) -> Vec<Html> {
+    let row = |it: &Process| {
+        html!("<tr><td>{}<td>{}<td>{}</tr>\n", rank_name(it), it.start.host, describe(it, state))
+    };
+    let mut asked: Vec<_> = record.processes.values().filter(|it| it.waits.is_some()).collect();
+    asked.sort_by_key(|process| (process.start.spawn, process.start.rank));
+    asked.into_iter().map(row).collect()
+}
+
+/// The deaths that came with a node's are left to its row.
+fn failures(record: &Record) -> Vec<Html> {
+    let faults = record.faults.iter().map(|it| (it.at, format!("fault {} fired", it.replay)));
+    let nodes = record.lost_nodes.iter().map(|it| (it.at, it.message.clone()));
+    let deaths = record.deaths.iter().filter(|death| death.cause != "node_lost");
+    let mut events: Vec<_> =
+        faults.chain(nodes).chain(deaths.map(|it| (it.at, it.message.clone()))).collect();
+    events.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let row = |(at, text): (f64, String)| {
+        html!("<tr><td class=\"time\">{} s<td class=\"wide\">{}</tr>\n", format!("{at:.3}"), text)
+    };
+    events.into_iter().map(row).collect()
+}
+
+fn sizes(record: &Record) -> Vec<Html> {
+    let rows = record.message_sizes.rows();
+    let most = rows.iter().map(|&(_, count)| count).max().unwrap_or(1);
+    let row = |(range, count): (String, u64)| {
+        html!(
+            r#"<tr><td class="time">{}<td class="time">{}<td class="wide"><div class="track" style="--from:0;--span:{}"><i class="life" style="--a:0;--b:{}"></i></div></tr>"#,
+            range,
+            count,
+            most,
+            count,
+        )
+    };
+    rows.into_iter().map(row).collect()
+}
