@@ -126,8 +126,10 @@ pub enum Collective<'a> {
         data: &'a mut [u8],
         combine: Combine<'a>,
     },
+    /// `data` may be cut at any multiple of `width`, and each part combined by itself.
     Allreduce {
         data: &'a mut [u8],
+        width: usize,
         combine: Combine<'a>,
     },
     Scan {

@@ -24,6 +24,13 @@ pub fn cases() -> Vec<Case> {
         .map(|case| case.variant(size))
     };
     let mut cases = [1, 2, 3, 4, 5, 8].map(at_size).concat();
+    cases.extend(
+        [2, 3, 5, 6, 7, 8].map(|size| {
+            case!(a_large_allreduce_groups_ranks_as_a_small_one_does, size).variant(size)
+        }),
+    );
+    cases.push(case!(a_large_broadcast_arrives_whole, 5));
+    cases.push(case!(large_buffers_of_different_lengths_raise, 3));
     cases.push(case!(each_operator_does_what_it_says, 3));
     cases.push(case!(a_bad_argument_is_named_and_releases_the_others, 3));
     cases
@@ -183,6 +190,39 @@ async fn float_reductions_are_the_same_bit_for_bit(world: Comm) -> Result<()> {
         world.reduce(root, &mut sums, Sum).await?;
         world.broadcast(root, &mut sums).await?;
         assert_same(&bits(&sums), at_first_root.get_or_insert(bits(&sums)));
+    }
+    Ok(())
+}
+
+async fn a_large_allreduce_groups_ranks_as_a_small_one_does(world: Comm) -> Result<()> {
+    // Not associative, so any other grouping or order gives another result.
+    let mix = |a: [u32; 3], b: [u32; 3]| [a[0], a[1].wrapping_mul(31) ^ b[1].rotate_left(7), b[2]];
+    let element = |at: usize| [at as u32, (world.rank() + 1) as u32 * 1009, at as u32];
+    let [_, mixed, _] = world.allreduce_one(element(0), mix).await?;
+    // The second is one slice of full shares and a rest too short for every rank to have a share.
+    for len in [30_011, (512 << 10) / 12 * world.size() + 1] {
+        let mut data = Vec::from_iter((0..len).map(element));
+        world.allreduce(&mut data, mix).await?;
+        assert_same(&data, &Vec::from_iter((0..len as u32).map(|at| [at, mixed, at])));
+    }
+    Ok(())
+}
+
+async fn a_large_broadcast_arrives_whole(world: Comm) -> Result<()> {
+    for (root, len) in [(0, 1 << 18), (3, 700_001)] {
+        let mut data = part(world.rank(), 0, len);
+        world.broadcast(root, &mut data).await?;
+        assert_same(&data, &part(root, 0, len));
+    }
+    Ok(())
+}
+
+async fn large_buffers_of_different_lengths_raise(world: Comm) -> Result<()> {
+    for odd_len in [1, 1 << 19] {
+        let mut data = vec![0u32; if world.rank() == 1 { odd_len } else { 1 << 18 }];
+        assert!(world.dup().await?.allreduce(&mut data, Sum).await.is_err());
+        let received = world.dup().await?.broadcast(0, &mut data).await;
+        assert!(world.rank() != 1 || received.is_err());
     }
     Ok(())
 }

@@ -5,12 +5,15 @@
 //! the number of ranks, which matters because a repair moves ranks between hosts. Whatever only
 //! copies data takes a tree that enters each host once.
 
+mod bulk;
+
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use futures::future::{try_join, try_join_all};
 
+use self::bulk::PIECE_BYTES;
 use super::shared::SharedEngine;
 use super::transport::Transport;
 use super::trees::{Binomial, ByNode};
@@ -50,6 +53,19 @@ impl Sink for Exact<'_> {
             ErrorKind::Truncated,
             format_args!("the ranks disagree about a collective: {len} bytes came for {expected}"),
         ))
+    }
+}
+
+/// Room for another rank's elements. A few of them need no allocation.
+#[derive(Default)]
+struct Scratch([u8; 32], Vec<u8>);
+
+impl Scratch {
+    fn of(&mut self, len: usize) -> &mut [u8] {
+        self.0.get_mut(..len).unwrap_or_else(|| {
+            self.1.resize(len, 0);
+            &mut self.1
+        })
     }
 }
 
@@ -105,6 +121,9 @@ impl<'a, T: Transport> Round<'a, T> {
     pub async fn run(&self, operation: Collective<'_>) -> Result<()> {
         match operation {
             Collective::Barrier => self.barrier().await,
+            Collective::Broadcast { root, data } if data.len() >= PIECE_BYTES => {
+                Box::pin(self.broadcast_in_pieces(root, data)).await
+            }
             Collective::Broadcast { root, data } => self.broadcast(root, data).await,
             Collective::BroadcastVec { root, data } => {
                 if let Some(parent) = self.by_node(root).parent() {
@@ -113,7 +132,10 @@ impl<'a, T: Transport> Round<'a, T> {
                 self.send_down(root, data).await
             }
             Collective::Reduce { root, data, combine } => self.reduce(root, data, combine).await,
-            Collective::Allreduce { data, combine } => self.allreduce(data, combine).await,
+            Collective::Allreduce { data, width, combine } if self.is_bulky(data, width) => {
+                Box::pin(self.allreduce_by_shares(data, width, combine)).await
+            }
+            Collective::Allreduce { data, combine, .. } => self.allreduce(data, combine).await,
             Collective::Scan { data, combine } => self.scan(data, combine).await,
             Collective::Gather { root, send, recv, blocks } => {
                 self.gather(root, send, recv, &blocks).await
@@ -143,10 +165,12 @@ impl<'a, T: Transport> Round<'a, T> {
         }
     }
 
-    async fn send(&self, to: usize, data: &[u8]) -> Result<()> {
-        let request = self.engine.with(|engine| engine.post_send(self.envelope, to, data))?;
-        let posted = Posted(request, |request| self.engine.abandon_send(request, data));
-        posted.finish(|request, cx| self.engine.poll_send(request, cx)).await
+    /// Starts a send at once.
+    fn send(&self, to: usize, data: &[u8]) -> impl Future<Output = Result<()>> {
+        let request = self.engine.with(|engine| engine.post_send(self.envelope, to, data));
+        let abandon = |request| self.engine.abandon_send(request, data);
+        let posted = request.map(|request| Posted(request, abandon));
+        async { posted?.finish(|request, cx| self.engine.poll_send(request, cx)).await }
     }
 
     async fn recv_into(&self, from: usize, sink: &mut (impl Sink + Send)) -> Result<()> {
@@ -198,11 +222,11 @@ impl<'a, T: Transport> Round<'a, T> {
 
     /// Leaves the result in `data` at rank 0, and partial results elsewhere.
     async fn reduce_to_zero(&self, data: &mut [u8], combine: Combine<'_>) -> Result<()> {
-        let mut other = Vec::new();
+        let mut scratch = Scratch::default();
         for child in self.by_rank(self.me).children() {
-            other.resize(data.len(), 0);
-            self.recv(child, &mut other).await?;
-            combine(data, &other, Lower::Own);
+            let other = scratch.of(data.len());
+            self.recv(child, other).await?;
+            combine(data, other, Lower::Own);
         }
         match self.by_rank(self.me).parent() {
             Some(parent) => self.send(parent, data).await,
@@ -225,11 +249,14 @@ impl<'a, T: Transport> Round<'a, T> {
             self.reduce_to_zero(data, combine).await?;
             return self.broadcast(0, data).await;
         }
-        let mut other = vec![0; data.len()];
+        let mut scratch = Scratch::default();
+        let other = scratch.of(data.len());
         for level in 0..self.size.trailing_zeros() {
             let peer = self.me ^ (1 << level);
-            try_join(self.send(peer, data), self.recv(peer, &mut other)).await?;
-            combine(data, &other, if peer < self.me { Lower::Other } else { Lower::Own });
+            let sending = self.send(peer, data);
+            self.recv(peer, other).await?;
+            sending.await?;
+            combine(data, other, if peer < self.me { Lower::Other } else { Lower::Own });
         }
         Ok(())
     }

@@ -1,0 +1,128 @@
+//! Collectives on large buffers, where bandwidth matters more than the number of steps.
+
+use super::{Round, Transport};
+use crate::backend::{Combine, Lower};
+use crate::error::{ErrorKind, Result, error};
+
+/// A broadcast is cut into pieces of this length, so that the levels of its tree work at once.
+pub(super) const PIECE_BYTES: usize = 1 << 20;
+/// How many pieces a rank passes on before it waits for its children.
+const PIECES_IN_FLIGHT: usize = 16;
+
+/// The least that each rank must have to reduce for n² messages to be worth it.
+const MIN_SHARE_BYTES: usize = 32 << 10;
+/// The most that a rank reduces at a time, so that its partial results stay in the cache.
+const MAX_SHARE_BYTES: usize = 512 << 10;
+
+impl<T: Transport> Round<'_, T> {
+    /// The last piece is short, even empty, so that ranks that disagree about the length find out.
+    pub(super) async fn broadcast_in_pieces(&self, root: usize, mut data: &mut [u8]) -> Result<()> {
+        let (tree, pieces) = (self.by_node(root), data.len() / PIECE_BYTES + 1);
+        let mut sends = Vec::new();
+        for number in 1..=pieces {
+            let piece = data.split_off_mut(..PIECE_BYTES.min(data.len())).expect("it is that long");
+            if let Some(parent) = tree.parent() {
+                self.recv(parent, piece).await?;
+            }
+            let piece = &*piece;
+            sends.extend(tree.children().rev().map(|child| self.send(child, piece)));
+            if number == pieces || number % PIECES_IN_FLIGHT == 0 {
+                finish_all(sends.drain(..)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_bulky(&self, data: &[u8], width: usize) -> bool {
+        self.size > 1 && data.len() / self.size >= MIN_SHARE_BYTES.max(width)
+    }
+
+    /// Each rank reduces one share of the elements, and hands it to the rest. So it sends and
+    /// receives the buffer twice in all, however many ranks there are.
+    pub(super) async fn allreduce_by_shares(
+        &self,
+        data: &mut [u8],
+        width: usize,
+        combine: Combine<'_>,
+    ) -> Result<()> {
+        self.check_same_cuts(data.len(), width).await?;
+        let mut partials = vec![Vec::new(); self.size.next_power_of_two().ilog2() as usize];
+        for slice in data.chunks_mut((MAX_SHARE_BYTES / width).max(1) * width * self.size) {
+            let share_len = (slice.len() / width).div_ceil(self.size) * width;
+            let mut shares: Vec<_> = slice.chunks_mut(share_len).collect();
+            shares.resize_with(self.size, Default::default);
+            let own = std::mem::take(&mut shares[self.me]);
+
+            let sends: Vec<_> = self.peers().map(|peer| self.send(peer, shares[peer])).collect();
+            self.reduce_share(own, &mut partials, combine).await?;
+            finish_all(sends).await?;
+
+            let sends: Vec<_> = self.peers().map(|peer| self.send(peer, own)).collect();
+            for peer in self.peers() {
+                self.recv(peer, shares[peer]).await?;
+            }
+            finish_all(sends).await?;
+        }
+        Ok(())
+    }
+
+    /// Ranks that cut their buffers differently, or not at all, would wait for each other.
+    async fn check_same_cuts(&self, len: usize, width: usize) -> Result<()> {
+        // Of an odd length, so that it cannot pass for another rank's numbers.
+        let mut claim = [&len.to_le_bytes()[..], &width.to_le_bytes(), &[1]].concat();
+        let same = |own: &mut [u8], other: &[u8], _| {
+            if own != other {
+                own.fill(0);
+            }
+        };
+        self.allreduce(&mut claim, &same).await?;
+        let message = "the ranks disagree about the length or the elements of an allreduce";
+        (claim.last() == Some(&1)).then_some(()).ok_or_else(|| error(ErrorKind::Truncated, message))
+    }
+
+    /// The other ranks, in an order that pairs everyone off at each step, and that goes through
+    /// each subtree of the binomial tree before it starts the next.
+    fn peers(&self) -> impl Iterator<Item = usize> {
+        (1..self.size.next_power_of_two()).map(|step| self.me ^ step).filter(|&it| it < self.size)
+    }
+
+    /// Combines the peers' elements into `own`, in the pattern of the binomial tree.
+    async fn reduce_share(
+        &self,
+        own: &mut [u8],
+        partials: &mut [Vec<u8>],
+        combine: Combine<'_>,
+    ) -> Result<()> {
+        // The first rank seen of each unfinished subtree, whose result so far is in `partials`.
+        let mut open: Vec<usize> = Vec::new();
+        let (len, mut peers) = (own.len(), self.peers().peekable());
+        while let Some(peer) = peers.next() {
+            let partial = &mut partials[open.len()];
+            partial.resize(len, 0);
+            self.recv(peer, partial).await?;
+            open.push(peer);
+            while let Some((&last, before)) = open.split_last() {
+                // Two ranks' subtrees join at the level of the highest bit in which they differ.
+                let level = |other: usize| (last ^ other).ilog2();
+                let previous = before.last().copied().unwrap_or(self.me);
+                if peers.peek().is_some_and(|&next| level(next) < level(previous)) {
+                    break;
+                }
+                let (earlier, later) = partials.split_at_mut(before.len());
+                let into = earlier.last_mut().map_or(&mut *own, Vec::as_mut_slice);
+                combine(into, &later[0], if previous < last { Lower::Own } else { Lower::Other });
+                open.pop();
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn finish_all(
+    sends: impl IntoIterator<Item = impl Future<Output = Result<()>>>,
+) -> Result<()> {
+    for send in sends {
+        send.await?;
+    }
+    Ok(())
+}
