@@ -10,7 +10,12 @@ use std::time::Duration;
 
 use rustix::thread::futex::{self, Flags, Timespec};
 
+use ulfm_core::engine::Patience;
+
 use crate::segment::Padded;
+
+/// About a microsecond, which is less than waking a thread costs.
+const GRACE_SPINS: u32 = 40;
 
 /// Wakes the application thread if it is waiting, and otherwise, if need be, the control thread.
 #[repr(C)]
@@ -46,13 +51,21 @@ impl Doorbell {
     /// Call after publishing. `patience` is 0 for the most urgent frames.
     #[inline]
     pub(crate) fn ring(&self, patience: u32) {
-        let rest = &self.rest.0;
-        if !self.wake_sleeper()
-            && patience <= rest.interest.load(SeqCst)
-            && self.attended.0.load(SeqCst) == 0
-        {
-            self.summon();
+        let unwatched =
+            || patience <= self.rest.0.interest.load(SeqCst) && self.attended.0.load(SeqCst) == 0;
+        if self.wake_sleeper() || !unwatched() {
+            return;
         }
+        // Whoever has just entered an agreement is nearly always about to wait for it.
+        if patience == Patience::Agreement as u32 {
+            for _ in 0..GRACE_SPINS {
+                std::hint::spin_loop();
+                if !unwatched() {
+                    return;
+                }
+            }
+        }
+        self.summon();
     }
 
     /// Wakes the application thread, and tells whether it was asleep.
@@ -90,7 +103,10 @@ impl Doorbell {
     /// Has the control thread woken for frames of up to this `patience`. Look for work afterwards.
     pub(crate) fn set_interest(&self, patience: u32) {
         self.rest.0.interest.store(patience, Relaxed);
-        fence(SeqCst);
+        // A writer that misses a loss of interest only wakes the control thread for nothing.
+        if patience > 0 {
+            fence(SeqCst);
+        }
     }
 
     /// The application thread starts to wait, and takes over from the control thread.

@@ -47,7 +47,7 @@ impl Runtime {
         let segment: &'static Segment = Box::leak(Box::new(segment));
         let slot = segment.slot(welcome.slot);
         let daemon = Arc::new(DaemonLink::new(socket, slot));
-        let alarm = Alarm::new(&slot.doorbell);
+        let alarm: &'static Arc<Alarm> = Box::leak(Box::new(Alarm::new(&slot.doorbell)));
 
         // A broken link is nearly always a death, whose news takes far less than a beat.
         let grace = welcome.heartbeat_interval;
@@ -55,7 +55,7 @@ impl Runtime {
         let lookout = sockets.as_ref().map(|it| Lookout::start(it.readiness(), &slot.doorbell));
         let lookout = lookout.transpose()?.unwrap_or_default();
 
-        let links = Links::new(segment, &welcome, daemon.clone(), alarm.clone(), sockets);
+        let links = Links::new(segment, &welcome, daemon.clone(), alarm, sockets);
         let environment = Arc::new(RankEnvironment::new(daemon.clone(), segment, &welcome));
         let (engine, start) = SharedEngine::new(links, environment, welcome.birth);
         let control_tid = control_thread::start(

@@ -46,7 +46,7 @@ pub(crate) struct Links {
     index: usize,
     slot: &'static Slot,
     daemon: Arc<DaemonLink>,
-    alarm: Arc<Alarm>,
+    alarm: &'static Alarm,
     loans: Loans,
     sockets: Option<Sockets>,
     tcp_only: bool,
@@ -69,7 +69,7 @@ impl Links {
         segment: &'static Segment,
         welcome: &Welcome,
         daemon: Arc<DaemonLink>,
-        alarm: Arc<Alarm>,
+        alarm: &'static Alarm,
         sockets: Option<Sockets>,
     ) -> Self {
         let slot = segment.slot(welcome.slot);
@@ -274,12 +274,22 @@ impl Transport for Links {
 
     #[inline]
     fn is_driver(&self, waker: &Waker) -> bool {
-        std::ptr::addr_eq(waker.data(), Arc::as_ptr(&self.alarm))
+        std::ptr::addr_eq(waker.data(), self.alarm)
     }
 
     #[inline]
     fn wake_driver(&mut self) {
         self.alarm.raise();
+    }
+
+    #[inline]
+    fn take_idleness(&mut self) -> bool {
+        self.alarm.take_idleness()
+    }
+
+    #[inline]
+    fn await_event(&mut self, frame: &mut Vec<u8>) -> Option<Event> {
+        self.alarm.spin_for(|| self.receive(frame))
     }
 
     fn lend(&mut self, to: ProcId, data: &[u8]) -> Option<Loan> {

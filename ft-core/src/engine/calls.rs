@@ -48,6 +48,10 @@ impl<T: Transport> Engine<T> {
 
     pub(super) fn poll_call(&mut self, request: Request, waker: &Waker) -> Poll<Result<Outcome>> {
         let key = request.0 as usize;
+        if self.may_linger(waker) {
+            self.wakes.clear(&mut self.replies[key].parked);
+            self.linger(|engine| engine.replies[key].outcome.is_some());
+        }
         if self.replies[key].outcome.is_none() {
             self.progress();
         }

@@ -20,6 +20,7 @@ pub mod wire;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -159,28 +160,52 @@ impl<T: Transport> Engine<T> {
         while let Some(comm) = self.dropped.pop() {
             self.free(comm);
         }
-        loop {
-            if let Some((from, mut frame)) = self.links.local.pop_front() {
-                self.handle_frame(from, &mut frame);
-                continue;
-            }
-            let mut frame = std::mem::take(&mut self.frame);
-            let event = self.links.transport.receive(&mut frame);
-            let idle = event.is_none();
-            match event {
-                // Whoever is declared dead is never listened to again.
-                Some(Event::Frame(from)) if !self.dead.contains(from.0) => {
-                    self.handle_frame(from, &mut frame)
-                }
-                Some(Event::Died(process)) => self.handle_deaths([process]),
-                Some(Event::Spawned(id, result)) => self.handle_spawned(id, result),
-                _ => {}
-            }
-            self.frame = frame;
-            if idle {
-                return;
-            }
+        while self.handle_next(T::receive) {}
+    }
+
+    /// Handles one event, and tells whether there was one.
+    #[inline]
+    fn handle_next(&mut self, receive: impl FnOnce(&mut T, &mut Vec<u8>) -> Option<Event>) -> bool {
+        if let Some((from, mut frame)) = self.links.local.pop_front() {
+            self.handle_frame(from, &mut frame);
+            return true;
         }
+        let mut frame = std::mem::take(&mut self.frame);
+        let event = receive(&mut self.links.transport, &mut frame);
+        let found = event.is_some();
+        match event {
+            // Whoever is declared dead is never listened to again.
+            Some(Event::Frame(from)) if !self.dead.contains(from.0) => {
+                self.handle_frame(from, &mut frame)
+            }
+            Some(Event::Died(process)) => self.handle_deaths([process]),
+            Some(Event::Spawned(id, result)) => self.handle_spawned(id, result),
+            _ => {}
+        }
+        self.frame = frame;
+        found
+    }
+
+    /// Whether the poll that has this waker may [`linger`](Self::linger).
+    #[inline]
+    fn may_linger(&mut self, waker: &Waker) -> bool {
+        self.links.transport.is_driver(waker) && self.links.transport.take_idleness()
+    }
+
+    /// Waits a moment inside a poll, for as long as nothing else becomes ready. An answer that
+    /// comes at once then costs no wake-up and no trip through the executor.
+    #[inline]
+    fn linger(&mut self, is_ready: impl Fn(&Self) -> bool) {
+        // This thread is looking, so nobody need call the control thread. `settle` undoes it.
+        if self.interest == Patience::Agreement {
+            self.interest = Patience::Urgent;
+            self.links.transport.set_interest(Patience::Urgent);
+        }
+        while !is_ready(self)
+            && !self.wakes.has_any()
+            && self.unfetched.is_empty()
+            && self.handle_next(T::await_event)
+        {}
     }
 
     /// The application's executor has nothing to do, so a matched large message that nobody is

@@ -106,6 +106,10 @@ impl<T: Transport> Engine<T> {
         waker: &Waker,
     ) -> Poll<Result<Status>> {
         let key = request.0 as usize;
+        if self.may_linger(waker) {
+            self.wakes.clear(&mut self.receives[key].parked);
+            self.linger(|engine| engine.receives[key].matched.is_some());
+        }
         if let Some(result) = self.try_complete(key, sink) {
             return Poll::Ready(result);
         }

@@ -60,6 +60,18 @@ pub trait Transport: Send + 'static {
     /// A message of `len` bytes is being sent, for the application or for a collective.
     fn note_message(&mut self, _len: usize) {}
 
+    /// Whether that executor polls only because it has nothing else to do, so that a short wait
+    /// inside the poll delays nothing. Asking takes the permission.
+    fn take_idleness(&mut self) -> bool {
+        false
+    }
+
+    /// [`receive`](Self::receive) for an idle executor. It waits some microseconds, unless that
+    /// executor is woken.
+    fn await_event(&mut self, frame: &mut Vec<u8>) -> Option<Event> {
+        self.receive(frame)
+    }
+
     /// Lets `to` read `data` in place, if that is possible.
     fn lend(&mut self, _to: ProcId, _data: &[u8]) -> Option<Loan> {
         None

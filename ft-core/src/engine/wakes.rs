@@ -25,6 +25,11 @@ pub(super) struct Wakes {
 
 impl Wakes {
     #[inline]
+    pub fn has_any(&self) -> bool {
+        self.driver || !self.tasks.is_empty()
+    }
+
+    #[inline]
     pub fn park(&mut self, slot: &mut Parked, waker: &Waker, is_driver: bool) {
         if !matches!(slot, Parked::Task(parked) if parked.will_wake(waker)) {
             self.clear(slot);
