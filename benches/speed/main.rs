@@ -7,6 +7,7 @@
 
 mod calls;
 mod job;
+mod nodes;
 mod state;
 mod table;
 
@@ -21,6 +22,7 @@ type Group = (&'static str, fn(&mut Table));
 const GROUPS: &[Group] = &[
     ("repair", calls::repair_rows),
     ("messages", calls::message_rows),
+    ("nodes", nodes::node_rows),
     ("protection", state::protection_rows),
     ("kills", state::kill_rows),
     ("restore", state::restore_rows),
@@ -34,6 +36,7 @@ async fn play(world: Comm, words: &[String]) -> Result<()> {
         "agree" => calls::agree(&world).await,
         "allreduce" => calls::allreduce(&world, number(1)?).await,
         "blocked" => calls::blocked(&world).await,
+        "await-loss" => nodes::await_loss(world).await,
         "heat" => state::heat(world, number(1)?).await,
         "bare-heat" => state::bare_heat(&world, number(1)?).await,
         "restore" => state::restore(world, number(1)?).await,
