@@ -160,10 +160,6 @@ fn oldest_first<T>(pick: impl Fn(&Record) -> T) -> Result<Vec<T>, String> {
 pub fn facts(record: &Record, state: State) -> Vec<(&'static str, String)> {
     let (job, end) = (&record.job, record.end.as_ref());
     let status = end.map_or(String::new(), |end| format!(" (status {})", end.status));
-    let missing = match record.missing_lines {
-        0 => String::new(),
-        lines => format!("{} of the record", count(lines as usize, "line")),
-    };
     let facts = [
         ("Job", job.id.clone()),
         ("State", format!("{state}{status}")),
@@ -173,9 +169,23 @@ pub fn facts(record: &Record, state: State) -> Vec<(&'static str, String)> {
         ("Variables", job.command.variables.join(" ")),
         ("Started", format!("{} by {}", date(job.time), job.user)),
         ("Launcher", format!("process {} on {}", job.launcher.pid, job.launcher.host)),
-        ("Missing", missing),
+        ("Warning", flaws(record)),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+/// What keeps a record from telling the whole story. Empty if nothing does.
+pub fn flaws(record: &Record) -> String {
+    let flaw =
+        |lines: u64, what| (lines > 0).then(|| format!("{} {what}", count(lines as usize, "line")));
+    let flaws = [
+        flaw(record.missing_lines, "missing from the record"),
+        flaw(
+            record.unknown_lines,
+            "of the record passed over, with events that this ulfm does not know",
+        ),
+    ];
+    flaws.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 /// What a process is doing, or how it ended.

@@ -102,6 +102,8 @@ fn a_damaged_record_hides_no_other() {
     fs::write(user.plant("00000002", SAMPLE), "rubbish\n").unwrap();
     let jobs = user.ulfm("jobs").run();
     assert_has(&jobs.assert_status(0).assert_says("00000002.jsonl").stdout, "00000001  finished");
+    user.plant("00000003", &SAMPLE.replacen(r#""start""#, r#""Start""#, 1));
+    assert_has(&user.succeeds("ps 00000003"), "1 line of the record passed over");
 }
 
 fn the_report_shows_the_sample() {

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use libtest_mimic::Trial;
 use rustix::fs::{CWD, Mode, OFlags};
+use rustix::process::{Resource, Rlimit, Signal, prlimit};
 use ulfm_launch::record::{Reason, Record, State};
 
 use crate::support::{Job, ULFM};
@@ -18,7 +19,7 @@ pub fn tests() -> Vec<Trial> {
         records_are_private_whatever_the_umask,
         a_named_record_is_listed_and_replaces_only_an_old_record,
         a_full_disk_does_not_stop_the_job,
-        a_disk_that_fills_leaves_whole_lines,
+        a_disk_that_fills_and_is_freed_leaves_a_counted_gap,
         a_stuck_disk_does_not_stall_the_job,
         pruning_spares_the_newest_the_running_and_other_files,
     ]
@@ -72,14 +73,27 @@ fn a_full_disk_does_not_stop_the_job() {
     assert_eq!(user.ulfm("run --record /dev/null true").run().assert_status(0).stderr, "");
 }
 
-fn a_disk_that_fills_leaves_whole_lines() {
+fn a_disk_that_fills_and_is_freed_leaves_a_counted_gap() {
     let user = User::new();
-    let job = shell(&user, r#"ulimit -Sf 4; exec "$0" run -n 40 true"#).run();
-    job.assert_status(0).assert_says("record is incomplete: File too large");
-    let text = fs::read_to_string(&user.stored()[0]).unwrap();
-    assert!(text.ends_with('\n'), "{text}");
+    let script = r#"ulimit -Sf 4; exec "$0" run -n 40 sh -c 'echo; exec sleep 600'"#;
+    let mut job = shell(&user, script).start();
+    job.wait_for_lines(40);
+    // A write past the limit leaves SIGXFSZ, which is bit 24, pending in its thread.
+    job.wait_until("a write has failed", |job| {
+        let threads = fs::read_dir(format!("/proc/{}/task", job.child.id())).unwrap().flatten();
+        let mut states = threads.filter_map(|it| fs::read_to_string(it.path().join("status")).ok());
+        states.any(|state| state.contains("SigPnd:\t0000000001000000"))
+    });
+    prlimit(Some(job.launcher()), Resource::Fsize, Rlimit { current: None, maximum: None })
+        .unwrap();
+    assert!(job.signal(job.launcher(), Signal::TERM));
+    job.wait().assert_status(143).assert_says("record is incomplete: File too large");
+
     let record = user.record().unwrap();
-    assert!(record.end.is_none() || record.missing_lines > 0, "{text}");
+    let text = fs::read_to_string(&user.stored()[0]).unwrap();
+    let kept = text.lines().filter(|line| line.contains(r#""process":"#)).count() as u64;
+    assert!(record.end.is_some() && record.missing_lines > 0, "{text}");
+    assert_eq!(kept + record.missing_lines, 2 * 40, "a start and an exit each\n{text}");
 }
 
 fn a_stuck_disk_does_not_stall_the_job() {

@@ -46,7 +46,8 @@ fn a_record_that_is_cut_anywhere_is_read() {
 fn additions_of_a_later_release_are_passed_over() {
     let new_event = "}\n{\"event\":\"eclipse\",\"process\":\"all\",\"at\":0,\"time\":0}\n";
     let later = SAMPLE.replace('{', r#"{"new":[{}],"#).replace("}\n", new_event);
-    assert_eq!(parse(&later), parse(SAMPLE));
+    let unknown_lines = SAMPLE.lines().count() as u64;
+    assert_eq!(parse(&later), Record { unknown_lines, ..parse(SAMPLE) });
     let new_reason = SAMPLE.replace(r#""finished""#, r#""eclipsed""#);
     assert_eq!(parse(&new_reason).state(), State::Ended(Reason::Other));
 }
@@ -64,6 +65,7 @@ fn damage_is_an_error_that_names_the_line() {
         (String::new(), "it is empty"),
         ("a,b\n1,2\n".into(), "not a job record"),
         (SAMPLE.replace(r#""version":1"#, r#""version":2"#), "its format is version 2"),
+        (SAMPLE.replace(r#""version":1"#, r#""version":"1""#), "line 1: invalid type"),
         (second_line(r#"{"event":"jo"#), "line 2: "),
         (second_line(r#"{"event":"join","at":0,"time":0}"#), "line 2: missing field `process`"),
         (

@@ -11,7 +11,7 @@ use crate::protocol::Order;
 use crate::record::{Event, Reason};
 
 /// How long the ranks have to answer. Only a frozen one takes it all.
-pub const INQUIRY_TIME: Duration = Duration::from_millis(500);
+pub const INQUIRY_TIME: Duration = Duration::from_secs(1);
 
 pub struct Inquiry {
     awaited: BTreeSet<ProcId>,

@@ -42,6 +42,8 @@ pub struct Record {
     pub end: Option<Timed<End>>,
     /// How many lines are known to be missing, with a last line that was cut short.
     pub missing_lines: u64,
+    /// How many lines have an event that this release does not know.
+    pub unknown_lines: u64,
     /// The latest time of any line.
     pub latest: Timed<()>,
 }
@@ -161,12 +163,19 @@ impl Record {
             version: u64,
         }
 
-        let first = serde_json::from_str(line).ok().filter(|it: &AnyVersion| it.event == "job");
-        let version = first.ok_or(NOT_A_RECORD)?.version;
+        let version = match serde_json::from_str(line.trim_end()) {
+            Ok(AnyVersion { event, version }) if event == "job" => version,
+            Err(cause) if line.contains(r#""event""#) => {
+                return Err(format!("line 1: {}", explain(&cause)));
+            }
+            _ => return Err(NOT_A_RECORD.into()),
+        };
         if version != VERSION {
             return Err(format!("its format is version {version}, and this ulfm reads {VERSION}"));
         }
-        let Entry { event: Event::Job(header), at, time } = parse_line(line)? else {
+        let Entry { event: Event::Job(header), at, time } =
+            parse_line(line).map_err(|cause| format!("line 1: {cause}"))?
+        else {
             return Err(NOT_A_RECORD.into());
         };
         Ok(Self {
@@ -179,6 +188,7 @@ impl Record {
             message_sizes: MessageSizes::default(),
             end: None,
             missing_lines: 0,
+            unknown_lines: 0,
             latest: Timed { at, time, event: () },
         })
     }
@@ -212,7 +222,7 @@ impl Record {
             }
             Event::Gap { lines } => self.missing_lines = self.missing_lines.saturating_add(lines),
             Event::End(event) => self.end = Some(Timed { at, time, event }),
-            Event::Unknown => {}
+            Event::Unknown => self.unknown_lines += 1,
         }
         Ok(())
     }
@@ -235,9 +245,13 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn parse_line(line: &str) -> Result<Entry, String> {
-    let entry: Entry = serde_json::from_str(line.trim_end())
-        .map_err(|cause| cause.to_string().replace(" at line 1 column ", " at column "))?;
+    let entry: Entry = serde_json::from_str(line.trim_end()).map_err(|cause| explain(&cause))?;
     check_time(entry.at).and(check_time(entry.time)).map(|()| entry)
+}
+
+/// The parser sees one line at a time, so its line number would mislead.
+fn explain(cause: &serde_json::Error) -> String {
+    cause.to_string().replace(" at line 1 column ", " at column ")
 }
 
 fn check_time(seconds: f64) -> Result<(), String> {

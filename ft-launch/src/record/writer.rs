@@ -204,7 +204,7 @@ fn header(spec: &JobSpec, command: &Command) -> io::Result<Header> {
         version: VERSION,
         id: store::new_id()?,
         release: env!("CARGO_PKG_VERSION").into(),
-        user: name.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string()),
+        user: name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw())),
         size: spec.ranks,
         launcher: LauncherId::current(),
         command: command.into(),

@@ -70,12 +70,13 @@ fn lane(timeline: &Timeline<'_>, holders: &[&Process]) -> Html {
     let is_eventful =
         |it: &&Process| it.death.is_some() || timeline.predecessors.contains_key(&it.start.process);
     html!(
-        r#"<div class="lane{}"><b>{}</b><div class="track">{}{}</div></div>
+        r#"<div class="lane{}"><b>{}</b><div class="track">{}{}{}</div></div>
 "#,
         if holders.iter().any(is_eventful) { "" } else { " quiet" },
         rank_name(holders[0]),
+        arrival(timeline, holders).unwrap_or_default(),
         holders.iter().map(|process| life(timeline, process)).collect::<Html>(),
-        holders.iter().map(|process| turns(timeline, process)).collect::<Html>(),
+        holders.iter().map(|process| departure(timeline, process)).collect::<Html>(),
     )
 }
 
@@ -86,6 +87,7 @@ fn life(timeline: &Timeline<'_>, process: &Process) -> Html {
     let class = match timeline.predecessors.get(&id) {
         Some(old) if old.start.host != start.host => "life moved",
         Some(_) => "life replacement",
+        None if timeline.called_off.contains(&id) => "life discarded",
         None => "life",
     };
     let (label, fate) = (process.label(), describe(process, timeline.state));
@@ -98,13 +100,17 @@ fn life(timeline: &Timeline<'_>, process: &Process) -> Html {
     html!("{}{}", mark(class, &(start.at..end), &title), silence.unwrap_or_default())
 }
 
-/// A process's death, and the moves of its rank to and from this node.
-fn turns(timeline: &Timeline<'_>, process: &Process) -> Html {
+/// Where a lane's rank came from, if it started on another node.
+fn arrival(timeline: &Timeline<'_>, holders: &[&Process]) -> Option<Html> {
+    let first = holders.iter().find(|it| !timeline.called_off.contains(&it.start.process))?;
+    let old = timeline.predecessors.get(&first.start.process)?;
+    Some(note("before", holders[0].start.at, format!("from {} →", old.start.host)))
+}
+
+/// A process's death, and where its rank went if it left this node.
+fn departure(timeline: &Timeline<'_>, process: &Process) -> Html {
     let (start, mut marks) = (&process.start, Vec::new());
     let elsewhere = |other: &&&Process| other.start.host != start.host;
-    if let Some(old) = timeline.predecessors.get(&start.process).filter(elsewhere) {
-        marks.push(note("before", start.at, format!("from {} →", old.start.host)));
-    }
     if let Some(death) = &process.death {
         let title = format!("{:.3} s: {}", death.at, death.message);
         marks.push(html!(r#"<u class="death" style="--a:{}" title="{}"></u>"#, death.at, title));

@@ -8,7 +8,7 @@ use ulfm_launch::record::{Process, Reason, Record, State};
 use super::chart;
 use super::html::{Html, html};
 use super::timeline::{MAX_PROCESSES, MAX_REPAIRS, NOTICE, Outage, Timeline};
-use crate::jobs::{brief, count, describe, duration, facts, rank_name};
+use crate::jobs::{brief, count, describe, duration, facts, flaws, rank_name};
 
 /// How many rows a list of events or of waits has.
 const MAX_ROWS: usize = 2_000;
@@ -63,7 +63,7 @@ pub fn render(record: &Record) -> Html {
 
 fn caveats(record: &Record) -> Html {
     let caveats = [
-        (record.missing_lines > 0).then(|| "Some lines of the record are missing.".to_owned()),
+        Some(flaws(record)).filter(|flaws| !flaws.is_empty()),
         (record.processes.len() > MAX_PROCESSES)
             .then(|| format!("Only the first {MAX_PROCESSES} processes are drawn.")),
         (record.repairs.len() > MAX_REPAIRS)
@@ -97,7 +97,8 @@ fn legend() -> Html {
     let marks = [
         ("life", "first process"),
         ("life replacement", "replacement"),
-        ("life moved", "moved to another node"),
+        ("life moved", "moved"),
+        ("life discarded", "failed attempt"),
         ("death", "death"),
         ("silent", "not yet found dead"),
         ("band", "time lost"),

@@ -1,6 +1,6 @@
 //! What the page draws, worked out from a record. Times are seconds since the ranks' start.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use ulfm_launch::record::{NodeLoss, Process, Record, Repair, State, Timed};
@@ -23,6 +23,8 @@ pub struct Timeline<'a> {
     /// Who took over from whom, and the other way round.
     pub successors: HashMap<u64, &'a Process>,
     pub predecessors: HashMap<u64, &'a Process>,
+    /// The children of failed attempts at repair. They take over from nobody.
+    pub called_off: HashSet<u64>,
     /// When an injected fault struck each process that then died.
     pub struck_at: HashMap<u64, f64>,
 }
@@ -52,9 +54,12 @@ impl<'a> Timeline<'a> {
         let outages: Vec<_> =
             record.repairs.iter().map(|repair| Outage::of(record, repair, &struck_at)).collect();
         let (mut successors, mut predecessors) = (HashMap::new(), HashMap::new());
-        for (old, new) in successions(record) {
-            successors.insert(old.start.process, new);
-            predecessors.insert(new.start.process, old);
+        let (called_off, mut holders) = (called_off(record), HashMap::new());
+        for (&id, new) in record.processes.iter().filter(|(id, _)| !called_off.contains(id)) {
+            if let Some(old) = holders.insert((new.start.spawn, new.start.rank), new) {
+                successors.insert(old.start.process, new);
+                predecessors.insert(id, old);
+            }
         }
         let since_latest =
             crate::jobs::elapsed(record, state) + record.job.time - record.latest.time;
@@ -66,6 +71,7 @@ impl<'a> Timeline<'a> {
             outages,
             successors,
             predecessors,
+            called_off,
             struck_at,
         }
     }
@@ -97,27 +103,18 @@ fn strikes(record: &Record) -> HashMap<u64, f64> {
     let on_node: HashMap<_, _> =
         faults().filter(|it| it.process.is_none()).map(|it| (&it.host, it.at)).collect();
     let strike = |(&id, process): (&u64, &Process)| {
-        process.death.as_ref()?;
-        let at = on_process.get(&id).or(on_node.get(&process.start.host))?;
-        process.death.as_ref().filter(|death| death.injected).map(|_| (id, *at))
+        process.death.as_ref().filter(|death| death.injected)?;
+        Some((id, *on_process.get(&id).or(on_node.get(&process.start.host))?))
     };
     record.processes.iter().filter_map(strike).collect()
 }
 
-/// Each holder of a rank with the next. The children of failed attempts at repair are passed over.
-fn successions(record: &Record) -> impl Iterator<Item = (&Process, &Process)> {
-    let mut holders = HashMap::new();
-    let lasting = record.processes.values().filter(|process| !was_called_off(record, process));
-    lasting
-        .filter_map(move |new| Some((holders.insert((new.start.spawn, new.start.rank), new)?, new)))
-}
-
-/// Whether the launcher ended it while the job went on.
-fn was_called_off(record: &Record, process: &Process) -> bool {
-    let exit = process.exit.as_ref().filter(|exit| exit.dismissed);
+/// The processes that the launcher ended while the job went on.
+fn called_off(record: &Record) -> HashSet<u64> {
     let last_start = record.processes.values().next_back().map_or(0.0, |last| last.start.at);
-    let last_repair = record.repairs.last().map_or(0.0, |last| last.at);
-    exit.is_some_and(|exit| exit.at <= last_start.max(last_repair))
+    let went_on_until = record.repairs.last().map_or(0.0, |last| last.at).max(last_start);
+    let exits = record.processes.values().filter_map(|process| process.exit.as_ref());
+    exits.filter(|exit| exit.dismissed && exit.at < went_on_until).map(|it| it.process).collect()
 }
 
 /// The hosts of the list in their order, and then any others.
