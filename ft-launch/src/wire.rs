@@ -182,3 +182,30 @@ impl Wire {
         take_frame(&mut self.inbox, self.max_message)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::protocol::{Order, Report};
+
+    #[test]
+    fn an_overlong_frame_is_refused_before_it_has_come() {
+        assert!(take_frame(&mut 101_u32.to_be_bytes()[..].into(), 100).is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn any_frame_is_taken_whole_whatever_it_holds(
+            bytes in vec(prop_oneof![0..32_u8, 250..=255_u8, any::<u8>()], 0..64),
+        ) {
+            let stream = [&(bytes.len() as u32).to_be_bytes()[..], &bytes, b"next"].concat();
+            let [mut orders, mut reports] = [&stream[..]; 2].map(BytesMut::from);
+            prop_assert!(!matches!(take_message::<Order>(&mut orders, 64), Ok(None)));
+            prop_assert!(!matches!(take_message::<Report>(&mut reports, 64), Ok(None)));
+            prop_assert!(orders == b"next"[..] && reports == b"next"[..]);
+        }
+    }
+}

@@ -42,6 +42,7 @@ fn main() -> std::process::ExitCode {
         recovery::cases(),
     ]
     .concat();
+    let cases: Vec<_> = cases.into_iter().map(harness::Case::networked).collect();
     let is_named =
         |rule: &usize| cases.iter().any(|case| case.name.starts_with(&format!("rule_{rule:02}_")));
     let missing: Vec<usize> = (1..=RULES).filter(|rule| !is_named(rule)).collect();

@@ -14,6 +14,11 @@ use super::Launch;
 pub enum Runner {
     /// Real processes that enter through `ulfm::run`.
     Processes,
+    /// The same over several hosts, which this machine plays: two ranks to a host, unless the case
+    /// says [`Case::on`].
+    Hosts,
+    /// The same on one host, with `--transport tcp`.
+    Tcp,
     /// Real processes that enter through `ulfm::run_async`, in a multi-threaded tokio runtime.
     Tokio,
 }
@@ -45,6 +50,10 @@ pub struct Case {
     pub faults: Vec<String>,
     /// Who is killed, in the launcher's words and in any order. Nobody else may die.
     pub deaths: Vec<String>,
+    /// The ranks that are lost with their nodes.
+    pub node_deaths: Vec<usize>,
+    /// The options that give [`Runner::Hosts`] its hosts.
+    pub cluster: String,
     /// How many processes reach the end of the program.
     pub finishers: usize,
     /// How many more may do so.
@@ -68,6 +77,8 @@ impl Case {
             runners: Runner::ALL.to_vec(),
             faults: Vec::new(),
             deaths: Vec::new(),
+            node_deaths: Vec::new(),
+            cluster: format!("--host n[0-{}]:2,roomy:64", ranks.div_ceil(2)),
             finishers: ranks,
             optional_finishers: 0,
             output: String::new(),
@@ -138,6 +149,27 @@ impl Case {
     /// For a case that is not portable.
     pub fn only(mut self, runner: Runner) -> Self {
         self.runners = vec![runner];
+        self
+    }
+
+    /// Runs it over TCP too, if it is portable.
+    pub fn networked(mut self) -> Self {
+        if self.runners.len() > 1 {
+            self.runners.extend([Runner::Hosts, Runner::Tcp]);
+        }
+        self
+    }
+
+    /// Runs it only on these hosts. Options may follow the list.
+    pub fn on(mut self, cluster: &str) -> Self {
+        self.cluster = format!("--host {cluster}");
+        self.only(Runner::Hosts)
+    }
+
+    /// Injects a fault into a node. These ranks are lost with it, and replaced.
+    pub fn strikes_node(mut self, fault: &str, ranks: impl IntoIterator<Item = usize>) -> Self {
+        self.faults.push(fault.to_owned());
+        self.node_deaths.extend(ranks);
         self
     }
 

@@ -57,6 +57,11 @@ impl Launch {
     fn launcher(&self, options: &str) -> Job {
         let faults = self.case.faults.iter().map(|fault| format!("--fault={fault}"));
         let job = ulfm(["run", "-n", &self.case.ranks.to_string()]);
+        let job = match self.runner {
+            Runner::Hosts => job.args(["--launcher", "local"]).args(self.case.cluster.split(' ')),
+            Runner::Tcp => job.args(["--transport", "tcp"]),
+            _ => job,
+        };
         self.select(job.args(faults).args(options.split_whitespace()))
     }
 
@@ -81,6 +86,8 @@ impl Launch {
 
         let killed = |who| format!("{who} was killed by signal 9 (SIGKILL)");
         let mut expected: Vec<_> = case.deaths.iter().map(killed).collect();
+        expected
+            .extend(case.node_deaths.iter().map(|it| format!("rank {it} was lost with its node")));
         expected.sort_unstable();
         assert_eq!(deaths(&job), expected, "{job}");
         assert_eq!(job.faults_fired(), case.faults.len(), "faults fired\n{job}");
@@ -104,7 +111,7 @@ impl Launch {
             (self.case.program)(world).await.map(|()| eprint!("{line}"))
         };
         match self.runner {
-            Runner::Processes => ulfm::run(program),
+            Runner::Processes | Runner::Hosts | Runner::Tcp => ulfm::run(program),
             Runner::Tokio => {
                 let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build();
                 tokio.unwrap().block_on(ulfm::run_async(program))

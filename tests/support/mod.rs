@@ -117,6 +117,12 @@ impl Running {
         self.processes().into_iter().find(is_daemon).expect("the job has a daemon")
     }
 
+    /// The daemon of `host`, if it lives.
+    pub fn daemon_of(&self, host: &str) -> Option<Pid> {
+        let is_it = |&pid: &Pid| ["daemon", host].iter().all(|it| has_entry(pid, "cmdline", it));
+        self.processes().into_iter().find(is_it)
+    }
+
     /// The live processes of the job, with the launcher and the daemon.
     pub fn processes(&self) -> Vec<Pid> {
         let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
