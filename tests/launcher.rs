@@ -210,6 +210,21 @@ fn ctrl_z_suspends_the_whole_job_until_it_is_continued() {
 }
 
 #[test]
+fn a_continue_right_after_ctrl_z_is_not_lost() {
+    let mut job = script("-n 1", "exec cat").stdin(Stdio::piped()).start();
+    let mut stdin = job.child.stdin.take().unwrap();
+    for round in 1..=200 {
+        stdin.write_all(b"\n").unwrap();
+        job.wait_for_lines(round);
+        assert!(job.signal(job.launcher(), Signal::TSTP));
+        std::thread::sleep(std::time::Duration::from_micros(round as u64));
+        assert!(job.signal(job.launcher(), Signal::CONT));
+    }
+    drop(stdin);
+    job.wait().assert_status(0);
+}
+
+#[test]
 fn faults_kill_and_freeze_and_one_that_never_fires_is_named() {
     let faults = "kill:rank=0@10ms, freeze:rank=1@10ms kill:rank=0@allreduce#2";
     let job = script("-n 2 --heartbeat-timeout 100ms", FAMILY).env("ULFM_FAULT", faults).run();

@@ -73,9 +73,9 @@ fn main() -> ExitCode {
         Command::Report(report) => report.execute().map_err(usage),
         Command::Keeper { host } => ulfm_launch::run_keeper(&host)
             .map_err(|cause| (EXIT_FAILURE, format!("cannot run the daemon: {cause}"))),
-        Command::Daemon { .. } => ulfm_launch::run_daemon()
+        Command::Daemon { host } => ulfm_launch::run_daemon()
             .map(|()| 0)
-            .map_err(|cause| (EXIT_FAILURE, format!("the daemon is ending: {cause}"))),
+            .map_err(|cause| (EXIT_FAILURE, format!("the daemon of {host} is ending: {cause}"))),
     };
     result.map_or_else(fail, ExitCode::from)
 }

@@ -9,12 +9,13 @@ use std::time::Duration;
 use ulfm_core::id::{HostId, ProcId};
 
 use super::Job;
+use super::nodes::Node;
 use crate::outcome::Cause;
 use crate::protocol::Order;
 
 /// At most one dispute for each ordered pair of nodes, and one for each of ranks.
 pub struct Disputes {
-    /// How long a complaint waits for others, which show which end is at fault.
+    /// How long a complaint then waits to be withdrawn, or for others that show who is at fault.
     hearing_time: Duration,
     /// By the node that complained, and the one that it cannot reach.
     links: BTreeMap<(HostId, HostId), Complaint>,
@@ -28,11 +29,10 @@ struct Complaint {
     state: State,
 }
 
-#[derive(PartialEq, Eq)]
 enum State {
-    WaitsUntil(Duration),
     /// The roll call, and who has yet to answer it.
     Called(u64, Vec<HostId>),
+    WaitsUntil(Duration),
 }
 
 impl Disputes {
@@ -40,9 +40,9 @@ impl Disputes {
         Self { hearing_time, links: BTreeMap::new(), connections: BTreeMap::new(), roll_calls: 0 }
     }
 
-    pub fn complain(&mut self, from: HostId, about: HostId, cause: String, now: Duration) {
-        let state = State::WaitsUntil(now.saturating_add(self.hearing_time));
-        self.links.insert((from, about), Complaint { cause, state });
+    fn next_roll_call(&mut self) -> u64 {
+        self.roll_calls += 1;
+        self.roll_calls
     }
 
     pub fn withdraw(&mut self, from: HostId, about: HostId) {
@@ -55,32 +55,34 @@ impl Disputes {
     }
 
     pub fn next_due(&self) -> Option<Duration> {
-        let due = |complaint: &Complaint| match complaint.state {
+        self.links.values().filter_map(Complaint::due).min()
+    }
+}
+
+impl Complaint {
+    fn due(&self) -> Option<Duration> {
+        match self.state {
             State::WaitsUntil(time) => Some(time),
             State::Called(..) => None,
-        };
-        self.links.values().filter_map(due).min()
+        }
     }
 }
 
 impl Job {
-    pub(super) fn call_due_disputes(&mut self) {
-        let mut calls = Vec::new();
-        for (&(from, about), complaint) in &mut self.disputes.links {
-            if matches!(complaint.state, State::WaitsUntil(time) if time <= self.now) {
-                self.disputes.roll_calls += 1;
-                complaint.state = State::Called(self.disputes.roll_calls, vec![from, about]);
-                calls.extend([from, about].map(|host| (host, self.disputes.roll_calls)));
-            }
+    pub(super) fn link_broke(&mut self, from: HostId, about: HostId, cause: String) {
+        if self.nodes.get(about).is_some_and(Node::is_alive) {
+            let number = self.disputes.next_roll_call();
+            let state = State::Called(number, vec![from, about]);
+            self.disputes.links.insert((from, about), Complaint { cause, state });
+            [from, about].into_iter().for_each(|host| self.order(host, Order::RollCall(number)));
         }
-        calls.into_iter().for_each(|(host, number)| self.order(host, Order::RollCall(number)));
     }
 
     pub(super) fn connection_broke(&mut self, from: ProcId, peer: ProcId) {
         if let Some(host) = self.roster.get(&peer).filter(|it| it.is_at_work()).map(|it| it.host) {
-            self.disputes.roll_calls += 1;
-            self.disputes.connections.insert(self.disputes.roll_calls, (from, peer, host));
-            self.order(host, Order::RollCall(self.disputes.roll_calls));
+            let number = self.disputes.next_roll_call();
+            self.disputes.connections.insert(number, (from, peer, host));
+            self.order(host, Order::RollCall(number));
         }
     }
 
@@ -88,12 +90,21 @@ impl Job {
         if let Some((from, peer, _)) = self.disputes.connections.remove(&number) {
             return self.cut_off(from, peer);
         }
-        let upheld = self.disputes.links.iter_mut().find_map(|(&ends, complaint)| {
-            let State::Called(call, awaited) = &mut complaint.state else { return None };
+        let due = self.now.saturating_add(self.disputes.hearing_time);
+        for Complaint { state, .. } in self.disputes.links.values_mut() {
+            let State::Called(call, awaited) = state else { continue };
             awaited.retain(|&other| (*call, other) != (number, host));
-            awaited.is_empty().then(|| (ends, complaint.cause.clone()))
-        });
-        if let Some(((from, about), cause)) = upheld {
+            if awaited.is_empty() {
+                *state = State::WaitsUntil(due);
+            }
+        }
+    }
+
+    /// Settles the dispute that is longest overdue, if any is.
+    pub(super) fn settle_dispute(&mut self) {
+        let waiting = self.disputes.links.iter().filter_map(|(&ends, it)| Some((it.due()?, ends)));
+        if let Some((_, (from, about))) = waiting.filter(|(due, _)| *due <= self.now).min() {
+            let cause = self.disputes.links[&(from, about)].cause.clone();
             self.evict_one(from, about, &cause);
         }
     }

@@ -184,7 +184,7 @@ impl Job {
 
     pub fn handle_timeout(&mut self, now: Duration) {
         self.advance(now);
-        self.call_due_disputes();
+        self.settle_dispute();
         self.fire_due_faults();
     }
 
@@ -217,11 +217,7 @@ impl Job {
             Report::Ready => self.reach_stage(host, Stage::Ready),
             Report::Listening(port) => self.reach_stage(host, Stage::Listening(port)),
             Report::Unfit(cause) => self.handle_loss(now, host, cause),
-            Report::Unreachable(other, cause) => {
-                if self.nodes.get(other).is_some_and(Node::is_alive) {
-                    self.disputes.complain(host, other, cause, self.now);
-                }
-            }
+            Report::Unreachable(other, cause) => self.link_broke(host, other, cause),
             Report::Reachable(other) => self.disputes.withdraw(host, other),
             Report::Present(number) => self.answered_roll_call(host, number),
             Report::Forked(id, pid) => self.record_start(id, pid),

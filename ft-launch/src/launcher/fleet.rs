@@ -205,6 +205,7 @@ impl Fleet {
                 _ => self.evict(host),
             }
         }
+        self.forgive_silence();
         self.next_round = Some(Instant::now());
     }
 

@@ -110,7 +110,8 @@ impl Harness {
     }
 
     fn said(&mut self, id: u64, message: FromRank) {
-        self.report(Report::Said(ProcId(id), message));
+        let host = self.job.roster.get(&ProcId(id)).map_or(0, |process| process.host);
+        self.report_from(host, Report::Said(ProcId(id), message));
     }
 
     fn notify(&mut self, id: u64, notice: Notice) {

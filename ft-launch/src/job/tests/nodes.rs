@@ -91,6 +91,7 @@ fn a_lost_host_is_announced_before_its_processes_and_never_heard_again() {
 #[test]
 fn a_spawn_is_answered_even_if_a_host_dies_while_starting_it() {
     let mut job = Harness::cluster("");
+    (1..3).for_each(|id| job.exit(id, KILLED));
     job.request(7, 0..1, vec![replacement_on("n2", 1), replacement_on("n3", 2)]);
     job.report_from(2, Report::Started(3..5));
     assert!(!job.take_orders_for(2).contains(&Order::Welcome(3..5)));
@@ -108,9 +109,10 @@ fn a_broken_link_evicts_one_end_once_both_have_answered() {
     let mut job = Harness::cluster("");
     job.complain(0, 1);
     job.complain(1, 0);
-    job.advance_to(HEARING_MILLIS);
-    assert!(job.lost_nodes().is_empty());
     job.answer_roll_calls(&[0, 1]);
+    job.advance_to(HEARING_MILLIS - 1);
+    assert!(job.lost_nodes().is_empty());
+    job.advance_to(HEARING_MILLIS);
     assert_eq!(job.lost_nodes(), ["n1"]);
 }
 
@@ -119,9 +121,9 @@ fn a_complaint_about_a_silent_node_or_one_that_is_withdrawn_evicts_nobody() {
     let mut job = Harness::cluster("");
     job.complain(0, 1);
     job.complain(0, 2);
-    job.advance_to(HEARING_MILLIS);
-    job.report_from(0, Report::Reachable(2));
     job.answer_roll_calls(&[0, 2]);
+    job.report_from(0, Report::Reachable(2));
+    job.advance_to(10 * HEARING_MILLIS);
     assert!(job.lost_nodes().is_empty());
 }
 
@@ -129,10 +131,10 @@ fn a_complaint_about_a_silent_node_or_one_that_is_withdrawn_evicts_nobody() {
 fn a_node_that_reaches_nobody_goes_even_if_it_complained_first() {
     let mut job = Harness::cluster("");
     job.complain(0, 1);
+    job.answer_roll_calls(&[0, 1]);
     job.advance_to(1);
     job.complain(2, 0);
     job.advance_to(HEARING_MILLIS);
-    job.answer_roll_calls(&[0, 1]);
     assert_eq!((job.lost_nodes(), job.job.next_timeout()), (vec!["n0"], None));
 }
 
@@ -175,5 +177,5 @@ fn children_that_crash_spawn_after_spawn_are_a_crash_loop() {
         job.report(Report::Started(child..child + 1));
         job.exit(child, CRASHED);
     }
-    assert!(job.job.stopped.unwrap().1.starts_with("crash loop: rank 0 of spawn 5"));
+    assert!(job.job.stopped.unwrap().2.starts_with("crash loop: rank 0 of spawn 5"));
 }
