@@ -1,5 +1,9 @@
 //! Agree, shrink, and the closing of a freed communicator.
 //!
+//! A decision can die with all who had it, and the survivors then make another. That is enough for
+//! agree, but a shrink must give its group to every member that returns. So it returns only after a
+//! first agreement on the new communicator, by which time every live member has that group.
+//!
 //! A member that has freed a communicator still owes answers about its old decisions. So it goes on
 //! voting to close, in every agreement that the others hold, until one finds all of them closing.
 //! Only then is the communicator forgotten, and only then may the process exit.
@@ -30,8 +34,12 @@ pub(super) struct Voting {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
-    Agree { flag: u32 },
+    Agree {
+        flag: u32,
+    },
     Shrink,
+    /// The first agreement on the result of a shrink.
+    Confirm,
     Close,
 }
 
@@ -44,7 +52,7 @@ fn vote(context: &Context, purpose: Purpose) -> Vote {
         context.failed[..context.acknowledged].iter().map(|&member| u64::from(member));
     let (calls, flag) = match purpose {
         Purpose::Agree { flag } => (Vote::AGREE, flag),
-        Purpose::Shrink => (Vote::SHRINK, 0),
+        Purpose::Shrink | Purpose::Confirm => (Vote::SHRINK, 0),
         Purpose::Close => (Vote::CLOSE, u32::MAX),
     };
     let closing = purpose == Purpose::Close;
@@ -145,9 +153,18 @@ impl<T: Transport> Engine<T> {
                 }
             }
             Purpose::Shrink => {
-                let layout = without(&context.layout, &failed);
-                let shape = self.add_context(shrunk_id(comm, seq), layout, None);
-                self.answer(reply, Operation::Shrink, Ok(Outcome::Comm(Some(shape))), dead.clone());
+                let (shrunk, layout) = (shrunk_id(comm, seq), without(&context.layout, &failed));
+                self.add_context(shrunk, layout, None);
+                if let Some(reply) = reply.map(|key| &mut self.replies[key]) {
+                    (reply.comm, reply.tells) = (shrunk, dead.clone());
+                }
+                self.enter_vote(shrunk, Purpose::Confirm, reply).expect("it is the first");
+                self.drain_votes(shrunk);
+            }
+            Purpose::Confirm => {
+                let outcome = Ok(Outcome::Comm(Some(context.shape())));
+                let tells = reply.map(|key| std::mem::take(&mut self.replies[key].tells));
+                self.answer(reply, Operation::Shrink, outcome, tells.unwrap_or_default());
             }
             // A creation that everyone began may have succeeded somewhere, so it must be seen through.
             Purpose::Close
