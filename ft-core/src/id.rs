@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::point::Operation;
+
 /// A process of the job. The launcher counts them from 0 and never reuses one: a replacement
 /// takes over a rank number, not an identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,6 +34,16 @@ impl CommId {
     /// at once: with a thousand held, the odds are 2⁻⁵⁴ for each new one.
     pub fn derive(self, parts: &[u64]) -> Self {
         Self(parts.iter().fold(mix(self.0), |hash, &part| mix(hash ^ mix(part))))
+    }
+
+    /// What this communicator's creation numbered `seq` gives the members that pass `color`.
+    pub(crate) fn created(self, operation: Operation, seq: u64, color: Option<u32>) -> Self {
+        self.derive(&[operation as u64, seq, color.map_or(u64::MAX, u64::from)])
+    }
+
+    /// The name of a spawn that is this communicator's first creation, whether or not it succeeds.
+    pub fn first_spawn(self) -> Self {
+        self.created(Operation::Spawn, 0, None)
     }
 }
 

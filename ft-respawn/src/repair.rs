@@ -67,7 +67,15 @@ async fn attempt(
     let request = (survivors.rank() == 0).then(|| course.request(&survivors, lost.clone()));
 
     stopwatch.enter(Phase::Spawn);
-    let bridge = survivors.spawn_request(0, request).await?;
+    let bridge = survivors.spawn_request(0, request).await;
+    // A dead root may have left children in the slots that the next attempt needs. Its successor's
+    // word reaches the launcher before its own order, whoever else is slow.
+    let discard = Notice::Discard(survivors.id().first_spawn());
+    let bridge = bridge.inspect_err(|error| {
+        if error.is_failure() {
+            broken.process().environment().notify(discard);
+        }
+    })?;
 
     Ok((unite(&bridge, Role::Survivor, &lost, stopwatch).await?, lost))
 }

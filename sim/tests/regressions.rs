@@ -19,3 +19,19 @@ fn a_root_that_dies_as_it_returns_from_shrink_has_the_survivors_group() {
     };
     Simulation::new(3).explore(100, program, |_| assert_eq!(sizes.take(), [3; 3])).unwrap();
 }
+
+#[test]
+fn a_dead_roots_replacements_do_not_keep_the_slots_of_the_next_attempt() {
+    let program = async |mut comm: Comm| -> Result<()> {
+        while comm.agree(0).await.is_err() {
+            comm = repair(&comm).await?.0;
+        }
+        Ok(())
+    };
+    let job = Simulation::new(3).host("full", 3).fault("kill:process=1@init");
+    let job = job.fault("kill:process=0@repair.merge");
+    job.explore(300, program, |outcome| {
+        assert_eq!((outcome.cause(), outcome.deaths().len()), (None, 2))
+    })
+    .unwrap();
+}

@@ -152,9 +152,8 @@ impl<T: Transport> Engine<T> {
         self.check_interruption(comm, Channel::Collective, Match::Any)?;
         let seq = self.begin(comm, |context| &mut context.proposals)?;
         let operation = recipe.operation();
-        let color =
-            if let Recipe::Split { color: Some(color) } = recipe { color.into() } else { u64::MAX };
-        let id = comm.derive(&[operation as u64, seq, color]);
+        let color = if let Recipe::Split { color } = recipe { color } else { None };
+        let id = comm.created(operation, seq, color);
         self.unborn.insert(id, Vec::new());
 
         let mut hasher = FxHasher::default();
