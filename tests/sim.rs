@@ -69,6 +69,26 @@ fn a_dead_nodes_ranks_move_to_a_spare_unless_there_is_none() {
 }
 
 #[test]
+fn the_settings_of_repair_apply() {
+    let new_host = |job: Simulation| {
+        let program = async |world: Comm| -> Result<()> {
+            if !world.is_replacement() && world.barrier().await.is_err() {
+                sim::println(ulfm::repair(&world).await?.1.new_host(1).unwrap_or("nowhere"));
+            }
+            Ok(())
+        };
+        let outcome = job.run(program).unwrap();
+        outcome.cause().unwrap_or(outcome.output()).trim().to_owned()
+    };
+    let job = || Simulation::new(2).host("a", 2).host("spare", 1).fault("kill:rank=1@init");
+    assert_eq!(new_host(job()), "a");
+    assert_eq!(new_host(job().policy("spare-node")), "spare");
+    assert_eq!(new_host(job().policy("shrink")), "nowhere");
+    assert!(new_host(job().max_repairs(0)).contains("--max-repairs 0"));
+    assert_eq!(new_host(job().max_repairs(0).when_exhausted("shrink")), "nowhere");
+}
+
+#[test]
 fn the_status_is_the_launchers() {
     let status = |program: fn(Comm)| {
         let program = async |world| -> Result<()> {

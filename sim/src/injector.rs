@@ -3,12 +3,18 @@
 //! A random fault waits in ambush for a kind of moment. When it strikes it is written down by
 //! name, so that the list of named faults replays the run, and can be cut down.
 
-use ulfm_core::point::Point;
+use ulfm_core::point::Phase;
 
 use crate::cluster::{Cluster, Event, Id, Role, Setup};
 use crate::fault::{Fault, Target, When};
 use crate::paths::{Exchange, Says};
 use crate::random::{Random, Stream};
+
+/// Up to this many kills always vary in the moments that they wait for.
+const PATIENT_KILLS: usize = 4;
+
+/// About how many moments a repair takes for each process.
+const REPAIR_MOMENTS: u64 = 40;
 
 /// How many random faults a run may have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +25,8 @@ pub(crate) struct Chaos {
     pub spawn_failure: u64,
     /// About how many moments the run would have with no fault.
     pub horizon: u64,
+    /// Whether it is known to be no use waiting for a replacement.
+    pub never_spawns: bool,
 }
 
 /// The moments that an ambush waits for.
@@ -27,8 +35,7 @@ enum Prey {
     Anyone,
     /// A process that is passing on an agreement's decision.
     Decider,
-    EnteringPhase,
-    Repairer,
+    Repairer(Phase),
     Replacement,
     /// Some other process, a little later, whatever it is doing then.
     Bystander,
@@ -59,11 +66,17 @@ impl Injector {
     pub fn new(&Setup { seed, chaos, ref faults, .. }: &Setup) -> Self {
         use Prey::*;
         let mut random = Random::new(seed, Stream::Faults);
+        // Many kills that each wait for a special moment would outlast the run.
+        let hasty = chaos.kills > PATIENT_KILLS && random.one_in(2);
         let mut prey: Vec<Prey> = (0..chaos.kills)
             .map(|nth| match nth {
-                0 => random.pick(&[Anyone, Anyone, Decider, Bystander]),
+                _ if hasty => Anyone,
+                _ if nth == 0 || chaos.never_spawns => {
+                    random.pick(&[Anyone, Anyone, Decider, Bystander])
+                }
                 _ => {
-                    random.pick(&[Anyone, Decider, EnteringPhase, Repairer, Replacement, Bystander])
+                    let repairer = Repairer(random.pick(Phase::ALL));
+                    random.pick(&[Anyone, Decider, Bystander, repairer, repairer, Replacement])
                 }
             })
             .collect();
@@ -93,6 +106,11 @@ impl Injector {
     /// The faults that the run began with.
     pub fn named(&self) -> &[(Fault, bool)] {
         &self.faults[..self.named]
+    }
+
+    /// How many spawns it has made fail.
+    pub fn failed_spawns(&self) -> usize {
+        self.faults.iter().filter(|fault| matches!(fault, (Fault::FailSpawn(_), true))).count()
     }
 
     /// Whether the spawn with this number, from 1, fails.
@@ -130,7 +148,7 @@ impl Cluster {
         if let Some(at) = due {
             let index = self.injector.armed.remove(at);
             self.fire(index, Some(id));
-        } else if let Some(at) = self.ready_ambush(id, now, frame) {
+        } else if let Some(at) = self.ready_ambush(id, frame) {
             self.spring(at, id, now);
         }
     }
@@ -160,19 +178,24 @@ impl Cluster {
         }
     }
 
-    fn ready_ambush(&self, id: Id, now: When, frame: &[u8]) -> Option<usize> {
+    fn ready_ambush(&self, id: Id, frame: &[u8]) -> Option<usize> {
         let Injector { ambushes, moments, chaos, .. } = &self.injector;
         let process = &self.processes[id];
         ambushes.iter().take_while(|ambush| ambush.from < *moments).position(|ambush| {
             let suits = match ambush.prey {
                 Prey::Anyone | Prey::Bystander | Prey::Node => true,
                 Prey::Decider => Exchange::of(frame).is_some_and(|it| it.says == Says::Decide),
-                Prey::EnteringPhase => matches!(now, When::Point(Point::Repair(_), _)),
-                Prey::Repairer => process.repair_phase().is_some(),
+                Prey::Repairer(phase) => process.repair_phase() == Some(phase),
                 Prey::Replacement => process.role == Role::Replacement,
             };
             // The program may have no such moment.
-            suits || *moments > ambush.from + chaos.horizon / 4
+            let patience = match ambush.prey {
+                Prey::Repairer(_) | Prey::Replacement => {
+                    REPAIR_MOMENTS * self.processes.len() as u64
+                }
+                _ => 0,
+            };
+            suits || *moments > ambush.from + chaos.horizon / 4 + patience
         })
     }
 

@@ -4,22 +4,27 @@
 //! `ulfm::sim` exports.
 
 #![forbid(unsafe_code)]
-#![expect(dead_code, unused_imports, reason = "pauses and counters serve the built-in workloads")]
 
+mod campaign;
+mod check;
 mod cluster;
 mod executor;
 mod failure;
 mod fault;
 mod injector;
 mod inside;
+mod measure;
 mod outcome;
 mod paths;
 mod random;
 mod simulation;
 mod timing;
 mod trace;
+mod workload;
 
+pub use campaign::Campaign;
 pub use failure::{Failure, FailureKind};
 pub use inside::{args, compute, crash, is_active, now, println, var};
+pub use measure::{Cost, measure};
 pub use outcome::{Death, Outcome};
-pub use simulation::Simulation;
+pub use simulation::{MAX_RANKS, Simulation};

@@ -1,6 +1,6 @@
 //! Notices, from the frames alone, when a run takes one of the protocols' rare paths.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use ulfm_agree::Message;
@@ -16,6 +16,7 @@ pub(crate) enum Path {
     PartialDecision,
     AdoptedDecision,
     LateDecision,
+    LostDecision,
     ChangedParent,
     AnswerAfterClose,
     EarlyRevoke,
@@ -25,6 +26,11 @@ pub(crate) enum Path {
     RefusedSpawn,
     DismissedChild,
     BrokenLoan,
+    MovedRank,
+    ShrunkJob,
+    FailedRepair,
+    LostState,
+    LoneSurvivor,
 }
 
 impl Path {
@@ -34,6 +40,7 @@ impl Path {
             PartialDecision,
             AdoptedDecision,
             LateDecision,
+            LostDecision,
             ChangedParent,
             AnswerAfterClose,
             EarlyRevoke,
@@ -41,6 +48,7 @@ impl Path {
         .into_iter()
         .chain(Phase::ALL.iter().copied().map(DeathIn))
         .chain([ReplacementDeath, NodeDeath, RefusedSpawn, DismissedChild, BrokenLoan])
+        .chain([MovedRank, ShrunkJob, FailedRepair, LostState, LoneSurvivor])
     }
 
     pub fn name(self) -> String {
@@ -48,6 +56,7 @@ impl Path {
             Self::PartialDecision => "root died after a partial decision",
             Self::AdoptedDecision => "new root adopted an old decision",
             Self::LateDecision => "decision came after news of its sender's death",
+            Self::LostDecision => "outcome died with all who had it",
             Self::ChangedParent => "contribution went to a second parent",
             Self::AnswerAfterClose => "question about a forgotten communicator",
             Self::EarlyRevoke => "revoke came ahead of its communicator",
@@ -57,6 +66,11 @@ impl Path {
             Self::RefusedSpawn => "spawn failed",
             Self::DismissedChild => "child of an abandoned spawn was ended",
             Self::BrokenLoan => "read of a lent message failed",
+            Self::MovedRank => "rank moved to another host",
+            Self::ShrunkJob => "repair went on smaller",
+            Self::FailedRepair => "repair gave up",
+            Self::LostState => "every holder of a state died",
+            Self::LoneSurvivor => "all but one of 8 or more ranks died",
         };
         name.to_owned()
     }
@@ -114,10 +128,10 @@ struct FirstDecision {
     missed: bool,
 }
 
-/// Counts the paths that a run takes.
+/// Notes the paths that a run takes.
 #[derive(Default)]
 pub(crate) struct Watcher {
-    pub counts: BTreeMap<Path, u64>,
+    pub taken: BTreeSet<Path>,
     decisions: FxHashMap<Instance, FirstDecision>,
     /// For each process, what it has said in the agreements whose decision it has not read.
     undecided: FxHashMap<Id, Vec<(Instance, Says)>>,
@@ -127,7 +141,7 @@ pub(crate) struct Watcher {
 
 impl Watcher {
     pub fn count(&mut self, path: Path) {
-        *self.counts.entry(path).or_default() += 1;
+        self.taken.insert(path);
     }
 
     pub fn sent(&mut self, from: Id, frame: &[u8]) {
@@ -193,9 +207,8 @@ impl Watcher {
         let Some(first) = self.decisions.get_mut(&instance).filter(|it| it.root == from) else {
             return;
         };
-        let was_partial = first.heard && first.missed;
         *(if heard { &mut first.heard } else { &mut first.missed }) = true;
-        if first.heard && first.missed && !was_partial {
+        if first.heard && first.missed {
             self.count(Path::PartialDecision);
         }
     }

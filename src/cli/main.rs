@@ -8,6 +8,7 @@ mod layout;
 mod plan;
 mod report;
 mod run;
+mod sim;
 mod text;
 
 use std::ffi::OsString;
@@ -46,6 +47,8 @@ enum Command {
     Kill(jobs::Kill),
     /// Draw a job's deaths and repairs as one web page
     Report(report::Report),
+    /// Check and measure revoke, agree, shrink and repair in the simulator
+    Sim(sim::Sim),
     /// Serve one node of a job. The launcher starts this
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
     Daemon { host: String },
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Command::Ps(ps) => ps.execute().map_err(usage),
         Command::Kill(kill) => kill.execute().map_err(usage),
         Command::Report(report) => report.execute().map_err(usage),
+        Command::Sim(sim) => sim.execute().map_err(usage),
         Command::Keeper { host } => ulfm_launch::run_keeper(&host)
             .map_err(|cause| (EXIT_FAILURE, format!("cannot run the daemon: {cause}"))),
         Command::Daemon { host } => ulfm_launch::run_daemon()

@@ -49,5 +49,5 @@ fn main() -> std::process::ExitCode {
     let complete = harness::test("every_rule_has_a_case", move || {
         assert!(missing.is_empty(), "no case for rules {missing:?}");
     });
-    harness::main(cases, vec![complete])
+    harness::main(cases.into_iter().map(harness::Case::simulated).collect(), vec![complete])
 }

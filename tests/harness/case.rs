@@ -21,10 +21,8 @@ pub enum Runner {
     Tcp,
     /// Real processes that enter through `ulfm::run_async`, in a multi-threaded tokio runtime.
     Tokio,
-}
-
-impl Runner {
-    const ALL: [Self; 2] = [Self::Processes, Self::Tokio];
+    /// The simulator, with many seeds.
+    Simulator,
 }
 
 /// `case!(function, ranks)` is a case named for its function. Any more arguments are passed to the
@@ -74,7 +72,7 @@ impl Case {
             name: name.to_owned(),
             ranks,
             program: Arc::new(move |world| program(world).boxed_local()),
-            runners: Runner::ALL.to_vec(),
+            runners: vec![Runner::Processes, Runner::Tokio],
             faults: Vec::new(),
             deaths: Vec::new(),
             node_deaths: Vec::new(),
@@ -144,6 +142,14 @@ impl Case {
     pub fn aborts(mut self, status: i32) -> Self {
         self.finishers = 0;
         self.status(status)
+    }
+
+    /// Runs it in the simulator too, if it is portable.
+    pub fn simulated(mut self) -> Self {
+        if self.runners.len() > 1 {
+            self.runners.push(Runner::Simulator);
+        }
+        self
     }
 
     /// For a case that is not portable.

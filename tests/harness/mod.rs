@@ -11,6 +11,7 @@
 
 mod case;
 mod processes;
+mod simulator;
 mod steps;
 
 use std::process::ExitCode;
@@ -24,7 +25,7 @@ pub use steps::*;
 
 /// Ends this process as a crash would: nothing is dropped, flushed or said.
 pub async fn die<T>() -> T {
-    processes::kill_self()
+    if ulfm::sim::is_active() { ulfm::sim::crash() } else { processes::kill_self() }
 }
 
 /// Runs `cases` and `others` as tests or, in a process that a test started, one rank of a case.

@@ -12,7 +12,7 @@ use crate::support::{Finished, Job, ulfm};
 const TEST: &str = "ULFM_TEST_CASE";
 
 /// What a process says on standard error at the end of its case.
-const FINISHED: &str = "reached the end of the case";
+pub const FINISHED: &str = "reached the end of the case";
 
 pub fn wanted_test() -> Option<String> {
     std::env::var(TEST).ok()
@@ -68,6 +68,7 @@ impl Launch {
     pub(super) fn check(&self) {
         match self.case.script {
             Some(script) => script(self),
+            None if self.runner == Runner::Simulator => super::simulator::check(&self.case),
             None => drop(self.judge(self.job(""))),
         }
     }
@@ -112,6 +113,7 @@ impl Launch {
         };
         match self.runner {
             Runner::Processes | Runner::Hosts | Runner::Tcp => ulfm::run(program),
+            Runner::Simulator => unreachable!("the simulator starts no process"),
             Runner::Tokio => {
                 let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build();
                 tokio.unwrap().block_on(ulfm::run_async(program))

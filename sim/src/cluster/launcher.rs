@@ -30,12 +30,10 @@ pub(crate) struct Launcher {
     pub output: String,
     /// The code and the cause, if a process has aborted the job.
     pub abort: Option<(i32, String)>,
-    /// How many spawns have failed for a reason other than a lack of room.
-    pub failed_spawns: u64,
     /// The host list after each loss of a host that it has learned of.
     views: Vec<Arc<[Host]>>,
     /// The truth, which it learns later.
-    pub(super) host_is_up: Vec<bool>,
+    pub host_is_up: Vec<bool>,
     /// For each host, the processes that are not yet known to be gone.
     pub(super) occupants: Vec<BTreeSet<Id>>,
     /// In a large job, the deaths in the order announced.
@@ -57,7 +55,6 @@ impl Launcher {
             random: Random::new(setup.seed, Stream::Launcher),
             output: String::new(),
             abort: None,
-            failed_spawns: 0,
             views: vec![setup.hosts.clone()],
             host_is_up: vec![true; setup.hosts.len()],
             occupants: vec![BTreeSet::new(); setup.hosts.len()],
@@ -75,12 +72,6 @@ impl Launcher {
 
     pub fn hosts(&self) -> &[Host] {
         &self.views[self.views.len() - 1]
-    }
-
-    /// The slots of the hosts that are really up.
-    pub fn live_slots(&self) -> usize {
-        let hosts = self.hosts().iter().zip(&self.host_is_up);
-        hosts.filter(|(_, up)| **up).fold(0, |sum, (host, _)| host.slots.saturating_add(sum))
     }
 
     pub(super) fn is_done(&self, processes: usize) -> bool {
@@ -173,7 +164,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn abort(&mut self, id: Id, code: i32, reason: Option<String>) {
+    pub(crate) fn abort(&mut self, id: Id, code: i32, reason: Option<String>) {
         let who = &self.processes[id];
         let cause = reason.unwrap_or_else(|| format!("{who} aborted the job with code {code}"));
         trace!(self, "p{id} aborts: {cause}");

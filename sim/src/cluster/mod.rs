@@ -20,9 +20,11 @@ mod queue;
 pub(crate) mod seams;
 mod spawns;
 
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ulfm_core::environment::{Host, RepairSettings};
+use ulfm_core::id::CommId;
 
 use self::launcher::Launcher;
 pub(crate) use self::pause::Lap;
@@ -41,7 +43,7 @@ pub(crate) type Id = usize;
 
 /// Above this many ranks, a process hears of deaths in batches, and of an exit only if it sends to
 /// the one that left. Telling each of each would cost n².
-const SMALL_JOB: usize = 256;
+pub(crate) const SMALL_JOB: usize = 256;
 
 /// All that decides a run, apart from the program.
 #[derive(Clone, Debug)]
@@ -112,8 +114,8 @@ pub(crate) struct Cluster {
     /// The run has ended, and what destructors do is no part of it.
     pub over: bool,
     pub events: u64,
+    pub settings: RepairSettings,
     seed: u64,
-    settings: RepairSettings,
     max_events: u64,
     small: bool,
     unburied: Vec<Id>,
@@ -225,6 +227,10 @@ impl Cluster {
     }
 
     fn resume(&mut self, id: Id) {
+        // What came before its start rang no bell.
+        if self.processes[id].activity == Activity::Starting {
+            self.hand_over(id);
+        }
         self.processes[id].activity = Activity::Communicating;
         self.wake(id);
     }
@@ -298,7 +304,23 @@ impl Cluster {
         true
     }
 
-    fn count(&mut self, path: Path) {
+    pub fn has_died(&self, id: Id) -> bool {
+        self.processes[id].has_died()
+    }
+
+    /// Adds what process `id` does to the trace.
+    pub fn note(&mut self, id: Id, event: fmt::Arguments<'_>) {
+        trace!(self, "p{id} {event}");
+    }
+
+    /// See [`Watcher::made`].
+    pub fn note_made(&mut self, id: Id, comm: CommId, parent: CommId) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.made(id, comm, parent);
+        }
+    }
+
+    pub fn count(&mut self, path: Path) {
         if let Some(watcher) = &mut self.watcher {
             watcher.count(path);
         }

@@ -152,8 +152,7 @@ impl Cluster {
     }
 
     fn answer(&mut self, requester: Id, spawn: CommId, result: SpawnResult) {
-        if let Err(failure) = &result {
-            self.launcher.failed_spawns += u64::from(failure.kind == ErrorKind::Spawn);
+        if result.is_err() {
             self.count(Path::RefusedSpawn);
         }
         let time = self.now + self.timing.start.draw(&mut self.launcher.random);

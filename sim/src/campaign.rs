@@ -1,0 +1,165 @@
+//! Random schedules: each seed chooses a job, a workload, the delays and the faults.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use ulfm_core::environment::{Host, Policy, RepairSettings, WhenExhausted};
+
+use crate::check::check_output;
+use crate::cluster::{Cause, Role, SMALL_JOB, Setup};
+use crate::executor::Run;
+use crate::failure::Failure;
+use crate::injector::Chaos;
+use crate::paths::Path;
+use crate::random::{Random, Stream};
+use crate::workload::primitives::{self, Step};
+use crate::workload::{judged, repairs, solver};
+
+/// A family of schedules, one for each seed, and what those that have run did.
+#[derive(Clone, Debug)]
+pub struct Campaign {
+    ranks: RangeInclusive<usize>,
+    kills: Option<usize>,
+    /// How many schedules have passed.
+    pub schedules: u64,
+    /// How many processes crashed in them.
+    pub crashes: u64,
+    counts: BTreeMap<Path, u64>,
+}
+
+enum Workload {
+    Primitives(Vec<Step>),
+    Repairs,
+    Solver(solver::Settings),
+}
+
+impl Campaign {
+    /// Jobs with a number of ranks in this range, and at most `kills` crashes of single processes.
+    /// With no such limit, up to all but one rank are killed, and whole hosts too.
+    pub fn new(ranks: RangeInclusive<usize>, kills: Option<usize>) -> Self {
+        Self { ranks, kills, schedules: 0, crashes: 0, counts: BTreeMap::new() }
+    }
+
+    /// Runs and checks the schedule of `seed`.
+    pub fn run(&mut self, seed: u64) -> Result<(), Failure> {
+        let (setup, workload) = self.schedule(seed);
+        let run = workload.run(&setup);
+        if run.violation.is_none() {
+            self.count(&run, setup.ranks);
+        }
+        let replay = || {
+            let (least, most) = self.ranks.clone().into_inner();
+            let kills = self.kills.map(|kills| format!(" --kills {kills}")).unwrap_or_default();
+            format!("ulfm sim --ranks {least}-{most}{kills} --seed {seed} --runs 1")
+        };
+        Failure::of(run, &setup, |setup| workload.run(setup), replay).map_or(Ok(()), Err)
+    }
+
+    /// The last 10,000 events of the schedule of `seed`.
+    pub fn trace(&self, seed: u64) -> String {
+        let (setup, workload) = self.schedule(seed);
+        let trace = workload.run(&Setup { traced: true, ..setup }).cluster.lock().trace.take();
+        trace.unwrap_or_default().tail(usize::MAX)
+    }
+
+    /// Each rare path, with how many schedules took it.
+    pub fn paths(&self) -> impl Iterator<Item = (String, u64)> + '_ {
+        Path::all().map(|path| (path.name(), self.counts.get(&path).copied().unwrap_or(0)))
+    }
+
+    fn count(&mut self, run: &Run, ranks: usize) {
+        let cluster = run.cluster.lock();
+        let crashed = cluster
+            .processes
+            .iter()
+            .filter(|it| it.end.is_some_and(|end| end.cause == Cause::Crash));
+        self.schedules += 1;
+        self.crashes += crashed.clone().count() as u64;
+        let originals = crashed.filter(|it| it.role == Role::Original).count();
+        let massacre = (ranks >= 8 && originals + 1 >= ranks).then_some(&Path::LoneSurvivor);
+        for path in cluster.watcher.iter().flat_map(|watcher| &watcher.taken).chain(massacre) {
+            *self.counts.entry(*path).or_default() += 1;
+        }
+    }
+
+    /// Small jobs with few kills are the most frequent: they are cheap, and most bugs need no more.
+    fn schedule(&self, seed: u64) -> (Setup, Workload) {
+        let random = &mut Random::new(seed, Stream::Workload);
+        let (least, most) = self.ranks.clone().into_inner();
+        let sizes = most - least + 1;
+        let sizes = random.pick(&[sizes, sizes.min(12), sizes.min(6), sizes.min(6)]);
+        let ranks = least + random.index(sizes);
+        let workload = Workload::draw(random, ranks);
+
+        let limit = self.kills.unwrap_or(usize::MAX).min(ranks - 1);
+        let kills = match random.below(16) {
+            0 => limit,
+            1 => random.index(limit + 1),
+            _ => limit.min(1 + random.index(4)),
+        };
+        let slots = 1 + random.index(ranks.min(8));
+        let hosts = hosts(ranks.div_ceil(slots) + random.pick(&[0, 1, 2, 4]), slots);
+        let mut setup = Setup::new(seed, ranks, hosts);
+        setup.watched = true;
+        setup.settings = RepairSettings {
+            policy: random.pick(&[
+                Policy::SameNode,
+                Policy::SameNode,
+                Policy::SpareNode,
+                Policy::Shrink,
+            ]),
+            when_exhausted: random.pick(&[WhenExhausted::Fail, WhenExhausted::Shrink]),
+            max_repairs: random.one_in(16).then(|| random.below(3)),
+        };
+        setup.chaos = Chaos {
+            kills,
+            node_kills: if self.kills.is_none() { random.pick(&[0, 0, 0, 0, 1, 2]) } else { 0 },
+            spawn_failure: random.pick(&[0, 0, 0, 8, 2]),
+            horizon: ranks as u64 * workload.moments_per_rank(),
+            never_spawns: matches!(workload, Workload::Primitives(_))
+                || setup.settings.policy == Policy::Shrink,
+        };
+        (setup, workload)
+    }
+}
+
+pub(crate) fn hosts(count: usize, slots: usize) -> Arc<[Host]> {
+    (0..count).map(|host| Host { name: format!("n{host}").into(), slots, alive: true }).collect()
+}
+
+impl Workload {
+    fn draw(random: &mut Random, ranks: usize) -> Self {
+        match random.below(10) {
+            // The loop keeps a table of all ranks at each rank.
+            0 if ranks <= SMALL_JOB => Self::Solver(solver::Settings {
+                copies: 1 + random.index(3),
+                commit_every: 1 + random.below(2),
+            }),
+            0..4 => Self::Repairs,
+            _ => Self::Primitives((0..2 + random.below(3)).map(|_| Step::draw(random)).collect()),
+        }
+    }
+
+    /// About how many frames a rank sends, and calls it makes, if nobody dies.
+    fn moments_per_rank(&self) -> u64 {
+        match self {
+            Self::Primitives(steps) => 2 + 3 * steps.len() as u64,
+            Self::Repairs => 7,
+            Self::Solver(_) => 16 * solver::STEPS,
+        }
+    }
+
+    fn run(&self, setup: &Setup) -> Run {
+        let mut run = judged(setup, async |world, judge| match self {
+            Self::Primitives(steps) => primitives::run(world, judge, steps).await,
+            Self::Repairs => repairs::run(world, judge).await,
+            // Its future is large, and the other workloads need not make room for it.
+            Self::Solver(settings) => Box::pin(solver::run(world, judge, *settings)).await,
+        });
+        if let (Self::Solver(_), None) = (self, &run.violation) {
+            run.violation = check_output(&run.cluster.lock(), &solver::expected()).err();
+        }
+        run
+    }
+}

@@ -1,0 +1,35 @@
+//! What the resilient loop promises.
+
+use ulfm_core::{Error, ErrorKind, Group};
+
+use super::repair::check_excuse;
+use super::{Judge, Verdict};
+use crate::cluster::Cluster;
+use crate::paths::Path;
+
+impl Judge {
+    /// The loop has ended with `error`. It keeps each state at `holders` ranks, and `group` is the
+    /// last that it was seen to work on.
+    pub fn loop_failed(&self, error: &Error, holders: usize, group: &Group) {
+        self.hear(format_args!("gets {error:?} from the loop"), |_, cluster, _| {
+            if error.kind() != ErrorKind::StateLost {
+                return check_excuse(cluster, group, error);
+            }
+            let deaths = cluster.processes.iter().filter(|it| it.has_died()).count();
+            let rule = "state is lost only with all its holders";
+            demand!(deaths >= holders, rule, "{deaths} died, and it has {holders}");
+            cluster.count(Path::LostState);
+            Ok(())
+        });
+    }
+}
+
+/// Demands the result of a run with no fault, once, and status 0, unless the loop gave an error.
+pub(crate) fn check_output(cluster: &Cluster, expected: &str) -> Verdict {
+    let (output, aborted) = (&cluster.launcher.output, cluster.launcher.abort.is_some());
+    let is_right = output == expected || (aborted && output.is_empty());
+    demand!(is_right, "deaths do not change the result", "it is {output:?}, not {expected:?}");
+    let verdict = cluster.verdict();
+    demand!(aborted || verdict.is_none(), "a job that finishes has status 0", "{verdict:?}");
+    Ok(())
+}

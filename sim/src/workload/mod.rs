@@ -1,0 +1,26 @@
+//! The programs that `ulfm sim` runs. Each reports what its calls gave to a [`Judge`].
+
+pub(crate) mod primitives;
+pub(crate) mod repairs;
+pub(crate) mod solver;
+
+use futures::{FutureExt, TryFutureExt};
+use ulfm_core::{Comm, Result};
+
+use crate::check::Judge;
+use crate::cluster::Setup;
+use crate::executor::{Run, execute};
+use crate::inside;
+
+/// Runs `program` under a new judge.
+pub(crate) fn judged(setup: &Setup, program: impl AsyncFn(Comm, &Judge) -> Result<()>) -> Run {
+    let judge = Judge::default();
+    let start = |world| program(world, &judge).map_err(|error| error.to_string()).boxed_local();
+    let Run { cluster, violation } = execute(setup, &start);
+    Run { cluster, violation: judge.into_violation().or(violation) }
+}
+
+/// Computes until all the live members of `comm` do so, and no frame is under way.
+pub(crate) async fn pause(comm: &Comm) {
+    inside::step_aside(|cluster, id| cluster.hold(id, comm.group())).await;
+}
