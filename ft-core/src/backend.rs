@@ -165,6 +165,14 @@ pub enum Collective<'a> {
 pub trait Backend: Send + Sync {
     /// Starts a send. `None` means that it is already complete.
     fn post_send(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>>;
+    /// Starts a send that completes only once a receive has matched it.
+    fn post_synchronous_send(
+        &self,
+        comm: CommId,
+        to: usize,
+        tag: Tag,
+        data: &[u8],
+    ) -> Result<Option<Request>>;
     /// Polls a send.
     fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>>;
     /// Lets an unfinished send go on from a copy of `data`.
@@ -213,6 +221,13 @@ pub trait Backend: Send + Sync {
         root: usize,
         request: Option<SpawnRequest>,
     ) -> BoxFuture<'_, Result<Shape>>;
+
+    /// Makes a communicator of one group, or between two, at this process alone. Nothing may be
+    /// done with it, not even freeing, until every member is known to have done the same, or it has
+    /// been retracted. It fails if another member has retracted it.
+    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Shape>;
+    /// Revokes an established communicator that some members may lack.
+    fn retract(&self, comm: CommId);
 
     /// Revokes a communicator.
     fn revoke(&self, comm: CommId, reach: Reach);

@@ -214,7 +214,10 @@ impl Comm {
         if name != Operation::Barrier {
             self.check_intra(name)?;
         }
-        let operation = self.check_collective(operation)?;
+        self.run_checked(self.check_collective(operation)?).await
+    }
+
+    pub(super) async fn run_checked(&self, operation: Collective<'_>) -> Result<()> {
         self.check_collective(
             self.or_revoke(self.backend().collective(self.shape.id, operation)).await,
         )

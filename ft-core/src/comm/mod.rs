@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use construct::Child;
 pub use point_to_point::Receive;
 
-use crate::backend::{Backend, Reach, Shape, SpawnRequest};
+use crate::backend::{Backend, Collective, Reach, Shape, SpawnRequest};
 use crate::error::{Error, Result, check_rank};
 use crate::group::{Group, GroupExt};
 use crate::id::CommId;
@@ -205,6 +205,17 @@ pub trait CommExt {
     fn set_handler(&self, handler: Option<Handler>);
     /// Revokes it, and all that any member has derived from it.
     fn revoke_with_derived(&self);
+    /// Takes [`Comm::parent`] away, so that it can be freed by itself.
+    fn take_parent(&mut self) -> Option<Comm>;
+    /// See [`Backend::establish`].
+    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Comm>;
+    /// Runs a collective on bytes, whose arguments the caller has checked. The ranks of an
+    /// intercommunicator count through both groups, from the parents or the first established.
+    fn run_on_bytes(
+        &self,
+        name: Operation,
+        operation: Collective<'_>,
+    ) -> impl Future<Output = Result<()>> + Send;
     /// [`Comm::spawn`], with the root's request as the backend takes it.
     fn spawn_request(
         &self,
@@ -235,6 +246,19 @@ impl CommExt for Comm {
     fn revoke_with_derived(&self) {
         self.reached(Operation::Revoke);
         self.backend().revoke(self.shape.id, Reach::WithDerived);
+    }
+
+    fn take_parent(&mut self) -> Option<Self> {
+        self.parent.take().map(|parent| *parent)
+    }
+
+    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Self> {
+        self.backend().establish(id, first, second).map(|shape| self.derived(shape))
+    }
+
+    async fn run_on_bytes(&self, name: Operation, operation: Collective<'_>) -> Result<()> {
+        self.reached(name);
+        self.run_checked(operation).await
     }
 
     async fn spawn_request(&self, root: usize, request: Option<SpawnRequest>) -> Result<Self> {

@@ -5,6 +5,7 @@ mod calls;
 mod collectives;
 mod context;
 mod creation;
+mod establish;
 mod failures;
 mod matching;
 mod receive;
@@ -22,7 +23,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use ulfm_agree::RangeSet;
 
@@ -60,6 +61,8 @@ pub struct Engine<T> {
     unborn: FxHashMap<CommId, Vec<(ProcId, Vec<u8>)>>,
     /// Communicators that the application has dropped since the last progress.
     dropped: Vec<CommId>,
+    /// One entry for each communicator ever established here, to tell a late retraction by.
+    established: FxHashSet<CommId>,
 
     sends: FxHashMap<u64, Outgoing>,
     receives: Slab<Receive>,
@@ -124,6 +127,7 @@ impl<T: Transport> Engine<T> {
             contexts: FxHashMap::default(),
             unborn: FxHashMap::default(),
             dropped: Vec::new(),
+            established: FxHashSet::default(),
             sends: FxHashMap::default(),
             receives: Slab::new(),
             replies: Slab::new(),
@@ -251,6 +255,9 @@ impl<T: Transport> Engine<T> {
                 self.handle_proposal(from, comm, message)
             }
             Frame::Control(Control::Closed(comm)) => self.handle_closed(comm),
+            Frame::Control(Control::Retract(comm, members, boundary)) => {
+                self.handle_retract(comm, members, boundary)
+            }
         }
     }
 

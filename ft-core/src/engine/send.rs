@@ -59,6 +59,18 @@ impl<T: Transport> Engine<T> {
         rank: usize,
         data: &[u8],
     ) -> Result<Option<Request>> {
+        self.post_message(envelope, rank, data, data.len() <= EAGER_LIMIT)
+    }
+
+    /// Unless it `may_buffer`, the send completes only once a receive has matched it.
+    #[inline]
+    pub(super) fn post_message(
+        &mut self,
+        envelope: Envelope,
+        rank: usize,
+        data: &[u8],
+        may_buffer: bool,
+    ) -> Result<Option<Request>> {
         self.excused = None;
         let context = in_use(self.contexts.get_mut(&envelope.comm))?;
         let member = context.member(envelope.channel, rank);
@@ -68,7 +80,7 @@ impl<T: Transport> Engine<T> {
             self.check_interruption(envelope.comm, envelope.channel, member.into())?;
         }
         self.links.transport.note_message(data.len());
-        if data.len() <= EAGER_LIMIT && self.spend_credit(to, wire::HEADER_LEN + data.len()) {
+        if may_buffer && self.spend_credit(to, wire::HEADER_LEN + data.len()) {
             self.links.send(to, Patience::Data, &wire::eager_header(envelope), data);
             return Ok(None);
         }

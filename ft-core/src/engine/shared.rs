@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 
 use super::Engine;
 use super::collectives::Round;
+use super::context::Layout;
 use super::transport::Transport;
 use super::wire::{Channel, Envelope};
 use crate::backend::{Backend, Call, Collective, Outcome, Reach, Request, Shape, SpawnRequest};
@@ -102,6 +103,17 @@ impl<T: Transport> Backend for SharedEngine<T> {
         })
     }
 
+    fn post_synchronous_send(
+        &self,
+        comm: CommId,
+        to: usize,
+        tag: Tag,
+        data: &[u8],
+    ) -> Result<Option<Request>> {
+        let envelope = Envelope { comm, channel: Channel::User, tag };
+        self.with(|engine| engine.post_message(envelope, to, data, false))
+    }
+
     fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>> {
         self.with(|engine| engine.poll_send(request, cx.waker()))
     }
@@ -164,6 +176,16 @@ impl<T: Transport> Backend for SharedEngine<T> {
         request: Option<SpawnRequest>,
     ) -> BoxFuture<'_, Result<Shape>> {
         Box::pin(self.spawn_children(comm, root, request))
+    }
+
+    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Shape> {
+        let members = second.map_or_else(|| first.clone(), |second| first.union(second));
+        let layout = Layout { members, boundary: second.map(|_| first.size()) };
+        self.with(|engine| engine.establish(id, layout))
+    }
+
+    fn retract(&self, comm: CommId) {
+        self.with(|engine| engine.retract(comm));
     }
 
     fn revoke(&self, comm: CommId, reach: Reach) {

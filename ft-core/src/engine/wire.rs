@@ -11,6 +11,7 @@ use super::transport::Loan;
 use crate::backend::Reach;
 use crate::codec;
 use crate::error::{ErrorKind, Result, error};
+use crate::group::Group;
 use crate::id::CommId;
 use crate::message::Tag;
 
@@ -75,6 +76,9 @@ pub enum Control {
     Proposal(CommId, Message<Proposal>),
     /// Answers either of those: every member had freed the communicator, and it is forgotten.
     Closed(CommId),
+    /// The sender could not finish establishing the communicator of these members, whose second
+    /// group starts at this one.
+    Retract(CommId, Group, Option<usize>),
 }
 
 /// A frame's meaning. The payload of the first two starts at [`HEADER_LEN`].

@@ -1,0 +1,45 @@
+//! Communicators that are not made from a common one, so that no agreement can make them.
+//!
+//! Each member establishes the communicator alone, and uses it only once it knows that all have.
+//! One that cannot find that out retracts it. Closing needs every member's vote, so a member that
+//! hears of a retraction first makes the communicator after all, to revoke and free it.
+
+use super::Engine;
+use super::context::Layout;
+use super::transport::{Patience, Transport};
+use super::wire::Control;
+use crate::backend::{Reach, Shape};
+use crate::error::{Result, revoked};
+use crate::group::{Group, GroupExt};
+use crate::id::{CommId, ProcId};
+
+impl<T: Transport> Engine<T> {
+    pub(super) fn establish(&mut self, id: CommId, layout: Layout) -> Result<Shape> {
+        if !self.established.insert(id) {
+            return Err(revoked());
+        }
+        Ok(self.add_context(id, layout, None))
+    }
+
+    pub(super) fn retract(&mut self, id: CommId) {
+        let Some(context) = self.contexts.get(&id) else { return };
+        let Layout { members, boundary } = context.layout.clone();
+        let others = members.identities();
+        let notice = Control::Retract(id, members, boundary);
+        for other in others.difference(&self.dead).iter().map(ProcId) {
+            if other != self.links.me {
+                self.links.send_control(other, Patience::Urgent, &notice);
+            }
+        }
+        self.revoke(id, Reach::Alone);
+    }
+
+    pub(super) fn handle_retract(&mut self, id: CommId, members: Group, boundary: Option<usize>) {
+        if self.establish(id, Layout { members, boundary }).is_err() {
+            return self.revoke(id, Reach::Alone);
+        }
+        // The sender may have died before it told everyone.
+        self.retract(id);
+        self.free(id);
+    }
+}
