@@ -7,9 +7,7 @@ use std::process::ExitCode;
 use futures::FutureExt;
 use ulfm_core::Comm;
 use ulfm_respawn::run_program;
-use ulfm_runtime::Runtime;
-
-use crate::logging::init_logging;
+use ulfm_runtime::{Runtime, init_logging};
 
 /// Joins the job, runs `program` on this thread with the world communicator, and finalizes.
 /// Return the result from `main`. Started without `ulfm run`, the process is a job of one.

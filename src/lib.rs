@@ -16,7 +16,6 @@
 #![forbid(unsafe_code)]
 
 mod entry;
-mod logging;
 #[cfg(feature = "sim")]
 pub mod sim;
 
@@ -31,5 +30,5 @@ pub use ulfm_state::{Application, Resilient, Saved, Step, raw};
 /// For the `ulfm` command. No part of the API.
 #[doc(hidden)]
 pub mod __internal {
-    pub use crate::logging::init_logging;
+    pub use ulfm_runtime::init_logging;
 }

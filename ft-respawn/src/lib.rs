@@ -14,5 +14,5 @@ mod repair;
 mod report;
 
 pub use program::run_program;
-pub use repair::repair;
+pub use repair::{repair, take_over};
 pub use report::Report;

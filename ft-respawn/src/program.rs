@@ -17,7 +17,10 @@ where
 {
     let process = world.process().clone();
     let joined = match process.ticket() {
-        Some(ticket) => take_over(world, ticket).await,
+        Some(ticket) => {
+            let siblings = world;
+            take_over(siblings.parent().expect("a replacement was spawned"), ticket).await
+        }
         None => Ok(world),
     };
     match joined {

@@ -114,12 +114,11 @@ async fn unite(
 
 /// A replacement's side of the repair that started it. On an error the attempt has failed, and the
 /// launcher is about to end this process.
-pub(crate) async fn take_over(world: Comm, ticket: &[u8]) -> Result<Comm> {
-    let bridge = world.parent().expect("a replacement was spawned");
-    let mut stopwatch = Stopwatch::new(world.process());
+pub async fn take_over(bridge: &Comm, ticket: &[u8]) -> Result<Comm> {
+    let mut stopwatch = Stopwatch::new(bridge.process());
     stopwatch.enter(Phase::Spawn);
     let Ticket { lost, history } = codec::decode(ticket)?;
-    *world.process().repair_history() = history;
+    *bridge.process().repair_history() = history;
     unite(bridge, Role::Replacement, &lost, &mut stopwatch).await
 }
 

@@ -12,6 +12,7 @@ mod join;
 pub mod life;
 mod links;
 mod loans;
+mod logging;
 mod lookout;
 mod ring;
 pub mod segment;
@@ -19,3 +20,4 @@ mod sizes;
 mod sockets;
 
 pub use join::Runtime;
+pub use logging::init_logging;

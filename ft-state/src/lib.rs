@@ -13,8 +13,10 @@ mod resilient;
 mod saved;
 mod store;
 mod stretch;
+mod vault;
 mod vote;
 
 pub use application::{Application, Step};
 pub use resilient::Resilient;
 pub use saved::Saved;
+pub use vault::Vault;

@@ -133,7 +133,10 @@ impl Stretch<'_> {
         }
 
         self.reached(Stage::Finish);
-        self.print(self.unless_revoked(app.finish(&work, &constant, &snapshot.state)).await?)?;
+        print_result(
+            self.comm,
+            self.unless_revoked(app.finish(&work, &constant, &snapshot.state)).await?,
+        )?;
         self.reached(Stage::End);
         self.all_well(Vote::WELL).await.map(drop)
     }
@@ -264,16 +267,6 @@ impl Stretch<'_> {
         .await
     }
 
-    fn print(&self, mut text: String) -> Result<()> {
-        if self.comm.rank() != 0 || text.is_empty() {
-            return Ok(());
-        }
-        if !text.ends_with('\n') {
-            text.push('\n');
-        }
-        self.comm.process().environment().print_once(OUTPUT_KEY, &text)
-    }
-
     fn now(&self) -> Duration {
         self.comm.process().environment().now()
     }
@@ -281,6 +274,17 @@ impl Stretch<'_> {
     fn reached(&self, stage: Stage) {
         self.comm.process().reached(Point::Loop(stage));
     }
+}
+
+/// Prints rank 0's text as a line, unless a rank 0 has already printed one.
+pub(crate) fn print_result(comm: &Comm, mut text: String) -> Result<()> {
+    if comm.rank() != 0 || text.is_empty() {
+        return Ok(());
+    }
+    if !text.ends_with('\n') {
+        text.push('\n');
+    }
+    comm.process().environment().print_once(OUTPUT_KEY, &text)
 }
 
 async fn yield_now() {

@@ -5,6 +5,7 @@ mod demo;
 mod hosts;
 mod jobs;
 mod layout;
+mod mpirun;
 mod plan;
 mod report;
 mod run;
@@ -90,15 +91,9 @@ fn fail((status, cause): (u8, String)) -> ExitCode {
 }
 
 /// Reads the command line, with the config file that it names.
-fn parse(mut args: Vec<OsString>) -> Result<Cli, String> {
-    // `-np` means `-n`, as for `mpirun`. Among the options it always fails to parse, as `-n p`, so
-    // one that belongs to the program is left alone.
-    if Cli::try_parse_from(&args).is_err()
-        && let Some(arg) = args.iter_mut().find(|arg| *arg == "-np")
-    {
-        *arg = "-n".into();
-    }
+fn parse(args: Vec<OsString>) -> Result<Cli, String> {
     let cli = Cli::command();
+    let mut args = mpirun::translate(&cli, args)?;
     if let Some((name, given)) = cli.clone().get_matches_from(&args).subcommand()
         && let Some(command) = cli.find_subcommand(name)
     {

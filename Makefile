@@ -1,0 +1,14 @@
+# Builds and installs the ulfm command and the C library: make install PREFIX=DIR
+
+PREFIX ?= /usr/local
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+export PREFIX DESTDIR CARGO_TARGET_DIR
+
+.PHONY: all install
+
+all:
+	$(CARGO) build --release --locked -p ulfm -p ulfm-capi
+
+install: all
+	ft-capi/install "$$PREFIX" "$$CARGO_TARGET_DIR/release/ulfm" "$$CARGO_TARGET_DIR/release/libulfm_capi.so"

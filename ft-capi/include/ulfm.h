@@ -1,0 +1,93 @@
+/* Repair in one call, and buffers that outlive their process.
+ *
+ *     MPI_Init(&argc, &argv);
+ *     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+ *     ulfm_join(&comm, NULL);
+ *     ulfm_protect(0, &state, sizeof state);
+ *     while (ulfm_restore(comm, NULL) || compute(comm) || ulfm_finish(comm, text))
+ *         ulfm_repair(&comm, NULL);
+ *
+ * Each call returns MPI_SUCCESS or an MPI error code. An error first goes to the handler of `comm`
+ * or, for ulfm_join and ulfm_protect, to that of MPI_COMM_WORLD. */
+#ifndef ULFM_H
+#define ULFM_H
+
+#include <mpi.h>
+#include <mpi-ext.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The steps of a repair. */
+enum {
+    ULFM_PHASE_REVOKE,
+    ULFM_PHASE_SHRINK,
+    ULFM_PHASE_PLAN,
+    ULFM_PHASE_SPAWN,
+    ULFM_PHASE_MERGE,
+    ULFM_PHASE_SPLIT,
+    ULFM_PHASE_COMMIT
+};
+
+/* What a repair did. It belongs to the library, and lasts until the next repair.
+ * Later versions may add fields at the end. */
+typedef struct ulfm_report {
+    const char *text;              /* All of it in one line. */
+    int lost_count;                /* 0 if the communicator was only revoked. */
+    const int *lost_ranks;         /* Ascending, as ranks of the broken communicator. */
+    const char *const *new_hosts;  /* Where each of those went. NULL if it was not replaced. */
+    int lost_host_count;
+    const char *const *lost_hosts; /* The hosts that were lost with their ranks. */
+    int shrank;                    /* Whether the job goes on smaller, as its policy may say. */
+    int attempts;                  /* 1, unless more went wrong during the repair. */
+    double seconds;                /* The whole call, at this rank. */
+    double phase_seconds[ULFM_PHASE_COMMIT + 1];
+} ulfm_report;
+
+/* Gives the communicator to compute on. Call it once, after MPI_Init and before communicating.
+ *
+ * A process that the job started with gets MPI_COMM_WORLD. A replacement, which starts at the top of
+ * main, completes here the repair that started it, and gets the repaired communicator with the error
+ * handler of its MPI_COMM_WORLD. If that repair went on without it, it exits.
+ * `is_replacement` may be NULL. */
+int ulfm_join(MPI_Comm *comm, int *is_replacement);
+
+/* Replaces the dead members of *comm. Every survivor calls it, whenever it likes: the first to do so
+ * revokes *comm and all that was derived from it, which releases the rest.
+ *
+ * *comm becomes a communicator in which every survivor has its old rank, with the same error
+ * handler. The broken one is freed, unless it is predefined. Deaths during the call are repaired
+ * too. If replacements cannot be started, every survivor gets MPI_ERR_SPAWN and keeps *comm, which
+ * it can shrink. `report` may be NULL. */
+int ulfm_repair(MPI_Comm *comm, const ulfm_report **report);
+
+/* Makes a buffer part of this rank's state, under a number of the program's choosing. It is local,
+ * and copies nothing. Protecting the same `id` again replaces its buffer, and 0 bytes removes it.
+ * The buffer must stay valid until then, or until the last commit and restore. */
+int ulfm_protect(int id, void *buffer, size_t bytes);
+
+/* Copies the protected buffers to two other ranks, on other hosts if there are any, as the version
+ * to go back to. It is collective. It succeeds at every survivor or at none, and until it does the
+ * version before is kept. */
+int ulfm_commit(MPI_Comm comm);
+
+/* Puts the last version back into the protected buffers, and rebuilds the copies that were lost.
+ * It is collective. *restored is 0 if nothing was ever committed; `restored` may be NULL.
+ *
+ * Only the ids that are both protected and in the version are written. If one has another size
+ * now, none is written, and the error is MPI_ERR_TRUNCATE. It is MPI_ERR_OTHER if every copy of a
+ * rank's state is gone, or if the version was committed by another number of ranks. */
+int ulfm_restore(MPI_Comm comm, int *restored);
+
+/* Prints rank 0's `text` as a line, once in the whole job, and declares the result complete: a later
+ * death no longer fails the job, unless the program goes on to communicate. It is collective, and
+ * succeeds at every survivor or at none. `text` may be NULL. */
+int ulfm_finish(MPI_Comm comm, const char *text);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,216 @@
+//! The program's buffers, as the bytes that the engine moves.
+//!
+//! Data that is one run of bytes is handed over where it lies. Any other is packed into a copy.
+
+use std::borrow::Cow;
+use std::ffi::c_int;
+use std::ptr::with_exposed_provenance_mut;
+use std::rc::Rc;
+use std::slice;
+
+use crate::datatype::Datatype;
+use crate::fault::{Class, Fault, Result, ensure};
+use crate::pointer::natural;
+use crate::table::Handle;
+
+/// The `void *` of a buffer. It is kept as a number, since a type's offsets may lead anywhere.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Address(usize);
+
+impl Address {
+    pub fn is_in_place(self) -> bool {
+        self.0 == 1
+    }
+}
+
+/// The three arguments that describe a buffer, unchecked.
+#[derive(Clone, Copy)]
+pub struct Raw(pub Address, pub c_int, pub Handle<Datatype>);
+
+impl Raw {
+    #[inline]
+    pub fn check(self) -> Result<Buffer> {
+        self.check_repeated(1)
+    }
+
+    /// For a buffer that holds its count `times` over.
+    #[inline]
+    pub fn check_repeated(self, times: usize) -> Result<Buffer> {
+        let Self(address, count, datatype) = self;
+        let count = natural(count, Class::COUNT, "the count")? * times;
+        let datatype = datatype.get_committed()?;
+        let len = count.saturating_mul(datatype.size);
+        ensure(len <= isize::MAX as usize, Class::COUNT, "the buffer is larger than memory")?;
+        // With MPI_BOTTOM, which is null, the type's offsets are addresses.
+        let is_null = address.0 == 0 && datatype.true_bounds.lower == 0;
+        ensure(len == 0 || !is_null, Class::BUFFER, "the buffer is null")?;
+        ensure(!address.is_in_place(), Class::BUFFER, "MPI_IN_PLACE is not allowed here")?;
+        Ok(Buffer { address: address.0, count, datatype })
+    }
+}
+
+/// `count` elements in the program's memory.
+///
+/// Its methods are safe because of what the caller of an MPI function guarantees: until the
+/// operation is complete, the elements are valid, nobody writes to those that are being sent, and
+/// nobody else touches those that are being received.
+#[derive(Clone)]
+pub struct Buffer {
+    address: usize,
+    count: usize,
+    datatype: Rc<Datatype>,
+}
+
+impl Buffer {
+    /// The bytes of data.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.count * self.datatype.size
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The `count` elements from number `first`, which the caller says that the buffer has.
+    pub fn part(&self, first: isize, count: usize) -> Self {
+        Self { count, ..self.shifted(first.wrapping_mul(self.datatype.bounds.extent)) }
+    }
+
+    /// The same, this many bytes further on.
+    pub fn shifted(&self, bytes: isize) -> Self {
+        Self { address: self.address.wrapping_add_signed(bytes), ..self.clone() }
+    }
+
+    /// Whether the data of both starts at the same place.
+    pub fn starts_with(&self, other: &Self) -> bool {
+        self.len() > 0 && other.len() > 0 && self.start() == other.start()
+    }
+
+    #[inline]
+    fn start(&self) -> usize {
+        self.address.wrapping_add_signed(self.datatype.true_bounds.lower)
+    }
+
+    #[inline]
+    pub fn read(&self) -> Result<Cow<'_, [u8]>> {
+        read(slice::from_ref(self))
+    }
+
+    /// The data, if it is one run of bytes.
+    #[inline]
+    pub fn in_place(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: it is being received into, so it is valid and ours alone. See the type.
+        one_run(slice::from_ref(self)).map(|run| unsafe { &mut *run })
+    }
+
+    /// Copies the data to the start of `room`, and moves `room` past it.
+    fn pack(&self, room: &mut &mut [u8]) {
+        self.datatype.for_each_run(self.address, self.count, &mut |address, len| {
+            let run = room.split_off_mut(..len).expect("the runs add up to the length");
+            // SAFETY: the run is part of the buffer. See the type.
+            unsafe { run.as_mut_ptr().copy_from(with_exposed_provenance_mut(address), len) };
+        });
+    }
+
+    /// Spreads `bytes` over the buffer, as far as they go or fit.
+    pub fn write(&self, mut bytes: &[u8]) {
+        self.datatype.for_each_run(self.address, self.count, &mut |address, len| {
+            let (run, rest) = bytes.split_at(len.min(bytes.len()));
+            // SAFETY: the run is part of the buffer. See the type.
+            unsafe { run.as_ptr().copy_to(with_exposed_provenance_mut(address), run.len()) };
+            bytes = rest;
+        });
+    }
+}
+
+/// The data of all `parts`, if it is one run of bytes in their order.
+#[inline]
+fn one_run(parts: &[Buffer]) -> Option<*mut [u8]> {
+    let (mut start, mut len) = (std::ptr::dangling_mut::<u8>(), 0);
+    for part in parts.iter().filter(|part| part.len() > 0) {
+        if len == 0 {
+            start = with_exposed_provenance_mut(part.start());
+        }
+        if !part.datatype.is_contiguous(part.count) || part.start() != start.addr() + len {
+            return None;
+        }
+        len += part.len();
+    }
+    Some(std::ptr::slice_from_raw_parts_mut(start, len))
+}
+
+fn total_len(parts: &[Buffer]) -> usize {
+    parts.iter().map(Buffer::len).fold(0, usize::saturating_add)
+}
+
+/// Zeroed memory for a copy of the program's data.
+pub fn scratch(len: usize) -> Result<Vec<u8>> {
+    let no_memory = |()| Fault::new(Class::NO_MEM, format_args!("cannot allocate {len} bytes"));
+    bytemuck::try_zeroed_vec(len).map_err(no_memory)
+}
+
+/// The data of `parts`, one after another.
+#[inline]
+pub fn read(parts: &[Buffer]) -> Result<Cow<'_, [u8]>> {
+    match one_run(parts) {
+        // SAFETY: it is valid, and nobody writes to it while it is borrowed. See `Buffer`.
+        Some(run) => Ok(Cow::Borrowed(unsafe { &*run })),
+        None => copy_of(parts).map(Cow::Owned),
+    }
+}
+
+/// Like [`read`], for data whose memory is about to be received into.
+pub fn copy_of(parts: &[Buffer]) -> Result<Vec<u8>> {
+    let mut bytes = scratch(total_len(parts))?;
+    let mut rest = &mut bytes[..];
+    for part in parts {
+        part.pack(&mut rest);
+    }
+    Ok(bytes)
+}
+
+/// Has `fill` produce the data of `parts`, one after another.
+pub async fn receive(
+    parts: &[Buffer],
+    fill: impl AsyncFnOnce(&mut [u8]) -> Result<()>,
+) -> Result<()> {
+    if let Some(run) = one_run(parts) {
+        // SAFETY: it is being received into, so it is valid and ours alone. See `Buffer`.
+        return fill(unsafe { &mut *run }).await;
+    }
+    let mut bytes = scratch(total_len(parts))?;
+    fill(&mut bytes).await?;
+    parts.iter().fold(0, |start, part| {
+        part.write(&bytes[start..]);
+        start + part.len()
+    });
+    Ok(())
+}
+
+/// Lays packed elements out as the program would hold them, lets `work` see their address, and
+/// packs them again.
+pub fn unpacked(datatype: &Rc<Datatype>, mut packed: &mut [u8], work: impl FnOnce(Address)) {
+    let (count, data, extent) =
+        (packed.len() / datatype.size, datatype.true_bounds, datatype.bounds.extent);
+    // An operator may copy whole elements, with their padding.
+    let last = (count as isize - 1) * extent;
+    let lower = data.lower.min(datatype.bounds.lower) + last.min(0);
+    let upper = (data.lower + data.extent).max(datatype.bounds.lower + extent) + last.max(0);
+    let word = size_of::<u128>() as isize;
+    let lower = lower - lower.rem_euclid(word);
+    let mut memory = vec![0u128; ((upper - lower) / word + 1) as usize];
+    let address = memory.as_mut_ptr().expose_provenance().wrapping_add_signed(-lower);
+    let buffer = Buffer { address, count, datatype: datatype.clone() };
+    buffer.write(packed);
+    work(Address(address));
+    buffer.pack(&mut packed);
+}
+
+/// The address at which the program would hold `packed`, if it can use those bytes as they are.
+pub fn as_unpacked(datatype: &Datatype, packed: *const [u8]) -> Option<Address> {
+    let is_plain = datatype.is_contiguous(2) && datatype.true_bounds.lower == 0;
+    let address = packed.expose_provenance();
+    (is_plain && address.is_multiple_of(datatype.alignment)).then_some(Address(address))
+}

@@ -1,0 +1,227 @@
+//! Cartesian topologies. Ranks are never reordered.
+
+use std::ffi::c_int;
+
+use crate::abi::{PROC_NULL, UNDEFINED, or_undefined};
+use crate::communicator::Communicator;
+use crate::construct::{NewComm, split};
+use crate::entry::{call, on};
+use crate::fault::{Class, Fault, Result, ensure, fail};
+use crate::pointer::{Ptr, natural, rank_among};
+use crate::table::Handle;
+
+const CART: c_int = 211;
+
+#[derive(Clone, Copy)]
+struct Axis {
+    len: usize,
+    periodic: bool,
+}
+
+impl Axis {
+    /// The coordinate on this axis, if it has one, that `coordinate` means.
+    fn wrap(self, coordinate: i64) -> Option<usize> {
+        let wrapped = coordinate.rem_euclid(self.len as i64);
+        (self.periodic || wrapped == coordinate).then_some(wrapped as usize)
+    }
+}
+
+/// The axes of a grid whose ranks are in row-major order.
+#[derive(Clone)]
+pub struct Grid(Vec<Axis>);
+
+impl Grid {
+    /// The grid that the arguments describe, and this process's rank in it.
+    fn read(
+        comm: &Communicator,
+        ndims: c_int,
+        dims: Ptr<c_int>,
+        periods: Ptr<c_int>,
+    ) -> Result<(Self, Option<usize>)> {
+        comm.check_intra()?;
+        let (mut axes, mut size) = (Vec::new(), 1);
+        for at in 0..natural(ndims, Class::DIMS, "the number of dimensions")? {
+            let len = natural(dims.at(at).get()?, Class::DIMS, "a dimension")?;
+            ensure(len > 0, Class::DIMS, "a dimension is zero")?;
+            size *= len;
+            ensure(size <= comm.size(), Class::ARG, "the grid is larger than the communicator")?;
+            axes.push(Axis { len, periodic: periods.at(at).get()? != 0 });
+        }
+        Ok((Self(axes), Some(comm.rank()).filter(|&rank| rank < size)))
+    }
+
+    fn of(comm: &Communicator) -> Result<&Self> {
+        comm.grid
+            .as_ref()
+            .ok_or_else(|| Fault::new(Class::TOPOLOGY, "it has no Cartesian topology"))
+    }
+
+    /// How far apart in rank the neighbours along an axis are.
+    fn stride(&self, axis: usize) -> usize {
+        self.0[axis + 1..].iter().map(|axis| axis.len).product()
+    }
+
+    fn coordinate(&self, rank: usize, axis: usize) -> usize {
+        rank / self.stride(axis) % self.0[axis].len
+    }
+
+    fn write_coordinates(&self, rank: usize, room: c_int, out: Ptr<c_int>) -> Result<()> {
+        let fits = natural(room, Class::ARG, "the length")? >= self.0.len();
+        ensure(fits, Class::ARG, "the array is shorter than the number of dimensions")?;
+        out.fill((0..self.0.len()).map(|axis| self.coordinate(rank, axis) as c_int))
+    }
+}
+
+/// The `count` factors of `product`, none over `most`, in descending order and as even as can be.
+fn balanced_factors(product: usize, count: usize, most: usize) -> Option<Vec<usize>> {
+    if product == 1 {
+        return Some(vec![1; count]);
+    }
+    let count_left = count.checked_sub(1)?;
+    let small: Vec<_> = (1..=product.isqrt()).filter(|&it| product.is_multiple_of(it)).collect();
+    let divisors = small.iter().copied().chain(small.iter().rev().map(|it| product / it));
+    let can_lead = |&it: &usize| it <= most && it.saturating_pow(count as u32) >= product;
+    divisors.filter(can_lead).find_map(|first| {
+        let rest = balanced_factors(product / first, count_left, first)?;
+        Some([vec![first], rest].concat())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Dims_create(nodes: c_int, ndims: c_int, dims: Ptr<c_int>) -> c_int {
+    call(|| {
+        let given = dims.to_vec(natural(ndims, Class::DIMS, "the number of dimensions")?)?;
+        let mut left = natural(nodes, Class::DIMS, "the number of ranks")?;
+        for &len in given.iter().filter(|&&len| len != 0) {
+            let len = natural(len, Class::DIMS, "a dimension")?;
+            left = if left.is_multiple_of(len) { left / len } else { 0 };
+        }
+        let open: Vec<_> = (0..given.len()).filter(|&at| given[at] == 0).collect();
+        let Some(factors) = balanced_factors(left, open.len(), left) else {
+            return fail(Class::DIMS, format_args!("no grid of {nodes} has the form {given:?}"));
+        };
+        open.into_iter().zip(factors).try_for_each(|(at, len)| dims.at(at).set(len as c_int))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cart_create(
+    comm: Handle<Communicator>,
+    ndims: c_int,
+    dims: Ptr<c_int>,
+    periods: Ptr<c_int>,
+    _reorder: c_int,
+    out: NewComm,
+) -> c_int {
+    on(comm, |comm| {
+        let (grid, rank) = Grid::read(comm, ndims, dims, periods)?;
+        split(comm, rank.map(|_| 0), 0, Some(grid), out)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cart_map(
+    comm: Handle<Communicator>,
+    ndims: c_int,
+    dims: Ptr<c_int>,
+    periods: Ptr<c_int>,
+    rank: Ptr<c_int>,
+) -> c_int {
+    on(comm, |comm| rank.set(or_undefined(Grid::read(comm, ndims, dims, periods)?.1)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cart_sub(
+    comm: Handle<Communicator>,
+    keep: Ptr<c_int>,
+    out: NewComm,
+) -> c_int {
+    on(comm, |comm| {
+        let (grid, mut kept, mut color) = (Grid::of(comm)?, Vec::new(), 0);
+        for (at, &axis) in grid.0.iter().enumerate() {
+            match keep.at(at).get()? {
+                0 => color = color * axis.len + grid.coordinate(comm.rank(), at),
+                _ => kept.push(axis),
+            }
+        }
+        split(comm, Some(color), 0, Some(Grid(kept)), out)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Topo_test(comm: Handle<Communicator>, kind: Ptr<c_int>) -> c_int {
+    on(comm, |comm| kind.set(if comm.grid.is_some() { CART } else { UNDEFINED }))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cartdim_get(comm: Handle<Communicator>, ndims: Ptr<c_int>) -> c_int {
+    on(comm, |comm| ndims.set(Grid::of(comm)?.0.len() as c_int))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cart_get(
+    comm: Handle<Communicator>,
+    room: c_int,
+    dims: Ptr<c_int>,
+    periods: Ptr<c_int>,
+    coordinates: Ptr<c_int>,
+) -> c_int {
+    on(comm, |comm| {
+        let grid = Grid::of(comm)?;
+        grid.write_coordinates(comm.rank(), room, coordinates)?;
+        dims.fill(grid.0.iter().map(|axis| axis.len as c_int))?;
+        periods.fill(grid.0.iter().map(|axis| axis.periodic.into()))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cart_coords(
+    comm: Handle<Communicator>,
+    rank: c_int,
+    room: c_int,
+    coordinates: Ptr<c_int>,
+) -> c_int {
+    on(comm, |comm| {
+        let grid = Grid::of(comm)?;
+        grid.write_coordinates(rank_among(rank, comm.size(), Class::RANK)?, room, coordinates)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cart_rank(
+    comm: Handle<Communicator>,
+    coordinates: Ptr<c_int>,
+    out: Ptr<c_int>,
+) -> c_int {
+    on(comm, |comm| {
+        let mut rank = 0;
+        for (at, axis) in Grid::of(comm)?.0.iter().enumerate() {
+            let Some(coordinate) = axis.wrap(coordinates.at(at).get()?.into()) else {
+                return fail(Class::ARG, format_args!("coordinate {at} is off the grid"));
+            };
+            rank = rank * axis.len + coordinate;
+        }
+        out.set(rank as c_int)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cart_shift(
+    comm: Handle<Communicator>,
+    direction: c_int,
+    distance: c_int,
+    source: Ptr<c_int>,
+    destination: Ptr<c_int>,
+) -> c_int {
+    on(comm, |comm| {
+        let (grid, axis) = (Grid::of(comm)?, natural(direction, Class::DIMS, "the direction")?);
+        ensure(axis < grid.0.len(), Class::DIMS, format_args!("there is no direction {axis}"))?;
+        let (here, stride) = (grid.coordinate(comm.rank(), axis), grid.stride(axis));
+        let neighbour = |distance: i64| match grid.0[axis].wrap(here as i64 + distance) {
+            Some(there) => (comm.rank() - here * stride + there * stride) as c_int,
+            None => PROC_NULL,
+        };
+        source.set(neighbour(-i64::from(distance)))?;
+        destination.set(neighbour(distance.into()))
+    })
+}

@@ -1,0 +1,68 @@
+//! Collectives on an intercommunicator, each as one all-to-all among the members of both groups.
+
+use std::iter::repeat_n;
+
+use ulfm_core::backend::{Blocks, Collective, Lower};
+use ulfm_core::point::Operation;
+
+use super::{offsets, run};
+use crate::buffer::{Buffer, read, receive, scratch};
+use crate::communicator::Communicator;
+use crate::fault::Result;
+use crate::op::Reduction;
+
+/// Buffers for consecutive ranks of the remote group, from the given one. The rest get nothing.
+pub type Traffic<'a> = (usize, &'a [Buffer]);
+
+pub const NOTHING: Traffic<'_> = (0, &[]);
+
+fn blocks(comm: &Communicator, (first, buffers): Traffic<'_>) -> Blocks {
+    let before = first + if comm.remote_first { 0 } else { comm.size() };
+    let lens =
+        repeat_n(0, before).chain(buffers.iter().map(Buffer::len)).chain(std::iter::repeat(0));
+    offsets(lens.take(comm.size() + comm.peers().size()))
+}
+
+async fn exchange_bytes(
+    comm: &Communicator,
+    name: Operation,
+    outgoing: Traffic<'_>,
+    incoming: Traffic<'_>,
+    recv: &mut [u8],
+) -> Result<()> {
+    let (send_blocks, recv_blocks) = (blocks(comm, outgoing), blocks(comm, incoming));
+    let send = &read(outgoing.1)?;
+    run(comm, name, Collective::Alltoall { send, send_blocks, recv, recv_blocks }).await
+}
+
+pub async fn exchange(
+    comm: &Communicator,
+    name: Operation,
+    outgoing: Traffic<'_>,
+    incoming: Traffic<'_>,
+) -> Result<()> {
+    receive(incoming.1, async |recv| exchange_bytes(comm, name, outgoing, incoming, recv).await)
+        .await
+}
+
+/// `buffer` once for each rank of the remote group.
+pub fn to_all(comm: &Communicator, buffer: Buffer) -> Vec<Buffer> {
+    vec![buffer; comm.peers().size()]
+}
+
+/// Reduces what each rank of the remote group sends into `result`.
+pub async fn reduce(
+    comm: &Communicator,
+    name: Operation,
+    outgoing: Traffic<'_>,
+    result: Buffer,
+    reduction: &Reduction,
+) -> Result<()> {
+    let (len, incoming) = (result.len(), to_all(comm, result));
+    let mut all = scratch(len.saturating_mul(incoming.len()))?;
+    exchange_bytes(comm, name, outgoing, (0, &incoming), &mut all).await?;
+    let (first, others) = all.split_at_mut(len);
+    others.chunks(len.max(1)).for_each(|other| reduction.combine(first, other, Lower::Own));
+    incoming[0].write(first);
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Collective operations: their arguments become bytes and blocks, and the engine does the rest.
+
+mod across;
+mod moving;
+mod reducing;
+
+use std::ffi::c_int;
+
+use ulfm_core::backend::{Blocks, Collective};
+use ulfm_core::comm::CommExt;
+use ulfm_core::point::Operation;
+
+use crate::abi::{PROC_NULL, ROOT};
+use crate::buffer::{Address, Buffer, Raw};
+use crate::communicator::Communicator;
+use crate::datatype::Datatype;
+use crate::fault::{Class, Result, ensure};
+use crate::pointer::{Ptr, rank_among};
+use crate::table::Handle;
+
+type Comm = Handle<Communicator>;
+type Type = Handle<Datatype>;
+type Ints = Ptr<c_int>;
+
+/// The arguments that describe a buffer with a block for each rank, unchecked.
+#[derive(Clone, Copy)]
+enum Spread {
+    Even(Raw),
+    /// With each block's count, and its place in elements.
+    Varied(Address, Ints, Ints, Type),
+    /// With each block's count, its place in bytes, and its type.
+    Mixed(Address, Ints, Ints, Ptr<Type>),
+}
+
+/// A buffer with a block for each rank.
+struct Parts {
+    /// Just one if the blocks are even.
+    buffers: Vec<Buffer>,
+    blocks: Blocks,
+    ranks: usize,
+}
+
+impl Spread {
+    fn address(self) -> Address {
+        let (Self::Even(Raw(address, ..)) | Self::Varied(address, ..) | Self::Mixed(address, ..)) =
+            self;
+        address
+    }
+
+    fn check(self, comm: &Communicator) -> Result<Parts> {
+        let ranks = comm.peers().size();
+        let each = |block: &dyn Fn(usize) -> Result<Buffer>| {
+            let buffers = (0..ranks).map(block).collect::<Result<Vec<_>>>()?;
+            Ok(Parts { blocks: offsets(buffers.iter().map(Buffer::len)), buffers, ranks })
+        };
+        match self {
+            Self::Even(raw) => {
+                let whole = raw.check_repeated(ranks)?;
+                Ok(Parts { blocks: Blocks::Even(whole.len() / ranks), buffers: vec![whole], ranks })
+            }
+            Self::Varied(address, counts, places, datatype) => each(&|rank| {
+                let block = Raw(address, counts.at(rank).get()?, datatype).check()?;
+                Ok(block.part(places.at(rank).get()? as isize, block.count()))
+            }),
+            Self::Mixed(address, counts, places, types) => each(&|rank| {
+                let block = Raw(address, counts.at(rank).get()?, types.at(rank).get()?).check()?;
+                Ok(block.shifted(places.at(rank).get()? as isize))
+            }),
+        }
+    }
+}
+
+impl Parts {
+    fn of(&self, rank: usize) -> Buffer {
+        match self.blocks {
+            Blocks::Offsets(_) => self.buffers[rank].clone(),
+            Blocks::Even(_) => {
+                let count = self.buffers[0].count() / self.ranks;
+                self.buffers[0].part((rank * count) as isize, count)
+            }
+        }
+    }
+
+    fn each(&self) -> Vec<Buffer> {
+        (0..self.ranks).map(|rank| self.of(rank)).collect()
+    }
+}
+
+/// Consecutive blocks of these lengths.
+fn offsets(lens: impl Iterator<Item = usize>) -> Blocks {
+    let ends = lens.scan(0usize, |end, len| {
+        *end = end.saturating_add(len);
+        Some(*end)
+    });
+    Blocks::Offsets(std::iter::once(0).chain(ends).collect())
+}
+
+/// A process's part in a collective that has a root.
+#[derive(Clone, Copy)]
+enum Role {
+    Root,
+    /// The root has this rank, in the remote group if there is one.
+    Leaf(usize),
+    /// It is in the root's group of an intercommunicator.
+    Bystander,
+}
+
+impl Role {
+    fn new(comm: &Communicator, root: c_int) -> Result<Self> {
+        Ok(match (is_inter(comm), root) {
+            (true, ROOT) => Self::Root,
+            (true, PROC_NULL) => Self::Bystander,
+            (false, _) if root == comm.rank() as c_int => Self::Root,
+            _ => Self::Leaf(rank_among(root, comm.peers().size(), Class::ROOT)?),
+        })
+    }
+}
+
+fn is_inter(comm: &Communicator) -> bool {
+    comm.remote_group().is_some()
+}
+
+fn check_distinct(send: &Buffer, recv: &Buffer) -> Result<()> {
+    ensure(!send.starts_with(recv), Class::BUFFER, "the two buffers are the same: use MPI_IN_PLACE")
+}
+
+async fn run(comm: &Communicator, name: Operation, operation: Collective<'_>) -> Result<()> {
+    Ok(comm.run_on_bytes(name, operation).await?)
+}

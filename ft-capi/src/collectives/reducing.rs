@@ -1,0 +1,222 @@
+//! The collectives that combine data.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+use std::slice;
+
+use ulfm_core::backend::{Collective, Lower};
+use ulfm_core::point::Operation::{self, Allreduce, Reduce, Scan, Scatter};
+
+use super::across::{self, NOTHING, exchange, to_all};
+use super::{Comm, Ints, Role, Type, check_distinct, is_inter, offsets, run};
+use crate::buffer::{Address, Buffer, Raw, copy_of, receive};
+use crate::communicator::Communicator;
+use crate::entry::on;
+use crate::fault::{Class, Result, ensure};
+use crate::op::{Operator, Reduction};
+use crate::pointer::natural;
+use crate::progress::block_on;
+use crate::request::{NewRequest, start_task};
+use crate::table::Handle;
+
+type Op = Handle<Operator>;
+
+/// The arguments that every reduction has, unchecked.
+#[derive(Clone, Copy)]
+struct Operands {
+    send: Address,
+    recv: Address,
+    count: c_int,
+    datatype: Type,
+    op: Op,
+}
+
+impl Operands {
+    fn reduction(self) -> Result<Reduction> {
+        Reduction::new(self.op, self.datatype)
+    }
+
+    fn buffer(self, address: Address) -> Result<Buffer> {
+        Raw(address, self.count, self.datatype).check()
+    }
+
+    /// Where the rank's own elements are, at a rank that may use `MPI_IN_PLACE`.
+    fn source(self) -> Address {
+        if self.send.is_in_place() { self.recv } else { self.send }
+    }
+
+    /// Runs a collective that turns this rank's elements into its result, where they lie.
+    async fn transform(
+        self,
+        comm: &Communicator,
+        name: Operation,
+        make: impl for<'a> FnOnce(&'a mut [u8], ulfm_core::backend::Combine<'a>) -> Collective<'a>,
+    ) -> Result<()> {
+        let (reduction, mut recv) = (self.reduction()?, self.buffer(self.recv)?);
+        let combine = |own: &mut [u8], other: &[u8], lower| reduction.combine(own, other, lower);
+        let send = self.buffer(self.source())?;
+        if !self.send.is_in_place() {
+            check_distinct(&send, &recv)?;
+        }
+        if let Some(data) = recv.in_place() {
+            if !self.send.is_in_place() {
+                data.copy_from_slice(&send.read()?);
+            }
+            return run(comm, name, make(data, &combine)).await;
+        }
+        let mut data = copy_of(&[send])?;
+        run(comm, name, make(&mut data, &combine)).await?;
+        recv.write(&data);
+        Ok(())
+    }
+}
+
+/// Reduces a copy of `send` to `root`, where it gives the result.
+async fn reduce_copy(
+    comm: &Communicator,
+    send: Buffer,
+    reduction: &Reduction,
+    root: usize,
+) -> Result<Vec<u8>> {
+    let combine = &|own: &mut [u8], other: &[u8], lower| reduction.combine(own, other, lower);
+    let mut data = copy_of(&[send])?;
+    run(comm, Reduce, Collective::Reduce { root, data: &mut data, combine }).await?;
+    Ok(data)
+}
+
+async fn reduce(comm: &Communicator, operands: Operands, root: c_int) -> Result<()> {
+    let (send, recv) = (|| operands.buffer(operands.send), || operands.buffer(operands.recv));
+    match (Role::new(comm, root)?, is_inter(comm)) {
+        (Role::Bystander, _) => exchange(comm, Reduce, NOTHING, NOTHING).await,
+        (Role::Leaf(root), true) => exchange(comm, Reduce, (root, &[send()?]), NOTHING).await,
+        (Role::Root, true) => {
+            across::reduce(comm, Reduce, NOTHING, recv()?, &operands.reduction()?).await
+        }
+        (Role::Leaf(root), false) => {
+            reduce_copy(comm, send()?, &operands.reduction()?, root).await.map(drop)
+        }
+        (Role::Root, false) => {
+            let root = comm.rank();
+            operands
+                .transform(comm, Reduce, |data, combine| Collective::Reduce { root, data, combine })
+                .await
+        }
+    }
+}
+
+async fn allreduce(comm: Rc<Communicator>, operands: Operands) -> Result<()> {
+    if is_inter(&comm) {
+        let outgoing = to_all(&comm, operands.buffer(operands.send)?);
+        let (result, reduction) = (operands.buffer(operands.recv)?, operands.reduction()?);
+        // Boxed, so that the usual case's future stays small.
+        return Box::pin(across::reduce(&comm, Allreduce, (0, &outgoing), result, &reduction))
+            .await;
+    }
+    let width = operands.datatype.get()?.size.max(1);
+    operands
+        .transform(&comm, Allreduce, |data, combine| Collective::Allreduce { data, width, combine })
+        .await
+}
+
+async fn scan(comm: &Communicator, operands: Operands) -> Result<()> {
+    comm.check_intra()?;
+    operands.transform(comm, Scan, |data, combine| Collective::Scan { data, combine }).await
+}
+
+/// An inclusive scan of triples: the reduction of a run of ranks, that of the run without its last
+/// rank, and whether it has more than one.
+async fn exclusive_scan(comm: &Communicator, operands: Operands) -> Result<()> {
+    comm.check_intra()?;
+    let (reduction, send) = (operands.reduction()?, operands.buffer(operands.source())?);
+    let recv = (comm.rank() > 0).then(|| operands.buffer(operands.recv)).transpose()?;
+    let len = send.len();
+    let join = |lower: &[u8], higher: &mut [u8]| {
+        let (before, (whole, rest)) = (&lower[..len], higher.split_at_mut(len));
+        reduction.combine(whole, before, Lower::Other);
+        match std::mem::replace(&mut rest[len], 1) {
+            0 => rest[..len].copy_from_slice(before),
+            _ => reduction.combine(&mut rest[..len], before, Lower::Other),
+        }
+    };
+    let combine = &|own: &mut [u8], other: &[u8], lower| match lower {
+        Lower::Other => join(other, own),
+        Lower::Own => {
+            let lower = own.to_vec();
+            own.copy_from_slice(other);
+            join(&lower, own);
+        }
+    };
+    let mut triple = copy_of(&[send.clone(), send])?;
+    triple.push(0);
+    run(comm, Scan, Collective::Scan { data: &mut triple, combine }).await?;
+    recv.inspect(|recv| recv.write(&triple[len..2 * len]));
+    Ok(())
+}
+
+/// `operands` has no count. Each rank gets as many elements as `count_of` says.
+async fn reduce_scatter(
+    comm: &Communicator,
+    operands: Operands,
+    count_of: impl Fn(usize) -> Result<c_int>,
+) -> Result<()> {
+    ensure(
+        !is_inter(comm),
+        Class::UNSUPPORTED_OPERATION,
+        "an intercommunicator must be merged first",
+    )?;
+    let counts = (0..comm.size()).map(|rank| natural(count_of(rank)?, Class::COUNT, "a count"));
+    let counts = counts.collect::<Result<Vec<_>>>()?;
+    let Operands { recv, datatype, .. } = operands;
+    let send = Raw(operands.source(), 1, datatype).check_repeated(counts.iter().sum())?;
+    let recv = Raw(recv, count_of(comm.rank())?, datatype).check()?;
+    let blocks = offsets(counts.iter().map(|&count| send.part(0, count).len()));
+    let send = &reduce_copy(comm, send, &operands.reduction()?, 0).await?;
+    let fill = async |recv: &mut [u8]| {
+        run(comm, Scatter, Collective::Scatter { root: 0, send, blocks, recv }).await
+    };
+    receive(slice::from_ref(&recv), fill).await
+}
+
+/// Defines reductions whose arguments are those of [`Operands`], and then the ones named.
+macro_rules! reductions {
+    ($($name:ident($($before:ident)?; $comm:ident; $($after:ident)?) = |$operands:ident| $work:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name(
+            send: Address,
+            recv: Address,
+            count: c_int,
+            datatype: Type,
+            op: Op,
+            $($before: c_int,)?
+            $comm: Comm,
+            $($after: NewRequest)?
+        ) -> c_int {
+            let $operands = Operands { send, recv, count, datatype, op };
+            on($comm, |$comm| $work)
+        }
+    )*};
+}
+
+reductions! {
+    MPI_Reduce(root; comm;) = |operands| block_on(reduce(comm, operands, root));
+    MPI_Allreduce(; comm;) = |operands| block_on(allreduce(comm.clone(), operands));
+    MPI_Iallreduce(; comm; out) = |operands| start_task(comm, out, allreduce(comm.clone(), operands));
+    MPI_Scan(; comm;) = |operands| block_on(scan(comm, operands));
+    MPI_Exscan(; comm;) = |operands| block_on(exclusive_scan(comm, operands));
+    MPI_Reduce_scatter_block(; comm;) = |operands| {
+        block_on(reduce_scatter(comm, operands, |_| Ok(operands.count)))
+    };
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Reduce_scatter(
+    send: Address,
+    recv: Address,
+    counts: Ints,
+    datatype: Type,
+    op: Op,
+    comm: Comm,
+) -> c_int {
+    let operands = Operands { send, recv, count: 0, datatype, op };
+    on(comm, |comm| block_on(reduce_scatter(comm, operands, |rank| counts.at(rank).get())))
+}

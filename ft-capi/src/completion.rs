@@ -1,0 +1,273 @@
+//! The wait and test families.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use crate::abi::{Status, UNDEFINED};
+use crate::entry::call;
+use crate::fault::{Class, Fault, Result};
+use crate::pointer::{Ptr, natural};
+use crate::progress::{test, wait};
+use crate::request::{Progress, Request};
+use crate::table::Handle;
+use crate::transfer::Completion;
+
+type Handles = Ptr<Handle<Request>>;
+
+/// One request of a call, and what the last look at it found.
+struct Entry {
+    handle: Handles,
+    /// `None` for `MPI_REQUEST_NULL`.
+    request: Option<Rc<Request>>,
+    progress: Progress,
+}
+
+impl Entry {
+    fn new(handle: Handles) -> Result<Self> {
+        Ok(Self { handle, request: look_up(handle.get()?)?, progress: Progress::Running })
+    }
+
+    fn all(count: c_int, handles: Handles) -> Result<Vec<Self>> {
+        let count = natural(count, Class::ARG, "the number of requests")?;
+        (0..count).map(|at| Self::new(handles.at(at))).collect()
+    }
+
+    fn advance(&mut self, cx: &mut Context<'_>) -> Progress {
+        self.progress = self.request.as_ref().map_or(Progress::Inactive, |it| it.advance(cx));
+        self.progress
+    }
+
+    fn has_news(&self) -> bool {
+        !matches!(self.progress, Progress::Inactive | Progress::Running)
+    }
+
+    fn has_error(&self) -> bool {
+        matches!(self.progress, Progress::Failed | Progress::Disturbed)
+    }
+
+    fn is_complete(&self) -> bool {
+        !matches!(self.progress, Progress::Running | Progress::Disturbed)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        ready_if(self.advance(cx) != Progress::Running)
+    }
+
+    /// Tells the program how the request went, and retires it if it is complete.
+    fn report(&self, out: Ptr<Status>) -> Result<()> {
+        let Some(request) = self.request.as_ref().filter(|_| self.progress != Progress::Inactive)
+        else {
+            out.set_if_wanted(Status::EMPTY);
+            return Ok(());
+        };
+        let Completion { status, result } = request.outcome(self.progress);
+        out.report(status);
+        if self.is_complete() {
+            request.retire(self.handle)?;
+        }
+        result
+    }
+}
+
+fn look_up(handle: Handle<Request>) -> Result<Option<Rc<Request>>> {
+    (handle != Handle::NULL).then(|| handle.get()).transpose()
+}
+
+fn ready_if(is_ready: bool) -> Poll<()> {
+    if is_ready { Poll::Ready(()) } else { Poll::Pending }
+}
+
+/// Ready with the first entry that has news, or with none if all are inactive.
+fn poll_any(entries: &mut [Entry], cx: &mut Context<'_>) -> Poll<Option<usize>> {
+    for (at, entry) in entries.iter_mut().enumerate() {
+        if let Progress::Succeeded | Progress::Failed = entry.advance(cx) {
+            return Poll::Ready(Some(at));
+        }
+    }
+    let disturbed = entries.iter().position(Entry::has_news);
+    ready_if(disturbed.is_some() || entries.iter().all(Entry::is_complete)).map(|()| disturbed)
+}
+
+fn advance_all(entries: &mut [Entry], cx: &mut Context<'_>) {
+    for entry in entries.iter_mut().filter(|entry| !entry.is_complete()) {
+        entry.advance(cx);
+    }
+}
+
+/// An error ends the wait, since the peers of the other requests may have seen it too and given up.
+fn poll_all(entries: &mut [Entry], cx: &mut Context<'_>) -> Poll<()> {
+    advance_all(entries, cx);
+    ready_if(entries.iter().all(Entry::is_complete) || entries.iter().any(Entry::has_error))
+}
+
+fn poll_some(entries: &mut [Entry], cx: &mut Context<'_>) -> Poll<()> {
+    advance_all(entries, cx);
+    ready_if(entries.iter().all(Entry::is_complete) || entries.iter().any(Entry::has_news))
+}
+
+fn report_any(
+    entries: &[Entry],
+    found: Option<usize>,
+    index: Ptr<c_int>,
+    status: Ptr<Status>,
+) -> Result<()> {
+    index.set(found.map_or(UNDEFINED, |at| at as c_int))?;
+    let Some(at) = found else {
+        status.set_if_wanted(Status::EMPTY);
+        return Ok(());
+    };
+    entries[at].report(status)
+}
+
+/// Reports several requests, each with its own error in its status.
+fn report_each<'a>(entries: impl Iterator<Item = &'a Entry>, statuses: Ptr<Status>) -> Result<()> {
+    let mut first: Option<Fault> = None;
+    for (at, entry) in entries.enumerate() {
+        let fault = entry.report(statuses.at(at)).err();
+        statuses.at(at).report_error(fault.as_ref().map_or(0, |fault| fault.class().0));
+        first = first.or(fault.filter(|fault| fault.class() != Class::PENDING));
+    }
+    first.map_or(Ok(()), |fault| Err(fault.in_status()))
+}
+
+fn report_some(
+    entries: &[Entry],
+    count: Ptr<c_int>,
+    indices: Ptr<c_int>,
+    statuses: Ptr<Status>,
+) -> Result<()> {
+    if entries.iter().all(|entry| entry.progress == Progress::Inactive) {
+        return count.set(UNDEFINED);
+    }
+    let found = || entries.iter().zip(0..).filter(|(entry, _)| entry.has_news());
+    count.set(found().count() as c_int)?;
+    indices.fill(found().map(|(_, at)| at))?;
+    report_each(found().map(|(entry, _)| entry), statuses)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Wait(request: Handles, status: Ptr<Status>) -> c_int {
+    call(|| {
+        let mut entry = Entry::new(request)?;
+        wait(|cx| entry.poll(cx));
+        entry.report(status)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Test(request: Handles, flag: Ptr<c_int>, status: Ptr<Status>) -> c_int {
+    call(|| {
+        let mut entry = Entry::new(request)?;
+        let found = test(|cx| entry.poll(cx));
+        flag.set(entry.is_complete().into())?;
+        found.map_or(Ok(()), |()| entry.report(status))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Request_get_status(
+    request: Handle<Request>,
+    flag: Ptr<c_int>,
+    status: Ptr<Status>,
+) -> c_int {
+    call(|| {
+        let mut completion = Some(Completion::from(Ok(())));
+        if let Some(request) = look_up(request)? {
+            completion = test(|cx| match request.advance(cx) {
+                Progress::Running | Progress::Disturbed => Poll::Pending,
+                progress => Poll::Ready(request.outcome(progress)),
+            });
+        }
+        flag.set(completion.is_some().into())?;
+        completion.map_or(Ok(()), |completion| completion.report(status))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Waitany(
+    count: c_int,
+    requests: Handles,
+    index: Ptr<c_int>,
+    status: Ptr<Status>,
+) -> c_int {
+    call(|| {
+        index.check()?;
+        let mut entries = Entry::all(count, requests)?;
+        let found = wait(|cx| poll_any(&mut entries, cx));
+        report_any(&entries, found, index, status)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Testany(
+    count: c_int,
+    requests: Handles,
+    index: Ptr<c_int>,
+    flag: Ptr<c_int>,
+    status: Ptr<Status>,
+) -> c_int {
+    call(|| {
+        let mut entries = Entry::all(count, requests)?;
+        let Some(found) = test(|cx| poll_any(&mut entries, cx)) else {
+            return flag.set(0).and(index.set(UNDEFINED));
+        };
+        flag.set(found.is_none_or(|at| entries[at].is_complete()).into())?;
+        report_any(&entries, found, index, status)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Waitall(count: c_int, requests: Handles, statuses: Ptr<Status>) -> c_int {
+    call(|| {
+        let mut entries = Entry::all(count, requests)?;
+        wait(|cx| poll_all(&mut entries, cx));
+        report_each(entries.iter(), statuses)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Testall(
+    count: c_int,
+    requests: Handles,
+    flag: Ptr<c_int>,
+    statuses: Ptr<Status>,
+) -> c_int {
+    call(|| {
+        let mut entries = Entry::all(count, requests)?;
+        let found = test(|cx| poll_all(&mut entries, cx));
+        flag.set(entries.iter().all(Entry::is_complete).into())?;
+        found.map_or(Ok(()), |()| report_each(entries.iter(), statuses))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Waitsome(
+    count: c_int,
+    requests: Handles,
+    found: Ptr<c_int>,
+    indices: Ptr<c_int>,
+    statuses: Ptr<Status>,
+) -> c_int {
+    call(|| {
+        let mut entries = Entry::all(count, requests)?;
+        found.check().and(indices.check_array(entries.len()))?;
+        wait(|cx| poll_some(&mut entries, cx));
+        report_some(&entries, found, indices, statuses)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Testsome(
+    count: c_int,
+    requests: Handles,
+    found: Ptr<c_int>,
+    indices: Ptr<c_int>,
+    statuses: Ptr<Status>,
+) -> c_int {
+    call(|| {
+        let mut entries = Entry::all(count, requests)?;
+        test(|cx| poll_some(&mut entries, cx));
+        report_some(&entries, found, indices, statuses)
+    })
+}

@@ -1,0 +1,116 @@
+//! Making a communicator from one other.
+
+use std::ffi::c_int;
+
+use ulfm_core::Group;
+use ulfm_core::comm::CommExt;
+use ulfm_core::group::GroupExt;
+
+use crate::abi::UNDEFINED;
+use crate::attributes;
+use crate::cartesian::Grid;
+use crate::communicator::Communicator;
+use crate::entry::on;
+use crate::fault::{Class, Result, ensure, fail};
+use crate::info::Info;
+use crate::pointer::{Ptr, natural};
+use crate::progress::block_on;
+use crate::table::Handle;
+
+const TYPE_SHARED: c_int = 221;
+
+/// Where a new communicator goes.
+pub type NewComm = Ptr<Handle<Communicator>>;
+
+/// Splits `comm`, and gives this rank's part the topology `grid`.
+pub fn split(
+    comm: &Communicator,
+    color: Option<usize>,
+    key: i64,
+    grid: Option<Grid>,
+    out: NewComm,
+) -> Result<()> {
+    out.set(Handle::NULL)?;
+    if comm.remote_group().is_some() {
+        return fail(Class::UNSUPPORTED_OPERATION, "an intercommunicator must be merged first");
+    }
+    let Some(part) = block_on(comm.split(color.map(|color| color as u32), key))? else {
+        return Ok(());
+    };
+    let mut part = comm.derive(part);
+    part.grid = grid;
+    out.set(part.publish()?)
+}
+
+fn duplicate(comm: &Communicator, out: NewComm) -> Result<()> {
+    out.set(Handle::NULL)?;
+    let mut copy = comm.derive(block_on(comm.dup())?);
+    copy.grid.clone_from(&comm.grid);
+    let copy = copy.publish()?.get()?;
+    attributes::copy_all(comm, &copy).inspect_err(|_| {
+        // The other ranks may have succeeded, and must not wait for this one.
+        copy.revoke();
+        let _ = copy.free();
+    })?;
+    out.set(copy.handle())
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_dup(comm: Handle<Communicator>, out: NewComm) -> c_int {
+    on(comm, |comm| duplicate(comm, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_dup_with_info(
+    comm: Handle<Communicator>,
+    info: Handle<Info>,
+    out: NewComm,
+) -> c_int {
+    on(comm, |comm| info.check().and_then(|()| duplicate(comm, out)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_split(
+    comm: Handle<Communicator>,
+    color: c_int,
+    key: c_int,
+    out: NewComm,
+) -> c_int {
+    on(comm, |comm| {
+        let color = (color != UNDEFINED).then(|| natural(color, Class::ARG, "the color"));
+        split(comm, color.transpose()?, key.into(), None, out)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_split_type(
+    comm: Handle<Communicator>,
+    kind: c_int,
+    key: c_int,
+    info: Handle<Info>,
+    out: NewComm,
+) -> c_int {
+    on(comm, |comm| {
+        info.check()?;
+        ensure([TYPE_SHARED, UNDEFINED].contains(&kind), Class::ARG, "there is no such type")?;
+        let host = comm.process().environment().host_of(comm.group().member(comm.rank()));
+        split(comm, (kind == TYPE_SHARED).then_some(host), key.into(), None, out)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_create(
+    comm: Handle<Communicator>,
+    group: Handle<Group>,
+    out: NewComm,
+) -> c_int {
+    on(comm, |comm| {
+        let group = group.get()?;
+        let is_subset = group.difference(comm.group()).is_empty();
+        ensure(is_subset, Class::GROUP, "the group has members that the communicator lacks")?;
+        // Ranks may pass different groups if those are disjoint, so this is a split.
+        let rank = comm.group().translate(comm.rank(), &group);
+        let color = rank.and(group.translate(0, comm.group()));
+        split(comm, color, rank.unwrap_or(0) as i64, None, out)
+    })
+}

@@ -1,0 +1,189 @@
+//! Making datatypes.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use super::{Bounds, Datatype, Piece, narrow};
+use crate::entry::call;
+use crate::fault::{Class, Result, ensure};
+use crate::pointer::{Ptr, natural};
+use crate::table::Handle;
+
+const ORDER_C: c_int = 0xc;
+const ORDER_FORTRAN: c_int = 0xf;
+
+type Type = Handle<Datatype>;
+type Ints = Ptr<c_int>;
+
+/// `elements` extents of `inner`, in bytes.
+fn scaled(elements: c_int, inner: Type) -> Result<isize> {
+    narrow(i128::from(elements) * inner.get()?.bounds.extent as i128)
+}
+
+fn block_len(len: c_int) -> Result<usize> {
+    natural(len, Class::ARG, "a block's length")
+}
+
+fn vector(rows: c_int, len: c_int, stride: isize, inner: Type) -> Result<Datatype> {
+    let (rows, len) = (natural(rows, Class::COUNT, "the count")?, block_len(len)?);
+    Datatype::of(vec![Piece { offset: 0, rows, stride, len, inner: inner.get()? }])
+}
+
+/// `describe` gives each block's length, its offset in bytes, and its type.
+fn blocks(
+    count: c_int,
+    out: Ptr<Type>,
+    describe: impl Fn(usize) -> Result<(c_int, isize, Type)>,
+) -> Result<()> {
+    let pieces = (0..natural(count, Class::COUNT, "the count")?).map(|at| {
+        let (len, offset, inner) = describe(at)?;
+        Ok(Piece::block(offset, block_len(len)?, inner.get()?))
+    });
+    out.give(Datatype::of(pieces.collect::<Result<_>>()?)?)
+}
+
+fn resized(piece: Piece, bounds: Bounds) -> Result<Datatype> {
+    Ok(Datatype { bounds, resized: true, ..Datatype::of(vec![piece])? })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_contiguous(count: c_int, inner: Type, out: Ptr<Type>) -> c_int {
+    call(|| {
+        natural(count, Class::COUNT, "the count")?;
+        out.give(vector(1, count, 0, inner)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_vector(
+    count: c_int,
+    len: c_int,
+    stride: c_int,
+    inner: Type,
+    out: Ptr<Type>,
+) -> c_int {
+    call(|| out.give(vector(count, len, scaled(stride, inner)?, inner)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_create_hvector(
+    count: c_int,
+    len: c_int,
+    stride: isize,
+    inner: Type,
+    out: Ptr<Type>,
+) -> c_int {
+    call(|| out.give(vector(count, len, stride, inner)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_indexed(
+    count: c_int,
+    lens: Ints,
+    places: Ints,
+    inner: Type,
+    out: Ptr<Type>,
+) -> c_int {
+    let offset = |at| scaled(places.at(at).get()?, inner);
+    call(|| blocks(count, out, |at| Ok((lens.at(at).get()?, offset(at)?, inner))))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_create_hindexed(
+    count: c_int,
+    lens: Ints,
+    offsets: Ptr<isize>,
+    inner: Type,
+    out: Ptr<Type>,
+) -> c_int {
+    call(|| blocks(count, out, |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, inner))))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_create_indexed_block(
+    count: c_int,
+    len: c_int,
+    places: Ints,
+    inner: Type,
+    out: Ptr<Type>,
+) -> c_int {
+    call(|| blocks(count, out, |at| Ok((len, scaled(places.at(at).get()?, inner)?, inner))))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_create_hindexed_block(
+    count: c_int,
+    len: c_int,
+    offsets: Ptr<isize>,
+    inner: Type,
+    out: Ptr<Type>,
+) -> c_int {
+    call(|| blocks(count, out, |at| Ok((len, offsets.at(at).get()?, inner))))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_create_struct(
+    count: c_int,
+    lens: Ints,
+    offsets: Ptr<isize>,
+    types: Ptr<Type>,
+    out: Ptr<Type>,
+) -> c_int {
+    let field = |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, types.at(at).get()?));
+    call(|| blocks(count, out, field))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_create_subarray(
+    ndims: c_int,
+    sizes: Ints,
+    subsizes: Ints,
+    starts: Ints,
+    order: c_int,
+    inner: Type,
+    out: Ptr<Type>,
+) -> c_int {
+    call(|| {
+        let ndims = natural(ndims, Class::COUNT, "the number of dimensions")?;
+        ensure([ORDER_C, ORDER_FORTRAN].contains(&order), Class::ARG, "there is no such order")?;
+        // From the dimension that varies fastest, each is a block of whole rows of the one before.
+        let mut whole = inner.get()?;
+        for turn in 0..ndims {
+            let at = if order == ORDER_C { ndims - 1 - turn } else { turn };
+            let (size, len) = (sizes.at(at).get()?, subsizes.at(at).get()?);
+            let start = starts.at(at).get()?;
+            let fits = len > 0 && len <= size && (0..=size - len).contains(&start);
+            ensure(fits, Class::ARG, format_args!("dimension {at} does not lie within the array"))?;
+            let rows = |count: c_int| narrow(i128::from(count) * whole.bounds.extent as i128);
+            let (offset, bounds) = (rows(start)?, Bounds { lower: 0, extent: rows(size)? });
+            whole = Rc::new(resized(Piece::block(offset, len as usize, whole), bounds)?);
+        }
+        ensure(ndims > 0, Class::ARG, "the array has no dimension")?;
+        out.give(whole)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_create_resized(
+    inner: Type,
+    lower: isize,
+    extent: isize,
+    out: Ptr<Type>,
+) -> c_int {
+    call(|| out.give(resized(Piece::block(0, 1, inner.get()?), Bounds { lower, extent })?))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_dup(original: Type, out: Ptr<Type>) -> c_int {
+    call(|| out.give(Datatype::clone(&*original.get()?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_commit(datatype: Ptr<Type>) -> c_int {
+    call(|| datatype.get()?.get().map(|datatype| datatype.committed.set(true)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_free(datatype: Ptr<Type>) -> c_int {
+    call(|| datatype.free())
+}

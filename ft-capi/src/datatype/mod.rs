@@ -1,0 +1,208 @@
+//! Datatypes: where the bytes of one element lie in memory.
+//!
+//! A type is kept as the tree that it was built as, so its memory does not grow with its counts.
+
+mod constructors;
+mod predefined;
+mod queries;
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+pub use predefined::{Scalar, define_predefined};
+
+use crate::fault::{Class, Fault, Result, ensure};
+use crate::table::{Handle, object};
+
+/// How deeply types may be nested, which bounds the recursion over them.
+const MAX_DEPTH: u32 = 128;
+
+#[derive(Clone)]
+pub struct Datatype {
+    /// The bytes of data in one element.
+    pub size: usize,
+    pub bounds: Bounds,
+    /// The bounds of the data alone.
+    pub true_bounds: Bounds,
+    /// What the predefined operators take it for, if they take it at all.
+    pub scalar: Option<Scalar>,
+    committed: Cell<bool>,
+    /// Whether `bounds` come from a resize, which outranks the bounds of other parts.
+    resized: bool,
+    /// Whether the data is one run of bytes, in order.
+    dense: bool,
+    pub alignment: usize,
+    /// How many basic values one element has.
+    values: usize,
+    depth: u32,
+    /// Empty for a basic type.
+    pieces: Vec<Piece>,
+}
+
+object!(Datatype, 0x200, TYPE, "datatype");
+
+#[derive(Clone, Copy, Default)]
+pub struct Bounds {
+    pub lower: isize,
+    pub extent: isize,
+}
+
+/// `rows` runs, `stride` bytes apart from `offset` on, each of `len` consecutive `inner`.
+#[derive(Clone)]
+struct Piece {
+    offset: isize,
+    rows: usize,
+    stride: isize,
+    len: usize,
+    inner: Rc<Datatype>,
+}
+
+/// A lower and an upper bound, with room to overflow an address.
+type Span = (i128, i128);
+
+impl Piece {
+    fn block(offset: isize, len: usize, inner: Rc<Datatype>) -> Self {
+        Self { offset, rows: 1, stride: 0, len, inner }
+    }
+
+    /// What the piece covers if one `inner` covers `bounds`.
+    fn span(&self, bounds: Bounds) -> Span {
+        let rows = (self.rows as i128 - 1) * self.stride as i128;
+        let row = (self.len as i128 - 1) * self.inner.bounds.extent as i128;
+        let start = self.offset as i128 + bounds.lower as i128;
+        (start + rows.min(0) + row.min(0), start + bounds.extent as i128 + rows.max(0) + row.max(0))
+    }
+
+    fn is_dense(&self) -> bool {
+        let row_bytes = self.len as i128 * self.inner.size as i128;
+        self.inner.is_contiguous(self.len) && (self.rows == 1 || self.stride as i128 == row_bytes)
+    }
+}
+
+fn narrow(value: i128) -> Result<isize> {
+    value
+        .try_into()
+        .map_err(|_| Fault::new(Class::VALUE_TOO_LARGE, "the type is larger than memory"))
+}
+
+fn hull(spans: impl Iterator<Item = Span>, alignment: usize) -> Result<Bounds> {
+    let (lower, upper) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
+    let padding = (lower - upper).rem_euclid(alignment as i128);
+    Ok(Bounds { lower: narrow(lower)?, extent: narrow(upper - lower + padding)? })
+}
+
+impl Datatype {
+    fn basic(size: usize, alignment: usize, scalar: Option<Scalar>) -> Self {
+        let bounds = Bounds { lower: 0, extent: size as isize };
+        Self {
+            size,
+            bounds,
+            true_bounds: bounds,
+            scalar,
+            committed: Cell::new(true),
+            resized: false,
+            dense: true,
+            alignment,
+            values: 1,
+            depth: 0,
+            pieces: Vec::new(),
+        }
+    }
+
+    fn of(mut pieces: Vec<Piece>) -> Result<Self> {
+        pieces.retain(|piece| piece.rows > 0 && piece.len > 0);
+        let depth = 1 + pieces.iter().map(|piece| piece.inner.depth).max().unwrap_or(0);
+        ensure(
+            depth <= MAX_DEPTH,
+            Class::TYPE,
+            format_args!("types nest {MAX_DEPTH} deep at most"),
+        )?;
+        let resized = pieces.iter().any(|piece| piece.inner.resized);
+        let alignment = pieces.iter().map(|piece| piece.inner.alignment).max().unwrap_or(1);
+        let bounding = pieces.iter().filter(|piece| match resized {
+            true => piece.inner.resized,
+            false => piece.inner.size > 0,
+        });
+        let spans = bounding.map(|piece| piece.span(piece.inner.bounds));
+        let bounds = hull(spans, if resized { 1 } else { alignment })?;
+
+        pieces.retain(|piece| piece.inner.size > 0);
+        let total = |of_one: fn(&Self) -> usize| {
+            pieces.iter().try_fold(0, |sum, piece| {
+                let copies = piece.rows as i128 * piece.len as i128;
+                narrow(sum as i128 + copies * of_one(&piece.inner) as i128).map(|sum| sum as usize)
+            })
+        };
+        let data = || pieces.iter().map(|piece| piece.span(piece.inner.true_bounds));
+        let adjoin = data().zip(data().skip(1)).all(|(before, after)| before.1 == after.0);
+        Ok(Self {
+            size: total(|inner| inner.size)?,
+            bounds,
+            true_bounds: hull(data(), 1)?,
+            scalar: None,
+            committed: Cell::new(false),
+            resized,
+            dense: adjoin && pieces.iter().all(Piece::is_dense),
+            alignment,
+            values: total(|inner| inner.values)?,
+            depth,
+            pieces,
+        })
+    }
+
+    /// Whether `count` consecutive elements are one run of bytes, in order.
+    #[inline]
+    pub fn is_contiguous(&self, count: usize) -> bool {
+        self.dense && (count <= 1 || self.bounds.extent == self.size as isize)
+    }
+
+    /// Visits the address and the length of each run of bytes of `count` elements at `base`.
+    pub fn for_each_run(&self, base: usize, count: usize, visit: &mut impl FnMut(usize, usize)) {
+        let step = |from: usize, times: usize, bytes: isize| {
+            from.wrapping_add(times.wrapping_mul(bytes as usize))
+        };
+        if self.size == 0 || count == 0 {
+            return;
+        }
+        if self.is_contiguous(count) {
+            return visit(base.wrapping_add_signed(self.true_bounds.lower), count * self.size);
+        }
+        for element in (0..count).map(|index| step(base, index, self.bounds.extent)) {
+            if self.dense {
+                visit(element.wrapping_add_signed(self.true_bounds.lower), self.size);
+                continue;
+            }
+            for piece in &self.pieces {
+                let first = element.wrapping_add_signed(piece.offset);
+                for row in 0..piece.rows {
+                    piece.inner.for_each_run(step(first, row, piece.stride), piece.len, visit);
+                }
+            }
+        }
+    }
+
+    /// How many basic values a message of `bytes` holds. `None` if it ends within one.
+    fn values_in(&self, bytes: usize) -> Option<usize> {
+        if bytes == 0 {
+            return Some(0);
+        }
+        let mut values = bytes.checked_div(self.size)? * self.values;
+        let mut rest = bytes % self.size;
+        for piece in &self.pieces {
+            let taken = rest.min(piece.rows * piece.len * piece.inner.size);
+            values += piece.inner.values_in(taken)?;
+            rest -= taken;
+        }
+        (rest == 0).then_some(values)
+    }
+}
+
+impl Handle<Datatype> {
+    /// The type, if it may be communicated with.
+    #[inline]
+    pub fn get_committed(self) -> Result<Rc<Datatype>> {
+        let datatype = self.get()?;
+        ensure(datatype.committed.get(), Class::TYPE, "the datatype is not committed")?;
+        Ok(datatype)
+    }
+}

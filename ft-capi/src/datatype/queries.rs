@@ -1,0 +1,127 @@
+//! Asking about datatypes, and packing with them.
+
+use std::ffi::c_int;
+
+use super::{Bounds, Datatype};
+use crate::abi::{Status, or_undefined};
+use crate::buffer::{Address, Buffer, Raw};
+use crate::communicator::Communicator;
+use crate::entry::{anytime, call, on};
+use crate::fault::{Class, Result, ensure, fail};
+use crate::pointer::{Ptr, natural};
+use crate::table::Handle;
+
+const PACKED: Type = Handle::predefined(0x207);
+
+type Type = Handle<Datatype>;
+
+fn report(bounds: Bounds, lower: Ptr<isize>, extent: Ptr<isize>) -> Result<()> {
+    lower.set(bounds.lower).and(extent.set(bounds.extent))
+}
+
+/// The next `len` bytes of a buffer of packed data. It moves `position` past them.
+fn advance(packed: Address, size: c_int, position: Ptr<c_int>, len: usize) -> Result<Buffer> {
+    let whole = Raw(packed, size, PACKED).check()?;
+    let start = natural(position.get()?, Class::ARG, "the position")?;
+    let fits = start + len <= whole.len();
+    ensure(fits, Class::TRUNCATE, format_args!("{len} bytes at {start} do not fit in {size}"))?;
+    position.set((start + len) as c_int)?;
+    Ok(whole.part(start as isize, len))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_size(datatype: Type, size: Ptr<c_int>) -> c_int {
+    call(|| size.set(or_undefined(Some(datatype.get()?.size))))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_get_extent(of: Type, lower: Ptr<isize>, extent: Ptr<isize>) -> c_int {
+    call(|| report(of.get()?.bounds, lower, extent))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Type_get_true_extent(
+    of: Type,
+    lower: Ptr<isize>,
+    extent: Ptr<isize>,
+) -> c_int {
+    call(|| report(of.get()?.true_bounds, lower, extent))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Get_address(location: isize, address: Ptr<isize>) -> c_int {
+    anytime(|| address.set(location))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Get_count(
+    status: Ptr<Status>,
+    datatype: Type,
+    count: Ptr<c_int>,
+) -> c_int {
+    call(|| {
+        let (bytes, size) = (status.get()?.bytes(), datatype.get()?.size);
+        let whole =
+            if size == 0 { Some(0) } else { bytes.is_multiple_of(size).then(|| bytes / size) };
+        count.set(or_undefined(whole))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Get_elements(
+    status: Ptr<Status>,
+    datatype: Type,
+    count: Ptr<c_int>,
+) -> c_int {
+    call(|| count.set(or_undefined(datatype.get()?.values_in(status.get()?.bytes()))))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Pack(
+    data: Address,
+    count: c_int,
+    datatype: Type,
+    packed: Address,
+    size: c_int,
+    position: Ptr<c_int>,
+    comm: Handle<Communicator>,
+) -> c_int {
+    on(comm, |_| {
+        let data = Raw(data, count, datatype).check()?;
+        advance(packed, size, position, data.len())?.write(&data.read()?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Unpack(
+    packed: Address,
+    size: c_int,
+    position: Ptr<c_int>,
+    data: Address,
+    count: c_int,
+    datatype: Type,
+    comm: Handle<Communicator>,
+) -> c_int {
+    on(comm, |_| {
+        let data = Raw(data, count, datatype).check()?;
+        data.write(&advance(packed, size, position, data.len())?.read()?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Pack_size(
+    count: c_int,
+    datatype: Type,
+    comm: Handle<Communicator>,
+    size: Ptr<c_int>,
+) -> c_int {
+    on(comm, |_| {
+        let bytes = natural(count, Class::COUNT, "the count")?.checked_mul(datatype.get()?.size);
+        match bytes.and_then(|bytes| bytes.try_into().ok()) {
+            Some(bytes) => size.set(bytes),
+            None => fail(Class::VALUE_TOO_LARGE, "the size does not fit an int"),
+        }
+    })
+}

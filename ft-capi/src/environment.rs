@@ -1,0 +1,240 @@
+//! Starting and ending, and what a process can ask about its surroundings.
+
+use std::cell::OnceCell;
+use std::ffi::{c_char, c_int, c_void};
+use std::io::{self, Write};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::{Arc, OnceLock};
+
+use ulfm_core::comm::CommExt;
+use ulfm_core::process::Process;
+use ulfm_runtime::control::{ENV_CONTROL, EXIT_WRONG_VERSION};
+use ulfm_runtime::{Runtime, init_logging};
+
+use crate::communicator::{self, Communicator};
+use crate::entry::{anytime, call};
+use crate::fault::{Class, Result, ensure, fail};
+use crate::info::Info;
+use crate::pointer::Ptr;
+use crate::table::{Handle, Object, Serialized};
+use crate::{attributes, datatype, group, info, op, progress};
+
+const THREAD_SINGLE: c_int = 0;
+const THREAD_FUNNELED: c_int = 1024;
+const THREAD_SERIALIZED: c_int = 2048;
+const THREAD_MULTIPLE: c_int = 4096;
+const MAX_PROCESSOR_NAME: usize = 256;
+const MAX_LIBRARY_VERSION_STRING: usize = 8192;
+
+/// The process's part in its job.
+pub struct Session {
+    pub runtime: Runtime,
+    pub process: Arc<Process>,
+}
+
+static SESSION: Serialized<OnceCell<Session>> = Serialized(OnceCell::new());
+/// The thread that initialized the library, once one has.
+static MAIN_THREAD: OnceLock<libc::pthread_t> = OnceLock::new();
+static THREAD_LEVEL: AtomicI32 = AtomicI32::new(THREAD_SINGLE);
+static FINALIZED: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+}
+
+/// A rank's output is a pipe, for which C would hold back whole blocks and lose them with the rank.
+/// This runs before `main`, so that the program's own `setvbuf` wins.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BUFFER_BY_LINES: extern "C" fn() = {
+    extern "C" fn buffer_by_lines() {
+        if std::env::var_os(ENV_CONTROL).is_some() {
+            // SAFETY: the C library is initialized before any library that depends on it.
+            unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
+        }
+    }
+    buffer_by_lines
+};
+
+pub fn flush_stdout() {
+    // SAFETY: `stdout` is a stream, and the C library locks it.
+    unsafe { libc::fflush(stdout) };
+}
+
+#[inline]
+pub fn session() -> Result<&'static Session> {
+    match SESSION.0.get() {
+        Some(session) if !FINALIZED.load(Acquire) => Ok(session),
+        Some(_) => fail(Class::OTHER, "MPI_Finalize has been called"),
+        None => fail(Class::OTHER, "MPI_Init has not been called"),
+    }
+}
+
+/// For code beneath a function that has checked that there is a session.
+#[inline]
+pub fn runtime() -> &'static Runtime {
+    &SESSION.0.get().expect("MPI is initialized").runtime
+}
+
+/// Ends the job, or just this process if it is not in one.
+pub fn abort(code: c_int, reason: impl Into<Option<String>>) -> ! {
+    flush_stdout();
+    if let Some(session) = SESSION.get() {
+        session.process.environment().abort(code, reason.into())
+    }
+    if let Some(reason) = reason.into() {
+        let _ = writeln!(io::stderr(), "ulfm: {reason}");
+    }
+    // Only the low byte survives, and a failure must not turn into success.
+    std::process::exit(if code != 0 && code as u8 == 0 { 1 } else { code })
+}
+
+pub fn exit_after_panic() -> ! {
+    match SESSION.get() {
+        Some(session) => session.runtime.exit_after_panic(),
+        None => std::process::abort(),
+    }
+}
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no precondition.
+    unsafe { libc::pthread_self() }
+}
+
+fn initialize(level: c_int) -> Result<()> {
+    ensure(SESSION.get().is_none(), Class::OTHER, "MPI can be initialized only once")?;
+    init_logging();
+    let (runtime, world) = Runtime::join().unwrap_or_else(|cause| {
+        abort(EXIT_WRONG_VERSION.into(), format!("cannot join the job: {cause}"))
+    });
+    SESSION.get_or_init(|| Session { runtime, process: world.process().clone() });
+    datatype::define_predefined();
+    op::define_predefined();
+    group::define_predefined();
+    info::describe_environment(world.size());
+    communicator::define_predefined(world)?;
+    THREAD_LEVEL.store(level, Release);
+    MAIN_THREAD.get_or_init(this_thread);
+    Ok(())
+}
+
+/// Gives up whatever the program still holds, and waits until no other process needs this one.
+pub fn finalize() -> Result<()> {
+    let session = session()?;
+    progress::abandon_all();
+    flush_stdout();
+    session.runtime.block_on(session.process.finalize());
+    Communicator::table().clear();
+    FINALIZED.store(true, Release);
+    Ok(())
+}
+
+fn clock(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: both functions only write to `time`.
+    unsafe { read(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Init(_argc: Ptr<c_int>, _argv: Ptr<c_void>) -> c_int {
+    anytime(|| initialize(THREAD_SINGLE))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Init_thread(
+    _argc: Ptr<c_int>,
+    _argv: Ptr<c_void>,
+    required: c_int,
+    provided: Ptr<c_int>,
+) -> c_int {
+    anytime(|| {
+        let levels = [THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE];
+        ensure(levels.contains(&required), Class::ARG, "there is no such thread level")?;
+        provided.set(required.min(THREAD_SERIALIZED))?;
+        initialize(provided.get()?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Finalize() -> c_int {
+    call(|| {
+        attributes::delete_all(&*Communicator::SELF.get()?)?;
+        attributes::delete_all(&*Communicator::WORLD.get()?)?;
+        finalize()
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Abort(_comm: Handle<Communicator>, code: c_int) -> c_int {
+    anytime(|| abort(code, None))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Initialized(flag: Ptr<c_int>) -> c_int {
+    anytime(|| flag.set(MAIN_THREAD.get().is_some().into()))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Finalized(flag: Ptr<c_int>) -> c_int {
+    anytime(|| flag.set(FINALIZED.load(Acquire).into()))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Query_thread(provided: Ptr<c_int>) -> c_int {
+    anytime(|| provided.set(THREAD_LEVEL.load(Acquire)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Is_thread_main(flag: Ptr<c_int>) -> c_int {
+    anytime(|| flag.set((MAIN_THREAD.get() == Some(&this_thread())).into()))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Get_version(version: Ptr<c_int>, subversion: Ptr<c_int>) -> c_int {
+    anytime(|| version.set(3).and(subversion.set(1)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Get_library_version(text: Ptr<c_char>, len: Ptr<c_int>) -> c_int {
+    let version = concat!("ulfm ", env!("CARGO_PKG_VERSION"));
+    anytime(|| len.set(text.set_text(version.as_bytes(), MAX_LIBRARY_VERSION_STRING)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Get_processor_name(name: Ptr<c_char>, len: Ptr<c_int>) -> c_int {
+    call(|| {
+        let host = Communicator::SELF.get()?.host_of(0)?;
+        len.set(name.set_text(host.as_bytes(), MAX_PROCESSOR_NAME)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Wtime() -> f64 {
+    clock(libc::clock_gettime)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Wtick() -> f64 {
+    clock(libc::clock_getres)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Alloc_mem(size: isize, _: Handle<Info>, base: Ptr<*mut c_void>) -> c_int {
+    call(|| {
+        base.check()?;
+        ensure(size >= 0, Class::ARG, "the size is negative")?;
+        // SAFETY: it has no precondition.
+        let memory = unsafe { libc::malloc(size.max(1) as usize) };
+        ensure(!memory.is_null(), Class::NO_MEM, format_args!("cannot allocate {size} bytes"))?;
+        base.set(memory)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Free_mem(base: *mut c_void) -> c_int {
+    // SAFETY: the caller passes what `MPI_Alloc_mem` gave it, once.
+    unsafe { libc::free(base) };
+    0
+}

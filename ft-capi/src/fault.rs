@@ -1,0 +1,133 @@
+//! Error classes, and the error of a call on its way to the handler.
+
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::rc::Rc;
+
+use ulfm_core::{Error, ErrorKind};
+
+use crate::handlers::Route;
+
+pub type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// An error class. Every code that the library returns is its own class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Class(pub c_int);
+
+macro_rules! classes {
+    ($($name:ident = $value:literal, $text:literal;)*) => {
+        impl Class {
+            $(pub const $name: Self = Self($value);)*
+
+            /// The name and the meaning of a class that the library raises.
+            pub fn describe(self) -> Option<(&'static str, &'static str)> {
+                match self {
+                    $(Self::$name => Some((stringify!($name), $text)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+classes! {
+    BUFFER = 1, "invalid buffer";
+    COUNT = 2, "invalid count";
+    TYPE = 3, "invalid datatype";
+    TAG = 4, "invalid tag";
+    COMM = 5, "invalid communicator";
+    RANK = 6, "invalid rank";
+    REQUEST = 7, "invalid request";
+    ROOT = 8, "invalid root";
+    GROUP = 9, "invalid group";
+    OP = 10, "invalid operator";
+    TOPOLOGY = 11, "invalid topology";
+    DIMS = 12, "invalid dimensions";
+    ARG = 13, "invalid argument";
+    UNKNOWN = 14, "unknown error";
+    TRUNCATE = 15, "data does not fit its buffer";
+    OTHER = 16, "error of no other class";
+    INTERN = 17, "internal error";
+    PENDING = 18, "the request is not complete";
+    IN_STATUS = 19, "the error is in a status";
+    INFO_KEY = 31, "invalid info key";
+    INFO_NOKEY = 32, "no such info key";
+    INFO_VALUE = 33, "invalid info value";
+    INFO = 34, "invalid info object";
+    KEYVAL = 36, "invalid keyval";
+    NO_MEM = 39, "out of memory";
+    SPAWN = 53, "processes could not be started";
+    UNSUPPORTED_OPERATION = 55, "unsupported operation";
+    VALUE_TOO_LARGE = 59, "a value is too large";
+    ERRHANDLER = 61, "invalid error handler";
+    PROC_FAILED = 101, "a process has failed";
+    PROC_FAILED_PENDING = 102, "a possible sender has failed, and the receive is pending";
+    REVOKED = 103, "the communicator is revoked";
+}
+
+/// Why a call failed. It is boxed to keep the results of the fast path small.
+#[derive(Clone)]
+pub struct Fault(pub Box<Details>);
+
+#[derive(Clone)]
+pub struct Details {
+    pub class: Class,
+    pub message: String,
+    /// Whether it is one request's error among several. The handler is still given `class`, as the
+    /// standard says, but the call returns `MPI_ERR_IN_STATUS`.
+    pub in_status: bool,
+    /// Whose handler it goes to. With none, that of `MPI_COMM_SELF`.
+    pub route: Option<Rc<Route>>,
+}
+
+impl Fault {
+    #[cold]
+    pub fn new(class: Class, message: impl Display) -> Self {
+        Self(Box::new(Details {
+            class,
+            message: message.to_string(),
+            in_status: false,
+            route: None,
+        }))
+    }
+
+    pub fn class(&self) -> Class {
+        self.0.class
+    }
+
+    pub fn in_status(mut self) -> Self {
+        self.0.in_status = true;
+        self
+    }
+
+    #[cold]
+    pub fn via(mut self, route: &Rc<Route>) -> Self {
+        self.0.route.get_or_insert_with(|| route.clone());
+        self
+    }
+}
+
+#[cold]
+pub fn fail<T>(class: Class, message: impl Display) -> Result<T> {
+    Err(Fault::new(class, message))
+}
+
+#[inline]
+pub fn ensure(holds: bool, class: Class, message: impl Display) -> Result<()> {
+    if holds { Ok(()) } else { fail(class, message) }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let class = match error.kind() {
+            ErrorKind::ProcFailed => Class::PROC_FAILED,
+            ErrorKind::ProcFailedPending => Class::PROC_FAILED_PENDING,
+            ErrorKind::Revoked => Class::REVOKED,
+            ErrorKind::Truncated => Class::TRUNCATE,
+            ErrorKind::InvalidArgument => Class::ARG,
+            ErrorKind::NoRoom | ErrorKind::Spawn => Class::SPAWN,
+            _ => Class::OTHER,
+        };
+        Self::new(class, error)
+    }
+}

@@ -1,0 +1,159 @@
+//! Groups.
+
+use std::ffi::c_int;
+
+use ulfm_core::Group;
+
+use crate::abi::{IDENT, PROC_NULL, SIMILAR, UNEQUAL, or_undefined};
+use crate::communicator::Communicator;
+use crate::entry::call;
+use crate::fault::{Class, Fault, Result, ensure};
+use crate::pointer::{Ptr, natural, rank_among};
+use crate::table::{Handle, object};
+
+object!(Group, 0x108, GROUP, "group");
+
+const EMPTY: Handle<Group> = Handle::predefined(0x109);
+
+type Out = Ptr<Handle<Group>>;
+type Selection = fn(&Group, &[usize]) -> ulfm_core::Result<Group>;
+
+pub fn define_predefined() {
+    EMPTY.define(Group::default());
+}
+
+pub fn give(out: Out, group: Group) -> Result<()> {
+    if group.is_empty() { out.set(EMPTY) } else { out.give(group) }
+}
+
+pub fn compare(one: &Group, other: &Group) -> c_int {
+    match () {
+        () if one == other => IDENT,
+        () if one.same_members(other) => SIMILAR,
+        () => UNEQUAL,
+    }
+}
+
+fn select(group: Handle<Group>, how: Selection, ranks: &[c_int], out: Out) -> Result<()> {
+    let group = group.get()?;
+    let ranks = ranks.iter().map(|&rank| rank_among(rank, group.size(), Class::RANK));
+    let selected = how(&group, &ranks.collect::<Result<Vec<_>>>()?);
+    give(out, selected.map_err(|cause| Fault::new(Class::RANK, cause))?)
+}
+
+fn listed(count: c_int, ranks: Ptr<c_int>) -> Result<Vec<c_int>> {
+    ranks.to_vec(natural(count, Class::ARG, "the number of ranks")?)
+}
+
+/// The ranks of triplets of first, last and stride.
+fn expand(group: Handle<Group>, count: c_int, ranges: Ptr<[c_int; 3]>) -> Result<Vec<c_int>> {
+    let (size, mut ranks) = (group.get()?.size(), Vec::new());
+    for range in ranges.to_vec(natural(count, Class::ARG, "the number of ranges")?)? {
+        let [first, last, stride] = range.map(i64::from);
+        let leads_there = stride != 0 && (last - first) * stride.signum() >= 0;
+        ensure(leads_there, Class::ARG, format_args!("{range:?} is not a range"))?;
+        // One rank more than the group has is enough to be found wrong.
+        let steps = (0..=(last - first) / stride).take(size + 1 - ranks.len());
+        ranks.extend(steps.map(|step| (first + step * stride) as c_int));
+    }
+    Ok(ranks)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_size(group: Handle<Group>, size: Ptr<c_int>) -> c_int {
+    call(|| size.set(group.get()?.size() as c_int))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_rank(group: Handle<Group>, rank: Ptr<c_int>) -> c_int {
+    call(|| rank.set(or_undefined(Communicator::SELF.get()?.group().translate(0, &*group.get()?))))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_translate_ranks(
+    from: Handle<Group>,
+    count: c_int,
+    ranks: Ptr<c_int>,
+    to: Handle<Group>,
+    results: Ptr<c_int>,
+) -> c_int {
+    call(|| {
+        let (from, to) = (from.get()?, to.get()?);
+        listed(count, ranks)?.into_iter().enumerate().try_for_each(|(at, rank)| {
+            results.at(at).set(match rank {
+                PROC_NULL => PROC_NULL,
+                _ => or_undefined(from.translate(rank_among(rank, from.size(), Class::RANK)?, &to)),
+            })
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_compare(
+    a: Handle<Group>,
+    b: Handle<Group>,
+    out: Ptr<c_int>,
+) -> c_int {
+    call(|| out.set(compare(&*a.get()?, &*b.get()?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_union(a: Handle<Group>, b: Handle<Group>, out: Out) -> c_int {
+    call(|| give(out, a.get()?.union(&*b.get()?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_intersection(a: Handle<Group>, b: Handle<Group>, out: Out) -> c_int {
+    call(|| give(out, a.get()?.intersection(&*b.get()?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_difference(a: Handle<Group>, b: Handle<Group>, out: Out) -> c_int {
+    call(|| give(out, a.get()?.difference(&*b.get()?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_incl(
+    of: Handle<Group>,
+    n: c_int,
+    ranks: Ptr<c_int>,
+    out: Out,
+) -> c_int {
+    call(|| select(of, Group::include, &listed(n, ranks)?, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_excl(
+    of: Handle<Group>,
+    n: c_int,
+    ranks: Ptr<c_int>,
+    out: Out,
+) -> c_int {
+    call(|| select(of, Group::exclude, &listed(n, ranks)?, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_range_incl(
+    group: Handle<Group>,
+    count: c_int,
+    ranges: Ptr<[c_int; 3]>,
+    out: Out,
+) -> c_int {
+    call(|| select(group, Group::include, &expand(group, count, ranges)?, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_range_excl(
+    group: Handle<Group>,
+    count: c_int,
+    ranges: Ptr<[c_int; 3]>,
+    out: Out,
+) -> c_int {
+    call(|| select(group, Group::exclude, &expand(group, count, ranges)?, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Group_free(group: Out) -> c_int {
+    // Any call may yield the empty group, and its caller frees whatever it got.
+    call(|| if group.get()? == EMPTY { group.set(Handle::NULL) } else { group.free() })
+}

@@ -1,0 +1,222 @@
+//! Error handlers, codes and strings.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_char, c_int};
+
+use crate::communicator::Communicator;
+use crate::entry::{anytime, on};
+use crate::fault::{Class, Fault, Result, ensure, fail};
+use crate::pointer::Ptr;
+use crate::table::{Handle, Serialized, object};
+
+const MAX_ERROR_STRING: usize = 512;
+/// The highest class of the standard.
+const LAST_CLASS: c_int = 62;
+/// `MPI_ERR_LASTCODE`. The program's own codes follow it.
+const LAST_CODE: c_int = 0x3fff;
+const MAX_ADDED_CODES: usize = 1 << 20;
+
+/// It may unwind, because C++ handlers throw.
+pub type Callback = unsafe extern "C-unwind" fn(*mut Handle<Communicator>, *mut c_int, ...);
+
+/// What is done about an error.
+#[derive(Clone, Copy)]
+pub enum Action {
+    Fatal,
+    Abort,
+    Return,
+    Call(Callback),
+}
+
+/// Where a communicator's errors go. A request keeps this, and so need not keep the communicator.
+pub struct Route {
+    pub comm: Cell<Handle<Communicator>>,
+    pub action: Cell<Action>,
+}
+
+/// A handler that the program made, with how many times it holds the handle.
+pub struct Errhandler {
+    callback: Callback,
+    holds: Cell<usize>,
+}
+
+object!(Errhandler, 0x140, ERRHANDLER, "error handler");
+
+const FATAL: Handle<Errhandler> = Handle::predefined(0x141);
+const ABORT: Handle<Errhandler> = Handle::predefined(0x142);
+const RETURN: Handle<Errhandler> = Handle::predefined(0x143);
+
+/// The live handles, so that `MPI_Comm_get_errhandler` can give back the one that was set.
+static HELD: Serialized<RefCell<Vec<Handle<Errhandler>>>> = Serialized(RefCell::new(Vec::new()));
+/// The class and the string of each code that the program added.
+static ADDED: Serialized<RefCell<Vec<(c_int, String)>>> = Serialized(RefCell::new(Vec::new()));
+/// The code and the cause of the latest error.
+static LATEST: Serialized<RefCell<(c_int, String)>> = Serialized(RefCell::new((0, String::new())));
+
+pub fn remember(code: c_int, cause: String) {
+    LATEST.replace((code, cause));
+}
+
+/// The value of `MPI_LASTUSEDCODE`.
+pub fn last_used_code() -> c_int {
+    LAST_CODE + ADDED.borrow().len() as c_int
+}
+
+fn added_index(code: c_int) -> Option<usize> {
+    (LAST_CODE + 1..=last_used_code()).contains(&code).then(|| (code - LAST_CODE - 1) as usize)
+}
+
+fn class_of(code: c_int) -> Result<c_int> {
+    match added_index(code) {
+        Some(index) => Ok(ADDED.borrow()[index].0),
+        None if (0..=LAST_CLASS).contains(&code) || Class(code).describe().is_some() => Ok(code),
+        None => fail(Class::ARG, format_args!("{code} is not an error code")),
+    }
+}
+
+/// The string of `code`, with the cause of the latest error if that had this code.
+pub fn explain(code: c_int) -> String {
+    if let Some(index) = added_index(code) {
+        return ADDED.borrow()[index].1.clone();
+    }
+    let text = match Class(code).describe() {
+        Some((name, meaning)) => format!("MPI_ERR_{name}: {meaning}"),
+        None if code == 0 => return "MPI_SUCCESS: no error".to_owned(),
+        None => format!("MPI error {code}"),
+    };
+    match &*LATEST.borrow() {
+        (latest, cause) if *latest == code => format!("{text} ({cause})"),
+        _ => text,
+    }
+}
+
+fn action_of(handle: Handle<Errhandler>) -> Result<Action> {
+    Ok(match handle {
+        _ if handle == FATAL => Action::Fatal,
+        _ if handle == ABORT => Action::Abort,
+        _ if handle == RETURN => Action::Return,
+        _ => Action::Call(handle.get()?.callback),
+    })
+}
+
+/// A handle for `callback`, which the program is to free once more.
+fn hold(callback: Callback) -> Result<Handle<Errhandler>> {
+    for &handle in HELD.borrow().iter() {
+        let handler = handle.get()?;
+        if std::ptr::fn_addr_eq(handler.callback, callback) {
+            handler.holds.set(handler.holds.get() + 1);
+            return Ok(handle);
+        }
+    }
+    let handle = Handle::new(Errhandler { callback, holds: Cell::new(1) })?;
+    HELD.borrow_mut().push(handle);
+    Ok(handle)
+}
+
+fn add_code(class: Option<c_int>, code: Ptr<c_int>) -> Result<()> {
+    ensure(ADDED.borrow().len() < MAX_ADDED_CODES, Class::NO_MEM, "too many error codes")?;
+    let next = last_used_code() + 1;
+    code.set(next)?;
+    ADDED.borrow_mut().push((class.unwrap_or(next), String::new()));
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_create_errhandler(
+    callback: Option<Callback>,
+    handler: Ptr<Handle<Errhandler>>,
+) -> c_int {
+    anytime(|| {
+        handler.check()?;
+        let Some(callback) = callback else { return fail(Class::ARG, "the function is null") };
+        handler.set(hold(callback)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Errhandler_free(handle: Ptr<Handle<Errhandler>>) -> c_int {
+    anytime(|| {
+        let freed = handle.get()?;
+        if let Action::Call(_) = action_of(freed)? {
+            let handler = freed.get()?;
+            if handler.holds.replace(handler.holds.get() - 1) == 1 {
+                HELD.borrow_mut().retain(|&held| held != freed);
+                freed.remove()?;
+            }
+        }
+        handle.set(Handle::NULL)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_set_errhandler(
+    comm: Handle<Communicator>,
+    handler: Handle<Errhandler>,
+) -> c_int {
+    on(comm, |comm| action_of(handler).map(|action| comm.route.action.set(action)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_get_errhandler(
+    comm: Handle<Communicator>,
+    handler: Ptr<Handle<Errhandler>>,
+) -> c_int {
+    on(comm, |comm| {
+        handler.check()?;
+        handler.set(match comm.route.action.get() {
+            Action::Fatal => FATAL,
+            Action::Abort => ABORT,
+            Action::Return => RETURN,
+            Action::Call(callback) => hold(callback)?,
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_call_errhandler(comm: Handle<Communicator>, code: c_int) -> c_int {
+    let mut called = false;
+    let raised = on(comm, |_| {
+        called = true;
+        Err(Fault::new(Class(code), "raised by the program"))
+    });
+    if called { 0 } else { raised }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Error_class(code: c_int, class: Ptr<c_int>) -> c_int {
+    anytime(|| class.set(class_of(code)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Error_string(code: c_int, text: Ptr<c_char>, len: Ptr<c_int>) -> c_int {
+    anytime(|| {
+        class_of(code)?;
+        len.set(text.set_text(explain(code).as_bytes(), MAX_ERROR_STRING)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Add_error_class(class: Ptr<c_int>) -> c_int {
+    anytime(|| add_code(None, class))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Add_error_code(class: c_int, code: Ptr<c_int>) -> c_int {
+    anytime(|| {
+        ensure(class_of(class)? == class, Class::ARG, format_args!("{class} is not a class"))?;
+        add_code(Some(class), code)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Add_error_string(code: c_int, text: Ptr<c_char>) -> c_int {
+    anytime(|| {
+        let Some(index) = added_index(code) else {
+            return fail(Class::ARG, format_args!("the program did not add the code {code}"));
+        };
+        let text = text.text()?;
+        ensure(text.len() < MAX_ERROR_STRING, Class::ARG, "the string is too long")?;
+        ADDED.borrow_mut()[index].1 = String::from_utf8_lossy(&text).into_owned();
+        Ok(())
+    })
+}

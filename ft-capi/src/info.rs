@@ -1,0 +1,171 @@
+//! Info objects.
+
+use std::cell::RefCell;
+use std::ffi::{c_char, c_int};
+use std::os::unix::ffi::OsStringExt;
+
+use crate::entry::anytime;
+use crate::fault::{Class, Result, ensure, fail};
+use crate::pointer::{Ptr, natural};
+use crate::table::{Handle, object};
+
+const MAX_KEY: usize = 256;
+const MAX_VALUE: usize = 1024;
+
+/// Keys and their values, in the order in which they were first set.
+#[derive(Clone, Default)]
+pub struct Info(RefCell<Vec<(Vec<u8>, Vec<u8>)>>);
+
+object!(Info, 0x130, INFO, "info object");
+
+impl Info {
+    fn position(&self, key: &[u8]) -> Option<usize> {
+        self.0.borrow().iter().position(|(name, _)| name == key)
+    }
+
+    fn value(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.position(key).map(|at| self.0.borrow()[at].1.clone())
+    }
+}
+
+impl Handle<Info> {
+    /// For a call that takes `MPI_INFO_NULL` to mean no hints.
+    pub fn hint(self, key: &str) -> Result<Option<Vec<u8>>> {
+        if self == Self::NULL { Ok(None) } else { Ok(self.get()?.value(key.as_bytes())) }
+    }
+
+    /// For a call that has no use for any hint.
+    pub fn check(self) -> Result<()> {
+        self.hint("").map(drop)
+    }
+}
+
+/// Defines `MPI_INFO_ENV`.
+pub fn describe_environment(size: usize) {
+    let command = std::env::args_os().next().unwrap_or_default().into_vec();
+    let entries = vec![("command".into(), command), ("maxprocs".into(), size.to_string().into())];
+    Handle::predefined(0x131).define(Info(RefCell::new(entries)));
+}
+
+fn read_key(key: Ptr<c_char>) -> Result<Vec<u8>> {
+    match key.text() {
+        Ok(key) if (1..MAX_KEY).contains(&key.len()) => Ok(key),
+        _ => fail(Class::INFO_KEY, format_args!("a key has 1 to {} bytes", MAX_KEY - 1)),
+    }
+}
+
+/// Sets `flag`, and hands the value to `found` if there is one.
+fn look_up(
+    info: Handle<Info>,
+    key: Ptr<c_char>,
+    flag: Ptr<c_int>,
+    found: impl FnOnce(Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    let value = info.get()?.value(&read_key(key)?);
+    flag.set(value.is_some().into())?;
+    value.map_or(Ok(()), found)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_create(info: Ptr<Handle<Info>>) -> c_int {
+    anytime(|| info.give(Info::default()))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_dup(info: Handle<Info>, copy: Ptr<Handle<Info>>) -> c_int {
+    anytime(|| copy.give(Info::clone(&*info.get()?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_free(info: Ptr<Handle<Info>>) -> c_int {
+    anytime(|| info.free())
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_set(
+    info: Handle<Info>,
+    key: Ptr<c_char>,
+    value: Ptr<c_char>,
+) -> c_int {
+    anytime(|| {
+        let (info, key) = (info.get_own()?, read_key(key)?);
+        let Some(value) = value.text().ok().filter(|value| value.len() < MAX_VALUE) else {
+            return fail(Class::INFO_VALUE, format_args!("a value has under {MAX_VALUE} bytes"));
+        };
+        match info.position(&key) {
+            Some(at) => info.0.borrow_mut()[at].1 = value,
+            None => info.0.borrow_mut().push((key, value)),
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_delete(info: Handle<Info>, key: Ptr<c_char>) -> c_int {
+    anytime(|| {
+        let (info, key) = (info.get_own()?, read_key(key)?);
+        let Some(at) = info.position(&key) else {
+            return fail(Class::INFO_NOKEY, format_args!("`{}` is not set", key.escape_ascii()));
+        };
+        info.0.borrow_mut().remove(at);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_get(
+    info: Handle<Info>,
+    key: Ptr<c_char>,
+    len: c_int,
+    value: Ptr<c_char>,
+    flag: Ptr<c_int>,
+) -> c_int {
+    anytime(|| {
+        let room = natural(len, Class::ARG, "the length")? + 1;
+        look_up(info, key, flag, |text| value.set_text(&text, room).map(drop))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_get_string(
+    info: Handle<Info>,
+    key: Ptr<c_char>,
+    len: Ptr<c_int>,
+    value: Ptr<c_char>,
+    flag: Ptr<c_int>,
+) -> c_int {
+    anytime(|| {
+        let room = natural(len.get()?, Class::ARG, "the length")?;
+        look_up(info, key, flag, |text| {
+            if room > 0 {
+                value.set_text(&text, room)?;
+            }
+            len.set(text.len() as c_int + 1)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_get_valuelen(
+    info: Handle<Info>,
+    key: Ptr<c_char>,
+    len: Ptr<c_int>,
+    flag: Ptr<c_int>,
+) -> c_int {
+    anytime(|| look_up(info, key, flag, |text| len.set(text.len() as c_int)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_get_nkeys(info: Handle<Info>, count: Ptr<c_int>) -> c_int {
+    anytime(|| count.set(info.get()?.0.borrow().len() as c_int))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Info_get_nthkey(info: Handle<Info>, n: c_int, key: Ptr<c_char>) -> c_int {
+    anytime(|| {
+        let (info, at) = (info.get()?, natural(n, Class::ARG, "the key's number")?);
+        let entries = info.0.borrow();
+        ensure(at < entries.len(), Class::ARG, format_args!("there is no key number {n}"))?;
+        key.set_text(&entries[at].0, MAX_KEY).map(drop)
+    })
+}

@@ -1,0 +1,136 @@
+//! Making and merging intercommunicators.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use futures::future::try_join;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ulfm_core::comm::CommExt;
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::CommId;
+use ulfm_core::message::Tag;
+use ulfm_core::{Comm, Group};
+
+use crate::communicator::{Communicator, identity};
+use crate::construct::NewComm;
+use crate::entry::on;
+use crate::fault::{Class, Fault, Result, ensure};
+use crate::pointer::{natural, rank_among};
+use crate::progress::block_on;
+use crate::table::{Handle, Serialized};
+
+/// How many identities this process has proposed.
+static PROPOSED: Serialized<Cell<u64>> = Serialized(Cell::new(0));
+
+/// A leader's way to the other leader.
+struct Bridge {
+    comm: std::rc::Rc<Communicator>,
+    peer: usize,
+    tag: Tag,
+}
+
+/// A result that can travel.
+type Word<T> = Result<T, (c_int, String)>;
+
+fn to_word<T>(result: Result<T>) -> Word<T> {
+    result.map_err(|fault| (fault.class().0, fault.0.message))
+}
+
+fn from_word<T>(word: Word<T>) -> Result<T> {
+    word.map_err(|(class, message)| Fault::new(Class(class), message))
+}
+
+/// Gives every rank of `local` what the other group's leader says, unless either leader has an
+/// error. A leader speaks even then, so that the other group does not wait.
+async fn exchange<T: Serialize + DeserializeOwned>(
+    local: &Comm,
+    leader: usize,
+    bridge: Option<&Result<Bridge>>,
+    own: Result<T>,
+) -> Result<T> {
+    let mut word = to_word(own);
+    if let Some(bridge) = bridge {
+        let swap = async {
+            let Bridge { comm, peer, tag } = bridge.as_ref().map_err(Fault::clone)?;
+            let sent = comm.send_value(*peer, *tag, &word);
+            let ((), (theirs, _)) = try_join(sent, comm.recv_value(*peer, *tag)).await?;
+            from_word(theirs)
+        };
+        let theirs = to_word(swap.await);
+        word = word.and(theirs);
+    }
+    local.broadcast_value(leader, &mut word).await?;
+    from_word(word)
+}
+
+/// The two groups learn of each other, each member establishes the intercommunicator, and then they
+/// learn whether all have.
+async fn create(
+    local: &Communicator,
+    leader: usize,
+    bridge: Option<&Result<Bridge>>,
+) -> Result<Communicator> {
+    PROPOSED.set(PROPOSED.get() + 1);
+    let mut proposed = [identity(local, PROPOSED.get()).0];
+    let ours = local.broadcast(leader, &mut proposed).await;
+    let ours = ours.map(|()| (local.group().clone(), CommId(proposed[0]))).map_err(Fault::from);
+    let theirs = exchange(local, leader, bridge, ours).await;
+
+    let established = theirs.and_then(|(remote, their_id): (Group, CommId)| {
+        ensure(remote.intersection(local.group()).is_empty(), Class::ARG, "the groups overlap")?;
+        let remote_first = remote.member(0) < local.group().member(0);
+        let mut inter = local.derive(match remote_first {
+            true => local.establish(their_id, &remote, Some(local.group()))?,
+            false => local.establish(CommId(proposed[0]), local.group(), Some(&remote))?,
+        });
+        inter.remote_first = remote_first;
+        Ok(inter)
+    });
+
+    let all_here = local.allreduce_one(u8::from(established.is_ok()), u8::min).await;
+    let ours = match (&established, all_here) {
+        (Err(fault), _) => Err(fault.clone()),
+        (_, Err(error)) => Err(error.into()),
+        (_, Ok(all)) => ensure(all == 1, Class::PROC_FAILED, "the call failed at another rank"),
+    };
+    let confirmed = exchange(local, leader, bridge, ours).await;
+    let inter = established?;
+    confirmed.inspect_err(|_| inter.process().backend().retract(inter.id()))?;
+    Ok(inter)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Intercomm_create(
+    local: Handle<Communicator>,
+    leader: c_int,
+    bridge: Handle<Communicator>,
+    remote_leader: c_int,
+    tag: c_int,
+    out: NewComm,
+) -> c_int {
+    on(local, |local| {
+        out.set(Handle::NULL)?;
+        local.check_intra()?;
+        let leader = rank_among(leader, local.size(), Class::RANK)?;
+        let bridge = (local.rank() == leader).then(|| {
+            let comm = bridge.get()?;
+            let peer = rank_among(remote_leader, comm.peers().size(), Class::RANK)?;
+            Ok(Bridge { comm, peer, tag: natural(tag, Class::TAG, "the tag")? as Tag })
+        });
+        out.set(block_on(create(local, leader, bridge.as_ref()))?.publish()?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Intercomm_merge(
+    comm: Handle<Communicator>,
+    high: c_int,
+    out: NewComm,
+) -> c_int {
+    on(comm, |comm| {
+        out.set(Handle::NULL)?;
+        comm.remote()?;
+        out.set(comm.derive(block_on(comm.merge(high != 0))?).publish()?)
+    })
+}

@@ -1,0 +1,141 @@
+//! Operators for reductions.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use ulfm_core::backend::Lower;
+
+use crate::buffer::{Address, Raw, as_unpacked, copy_of, unpacked};
+use crate::datatype::Datatype;
+use crate::entry::{call, calling_back};
+use crate::fault::{Class, Result, ensure, fail};
+use crate::kernels::{Kernel, Predefined, kernel};
+use crate::pointer::Ptr;
+use crate::table::{Handle, Serialized, object};
+
+/// `MPI_User_function`: it puts the first buffer's elements in front of the second's.
+type Function = unsafe extern "C" fn(Address, Address, *mut c_int, *mut Handle<Datatype>);
+
+#[derive(Clone, Copy)]
+pub enum Operator {
+    Predefined(Predefined),
+    User { function: Function, commutes: bool },
+}
+
+object!(Operator, 0x20, OP, "operator");
+
+pub fn define_predefined() {
+    use Predefined::{And, BitAnd, BitOr, BitXor, Max, MaxLoc, Min, MinLoc, Or, Prod, Sum, Xor};
+    let families: [(usize, &[Predefined]); 4] = [
+        (0x21, &[Sum, Min, Max, Prod]),
+        (0x28, &[BitAnd, BitOr, BitXor]),
+        (0x30, &[And, Or, Xor]),
+        (0x38, &[MinLoc, MaxLoc]),
+    ];
+    for (first, family) in families {
+        for (handle, &op) in (first..).zip(family) {
+            Handle::<Operator>::predefined(handle).define(Operator::Predefined(op));
+        }
+    }
+}
+
+/// An operator, applied to one datatype.
+pub enum Reduction {
+    Kernel(Kernel),
+    /// The engine asks for `Sync`, but calls it only from the thread that is in the library.
+    User(Serialized<UserReduction>),
+}
+
+pub struct UserReduction {
+    function: Function,
+    commutes: bool,
+    handle: Handle<Datatype>,
+    datatype: Rc<Datatype>,
+}
+
+impl Reduction {
+    pub fn new(op: Handle<Operator>, handle: Handle<Datatype>) -> Result<Self> {
+        let (op, datatype) = (*op.get()?, handle.get()?);
+        match op {
+            Operator::Predefined(op) => match datatype.scalar.and_then(|it| kernel(op, it)) {
+                Some(kernel) => Ok(Self::Kernel(kernel)),
+                None => fail(Class::OP, "the operator is not defined for the datatype"),
+            },
+            Operator::User { function, commutes } => {
+                Ok(Self::User(Serialized(UserReduction { function, commutes, handle, datatype })))
+            }
+        }
+    }
+
+    /// Combines another rank's packed elements into this rank's.
+    pub fn combine(&self, own: &mut [u8], other: &[u8], lower: Lower) {
+        match self {
+            Self::Kernel(kernel) => kernel(own, other, lower),
+            Self::User(_) if own.is_empty() => {}
+            Self::User(user) if user.commutes || lower == Lower::Other => user.apply(other, own),
+            Self::User(user) => {
+                let mut result = other.to_vec();
+                user.apply(own, &mut result);
+                own.copy_from_slice(&result);
+            }
+        }
+    }
+}
+
+impl UserReduction {
+    fn apply(&self, lower: &[u8], higher: &mut [u8]) {
+        let (datatype, count) = (&self.datatype, higher.len() / self.datatype.size);
+        let function = |lower, higher| {
+            let (mut count, mut handle) = (count as c_int, self.handle);
+            // SAFETY: the program gave this function for exactly this call.
+            calling_back(|| unsafe { (self.function)(lower, higher, &mut count, &mut handle) });
+        };
+        match (as_unpacked(datatype, lower), as_unpacked(datatype, &raw mut *higher)) {
+            (Some(lower), Some(higher)) => function(lower, higher),
+            _ => unpacked(datatype, &mut lower.to_vec(), |lower| {
+                unpacked(datatype, higher, |higher| function(lower, higher));
+            }),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Op_create(
+    function: Option<Function>,
+    commutes: c_int,
+    op: Ptr<Handle<Operator>>,
+) -> c_int {
+    call(|| match function {
+        Some(function) => op.give(Operator::User { function, commutes: commutes != 0 }),
+        None => fail(Class::ARG, "the function is null"),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Op_free(op: Ptr<Handle<Operator>>) -> c_int {
+    call(|| op.free())
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Op_commutative(op: Handle<Operator>, flag: Ptr<c_int>) -> c_int {
+    call(|| flag.set((!matches!(*op.get()?, Operator::User { commutes: false, .. })).into()))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Reduce_local(
+    lower: Address,
+    higher: Address,
+    count: c_int,
+    datatype: Handle<Datatype>,
+    op: Handle<Operator>,
+) -> c_int {
+    call(|| {
+        let (lower, higher) =
+            (Raw(lower, count, datatype).check()?, [Raw(higher, count, datatype).check()?]);
+        ensure(!lower.starts_with(&higher[0]), Class::BUFFER, "the two buffers are the same")?;
+        let (reduction, mut result) = (Reduction::new(op, datatype)?, copy_of(&higher)?);
+        reduction.combine(&mut result, &lower.read()?, Lower::Other);
+        higher[0].write(&result);
+        Ok(())
+    })
+}

@@ -1,0 +1,199 @@
+//! Send, receive and probe.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+use std::task::Poll;
+
+use crate::abi::Status;
+use crate::buffer::{Address, Raw, copy_of};
+use crate::communicator::Communicator;
+use crate::datatype::Datatype;
+use crate::entry::on;
+use crate::fault::Result;
+use crate::pointer::Ptr;
+use crate::progress::{block_on, test, wait};
+use crate::request::{NewRequest, Plan};
+use crate::table::Handle;
+use crate::transfer::{Filter, Inbound, Mode, Outbound, Receiving, Sending};
+
+type Comm = Handle<Communicator>;
+type Type = Handle<Datatype>;
+
+#[inline]
+fn finish(mut sending: Sending) -> Result<()> {
+    if sending.is_sent() { Ok(()) } else { wait(|cx| sending.poll(cx)).result }
+}
+
+/// Both halves are seen through, so that one dead neighbour does not lose the other's message.
+fn exchange(mut receiving: Receiving, sending: Sending, status: Ptr<Status>) -> Result<()> {
+    let received = wait(|cx| receiving.poll_to_end(cx)).report(status);
+    drop(receiving);
+    finish(sending).and(received)
+}
+
+/// Defines the blocking, the nonblocking and the persistent send of one mode.
+macro_rules! sends {
+    ($mode:ident: $blocking:ident, $($name:ident => $launch:ident),*) => {
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $blocking(
+            data: Address,
+            count: c_int,
+            datatype: Type,
+            to: c_int,
+            tag: c_int,
+            comm: Comm,
+        ) -> c_int {
+            let data = Raw(data, count, datatype);
+            on(comm, |comm| finish(Outbound::new(comm, data, to, tag, Mode::$mode)?.post()?))
+        }
+
+        $(#[unsafe(no_mangle)]
+        extern "C-unwind" fn $name(
+            data: Address,
+            count: c_int,
+            datatype: Type,
+            to: c_int,
+            tag: c_int,
+            comm: Comm,
+            request: NewRequest,
+        ) -> c_int {
+            on(comm, |comm| {
+                let outbound = Outbound::new(comm, Raw(data, count, datatype), to, tag, Mode::$mode);
+                Plan::Send(outbound?).$launch(comm, request)
+            })
+        })*
+    };
+}
+
+sends!(Standard: MPI_Send, MPI_Isend => start, MPI_Send_init => keep);
+sends!(Synchronous: MPI_Ssend, MPI_Issend => start, MPI_Ssend_init => keep);
+// The standard lets a ready send be a standard one.
+sends!(Standard: MPI_Rsend, MPI_Irsend => start, MPI_Rsend_init => keep);
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Recv(
+    data: Address,
+    count: c_int,
+    datatype: Type,
+    source: c_int,
+    tag: c_int,
+    comm: Comm,
+    status: Ptr<Status>,
+) -> c_int {
+    on(comm, |comm| {
+        let mut receiving = Inbound::new(comm, Raw(data, count, datatype), source, tag)?.post();
+        wait(|cx| receiving.poll_to_end(cx)).report(status)
+    })
+}
+
+fn plan_receive(comm: &Rc<Communicator>, data: Raw, source: c_int, tag: c_int) -> Result<Plan> {
+    Inbound::new(comm, data, source, tag).map(Plan::Receive)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Irecv(
+    data: Address,
+    count: c_int,
+    datatype: Type,
+    source: c_int,
+    tag: c_int,
+    comm: Comm,
+    out: NewRequest,
+) -> c_int {
+    on(comm, |comm| plan_receive(comm, Raw(data, count, datatype), source, tag)?.start(comm, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Recv_init(
+    data: Address,
+    count: c_int,
+    datatype: Type,
+    source: c_int,
+    tag: c_int,
+    comm: Comm,
+    out: NewRequest,
+) -> c_int {
+    on(comm, |comm| plan_receive(comm, Raw(data, count, datatype), source, tag)?.keep(comm, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Sendrecv(
+    send: Address,
+    send_count: c_int,
+    send_type: Type,
+    to: c_int,
+    send_tag: c_int,
+    recv: Address,
+    recv_count: c_int,
+    recv_type: Type,
+    source: c_int,
+    recv_tag: c_int,
+    comm: Comm,
+    status: Ptr<Status>,
+) -> c_int {
+    on(comm, |comm| {
+        let (send, recv) = (Raw(send, send_count, send_type), Raw(recv, recv_count, recv_type));
+        let inbound = Inbound::new(comm, recv, source, recv_tag)?;
+        let sending = Outbound::new(comm, send, to, send_tag, Mode::Standard)?.post()?;
+        exchange(inbound.post(), sending, status)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Sendrecv_replace(
+    data: Address,
+    count: c_int,
+    datatype: Type,
+    to: c_int,
+    send_tag: c_int,
+    source: c_int,
+    recv_tag: c_int,
+    comm: Comm,
+    status: Ptr<Status>,
+) -> c_int {
+    on(comm, |comm| {
+        let data = Raw(data, count, datatype);
+        let inbound = Inbound::new(comm, data, source, recv_tag)?;
+        let outbound = Outbound::new(comm, data, to, send_tag, Mode::Standard)?;
+        let copy = copy_of(std::slice::from_ref(&outbound.buffer))?;
+        exchange(inbound.post(), outbound.post_copy(copy), status)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Probe(
+    source: c_int,
+    tag: c_int,
+    comm: Comm,
+    status: Ptr<Status>,
+) -> c_int {
+    on(comm, |comm| {
+        status.report(match Filter::new(comm, source, tag)? {
+            Some(Filter { source, tag }) => block_on(comm.probe(source, tag))?.into(),
+            None => Status::NOBODY,
+        });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Iprobe(
+    source: c_int,
+    tag: c_int,
+    comm: Comm,
+    flag: Ptr<c_int>,
+    status: Ptr<Status>,
+) -> c_int {
+    on(comm, |comm| {
+        flag.set(0)?;
+        let found = match Filter::new(comm, source, tag)? {
+            Some(Filter { source, tag }) => {
+                let look = || comm.try_probe(source, tag).transpose();
+                test(|_| look().map_or(Poll::Pending, Poll::Ready)).transpose()?.map(Status::from)
+            }
+            None => Some(Status::NOBODY),
+        };
+        found.into_iter().for_each(|found| status.report(found));
+        flag.set(found.is_some().into())
+    })
+}

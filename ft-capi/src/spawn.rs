@@ -1,0 +1,159 @@
+//! Starting processes.
+
+use std::ffi::{OsString, c_char, c_int};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+
+use ulfm_core::ErrorKind;
+use ulfm_core::backend::SpawnRequest;
+use ulfm_core::comm::CommExt;
+use ulfm_core::environment::{ChildSpec, SpawnFailure};
+
+use crate::communicator::Communicator;
+use crate::construct::NewComm;
+use crate::entry::on;
+use crate::fault::{Class, Fault, Result, ensure, fail};
+use crate::info::Info;
+use crate::pointer::{Ptr, natural, rank_among};
+use crate::progress::block_on;
+use crate::table::Handle;
+
+/// Tells a child which of the commands of its spawn it runs.
+const ENV_APPNUM: &str = "ULFM_APPNUM";
+const MAX_CHILDREN: usize = 1 << 16;
+
+type Text = Ptr<c_char>;
+
+/// The value of `MPI_APPNUM`.
+pub fn appnum() -> c_int {
+    std::env::var(ENV_APPNUM).ok().and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+/// A path as it is seen from the directory that this process is in now.
+fn absolute(path: Vec<u8>) -> Result<OsString> {
+    let path = std::path::absolute(OsString::from_vec(path));
+    Ok(path.map_err(|cause| Fault::new(Class::SPAWN, cause))?.into_os_string())
+}
+
+/// The hosts of `count` children, from a list such as `a:2,b`. It is gone through again if need be.
+fn deal_hosts(list: &str, count: usize) -> Result<Vec<Arc<str>>> {
+    let mut turns = Vec::new();
+    for entry in list.split(',').map(str::trim) {
+        let (name, slots) = entry.split_once(':').unwrap_or((entry, "1"));
+        match slots.parse() {
+            Ok(slots @ 1..) if !name.is_empty() => {
+                turns.push(std::iter::repeat_n(Arc::<str>::from(name), slots));
+            }
+            _ => return fail(Class::INFO_VALUE, format_args!("`{entry}` is not HOST[:SLOTS]")),
+        }
+    }
+    Ok(turns.into_iter().cycle().flatten().take(count).collect())
+}
+
+/// Adds the children of the command numbered `appnum`.
+fn add_children(
+    children: &mut Vec<ChildSpec>,
+    appnum: usize,
+    (program, argv, count, info): (Text, Option<Ptr<Text>>, c_int, Handle<Info>),
+) -> Result<()> {
+    let count = natural(count, Class::ARG, "the number of processes")?;
+    let within_bound = children.len() + count <= MAX_CHILDREN;
+    ensure(
+        within_bound,
+        Class::SPAWN,
+        format_args!("a spawn has {MAX_CHILDREN} children at most"),
+    )?;
+    let program = program.text()?;
+    let args = (0..).map_while(|at| argv?.at(at).get().ok()?.text().ok());
+    let child = ChildSpec {
+        program: Some(match program.contains(&b'/') {
+            true => absolute(program)?,
+            false => OsString::from_vec(program),
+        }),
+        args: Some(args.map(OsString::from_vec).collect()),
+        directory: info.hint("wdir")?.map(absolute).transpose()?,
+        env: vec![(ENV_APPNUM.into(), appnum.to_string().into())],
+        ..ChildSpec::default()
+    };
+    let hosts = info.hint("host")?.map(|list| deal_hosts(&String::from_utf8_lossy(&list), count));
+    let mut hosts = hosts.transpose()?.into_iter().flatten();
+    children.extend((0..count).map(|_| ChildSpec { host: hosts.next(), ..child.clone() }));
+    Ok(())
+}
+
+/// `describe` runs at the root alone. If it finds a bad argument, the call fails at every parent.
+fn spawn(
+    comm: &Communicator,
+    root: c_int,
+    out: NewComm,
+    codes: Ptr<c_int>,
+    describe: impl FnOnce(&mut Vec<ChildSpec>) -> Result<()>,
+) -> Result<()> {
+    out.set(Handle::NULL)?;
+    comm.check_intra()?;
+    let (root, mut children) = (rank_among(root, comm.size(), Class::ROOT)?, Vec::new());
+    let described = (comm.rank() == root).then(|| describe(&mut children));
+    let asked_for = children.len();
+    let request = described.clone().map(|described| SpawnRequest {
+        children: described.map(|()| children).map_err(|fault| SpawnFailure {
+            kind: match fault.class() {
+                Class::SPAWN => ErrorKind::Spawn,
+                _ => ErrorKind::InvalidArgument,
+            },
+            message: fault.0.message,
+        }),
+        ticket: None,
+    });
+    let spawned = block_on(comm.spawn_request(root, request));
+    let spawned = described.unwrap_or(Ok(())).and(spawned.map_err(Fault::from));
+    let spawned = spawned.map(|inter| comm.derive(inter));
+    let (count, code) = match &spawned {
+        Ok(inter) => (inter.peers().size(), 0),
+        Err(fault) => (asked_for, fault.class().0),
+    };
+    (0..count).for_each(|child| codes.at(child).set_if_wanted(code));
+    let mut inter = spawned?;
+    inter.remote_first = false;
+    out.set(inter.publish()?)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_spawn(
+    program: Text,
+    argv: Ptr<Text>,
+    count: c_int,
+    info: Handle<Info>,
+    root: c_int,
+    comm: Handle<Communicator>,
+    out: NewComm,
+    codes: Ptr<c_int>,
+) -> c_int {
+    let command = (program, Some(argv), count, info);
+    on(comm, |comm| spawn(comm, root, out, codes, |children| add_children(children, 0, command)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_spawn_multiple(
+    commands: c_int,
+    programs: Ptr<Text>,
+    argvs: Ptr<Ptr<Text>>,
+    counts: Ptr<c_int>,
+    infos: Ptr<Handle<Info>>,
+    root: c_int,
+    comm: Handle<Communicator>,
+    out: NewComm,
+    codes: Ptr<c_int>,
+) -> c_int {
+    on(comm, |comm| {
+        spawn(comm, root, out, codes, |children| {
+            (0..natural(commands, Class::ARG, "the number of commands")?).try_for_each(|at| {
+                let (program, argv) = (programs.at(at).get()?, argvs.at(at).get().ok());
+                add_children(
+                    children,
+                    at,
+                    (program, argv, counts.at(at).get()?, infos.at(at).get()?),
+                )
+            })
+        })
+    })
+}

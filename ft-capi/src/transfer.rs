@@ -1,0 +1,266 @@
+//! One send or receive between the program's buffer and the engine.
+//!
+//! Neither allocates if its data is contiguous, so a blocking call keeps it on the stack.
+
+use std::borrow::Cow;
+use std::ffi::c_int;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use ulfm_core::backend::Request as Posted;
+use ulfm_core::comm::CommExt;
+use ulfm_core::error::failure;
+use ulfm_core::message::{Match, Sink, Tag};
+use ulfm_core::point::{Operation, Point};
+use ulfm_core::{Error, ErrorKind};
+
+use crate::abi::{ANY_SOURCE, ANY_TAG, PROC_NULL, Status};
+use crate::buffer::{Buffer, Raw, scratch};
+use crate::communicator::Communicator;
+use crate::fault::{Class, Fault, Result, ensure};
+use crate::pointer::{Ptr, natural, rank_among};
+
+/// How an operation ended. Even one that failed may have a status.
+#[derive(Clone)]
+pub struct Completion {
+    pub status: Status,
+    pub result: Result<()>,
+}
+
+impl Completion {
+    #[inline]
+    pub fn report(self, status: Ptr<Status>) -> Result<()> {
+        status.report(self.status);
+        self.result
+    }
+}
+
+impl From<Result<()>> for Completion {
+    #[inline]
+    fn from(result: Result<()>) -> Self {
+        Self { status: Status::EMPTY, result }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Standard,
+    /// It completes only once a receive has matched it.
+    Synchronous,
+}
+
+/// The checked arguments of a send.
+#[derive(Clone)]
+pub struct Outbound {
+    comm: Rc<Communicator>,
+    pub buffer: Buffer,
+    /// `None` for `MPI_PROC_NULL`.
+    to: Option<usize>,
+    tag: Tag,
+    mode: Mode,
+}
+
+impl Outbound {
+    #[inline]
+    pub fn new(
+        comm: &Rc<Communicator>,
+        data: Raw,
+        to: c_int,
+        tag: c_int,
+        mode: Mode,
+    ) -> Result<Self> {
+        let (buffer, tag) = (data.check()?, natural(tag, Class::TAG, "the tag")? as Tag);
+        let to = (to != PROC_NULL).then(|| rank_among(to, comm.peers().size(), Class::RANK));
+        Ok(Self { comm: comm.clone(), buffer, to: to.transpose()?, tag, mode })
+    }
+
+    /// A failure is kept for the first poll.
+    #[inline]
+    pub fn post(self) -> Result<Sending> {
+        let data = self.buffer.read()?;
+        let state = self.post_bytes(&data);
+        let packed = if let Cow::Owned(packed) = data { Some(packed) } else { None };
+        Ok(Sending { outbound: self, packed, state })
+    }
+
+    /// Sends `packed` in place of what the buffer holds.
+    pub fn post_copy(self, packed: Vec<u8>) -> Sending {
+        Sending { state: self.post_bytes(&packed), outbound: self, packed: Some(packed) }
+    }
+
+    #[inline]
+    fn post_bytes(&self, data: &[u8]) -> Result<Option<Posted>, Error> {
+        let (process, id) = (self.comm.process(), self.comm.id());
+        let Some(to) = self.to else { return Ok(None) };
+        process.reached(Point::Operation(Operation::Send));
+        match self.mode {
+            Mode::Standard => process.backend().post_send(id, to, self.tag, data),
+            Mode::Synchronous => process.backend().post_synchronous_send(id, to, self.tag, data),
+        }
+    }
+}
+
+/// A posted send. Dropped unfinished, it goes on from a copy.
+pub struct Sending {
+    outbound: Outbound,
+    packed: Option<Vec<u8>>,
+    state: Result<Option<Posted>, Error>,
+}
+
+impl Sending {
+    /// Whether it has succeeded without a poll, as a small message does.
+    #[inline]
+    pub fn is_sent(&self) -> bool {
+        matches!(self.state, Ok(None))
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Completion> {
+        if let Ok(Some(posted)) = self.state {
+            let backend = self.outbound.comm.process().backend();
+            self.state = ready!(backend.poll_send(posted, cx)).map(|()| None);
+        }
+        Poll::Ready(self.state.clone().map(drop).map_err(Fault::from).into())
+    }
+}
+
+impl Drop for Sending {
+    #[inline]
+    fn drop(&mut self) {
+        let Ok(Some(posted)) = self.state else { return };
+        let Outbound { comm, buffer, .. } = &self.outbound;
+        // What was not packed is contiguous, and reading that cannot fail.
+        if let Ok(data) = self.packed.as_deref().map_or_else(|| buffer.read(), |it| Ok(it.into())) {
+            comm.process().backend().abandon_send(posted, &data);
+        }
+    }
+}
+
+/// The messages that a receive or a probe accepts.
+#[derive(Clone, Copy)]
+pub struct Filter {
+    pub source: Match<usize>,
+    pub tag: Match<Tag>,
+}
+
+impl Filter {
+    /// `None` for `MPI_PROC_NULL`.
+    #[inline]
+    pub fn new(comm: &Communicator, source: c_int, tag: c_int) -> Result<Option<Self>> {
+        let tag = match tag {
+            ANY_TAG => Match::Any,
+            _ => Match::Exactly(natural(tag, Class::TAG, "the tag")? as Tag),
+        };
+        let source = match source {
+            PROC_NULL => return Ok(None),
+            ANY_SOURCE => Match::Any,
+            _ => Match::Exactly(rank_among(source, comm.peers().size(), Class::RANK)?),
+        };
+        Ok(Some(Self { source, tag }))
+    }
+}
+
+/// The checked arguments of a receive.
+#[derive(Clone)]
+pub struct Inbound {
+    comm: Rc<Communicator>,
+    buffer: Buffer,
+    filter: Option<Filter>,
+}
+
+impl Inbound {
+    #[inline]
+    pub fn new(comm: &Rc<Communicator>, data: Raw, source: c_int, tag: c_int) -> Result<Self> {
+        let buffer = data.check()?;
+        Ok(Self { comm: comm.clone(), buffer, filter: Filter::new(comm, source, tag)? })
+    }
+
+    #[inline]
+    pub fn post(self) -> Receiving {
+        let Self { comm, buffer, filter } = self;
+        let posted = filter.map(|Filter { source, tag }| {
+            comm.process().reached(Point::Operation(Operation::Recv));
+            comm.process().backend().post_recv(comm.id(), source, tag)
+        });
+        Receiving { comm, landing: Landing { buffer, packed: Vec::new() }, posted }
+    }
+}
+
+/// Where a message goes: straight into the buffer if it can, and otherwise into `packed`.
+struct Landing {
+    buffer: Buffer,
+    packed: Vec<u8>,
+}
+
+impl Sink for Landing {
+    #[inline]
+    fn reserve(&mut self, len: usize) -> ulfm_core::Result<&mut [u8]> {
+        if let Some(room) = self.buffer.in_place().and_then(|room| room.get_mut(..len)) {
+            return Ok(room);
+        }
+        self.packed = scratch(len).map_err(|fault| Error::other(fault.0.message))?;
+        Ok(&mut self.packed)
+    }
+}
+
+/// A posted receive. Dropping it cancels it.
+pub struct Receiving {
+    comm: Rc<Communicator>,
+    landing: Landing,
+    posted: Option<Posted>,
+}
+
+impl Receiving {
+    /// An error of class `PROC_FAILED_PENDING` does not finish it.
+    #[inline]
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Completion> {
+        let Some(posted) = self.posted else {
+            return Poll::Ready(Completion { status: Status::NOBODY, result: Ok(()) });
+        };
+        let received =
+            ready!(self.comm.process().backend().poll_recv(posted, &mut self.landing, cx));
+        if !received.as_ref().is_err_and(|error| error.kind() == ErrorKind::ProcFailedPending) {
+            self.posted = None;
+        }
+        Poll::Ready(match received {
+            Ok(status) if self.landing.packed.is_empty() => {
+                Completion { status: status.into(), result: Ok(()) }
+            }
+            Ok(status) => self.unpack(status.into()),
+            Err(error) => {
+                let source = error.failed_rank().map_or(ANY_SOURCE, |rank| rank as c_int);
+                Completion { status: Status::new(source, ANY_TAG, 0), result: Err(error.into()) }
+            }
+        })
+    }
+
+    /// Polls as a blocking receive, which no error leaves pending.
+    #[inline]
+    pub fn poll_to_end(&mut self, cx: &mut Context<'_>) -> Poll<Completion> {
+        let mut completion = ready!(self.poll(cx));
+        if self.posted.is_some() {
+            let dead = usize::try_from(completion.status.source).ok();
+            completion.result = Err(failure(ErrorKind::ProcFailed, dead).into());
+        }
+        Poll::Ready(completion)
+    }
+
+    fn unpack(&self, status: Status) -> Completion {
+        let (len, room) = (status.bytes(), self.landing.buffer.len());
+        self.landing.buffer.write(&self.landing.packed);
+        let result = ensure(
+            len <= room,
+            Class::TRUNCATE,
+            format_args!("a message of {len} bytes came for a buffer of {room}"),
+        );
+        Completion { status: Status::new(status.source, status.tag, len.min(room)), result }
+    }
+}
+
+impl Drop for Receiving {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(posted) = self.posted {
+            self.comm.process().backend().abandon_recv(posted);
+        }
+    }
+}

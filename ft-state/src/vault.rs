@@ -1,0 +1,99 @@
+//! The stages of the resilient loop, for a program that has a loop of its own.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ulfm_core::comm::CommExt;
+use ulfm_core::environment::Notice;
+use ulfm_core::error::error;
+use ulfm_core::point::{Point, Stage};
+use ulfm_core::{Comm, ErrorKind, Result, codec};
+
+use crate::holders::Holders;
+use crate::store::Store;
+use crate::stretch::print_result;
+
+/// How many other ranks hold each rank's state.
+const COPIES: usize = 2;
+
+/// One rank's share of the copies.
+///
+/// Each call is collective, and talks on a duplicate of the communicator, so the program's own
+/// messages may be in flight. After a failure the program repairs, and then restores.
+#[derive(Default)]
+pub struct Vault {
+    store: Store,
+    has_committed: bool,
+    /// Whether there has been a restore since the last commit.
+    recovering: bool,
+}
+
+impl Vault {
+    /// Makes `state` the version to go back to, at every survivor or at none.
+    pub async fn commit(&mut self, comm: &Comm, state: &impl Serialize) -> Result<()> {
+        let comm = &comm.dup().await?;
+        reached(comm, Stage::Save);
+        let shared = async {
+            self.store.draft(comm.rank(), Some(&()), state)?;
+            self.store.share(comm, &Holders::of(comm, COPIES)).await
+        };
+        let shared = shared.await;
+        reached(comm, Stage::Commit);
+        all_well(comm, shared).await?;
+        self.store.commit(comm.size());
+
+        let is_first = !std::mem::replace(&mut self.has_committed, true);
+        let notices = [
+            (is_first, Notice::LoopStarted),
+            (std::mem::take(&mut self.recovering), Notice::Progress),
+        ];
+        for (_, notice) in notices.into_iter().filter(|(due, _)| *due && comm.rank() == 0) {
+            comm.process().environment().notify(notice);
+        }
+        Ok(())
+    }
+
+    /// Rebuilds the lost copies, and gives this rank's committed state if there is a version.
+    pub async fn restore<S: DeserializeOwned>(&mut self, comm: &Comm) -> Result<Option<S>> {
+        let comm = &comm.dup().await?;
+        reached(comm, Stage::Restore);
+        let holders = Holders::of(comm, COPIES);
+        let Some(inventory) = self.store.take_inventory(comm, &holders).await? else {
+            return Ok(None);
+        };
+        let (then, now) = (inventory.size(), comm.size());
+        if then != now {
+            let cause = format!("the state was committed by {then} ranks, and there are now {now}");
+            return Err(error(ErrorKind::StateLost, cause));
+        }
+        // A live rank may be waiting for this one.
+        self.store.restore(comm, &holders, &inventory).await.inspect_err(|_| comm.revoke())?;
+        self.recovering = true;
+        codec::decode(self.store.get(comm.rank()).1).map(Some)
+    }
+
+    /// Prints rank 0's `text` once in the job, and declares the result complete, at every survivor
+    /// or at none.
+    pub async fn finish(comm: &Comm, text: String) -> Result<()> {
+        let comm = &comm.dup().await?;
+        reached(comm, Stage::Finish);
+        let printed = print_result(comm, text);
+        reached(comm, Stage::End);
+        all_well(comm, printed).await?;
+        comm.process().backend().excuse(comm.group());
+        Ok(())
+    }
+}
+
+fn reached(comm: &Comm, stage: Stage) {
+    comm.process().reached(Point::Loop(stage));
+}
+
+/// Succeeds at every survivor if `own` is a success at every member, and otherwise at none.
+async fn all_well(comm: &Comm, own: Result<()>) -> Result<()> {
+    if own.is_err() {
+        comm.revoke();
+    }
+    let agreed = comm.agree(own.is_ok().into()).await;
+    own?;
+    if agreed? == 0 { Err(ulfm_core::error::revoked()) } else { Ok(()) }
+}

@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.13)
+project(uses_mpi C CXX)
+find_package(MPI 3 REQUIRED COMPONENTS C CXX)
+add_executable(heat ../../../examples/c/heat.c)
+target_link_libraries(heat MPI::MPI_C)
+add_executable(throwing ../throwing.cpp)
+target_link_libraries(throwing MPI::MPI_CXX)
+
+enable_testing()
+add_test(NAME heat COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:heat> 10)

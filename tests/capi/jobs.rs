@@ -1,0 +1,106 @@
+//! How C jobs end, and the examples under faults.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use crate::installation::{STRICT, SUITE, compile, run, source, succeed, tool};
+use crate::support::{Finished, Job};
+
+const THREE_HOSTS: [&str; 6] =
+    ["--launcher", "local", "--host", "a:2,b:2,c:2", "--spare-nodes", "1"];
+
+static HEAT: LazyLock<PathBuf> = LazyLock::new(|| example("heat"));
+static BY_HAND: LazyLock<PathBuf> = LazyLock::new(|| example("repair_by_hand"));
+
+fn example(name: &str) -> PathBuf {
+    let compiler = tool("ulfm-mpicc").args(STRICT).args(["-std=c99", "-O2"]);
+    compile(compiler, name, vec![source(&format!("examples/c/{name}.c"))])
+}
+
+fn role(options: &[&str], name: &str) -> Finished {
+    run(options, &*SUITE).args([name]).run()
+}
+
+/// Runs a job in which every fault must fire, and which must succeed.
+fn survive(options: &[&str], faults: &str, program: &PathBuf, args: &[&str]) -> Finished {
+    let finished = run(&[options, &["--fault", faults]].concat(), program).args(args).run();
+    assert_eq!(finished.assert_status(0).faults_fired(), faults.split(',').count(), "{finished}");
+    finished
+}
+
+pub fn abort_gives_its_code_and_loses_no_output() {
+    assert!(role(&[], "abort_with_7").assert_status(7).stdout.contains("no newline"));
+}
+
+pub fn errors_are_fatal_by_default() {
+    role(&[], "fatal_error")
+        .assert_status(6)
+        .assert_says("MPI_ERR_RANK: invalid rank (MPI_Send: there is no rank 17 in a group of 4)");
+    let finished = role(&[], "fatal_failure");
+    finished.assert_status(101).assert_says("(MPI_Recv: rank 3 has failed)");
+    assert!(finished.stdout.contains("last words of 3"), "{finished}");
+    role(&[], "call_after_finalize").assert_status(16).assert_says("MPI_Finalize has been called");
+}
+
+pub fn a_program_runs_bare_as_a_job_of_one() {
+    let bare = succeed(Job::new(&*HEAT).args(["200"]));
+    assert_eq!(
+        bare.stdout,
+        succeed(tool("ulfm").args(["run", "-n", "1"]).args([&*HEAT]).args(["200"])).stdout
+    );
+}
+
+pub fn intercomm_create_survives_a_death_at_each_point() {
+    let leader = ["send#1", "recv#1", "send#2", "recv#2"];
+    let anyone = ["broadcast#1", "broadcast#2", "allreduce", "broadcast#3", "barrier"];
+    for rank in 0..4 {
+        for point in leader.iter().filter(|_| rank < 2).chain(&anyone) {
+            let fault = format!("kill:rank={rank}@{point}");
+            let finished = survive(&[], &fault, &SUITE, &["intercomm_create_despite_a_death"]);
+            assert_eq!(finished.stdout.matches("passed").count(), 3, "{fault}\n{finished}");
+        }
+    }
+}
+
+pub fn repair_follows_the_jobs_policy() {
+    for (options, name) in [
+        (["--max-repairs", "0"], "repair_with_no_room"),
+        (["--policy", "shrink"], "repair_by_shrinking"),
+    ] {
+        let finished = role(&options, name);
+        assert_eq!(finished.assert_status(0).stdout.matches("passed").count(), 3, "{finished}");
+    }
+}
+
+pub fn heat_prints_the_same_line_whoever_dies() {
+    let calm = succeed(run(&[], &*HEAT).args(["400"])).stdout;
+    assert!(calm.starts_with("sum of squares after 400 steps") && calm.lines().count() == 1);
+    for faults in [
+        "kill:rank=1@init",
+        "kill:rank=2@send#500",
+        "kill:rank=0@loop.save#2,kill:rank=3@loop.save#2",
+        "kill:rank=1@loop.commit#3,kill:rank=0@repair.merge",
+        "kill:rank=1@recv#700,kill:rank=2@loop.restore#2",
+        "kill:rank=0@loop.finish",
+        "kill:rank=0@loop.end",
+        "kill:rank=3@finalize",
+    ] {
+        assert_eq!(survive(&[], faults, &HEAT, &["400"]).stdout, calm, "{faults}");
+    }
+    assert_eq!(survive(&THREE_HOSTS, "kill:node=b@send#500", &HEAT, &["400"]).stdout, calm);
+}
+
+pub fn repair_by_hand_survives_ranks_and_nodes() {
+    for (faults, hosts) in [
+        ("kill:rank=0@allreduce#20", "aabb"),
+        ("kill:rank=3@allreduce#20,kill:rank=0@merge", "aabb"),
+        ("kill:node=b@allreduce#20", "aacc"),
+        ("kill:node=a@allreduce#20", "ccbb"),
+    ] {
+        let finished = survive(&THREE_HOSTS, faults, &BY_HAND, &["50", "c"]);
+        let lines =
+            hosts.chars().enumerate().map(|(rank, host)| format!("rank {rank} finished on {host}"));
+        let expected: Vec<_> = lines.chain(["total 300".to_owned()]).collect();
+        assert_eq!(finished.sorted_lines(), expected, "{faults}\n{finished}");
+    }
+}

@@ -1,0 +1,235 @@
+/* Collectives and operators. */
+#include <complex.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "check.h"
+
+static const int counts[] = {1, 0, 2, 1}, places[] = {5, 9, 0, 3};
+
+/* Every other int. */
+static MPI_Datatype spaced(void) {
+    MPI_Datatype type;
+    MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &type);
+    MPI_Type_commit(&type);
+    return type;
+}
+
+CASE(broadcast_from_every_root) {
+    MPI_Datatype type = spaced();
+    for (int root = 0; root < RANKS; root++) {
+        int *data = series(rank, LARGE), few[3] = {rank, rank, rank};
+        MPI_Bcast(data, LARGE, MPI_INT, root, WORLD);
+        CHECK(is_series(data, root, LARGE));
+        MPI_Bcast(few, 2, type, root, WORLD);
+        INTS(few, root, rank, root);
+        free(data);
+    }
+    static const int constant = 5;
+    int value;
+    MPI_Bcast(rank ? &value : (void *)&constant, 1, MPI_INT, 0, WORLD);
+    CHECK(!rank || value == 5);
+    MPI_Type_free(&type);
+}
+
+CASE(gather_and_scatter) {
+    MPI_Datatype type = spaced();
+    for (int in_place = 0; in_place < 2; in_place++) {
+        int is_root = rank == 2, own[2] = {10 + rank, 20 + rank}, got[2] = {0};
+        int all[8] = {0, 0, 0, 0, 12}, some[6] = {12, 22};
+        void *send = in_place && is_root ? MPI_IN_PLACE : own;
+        void *recv = in_place && is_root ? MPI_IN_PLACE : got;
+        if (!in_place) all[4] = some[0] = some[1] = 0;
+        MPI_Gather(send, 1, MPI_INT, is_root ? all : NULL, 1, is_root ? type : MPI_DATATYPE_NULL, 2, WORLD);
+        if (is_root) INTS(all, 10, 0, 11, 0, 12, 0, 13, 0);
+        MPI_Scatter(all, 1, type, recv, 1, MPI_INT, 2, WORLD);
+        EQUAL(got[0], recv == got ? own[0] : 0);
+        MPI_Gatherv(send, counts[rank], MPI_INT, some, is_root ? counts : NULL, places, MPI_INT, 2, WORLD);
+        if (is_root) INTS(some, 12, 22, 0, 13, 0, 10);
+        got[0] = 0;
+        MPI_Scatterv(some, counts, places, MPI_INT, recv, counts[rank], MPI_INT, 2, WORLD);
+        CHECK(recv != got || !memcmp(got, own, counts[rank] * sizeof(int)));
+    }
+    MPI_Type_free(&type);
+}
+
+CASE(allgather_and_alltoall) {
+    for (int in_place = 0; in_place < 2; in_place++) {
+        int own[2] = {10 + rank, 20 + rank}, all[4] = {0}, some[12] = {0}, *out = series(10 * rank, 4);
+        if (in_place) all[rank] = own[0], memcpy(some + places[rank], own, counts[rank] * sizeof(int));
+        MPI_Allgather(in_place ? MPI_IN_PLACE : own, 1, MPI_INT, all, 1, MPI_INT, WORLD);
+        INTS(all, 10, 11, 12, 13);
+        MPI_Allgatherv(in_place ? MPI_IN_PLACE : own, counts[rank], MPI_INT, some, counts, places,
+                       MPI_INT, WORLD);
+        INTS(some, 12, 22, 0, 13, 0, 10);
+
+        const int ones[] = {1, 1, 1, 1}, up[] = {0, 1, 2, 3}, bytes_down[] = {12, 8, 4, 0};
+        const MPI_Datatype types[] = {MPI_INT, MPI_INT, MPI_INT, MPI_INT};
+        void *send = in_place ? MPI_IN_PLACE : out;
+        memcpy(all, out, sizeof all);
+        MPI_Alltoall(send, 1, MPI_INT, all, 1, MPI_INT, WORLD);
+        INTS(all, rank, 10 + rank, 20 + rank, 30 + rank);
+        for (int i = 0; i < 4; i++) some[2 * i] = out[i];
+        MPI_Alltoallv(send, ones, up, MPI_INT, some, ones, (int[]){0, 2, 4, 6}, MPI_INT, WORLD);
+        INTS(some, rank, 22, 10 + rank, 13, 20 + rank, 10, 30 + rank);
+        memcpy(all, out, sizeof all);
+        MPI_Alltoallw(send, ones, bytes_down, types, all, ones, bytes_down, types, WORLD);
+        INTS(all, 33 - rank, 23 - rank, 13 - rank, 3 - rank);
+        free(out);
+    }
+}
+
+CASE(each_form_of_reduction) {
+    for (int in_place = 0; in_place < 2; in_place++) {
+        int *own = series(rank, LARGE), *result = series(rank, LARGE);
+        void *send = in_place ? MPI_IN_PLACE : own;
+        MPI_Allreduce(send, result, LARGE, MPI_INT, MPI_MAX, WORLD);
+        CHECK(is_series(result, 3, LARGE));
+#define AFRESH memcpy(result, own, 8 * sizeof(int))
+        AFRESH, MPI_Reduce(rank == 1 ? send : own, rank == 1 ? result : NULL, 2, MPI_INT, MPI_SUM, 1, WORLD);
+        if (rank == 1) INTS(result, 6, 10);
+        AFRESH, MPI_Scan(send, result, 1, MPI_INT, MPI_SUM, WORLD);
+        EQUAL(result[0], rank * (rank + 1) / 2);
+        AFRESH, MPI_Exscan(send, result, 2, MPI_INT, MPI_SUM, WORLD);
+        if (rank) INTS(result, rank * (rank - 1) / 2, rank * (rank + 1) / 2);
+        AFRESH, MPI_Reduce_scatter_block(send, result, 2, MPI_INT, MPI_SUM, WORLD);
+        INTS(result, 6 + 8 * rank, 10 + 8 * rank);
+        AFRESH, MPI_Reduce_scatter(send, result, counts, MPI_INT, MPI_SUM, WORLD);
+        if (counts[rank]) EQUAL(result[counts[rank] - 1], 6 + 4 * rank);
+        CHECK(is_series(own, rank, LARGE));
+        free(own), free(result);
+    }
+}
+
+/* The ranks give 2, 3, 4 and 5, or `value`. */
+#define GIVES(c_type, type, op, value, wanted)                                                     \
+    do {                                                                                           \
+        static c_type pair[2];                                                                     \
+        int size;                                                                                  \
+        pair[0] = pair[1] = (c_type)(value);                                                       \
+        MPI_Allreduce(MPI_IN_PLACE, pair, 2, type, op, WORLD);                                     \
+        MPI_Type_size(type, &size);                                                                \
+        CHECK(pair[0] == (c_type)(wanted) && pair[1] == pair[0] && size == sizeof(c_type));        \
+    } while (0)
+#define REAL(c_type, type)                                                                         \
+    GIVES(c_type, type, MPI_SUM, rank + 2, 14);                                                    \
+    GIVES(c_type, type, MPI_PROD, rank + 2, 120);                                                  \
+    GIVES(c_type, type, MPI_MIN, rank + 2, 2);                                                     \
+    GIVES(c_type, type, MPI_MAX, rank + 2, 5)
+#define INTEGER(c_type, type)                                                                      \
+    REAL(c_type, type);                                                                            \
+    GIVES(c_type, type, MPI_MAX, rank - 1, (c_type)-1 > 0 ? -1 : 2);                               \
+    GIVES(c_type, type, MPI_BOR, rank + 2, 7)
+#define COMPLEX(c_type, type)                                                                      \
+    GIVES(c_type, type, MPI_SUM, rank + I, 6 + 4 * I);                                             \
+    GIVES(c_type, type, MPI_PROD, rank + I, -10)
+#define LOCATED(c_type, type)                                                                      \
+    do {                                                                                           \
+        static struct { c_type value; int at; } own[2], best[2];                                   \
+        own[0].value = rank / 2, own[1].value = -rank, own[0].at = own[1].at = 9 - rank;           \
+        MPI_Allreduce(own, best, 2, type, MPI_MAXLOC, WORLD);                                      \
+        CHECK(best[0].value == 1 && best[0].at == 6 && best[1].value == 0 && best[1].at == 9);     \
+        MPI_Allreduce(own, best, 2, type, MPI_MINLOC, WORLD);                                      \
+        CHECK(best[0].value == 0 && best[0].at == 8 && best[1].value == -3 && best[1].at == 6);    \
+    } while (0)
+
+CASE(predefined_operators_on_predefined_types) {
+    INTEGER(signed char, MPI_SIGNED_CHAR); INTEGER(unsigned char, MPI_UNSIGNED_CHAR);
+    INTEGER(short, MPI_SHORT); INTEGER(unsigned short, MPI_UNSIGNED_SHORT);
+    INTEGER(int, MPI_INT); INTEGER(unsigned, MPI_UNSIGNED);
+    INTEGER(long, MPI_LONG); INTEGER(unsigned long, MPI_UNSIGNED_LONG);
+    INTEGER(long long, MPI_LONG_LONG); INTEGER(unsigned long long, MPI_UNSIGNED_LONG_LONG);
+    INTEGER(int8_t, MPI_INT8_T); INTEGER(uint8_t, MPI_UINT8_T);
+    INTEGER(int16_t, MPI_INT16_T); INTEGER(uint16_t, MPI_UINT16_T);
+    INTEGER(int32_t, MPI_INT32_T); INTEGER(uint32_t, MPI_UINT32_T);
+    INTEGER(int64_t, MPI_INT64_T); INTEGER(uint64_t, MPI_UINT64_T);
+    REAL(MPI_Aint, MPI_AINT); REAL(MPI_Offset, MPI_OFFSET); REAL(MPI_Count, MPI_COUNT);
+    REAL(float, MPI_FLOAT); REAL(double, MPI_DOUBLE); REAL(long double, MPI_LONG_DOUBLE);
+    COMPLEX(float complex, MPI_C_FLOAT_COMPLEX); COMPLEX(double complex, MPI_C_DOUBLE_COMPLEX);
+    COMPLEX(long double complex, MPI_C_LONG_DOUBLE_COMPLEX);
+    LOCATED(short, MPI_SHORT_INT); LOCATED(int, MPI_2INT); LOCATED(long, MPI_LONG_INT);
+    LOCATED(float, MPI_FLOAT_INT); LOCATED(double, MPI_DOUBLE_INT);
+    LOCATED(long double, MPI_LONG_DOUBLE_INT);
+    GIVES(int, MPI_INT, MPI_BAND, rank + 4, 4);
+    GIVES(unsigned char, MPI_BYTE, MPI_BXOR, rank * rank, 12);
+    GIVES(int, MPI_INT, MPI_LAND, rank + 1, 1);
+    GIVES(int, MPI_INT, MPI_LXOR, rank, 1);
+    GIVES(bool, MPI_C_BOOL, MPI_LOR, rank == 2, true);
+    GIVES(bool, MPI_C_BOOL, MPI_LAND, rank == 2, false);
+}
+
+/* Writes one number's digits after another's, which does not commute. `type` has the stride. */
+static void concatenate(void *in, void *inout, int *count, MPI_Datatype *type) {
+    MPI_Aint lower, extent;
+    MPI_Type_get_extent(*type, &lower, &extent);
+    for (int i = 0, stride = extent / sizeof(int); i < *count; i++) {
+        int first = ((int *)in)[i * stride], *second = (int *)inout + i * stride;
+        for (int rest = *second; rest; rest /= 10) first *= 10;
+        *second += first;
+    }
+}
+
+CASE(a_user_operator_keeps_rank_order) {
+    MPI_Datatype types[] = {MPI_INT, spaced()};
+    MPI_Op op;
+    int commutes, own[3] = {rank + 1, rank + 1, rank + 1};
+    MPI_Op_create(concatenate, 0, &op);
+    MPI_Op_commutative(op, &commutes);
+    CHECK(!commutes);
+    for (int last = 1; last <= 2; last++) {
+        MPI_Datatype type = types[last - 1];
+        int result[3] = {0};
+        MPI_Allreduce(own, result, 2, type, op, WORLD);
+        CHECK(result[0] == 1234 && result[last] == 1234 && result[3 - last] == 0);
+        MPI_Scan(own, result, 2, type, op, WORLD);
+        EQUAL(result[last], ((int[]){1, 12, 123, 1234})[rank]);
+        MPI_Exscan(own, result, 2, type, op, WORLD);
+        if (rank) EQUAL(result[last], ((int[]){0, 1, 12, 123})[rank]);
+        MPI_Reduce(own, result, 2, type, op, 3, WORLD);
+        if (rank == 3) EQUAL(result[last], 1234);
+        result[last] = 9;
+        MPI_Reduce_local(own, result, 2, type, op);
+        EQUAL(result[last], 10 * own[0] + 9);
+    }
+    MPI_Op_free(&op);
+    MPI_Type_free(&types[1]);
+}
+
+/* Rank 0 waits for a message that comes only after the collectives, which need it. */
+CASE(nonblocking_collectives_start_in_order_and_go_on_unwatched) {
+    MPI_Request requests[4];
+    int *data = series(rank, LARGE), sum, most, done;
+    if (rank) MPI_Recv(NULL, 0, MPI_INT, 0, 1, WORLD, IGNORE);
+    MPI_Ibarrier(WORLD, &requests[0]);
+    MPI_Iallreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, WORLD, &requests[1]);
+    MPI_Ibcast(data, LARGE, MPI_INT, 3, WORLD, &requests[2]);
+    MPI_Iallreduce(&rank, &most, 1, MPI_INT, MPI_MAX, WORLD, &requests[3]);
+    if (rank == 0) {
+        MPI_Test(&requests[0], &done, IGNORE);
+        CHECK(!done);
+        for (int to = 1; to < RANKS; to++) MPI_Send(NULL, 0, MPI_INT, to, 1, WORLD);
+        MPI_Recv(NULL, 0, MPI_INT, 1, 2, WORLD, IGNORE);
+    }
+    for (int i = 0; i < 4; i++) MPI_Wait(&requests[rank % 2 ? 3 - i : i], IGNORE);
+    if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 2, WORLD);
+    CHECK(sum == 6 && most == 3 && is_series(data, 3, LARGE));
+    free(data);
+}
+
+CASE(bad_arguments_to_collectives) {
+    MPI_Request request;
+    MPI_Op op = MPI_SUM;
+    double x[4] = {0}, y[4];
+    FAILS(MPI_ERR_ROOT, MPI_Bcast(x, 1, MPI_DOUBLE, RANKS, WORLD));
+    FAILS(MPI_ERR_ROOT, MPI_Ibcast(x, 1, MPI_DOUBLE, -1, WORLD, &request));
+    FAILS(MPI_ERR_ROOT, MPI_Gather(x, 1, MPI_DOUBLE, y, 1, MPI_DOUBLE, MPI_ROOT, WORLD));
+    FAILS(MPI_ERR_COUNT, MPI_Allgather(x, -1, MPI_DOUBLE, y, 1, MPI_DOUBLE, WORLD));
+    FAILS(MPI_ERR_TYPE, MPI_Alltoall(x, 1, MPI_DOUBLE, y, 1, MPI_DATATYPE_NULL, WORLD));
+    FAILS(MPI_ERR_OP, MPI_Allreduce(x, y, 1, MPI_DOUBLE, MPI_OP_NULL, WORLD));
+    FAILS(MPI_ERR_OP, MPI_Allreduce(x, y, 1, MPI_DOUBLE, MPI_BAND, WORLD));
+    FAILS(MPI_ERR_OP, MPI_Scan(x, y, 1, MPI_DOUBLE, MPI_MAXLOC, WORLD));
+    FAILS(MPI_ERR_BUFFER, MPI_Allreduce(x, x, 2, MPI_DOUBLE, MPI_SUM, WORLD));
+    FAILS(MPI_ERR_BUFFER, MPI_Allreduce(x, MPI_IN_PLACE, 1, MPI_DOUBLE, MPI_SUM, WORLD));
+    FAILS(MPI_ERR_OP, MPI_Op_free(&op));
+    MPI_Barrier(WORLD);
+}

@@ -1,0 +1,156 @@
+/* ULFM's calls, with real deaths. */
+#include <setjmp.h>
+
+#include "check.h"
+
+static int failed(int (*list)(MPI_Comm, MPI_Group *)) {
+    MPI_Group group;
+    list(WORLD, &group);
+    return members(group);
+}
+
+/* Returns once every survivor has got here. */
+static void meet(void) {
+    int flag = 1;
+    (void)TRY(MPIX_Comm_agree(WORLD, &flag));
+}
+
+CASE(revoke_interrupts_all_but_agree_and_shrink) {
+    MPI_Comm comm, fresh;
+    MPI_Request request;
+    int flag;
+    MPI_Comm_dup(WORLD, &comm);
+    MPIX_Comm_is_revoked(comm, &flag);
+    CHECK(!flag);
+    MPI_Irecv(&flag, 1, MPI_INT, previous, 0, comm, &request);
+    MPI_Barrier(WORLD);
+    if (rank == 2) MPIX_Comm_revoke(comm);
+    FAILS(MPIX_ERR_REVOKED, MPI_Wait(&request, IGNORE));
+    MPIX_Comm_is_revoked(comm, &flag);
+    CHECK(flag);
+    FAILS(MPIX_ERR_REVOKED, MPI_Barrier(comm));
+    FAILS(MPIX_ERR_REVOKED, MPI_Send(&flag, 1, MPI_INT, next, 0, comm));
+    UNLESS_OPEN_MPI("rule 11: it may raise when a request starts") {
+        MPI_Ibarrier(comm, &request);
+        FAILS(MPIX_ERR_REVOKED, MPI_Wait(&request, IGNORE));
+        MPI_Isend(&flag, 1, MPI_INT, next, 0, comm, &request);
+        FAILS(MPIX_ERR_REVOKED, MPI_Wait(&request, IGNORE));
+    }
+    flag = ~(1 << rank);
+    MPIX_Comm_iagree(comm, &flag, &request);
+    MPI_Wait(&request, IGNORE);
+    EQUAL(flag, ~15);
+    MPIX_Comm_shrink(comm, &fresh);
+    MPI_Barrier(fresh);
+    MPI_Comm_free(&fresh), MPI_Comm_free(&comm);
+}
+
+DISRUPTIVE(listing_acknowledging_and_agreeing, 2, 2) {
+    MPI_Comm survivors;
+    MPI_Group group;
+    int flag = 4 | rank, count;
+    lose(2, WORLD);
+    CHECK(failed(MPIX_Comm_get_failed) == 92 && failed(MPIX_Comm_failure_get_acked) == 9);
+    FAILS(MPIX_ERR_PROC_FAILED, MPIX_Comm_agree(WORLD, &flag));
+    EQUAL(flag, 4);
+    FAILS(MPIX_ERR_PROC_FAILED, MPI_Barrier(WORLD));
+    MPIX_Comm_failure_ack(WORLD);
+    MPIX_Comm_agree(WORLD, &flag);
+
+    lose(0, WORLD);
+    CHECK(failed(MPIX_Comm_get_failed) == 920 && failed(MPIX_Comm_failure_get_acked) == 92);
+    MPIX_Comm_ack_failed(WORLD, 0, &count);
+    EQUAL(count, 1);
+    MPIX_Comm_ack_failed(WORLD, RANKS, &count);
+    EQUAL(count, 2);
+    MPIX_Comm_shrink(WORLD, &survivors);
+    MPI_Comm_group(survivors, &group);
+    EQUAL(members(group), 913);
+    MPI_Comm_free(&survivors);
+}
+
+DISRUPTIVE(requests_and_a_dead_peer, 1, 3) {
+    MPI_Request wildcard, requests[2];
+    MPI_Status statuses[2];
+    int value = -1, other, flag, index;
+    MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, &wildcard);
+    lose(3, WORLD);
+    FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Wait(&wildcard, IGNORE));
+    FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Test(&wildcard, &flag, IGNORE));
+    FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Waitany(1, &wildcard, &index, IGNORE));
+    CHECK(!flag && index == 0 && wildcard != MPI_REQUEST_NULL);
+    FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(&other, 1, MPI_INT, MPI_ANY_SOURCE, 2, WORLD, IGNORE));
+    FAILS(MPIX_ERR_PROC_FAILED, MPI_Probe(3, 0, WORLD, IGNORE));
+    FAILS(MPIX_ERR_PROC_FAILED, MPI_Ssend(&rank, 1, MPI_INT, 3, 0, WORLD));
+
+    /* The first would never complete. */
+    MPI_Irecv(&other, 1, MPI_INT, rank, 5, WORLD, &requests[0]);
+    MPI_Irecv(&flag, 1, MPI_INT, 3, 5, WORLD, &requests[1]);
+    UNLESS_OPEN_MPI("rule 14: it returns the failure's own class")
+    FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(2, requests, statuses));
+    else CHECK(TRY(MPI_Waitall(2, requests, statuses)));
+    EQUAL(class_of(statuses[0].MPI_ERROR), MPI_ERR_PENDING);
+    EQUAL(class_of(statuses[1].MPI_ERROR), MPIX_ERR_PROC_FAILED);
+    MPI_Cancel(&requests[0]);
+    MPI_Wait(&requests[0], IGNORE);
+
+    meet();
+    MPIX_Comm_failure_ack(WORLD);
+    MPI_Send(&rank, 1, MPI_INT, (rank + 1) % 3, 1, WORLD);
+    MPI_Wait(&wildcard, IGNORE);
+    EQUAL(value, (rank + 2) % 3);
+}
+
+static MPI_Comm work;
+static jmp_buf restart;
+
+static void shrink_and_restart(MPI_Comm *comm, int *code, ...) {
+    MPI_Comm smaller;
+    CHECK(class_of(*code) == MPI_ERR_PROC_FAILED || class_of(*code) == MPI_ERR_REVOKED);
+    MPIX_Comm_revoke(*comm);
+    MPIX_Comm_shrink(*comm, &smaller);
+    MPI_Comm_free(&work);
+    work = smaller;
+    longjmp(restart, 1);
+}
+
+DISRUPTIVE(a_handler_repairs_and_jumps_back, 1, 3) {
+    MPI_Errhandler handler;
+    int sum;
+    MPI_Comm_dup(WORLD, &work);
+    MPI_Comm_create_errhandler(shrink_and_restart, &handler);
+    MPI_Comm_set_errhandler(work, handler);
+    MPI_Errhandler_free(&handler);
+    lose(1, WORLD);
+    setjmp(restart);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, work);
+    EQUAL(sum, 5);
+    MPI_Comm_free(&work);
+}
+
+#ifdef ULFM_MPI
+DISRUPTIVE(nonblocking_shrink_in_the_older_spelling, 1, 3) {
+    MPI_Comm survivors;
+    MPI_Request requests[2];
+    int flag = 1, size;
+    lose(0, WORLD);
+    OMPI_Comm_failure_ack(WORLD);
+    OMPI_Comm_iagree(WORLD, &flag, &requests[0]);
+    OMPI_Comm_ishrink(WORLD, &survivors, &requests[1]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    MPI_Comm_size(survivors, &size);
+    CHECK(size == 3 && flag == 1);
+}
+
+/* The harness kills a rank at each point of this. Nobody may hang, in it or in MPI_Finalize. */
+ROLE(intercomm_create_despite_a_death) {
+    MPI_Comm side, inter;
+    int ok = !TRY(MPI_Comm_split(WORLD, rank % 2, 0, &side));
+    if (TRY(MPIX_Comm_agree(WORLD, &ok)) || !ok) return;
+    if (!TRY(MPI_Intercomm_create(side, 0, WORLD, !(rank % 2), 0, &inter))) {
+        (void)TRY(MPI_Barrier(inter));
+        (void)TRY(MPIX_Comm_agree(inter, &ok));
+    }
+    meet();
+}
+#endif

@@ -1,0 +1,106 @@
+/* ulfm.h. A replacement runs its case from the top, as a spawned child does. */
+#include "check.h"
+
+#ifdef ULFM_MPI
+#include <signal.h>
+#include <ulfm.h>
+
+static MPI_Comm comm;
+
+/* Whether this is a replacement. */
+static int join(void) {
+    int is_replacement;
+    ulfm_join(&comm, &is_replacement);
+    EQUAL(comm == WORLD, !is_replacement);
+    MPI_Comm_rank(comm, &rank);
+    return is_replacement;
+}
+
+DISRUPTIVE(repair_restores_ranks_and_buffers, 2, 4) {
+    const ulfm_report *report;
+    char host[MPI_MAX_PROCESSOR_NAME];
+    int len = 0, restored, *data = NULL, is_replacement = join();
+    ulfm_protect(0, &len, sizeof len);
+    if (!is_replacement) {
+        ulfm_restore(comm, &restored);
+        CHECK(!restored);
+        len = LARGE + rank, data = series(rank, len);
+        ulfm_protect(1, data, len * sizeof *data);
+        /* The program's own message, in flight all along, is not mistaken for a copy. */
+        MPI_Send(&len, 1, MPI_INT, next, rank, comm);
+        ulfm_commit(comm);
+        MPI_Recv(data, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, IGNORE);
+        EQUAL(data[0], LARGE + previous);
+        (void)TRY(MPIX_Comm_agree(comm, &restored));
+        if (rank % 3 == 0) raise(SIGKILL);
+        CHECK(TRY(ulfm_commit(comm)));
+
+        ulfm_repair(&comm, &report);
+        MPI_Get_processor_name(host, &len);
+        CHECK(report->lost_count == 2 && !report->shrank && !report->lost_host_count);
+        INTS(report->lost_ranks, 0, 3);
+        CHECK(!strcmp(report->new_hosts[1], host) && strstr(report->text, "[0, 3]"));
+        CHECK(report->attempts >= 1 && report->seconds >= report->phase_seconds[ULFM_PHASE_SPAWN]);
+        CHECK(report->phase_seconds[ULFM_PHASE_COMMIT] > 0);
+    }
+    /* First the length, and then the buffer that has that length. */
+    ulfm_protect(1, NULL, 0);
+    ulfm_restore(comm, &restored);
+    CHECK(restored && len == LARGE + rank);
+    data = realloc(data, len * sizeof *data);
+    ulfm_protect(1, data, sizeof *data);
+    FAILS(MPI_ERR_TRUNCATE, ulfm_restore(comm, NULL));
+    ulfm_protect(1, data, len * sizeof *data);
+    ulfm_restore(comm, NULL);
+    CHECK(is_series(data, rank, len));
+    FAILS(MPI_ERR_RANK, MPI_Send(&len, 1, MPI_INT, RANKS, 0, comm));
+    ulfm_finish(comm, NULL);
+    free(data);
+}
+
+DISRUPTIVE(lost_state_is_an_error, 3, 4) {
+    int ready = 1;
+    if (!join()) {
+        ulfm_protect(0, &ready, sizeof ready);
+        ulfm_commit(comm);
+        (void)TRY(MPIX_Comm_agree(comm, &ready));
+        if (rank) raise(SIGKILL);
+        ulfm_repair(&comm, NULL);
+    }
+    FAILS(MPI_ERR_OTHER, ulfm_restore(comm, NULL));
+}
+
+DISRUPTIVE(bad_arguments_to_the_toolkit, 0, 4) {
+    comm = WORLD;
+    FAILS(MPI_ERR_OTHER, ulfm_repair(&comm, NULL));
+    FAILS(MPI_ERR_ARG, ulfm_join(NULL, NULL));
+    join();
+    FAILS(MPI_ERR_OTHER, ulfm_join(&comm, NULL));
+    FAILS(MPI_ERR_ARG, ulfm_repair(NULL, NULL));
+    FAILS(MPI_ERR_BUFFER, ulfm_protect(0, NULL, 1));
+    FAILS(MPI_ERR_COMM, ulfm_commit(MPI_COMM_NULL));
+}
+
+/* The harness runs these two with the options that make them so. */
+
+ROLE(repair_with_no_room) {
+    MPI_Comm survivors;
+    join();
+    lose(1, comm);
+    FAILS(MPI_ERR_SPAWN, ulfm_repair(&comm, NULL));
+    MPIX_Comm_shrink(comm, &survivors);
+    MPI_Barrier(survivors);
+}
+
+ROLE(repair_by_shrinking) {
+    const ulfm_report *report;
+    int size;
+    join();
+    ulfm_commit(comm);
+    lose(1, comm);
+    ulfm_repair(&comm, &report);
+    MPI_Comm_size(comm, &size);
+    CHECK(size == 3 && report->shrank && report->lost_ranks[0] == 1 && !report->new_hosts[0]);
+    FAILS(MPI_ERR_OTHER, ulfm_restore(comm, NULL));
+}
+#endif

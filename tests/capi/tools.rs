@@ -1,0 +1,110 @@
+//! The headers, the wrappers, pkg-config, CMake, and the flags of `mpirun`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use crate::installation::{PREFIX, STRICT, SUITE, compile, run, source, succeed, tool};
+use crate::support::{Job, ulfm};
+
+fn is_ours(name: &&str) -> bool {
+    ["MPI_", "MPIX_", "ulfm_"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn symbols(which: &str, file: &Path) -> String {
+    succeed(Job::new("nm").args(["-D", which]).args([file])).stdout
+}
+
+pub fn every_function_is_declared_exported_tested_and_in_the_manual() {
+    let read = |path| fs::read_to_string(source(path)).unwrap();
+    let headers = ["ft-capi/include/mpi.h", "ft-capi/include/mpi-ext.h", "ft-capi/include/ulfm.h"];
+    let headers = headers.map(read).concat();
+    let declarations = headers.lines().filter_map(|line| {
+        Some(line.strip_prefix("int ").or(line.strip_prefix("double "))?.split_once('(')?.0)
+    });
+    let declared: BTreeSet<_> = declarations.collect();
+    assert!(declared.contains("MPI_Init") && declared.contains("ulfm_repair"));
+
+    let exported = symbols("--defined-only", &PREFIX.join("lib/libulfm.so"));
+    let exported = exported.lines().filter_map(|line| line.split(' ').next_back()).collect();
+    assert_eq!(Vec::from_iter(declared.symmetric_difference(&exported)), [""; 0].each_ref());
+    let called = symbols("--undefined-only", &SUITE);
+    let called = called.split_whitespace().filter(is_ours).collect();
+    assert_eq!(Vec::from_iter(declared.difference(&called)), [""; 0].each_ref(), "untested");
+
+    let manual = read("docs/c.md");
+    let words: BTreeSet<_> = manual.split(|it: char| !it.is_alphanumeric() && it != '_').collect();
+    let unlisted = declared.iter().filter(|it| !words.contains(*it) && !words.contains(&it[4..]));
+    assert_eq!(Vec::from_iter(unlisted), [""; 0].each_ref(), "not in the manual");
+}
+
+pub fn the_wrapper_compiles_links_and_shows() {
+    let (object, heat) = (PREFIX.join("heat.o"), source("examples/c/heat.c"));
+    let quiet = succeed(tool("ulfm-mpicc").args(["-c", "-o"]).args([&object, &heat]));
+    assert_eq!(quiet.stderr, "");
+    succeed(run(&[], compile(tool("ulfm-mpicc"), "linked", vec![object])).args(["1"]));
+    succeed(tool("ulfm-mpicc").args(["-v"]));
+
+    let program = PREFIX.join("shown");
+    let shown = succeed(tool("ulfm-mpicc").args(["-show", "-o"]).args([&program, &heat])).stdout;
+    assert!(!program.exists());
+    succeed(Job::new("sh").args(["-c", &shown]));
+    succeed(run(&[], program).args(["1"]));
+    let shown = succeed(tool("ulfm-mpicxx").args(["-show"]).env("ULFM_CXX", "ccache g++")).stdout;
+    assert!(shown.starts_with("ccache g++ -I") && shown.ends_with(" -lulfm\n"), "{shown}");
+}
+
+pub fn a_function_that_is_absent_fails_the_build() {
+    let file = PREFIX.join("absent.c");
+    fs::write(&file, "#include <mpi.h>\nint main(void) { return MPI_Win_fence(0, 0); }\n").unwrap();
+    let built = tool("ulfm-mpicc").args(["-o"]).args([&PREFIX.join("absent"), &file]).run();
+    assert!(!built.assert_says("MPI_Win_fence").status.success());
+}
+
+pub fn the_flags_of_mpirun_are_taken_or_ignored_aloud() {
+    let hostfile = PREFIX.join("hosts");
+    fs::write(&hostfile, "a slots=3\n").unwrap();
+    let flags = "--with-ft ulfm --oversubscribe -allow-run-as-root --mca btl tcp -x A=-np \
+                 --launcher local -tag-output -np 2";
+    for hosts in [["-H", "a:3"], ["-machinefile", hostfile.to_str().unwrap()]] {
+        let mpirun = tool("../lib/ulfm/bin/mpirun").args(flags.split(' ')).args(hosts);
+        let finished = succeed(mpirun.args(["sh", "-c", "echo $A $*", "sh", "--with-ft", "-np"]));
+        assert_eq!(finished.sorted_lines(), ["[0] -np --with-ft -np", "[1] -np --with-ft -np"]);
+        for ignored in ["--with-ft ulfm", "--oversubscribe", "-allow-run-as-root", "--mca btl tcp"]
+        {
+            finished.assert_says(&format!("ignoring `{ignored}`"));
+        }
+    }
+    ulfm(["run", "--mca", "btl"]).run().assert_status(2).assert_says("`--mca` lacks a value");
+    ulfm(["run", "--no-such-flag", "true"]).run().assert_status(2);
+}
+
+pub fn pkg_config_gives_flags_that_build() {
+    let program = PREFIX.join("configured");
+    let script = r#"eval "cc -o \"\$0\" \"\$1\" $(pkg-config --cflags --libs ulfm)""#;
+    let build = Job::new("sh").args(["-c", script]).args([&program, &source("examples/c/heat.c")]);
+    succeed(build.env("PKG_CONFIG_PATH", PREFIX.join("lib/pkgconfig")));
+    succeed(run(&[], program).args(["1"]));
+}
+
+fn check_throwing(program: &Path) {
+    let finished = succeed(run(&[], program));
+    assert_eq!(finished.assert_says("was killed by signal 9").sorted_lines(), ["6+4i"; 4]);
+}
+
+pub fn a_cxx_handler_may_throw() {
+    let compiler = tool("ulfm-mpicxx").args(STRICT);
+    check_throwing(&compile(compiler, "throwing", vec![source("tests/capi/throwing.cpp")]));
+}
+
+pub fn cmake_finds_the_library() {
+    let build = PREFIX.join("cmake");
+    let home = format!("-DMPI_HOME={}", PREFIX.join("lib/ulfm").display());
+    let project = source("tests/capi/cmake");
+    succeed(
+        Job::new("cmake").args([home]).args(["-S"]).args([project]).args(["-B"]).args([&build]),
+    );
+    succeed(Job::new("cmake").args(["--build"]).args([&build]));
+    succeed(Job::new("ctest").args(["--no-tests=error", "--test-dir"]).args([&build]));
+    check_throwing(&build.join("throwing"));
+}
