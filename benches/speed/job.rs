@@ -30,16 +30,12 @@ pub struct Output {
 
 /// Runs a job, which must succeed. `options` and `part` are words with spaces between.
 pub fn run(ranks: usize, options: &str, part: &str) -> Output {
-<<<<<<< HEAD
     run_with(Command::new(env!("CARGO_BIN_EXE_ulfm")), ranks, options, part)
 }
 
 /// Like [`run`], with the command that stands for `ulfm`.
 pub fn run_with(mut ulfm: Command, ranks: usize, options: &str, part: &str) -> Output {
     ulfm.env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
-=======
-    let mut ulfm = Command::new(env!("CARGO_BIN_EXE_ulfm"));
->>>>>>> b291a8a (Test node loss through real sshd and Slurm, and time it)
     ulfm.args(["run", "-n", &ranks.to_string()]).args(options.split_whitespace());
     ulfm.arg(std::env::current_exe().expect("this program has a path"));
     let started = now();

@@ -104,7 +104,7 @@ async fn program(
     judge.communicated(&world, interrupted.as_ref().map(|_| false));
     lap(&world).await;
 
-    judge.agree(&world, 0).await;
+    judge.agree(&world).await;
     lap(&world).await;
 
     // Freeing it would send messages.

@@ -17,8 +17,8 @@ pub fn cases() -> Vec<Case> {
         // Nobody is told of the second death, so the job's result cannot be trusted.
         case!(rule_49_finalize_needs_no_repair, 4)
             .variant("despite_a_death_during_it")
-            .kill_at(1, "finalize")
-            .loses([0, 1])
+            .kill_at(3, "finalize")
+            .loses([0, 3])
             .status(1),
         case!(rule_50_abort_ends_children_and_replacements_too, 3).replaces([1]).aborts(42),
     ]
@@ -44,6 +44,8 @@ async fn rule_48_a_revoked_or_broken_communicator_can_be_freed(world: Comm) -> R
 async fn rule_49_finalize_needs_no_repair(world: Comm) -> Result<()> {
     let other = world.dup().await?;
     lose(&world, 0).await;
+    // Rank 1 decides this and lives on, so the outcome cannot name a later death.
+    sync(&world).await;
     world.finalize().await;
     raises(Finalized, other.barrier().await);
     raises(Finalized, silence(&other, 2).await);

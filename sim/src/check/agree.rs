@@ -22,6 +22,7 @@ pub(super) struct Agreement {
     /// A bit for each rank that has entered.
     entered: u32,
     acknowledged_by_all: Option<RangeSet>,
+    meets_shrink: bool,
     outcomes: Answers<Agreed>,
 }
 
@@ -33,8 +34,8 @@ enum Agreed {
 
 impl Judge {
     /// Calls agree with [`own_flag`]. The future tells whether it succeeded.
-    pub fn agree<'a>(&'a self, comm: &'a Comm, number: usize) -> impl Future<Output = bool> + 'a {
-        let (call, count) = ((comm.id(), number), comm.ack_failed(0));
+    pub fn agree<'a>(&'a self, comm: &'a Comm) -> impl Future<Output = bool> + 'a {
+        let (call, count) = (self.next_agreement(comm), comm.ack_failed(0));
         let acknowledged = match count {
             0 => RangeSet::new(),
             _ => comm.get_failed().select(std::iter::once(0..count)).identities(),
@@ -52,6 +53,21 @@ impl Judge {
             self.agreed(comm, call, &result, acknowledged);
             result.is_ok()
         }
+    }
+
+    /// The caller is about to shrink. If it alone got the last outcome, and then dies, the others
+    /// may meet that call in an agree, which then raises with no bit set.
+    pub(super) fn entering_shrink(&self, comm: &Comm) {
+        let call = self.next_agreement(comm);
+        self.0.borrow_mut().agreements.entry(call).or_default().meets_shrink = true;
+    }
+
+    /// Calls meet by their order, whichever step of its program each rank has come to.
+    fn next_agreement(&self, comm: &Comm) -> Call {
+        let records = &mut *self.0.borrow_mut();
+        let begun = records.agreements_begun.entry((comm.id(), comm.rank())).or_default();
+        *begun += 1;
+        (comm.id(), *begun - 1)
     }
 
     fn agreed(&self, comm: &Comm, call: Call, result: &Result<u32>, acknowledged: RangeSet) {
@@ -92,6 +108,9 @@ impl Judge {
 
 impl Agreement {
     fn check_cause(&self, cluster: &Cluster, group: &Group, flag: u32, raised: bool) -> Verdict {
+        if self.meets_shrink && raised && flag == 0 {
+            return Ok(());
+        }
         let rule = "rule 28: the flag is the AND of the contributions";
         demand!(!flag & !self.entered == 0, rule, "{flag:x} counts a rank that has not entered");
         let known = self.acknowledged_by_all.as_ref().expect("someone has entered");

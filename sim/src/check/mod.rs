@@ -34,7 +34,7 @@ use crate::paths::Path;
 
 pub(crate) type Verdict<T = ()> = Result<T, Violation>;
 
-/// A collective call: its communicator, and a number that the workload gives it.
+/// A collective call: its communicator, and a number that is the same at every member.
 pub(crate) type Call = (CommId, usize);
 
 /// Hears from every process of one run.
@@ -44,6 +44,8 @@ pub(crate) struct Judge(RefCell<Records>);
 #[derive(Default)]
 struct Records {
     agreements: FxHashMap<Call, agree::Agreement>,
+    /// By communicator and rank.
+    agreements_begun: FxHashMap<(CommId, usize), usize>,
     shrinks: FxHashMap<Call, shrink::Shrink>,
     revoked: FxHashSet<CommId>,
     revoke_views: FxHashMap<Call, Answers<bool>>,

@@ -17,6 +17,7 @@ pub(super) struct Shrink {
 
 impl Judge {
     pub async fn shrink(&self, comm: &Comm, number: usize) -> Result<Comm> {
+        self.entering_shrink(comm);
         let (call, told) = ((comm.id(), number), comm.get_failed().identities());
         self.hear(format_args!("knows that {told:?} are dead"), |records, _, id| {
             records.shrinks.entry(call).or_default().told.push((id, told.clone()));

@@ -16,6 +16,8 @@ use crate::paths::Path;
 use crate::timing::Nanos;
 use crate::trace::Described;
 
+/// What a failed read leaves in its buffer.
+const GARBAGE: u8 = 0xEE;
 /// One read of a good loan in so many fails, as it does when the kernel forbids it.
 const FORBIDDEN_READ: u64 = 8;
 
@@ -101,9 +103,13 @@ impl Port {
         self.loan_epoch += 1;
     }
 
-    pub fn reread(&self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
-        let part = self.loans.get(&loan.address).and_then(|it| it.get(offset..offset + into.len()));
-        part.map(|part| into.copy_from_slice(part)).is_some()
+    /// A loan that has been fetched is not kept. Only a transfer that its receiver had given up
+    /// can still ask for it, and must ignore the answer.
+    pub fn reread(&self, loan: Loan, offset: usize, into: &mut [u8]) {
+        match self.loans.get(&loan.address) {
+            Some(data) => into.copy_from_slice(&data[offset..offset + into.len()]),
+            None => into.fill(GARBAGE),
+        }
     }
 }
 
@@ -274,11 +280,11 @@ impl Cluster {
     pub(super) fn fetch(&mut self, lender: Id, loan: Loan, into: &mut [u8]) -> bool {
         let lender = &mut self.processes[lender];
         let stands = lender.port.loan_epoch == loan.epoch && !lender.random.one_in(FORBIDDEN_READ);
-        if stands && lender.port.reread(loan, 0, into) {
-            lender.port.loans.remove(&loan.address);
+        if stands && let Some(data) = lender.port.loans.remove(&loan.address) {
+            into.copy_from_slice(&data);
             return true;
         }
-        into.fill(0xEE);
+        into.fill(GARBAGE);
         self.count(Path::BrokenLoan);
         false
     }

@@ -13,9 +13,6 @@ use crate::check::Judge;
 use crate::inside;
 use crate::random::Random;
 
-/// More than the most agreements that one step starts, so that each has a number of its own.
-const CALLS_PER_STEP: usize = 1 << 24;
-
 /// A message of this length waits for its receiver.
 const LARGE: usize = 9000;
 
@@ -60,25 +57,23 @@ impl Step {
 }
 
 pub(crate) async fn run(mut comm: Comm, judge: &Judge, steps: &[Step]) -> Result<()> {
-    for (index, &step) in steps.iter().enumerate() {
-        let (rank, size, number) = (comm.rank(), comm.size(), index * CALLS_PER_STEP);
+    for (number, &step) in steps.iter().enumerate() {
+        let (rank, size) = (comm.rank(), comm.size());
         let is_among = |ranks: u64| ranks >> (rank % 64) & 1 == 1;
         match step {
             Step::Agree(count) => {
-                join_all((number..number + count).map(|number| judge.agree(&comm, number))).await;
+                join_all((0..count).map(|_| judge.agree(&comm))).await;
             }
             Step::Acknowledge(ranks) => {
                 comm.ack_failed(if is_among(ranks) { usize::MAX } else { 0 });
-                judge.agree(&comm, number).await;
+                judge.agree(&comm).await;
             }
-            Step::Converge => {
-                for number in number.. {
-                    comm.ack_failed(usize::MAX);
-                    if judge.agree(&comm, number).await {
-                        break;
-                    }
+            Step::Converge => loop {
+                comm.ack_failed(usize::MAX);
+                if judge.agree(&comm).await {
+                    break;
                 }
-            }
+            },
             Step::Shrink => comm = judge.shrink(&comm, number).await?,
             Step::Revoke(by) => revoke(&comm, Some(&comm), by, judge, number).await,
             Step::RevokeSplit(by) => {
@@ -93,7 +88,7 @@ pub(crate) async fn run(mut comm: Comm, judge: &Judge, steps: &[Step]) -> Result
                 let sum = comm.allreduce_one(rank + 1, Sum).await;
                 judge.communicated(&comm, sum.as_ref().map(|&sum| sum == size * (size + 1) / 2));
             }
-            Step::Ring(len) => ring(&comm, judge, index as Tag, len).await,
+            Step::Ring(len) => ring(&comm, judge, number as Tag, len).await,
             Step::Compute(ranks) if is_among(ranks) => {
                 inside::compute(Duration::from_micros(50)).await;
             }
