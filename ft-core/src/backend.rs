@@ -213,6 +213,13 @@ pub trait Backend: Send + Sync {
     fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<Outcome>>;
     /// Lets a call go on unobserved. It then counts as having failed here.
     fn abandon_call(&self, request: Request);
+    /// Contributes `flag` to an agreement whose outcome this process does not need. It is no
+    /// communication in the sense of [`excuse`](Self::excuse).
+    fn agree_unobserved(&self, comm: CommId, flag: u32) {
+        if let Ok(request) = self.post_call(comm, Call::Agree { flag }) {
+            self.abandon_call(request);
+        }
+    }
 
     /// Starts processes, and gives the intercommunicator to them. Only `root` has a `request`.
     fn spawn(

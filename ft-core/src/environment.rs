@@ -76,6 +76,8 @@ pub struct RepairSettings {
     pub when_exhausted: WhenExhausted,
     /// How many repairs may start replacements.
     pub max_repairs: Option<u64>,
+    /// How many of the job's first processes, counted from the last, wait to take over lost ranks.
+    pub spare_ranks: usize,
 }
 
 /// Where a lost rank goes.
@@ -116,6 +118,10 @@ pub enum Notice {
     Discard(CommId),
     /// The deaths of these processes were raised to the sender, or shrunk away by it.
     Told(RangeSet),
+    /// The sender was a spare rank, and now holds this one.
+    TookOver(usize),
+    /// These spare ranks will never be needed, so their deaths do not fail the job.
+    Excused(RangeSet),
     /// The resilient loop is in use, so that a lack of [`Notice::Progress`] means something.
     LoopStarted,
     /// The resilient loop has committed a new version, its first since a repair.

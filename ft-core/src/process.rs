@@ -1,6 +1,8 @@
 //! What all the communicators of one process share.
 
 use std::future::poll_fn;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,7 @@ use crate::comm::Comm;
 use crate::environment::Environment;
 use crate::id::HostId;
 use crate::point::{Operation, Point};
+use crate::pool::ParkedPool;
 
 /// A process's backend and environment.
 pub struct Process {
@@ -18,7 +21,9 @@ pub struct Process {
     environment: Arc<dyn Environment>,
     watches_points: bool,
     ticket: Option<Vec<u8>>,
+    is_replacement: AtomicBool,
     repair_history: Mutex<RepairHistory>,
+    pool: Mutex<Option<ParkedPool>>,
 }
 
 /// What the planner remembers. Every survivor of a repair adds the same to it, and replacements
@@ -69,8 +74,10 @@ impl Process {
             backend,
             environment,
             watches_points,
+            is_replacement: start.ticket.is_some().into(),
             ticket: start.ticket,
             repair_history: Mutex::default(),
+            pool: Mutex::default(),
         });
         process.reached(Point::Operation(Operation::Init));
         let parent = start.parent.map(|shape| Comm::new(process.clone(), shape, None));
@@ -92,6 +99,20 @@ impl Process {
         self.ticket.as_deref()
     }
 
+    /// Whether it has taken over a rank on which the program had begun.
+    pub fn is_replacement(&self) -> bool {
+        self.is_replacement.load(Relaxed)
+    }
+
+    /// Settles that, before the program begins.
+    pub fn set_replacement(&self, is_replacement: bool) {
+        self.is_replacement.store(is_replacement, Relaxed);
+    }
+
+    pub(crate) fn pool(&self) -> MutexGuard<'_, Option<ParkedPool>> {
+        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The repairs that this process, or one that it descends from, has taken part in.
     pub fn repair_history(&self) -> MutexGuard<'_, RepairHistory> {
         self.repair_history.lock().unwrap_or_else(PoisonError::into_inner)
@@ -108,6 +129,7 @@ impl Process {
     /// Frees every communicator and waits until no other process needs this one.
     pub async fn finalize(&self) {
         self.reached(Point::Operation(Operation::Finalize));
+        self.release_spares();
         poll_fn(|cx| self.backend.poll_finalize(cx)).await;
     }
 }

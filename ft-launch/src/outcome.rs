@@ -49,6 +49,8 @@ pub struct Outcome {
 pub enum Label {
     /// A rank that the job started with, or its replacement.
     Rank(usize),
+    /// A spare rank that has not taken over, by its place among the first processes.
+    Spare(usize),
     /// A process that the application spawned.
     Child {
         /// Which of the application's spawns, from 1.
@@ -62,6 +64,7 @@ impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rank(rank) => write!(f, "rank {rank}"),
+            Self::Spare(rank) => write!(f, "spare rank {rank}"),
             Self::Child { spawn, rank } => write!(f, "rank {rank} of spawn {spawn}"),
         }
     }

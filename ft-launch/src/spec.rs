@@ -122,19 +122,23 @@ impl JobSpec {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        let ranks = self.ranks;
-        let mut busiest = ranks;
+        let (ranks, spares) = (self.ranks, self.repair.spare_ranks);
+        let processes = if ranks == 0 { 0 } else { ranks.saturating_add(spares) };
+        let mut busiest = processes;
         if !self.hosts.is_empty() {
-            let placed = place(&self.hosts, ranks, self.spare_nodes, |_| false);
-            let placed = placed.map_err(|cause| cause.to_string())?;
+            let placed = place(&self.hosts, processes, self.spare_nodes, |_| false);
+            let placed = placed.map_err(|cause| match spares {
+                0 => cause.to_string(),
+                _ => format!("{cause} (spare ranks take slots too)"),
+            })?;
             busiest = placed.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);
         } else if self.spare_nodes > 0 {
             return Err("spare nodes need a host list: give --hostfile or --host".into());
         }
         if !(1..=MAX_PROCESSES).contains(&busiest) {
-            return Err(format!("cannot run {ranks} ranks: a host runs 1 to {MAX_PROCESSES}"));
+            return Err(format!("cannot run {processes} ranks: a host runs 1 to {MAX_PROCESSES}"));
         }
-        if self.hosts.len() > MAX_HOSTS || ranks > MAX_SERIALS as usize {
+        if self.hosts.len() > MAX_HOSTS || processes > MAX_SERIALS as usize {
             return Err(format!("a job has at most {MAX_HOSTS} hosts and {MAX_SERIALS} ranks"));
         }
         if self.heartbeat_timeout.is_some_and(|timeout| timeout < MIN_HEARTBEAT_TIMEOUT) {

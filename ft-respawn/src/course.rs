@@ -7,7 +7,7 @@ use ulfm_core::environment::{ChildSpec, Policy, SpawnFailure};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::HostId;
 use ulfm_core::process::RepairHistory;
-use ulfm_core::{Comm, Error, ErrorKind, RangeSet, Result, codec};
+use ulfm_core::{Comm, Error, ErrorKind, Group, RangeSet, Result, codec};
 
 use crate::plan::{goes_on_smaller, plan};
 
@@ -19,6 +19,8 @@ const MAX_SPAWN_ERRORS: u32 = 4;
 pub(crate) struct Ticket {
     pub lost: RangeSet,
     pub history: RepairHistory,
+    /// Whether the program had begun on the lost ranks.
+    pub has_begun: bool,
 }
 
 /// One survivor's part in deciding a repair.
@@ -26,7 +28,10 @@ pub(crate) struct Ticket {
 /// Only the spawn's root plans, and counts spawn errors. What it finds reaches the others through
 /// an agreement, so they act alike even if they know of different dead hosts.
 pub(crate) struct Course<'a> {
-    broken: &'a Comm,
+    pub broken: &'a Comm,
+    /// The ranks to fill. Those that live are in `broken`.
+    ranks: &'a Group,
+    has_begun: bool,
     /// Whether the repair settles for the survivors. It is the same at all of them.
     pub shrinks: bool,
     pub attempts: u32,
@@ -38,15 +43,20 @@ pub(crate) struct Course<'a> {
 impl<'a> Course<'a> {
     pub fn new(broken: &'a Comm) -> Self {
         let shrinks = broken.process().environment().repair_settings().policy == Policy::Shrink;
-        Self { broken, shrinks, attempts: 1, targets: Vec::new(), spawn_errors: 0 }
+        let (ranks, targets) = (broken.group(), Vec::new());
+        Self { broken, ranks, has_begun: true, shrinks, attempts: 1, targets, spawn_errors: 0 }
+    }
+
+    /// For `ranks` that were lost before they had a communicator.
+    pub fn before_the_program(survivors: &'a Comm, ranks: &'a Group) -> Self {
+        Self { ranks, has_begun: false, ..Self::new(survivors) }
     }
 
     /// The ranks that `survivors` lacks. Their hosts are suspect from now on.
     pub fn note_losses(&self, survivors: &Comm) -> RangeSet {
-        let group = self.broken.group();
-        let lost = group.difference(survivors.group()).ranks_in(group);
+        let lost = self.ranks.difference(survivors.group()).ranks_in(self.ranks);
         let lost: RangeSet = lost.into_iter().map(|rank| rank as u64).collect();
-        let hosts = hosts_of(self.broken, lost.iter());
+        let hosts = self.former_hosts(&lost);
         self.broken.process().repair_history().note_losses(hosts);
         lost
     }
@@ -58,7 +68,7 @@ impl<'a> Course<'a> {
         let history = self.broken.process().repair_history().clone();
         let in_use = hosts_of(survivors, 0..survivors.size() as u64);
 
-        let planned = plan(settings, &history, &hosts, in_use, &hosts_of(self.broken, lost.iter()));
+        let planned = plan(settings, &history, &hosts, in_use, &self.former_hosts(&lost));
         self.targets = planned.clone().unwrap_or_default();
         let child = |(rank, host): (u64, HostId)| ChildSpec {
             host: Some(hosts[host].name.clone()),
@@ -70,7 +80,8 @@ impl<'a> Course<'a> {
             kind: ErrorKind::NoRoom,
             message: format!("no room to replace ranks {lost:?}: {cause}"),
         });
-        let ticket = codec::encode(&Ticket { lost, history }).expect("a ticket is plain data");
+        let ticket = Ticket { lost, history, has_begun: self.has_begun };
+        let ticket = codec::encode(&ticket).expect("a ticket is plain data");
         SpawnRequest { children, ticket: Some(ticket) }
     }
 
@@ -99,6 +110,11 @@ impl<'a> Course<'a> {
             return Err(error);
         }
         Ok(())
+    }
+
+    fn former_hosts(&self, lost: &RangeSet) -> Vec<HostId> {
+        let environment = self.broken.process().environment();
+        lost.iter().map(|rank| environment.host_of(self.ranks.member(rank as usize))).collect()
     }
 
     /// A spawn on a host that has since died is not counted, as the next plan avoids that host.

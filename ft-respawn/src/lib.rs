@@ -12,7 +12,8 @@ pub mod plan;
 mod program;
 mod repair;
 mod report;
+mod spares;
 
-pub use program::run_program;
-pub use repair::{repair, take_over};
+pub use program::{Entrance, enter, run_program};
+pub use repair::repair;
 pub use report::Report;

@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 
-use ulfm_core::Comm;
 use ulfm_core::comm::CommExt;
+use ulfm_core::{Comm, Result};
 
 use crate::repair::take_over;
+use crate::spares::set_aside;
 
-/// Runs `program` and finalizes. A replacement first joins the repair that started it.
+/// Runs `program` and finalizes.
 ///
 /// An error is not a fault: it aborts the job, so that nothing is respawned only to fail again.
 pub async fn run_program<E, Program>(world: Comm, program: impl FnOnce(Comm) -> Program)
@@ -16,20 +17,48 @@ where
     Program: Future<Output = Result<(), E>>,
 {
     let process = world.process().clone();
-    let joined = match process.ticket() {
-        Some(ticket) => {
-            let siblings = world;
-            take_over(siblings.parent().expect("a replacement was spawned"), ticket).await
+    let comm = match enter(&world, world.parent()).await {
+        Ok(Entrance::World) => Some(world),
+        Ok(Entrance::Other(comm)) => {
+            drop(world);
+            Some(comm)
         }
-        None => Ok(world),
+        Ok(Entrance::NotNeeded) => None,
+        Err(error) => process.environment().abort(1, Some(error.to_string())),
     };
-    match joined {
-        Ok(world) => {
-            if let Err(error) = program(world).await {
-                process.environment().abort(1, Some(error.to_string()));
-            }
-        }
-        Err(error) => tracing::debug!(?error, "the repair went on without this replacement"),
+    if let Some(comm) = comm
+        && let Err(error) = program(comm).await
+    {
+        process.environment().abort(1, Some(error.to_string()));
     }
     process.finalize().await;
+}
+
+/// The communicator on which a process is to run the program.
+#[derive(Debug)]
+pub enum Entrance {
+    /// The one that it started with.
+    World,
+    /// That of a replacement, or of a job with spare ranks.
+    Other(Comm),
+    /// None: it is a spare that was never called, or its repair went on without it. It finalizes.
+    NotNeeded,
+}
+
+/// What comes before the program. A replacement joins the repair that started it, through `parent`,
+/// and a spare rank waits until it is needed. An error is a reason to abort the job.
+pub async fn enter(world: &Comm, parent: Option<&Comm>) -> Result<Entrance> {
+    let process = world.process();
+    let spares = process.environment().repair_settings().spare_ranks;
+    let comm = match (parent, process.ticket()) {
+        (Some(bridge), Some(ticket)) => {
+            let joined = take_over(bridge, ticket).await;
+            joined
+                .inspect_err(|error| tracing::debug!(?error, "this replacement is not needed"))
+                .ok()
+        }
+        (None, _) if spares > 0 => Box::pin(set_aside(world, spares)).await?,
+        _ => return Ok(Entrance::World),
+    };
+    Ok(comm.map_or(Entrance::NotNeeded, Entrance::Other))
 }

@@ -9,6 +9,7 @@ use ulfm_core::{Comm, Group, RangeSet, Result, codec};
 
 use crate::course::{Course, Ticket, hosts_of};
 use crate::report::{Report, Stopwatch};
+use crate::spares::call_up;
 
 /// Replaces the dead members of `broken`, and gives a communicator of the same size in which every
 /// survivor has its old rank. It has `broken`'s error handler.
@@ -16,6 +17,9 @@ use crate::report::{Report, Stopwatch};
 /// Every survivor calls it, whenever it likes: the first to do so revokes `broken` and all that was
 /// derived from it, which releases the rest. A replacement starts at the top of `main`, gets the
 /// repaired communicator as its world, and can tell from [`Comm::is_replacement`].
+///
+/// With `--spare-ranks`, idle spares take over the lost ranks, and nothing is spawned until they run
+/// out. They serve a communicator that has the group of the program's world, or of its last repair.
 ///
 /// Deaths during the repair are repaired too. The call fails only if replacements cannot be started
 /// ([`NoRoom`](ulfm_core::ErrorKind::NoRoom), which covers `--max-repairs`, or
@@ -31,16 +35,10 @@ pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
     let muted = Muted::new(broken);
     let mut stopwatch = Stopwatch::new(broken.process());
     let mut course = Course::new(broken);
-    let note_defeat = |error: &_| broken.process().environment().note_defeat(error);
 
     stopwatch.enter(Phase::Revoke);
     broken.revoke_with_derived();
-    let (repaired, lost) = loop {
-        match attempt(broken, &mut course, &mut stopwatch).await {
-            Ok(done) => break done,
-            Err(error) => course.after_failure(error).await.inspect_err(note_defeat)?,
-        }
-    };
+    let (repaired, lost) = persist(&mut course, &mut stopwatch).await?;
 
     repaired.set_handler(muted.handler.clone());
     let report = Report::new(broken, &repaired, &lost, course.attempts, stopwatch.stop());
@@ -50,16 +48,36 @@ pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
     Ok((repaired, report))
 }
 
-/// Steps 2 to 4. Gives the repaired communicator and the ranks that were lost.
-async fn attempt(
-    broken: &Comm,
+/// Makes attempts until one succeeds. Gives the repaired communicator and the ranks that were lost.
+pub(crate) async fn persist(
     course: &mut Course<'_>,
     stopwatch: &mut Stopwatch<'_>,
 ) -> Result<(Comm, RangeSet)> {
+    let environment = course.broken.process().environment();
+    loop {
+        let error = match attempt(course, stopwatch).await {
+            Ok(done) => return Ok(done),
+            Err(error) => error,
+        };
+        course.after_failure(error).await.inspect_err(|error| environment.note_defeat(error))?;
+    }
+}
+
+/// Steps 2 to 4.
+async fn attempt(
+    course: &mut Course<'_>,
+    stopwatch: &mut Stopwatch<'_>,
+) -> Result<(Comm, RangeSet)> {
+    let broken = course.broken;
     stopwatch.enter(Phase::Shrink);
     let survivors = broken.shrink().await?;
     let lost = course.note_losses(&survivors);
-    if lost.is_empty() || course.shrinks {
+    if lost.is_empty() {
+        return Ok((survivors, lost));
+    } else if let Some(repaired) = call_up(broken, stopwatch).await? {
+        let lost = course.note_losses(&repaired);
+        return Ok((repaired, lost));
+    } else if course.shrinks {
         return Ok((survivors, lost));
     }
 
@@ -114,11 +132,12 @@ async fn unite(
 
 /// A replacement's side of the repair that started it. On an error the attempt has failed, and the
 /// launcher is about to end this process.
-pub async fn take_over(bridge: &Comm, ticket: &[u8]) -> Result<Comm> {
+pub(crate) async fn take_over(bridge: &Comm, ticket: &[u8]) -> Result<Comm> {
     let mut stopwatch = Stopwatch::new(bridge.process());
     stopwatch.enter(Phase::Spawn);
-    let Ticket { lost, history } = codec::decode(ticket)?;
+    let Ticket { lost, history, has_begun } = codec::decode(ticket)?;
     *bridge.process().repair_history() = history;
+    bridge.process().set_replacement(has_begun);
     unite(bridge, Role::Replacement, &lost, &mut stopwatch).await
 }
 

@@ -114,14 +114,23 @@ pub(crate) struct Stopwatch<'a> {
     process: &'a Process,
     current: Option<(Phase, Duration)>,
     times: PhaseTimes,
+    is_running: bool,
 }
 
 impl<'a> Stopwatch<'a> {
     pub fn new(process: &'a Process) -> Self {
-        Self { process, current: None, times: PhaseTimes::default() }
+        Self { process, current: None, times: PhaseTimes::default(), is_running: true }
+    }
+
+    /// For steps that are no repair to the user, so that no fault aimed at a phase strikes there.
+    pub fn stopped(process: &'a Process) -> Self {
+        Self { is_running: false, ..Self::new(process) }
     }
 
     pub fn enter(&mut self, phase: Phase) {
+        if !self.is_running {
+            return;
+        }
         tracing::debug!(%phase, "repair");
         self.current = Some((phase, self.lap()));
         self.process.reached(Point::Repair(phase));

@@ -99,7 +99,10 @@ impl Campaign {
             _ => limit.min(1 + random.index(4)),
         };
         let slots = 1 + random.index(ranks.min(8));
-        let hosts = hosts(ranks.div_ceil(slots) + random.pick(&[0, 1, 2, 4]), slots);
+        let is_solver = matches!(workload, Workload::Solver(_));
+        let spare_ranks = if is_solver { random.pick(&[0, 0, 1, 3]) } else { 0 };
+        let hosts =
+            hosts((ranks + spare_ranks).div_ceil(slots) + random.pick(&[0, 1, 2, 4]), slots);
         let mut setup = Setup::new(seed, ranks, hosts);
         setup.watched = true;
         setup.settings = RepairSettings {
@@ -111,6 +114,7 @@ impl Campaign {
             ]),
             when_exhausted: random.pick(&[WhenExhausted::Fail, WhenExhausted::Shrink]),
             max_repairs: random.one_in(16).then(|| random.below(3)),
+            spare_ranks,
         };
         setup.chaos = Chaos {
             kills,

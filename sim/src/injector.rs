@@ -172,7 +172,7 @@ impl Cluster {
         let process = &self.processes[id];
         match target {
             Target::Rank(rank) => process.role != Role::Child && process.rank == *rank,
-            Target::AnyRank => process.role != Role::Child,
+            Target::AnyRank => matches!(process.role, Role::Original | Role::Replacement),
             Target::Process(named) => id == *named,
             Target::Node(name) => *self.launcher.hosts()[process.host].name == **name,
         }

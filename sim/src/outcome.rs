@@ -92,7 +92,7 @@ impl Outcome {
 impl Death {
     /// The rank that it held or was started to take over. `None` for a child of the application.
     pub fn rank(&self) -> Option<usize> {
-        (self.role != Role::Child).then_some(self.rank)
+        matches!(self.role, Role::Original | Role::Replacement).then_some(self.rank)
     }
 
     /// Whether a repair had started it.

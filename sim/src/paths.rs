@@ -22,6 +22,8 @@ pub(crate) enum Path {
     EarlyRevoke,
     DeathIn(Phase),
     ReplacementDeath,
+    Takeover,
+    SpareDeath,
     NodeDeath,
     RefusedSpawn,
     DismissedChild,
@@ -47,7 +49,8 @@ impl Path {
         ]
         .into_iter()
         .chain(Phase::ALL.iter().copied().map(DeathIn))
-        .chain([ReplacementDeath, NodeDeath, RefusedSpawn, DismissedChild, BrokenLoan])
+        .chain([ReplacementDeath, Takeover, SpareDeath])
+        .chain([NodeDeath, RefusedSpawn, DismissedChild, BrokenLoan])
         .chain([MovedRank, ShrunkJob, FailedRepair, LostState, LoneSurvivor])
     }
 
@@ -62,6 +65,8 @@ impl Path {
             Self::EarlyRevoke => "revoke came ahead of its communicator",
             Self::DeathIn(phase) => return format!("death in repair.{phase}"),
             Self::ReplacementDeath => "replacement died",
+            Self::Takeover => "spare rank took over",
+            Self::SpareDeath => "idle spare rank died",
             Self::NodeDeath => "node died",
             Self::RefusedSpawn => "spawn failed",
             Self::DismissedChild => "child of an abandoned spawn was ended",

@@ -85,6 +85,12 @@ impl Simulation {
         self
     }
 
+    /// Also starts idle processes that take over lost ranks, as `--spare-ranks` does.
+    pub fn spare_ranks(mut self, spares: usize) -> Self {
+        self.setup.settings.spare_ranks = spares.min(MAX_RANKS);
+        self
+    }
+
     /// Sets the seed.
     pub fn seed(mut self, seed: u64) -> Self {
         self.setup.seed = seed;
@@ -185,7 +191,8 @@ impl Simulation {
             setup.hosts = self.hosts.as_slice().into();
         }
         let (ranks, slots) = (setup.ranks, setup.hosts.iter().map(|it| it.slots).sum::<usize>());
-        assert!(ranks <= slots, "{ranks} ranks do not fit in {slots} slots");
+        let processes = ranks + setup.settings.spare_ranks;
+        assert!(processes <= slots, "{processes} ranks do not fit in {slots} slots");
         for fault in &setup.faults {
             let exists = match fault {
                 Fault::Kill(Target::Rank(rank), _) => *rank < ranks,

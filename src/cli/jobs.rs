@@ -215,7 +215,11 @@ pub fn describe(process: &Process, job: State) -> String {
 /// As `--tag-output` writes it.
 pub fn rank_name(process: &Process) -> String {
     let rank = process.start.rank;
-    process.start.spawn.map_or(rank.to_string(), |spawn| format!("{spawn}.{rank}"))
+    match process.start.spawn {
+        Some(spawn) => format!("{spawn}.{rank}"),
+        None if process.start.spare => "spare".to_owned(),
+        None => rank.to_string(),
+    }
 }
 
 /// How many seconds the job has run, as far as is known.

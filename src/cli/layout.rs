@@ -67,6 +67,7 @@ impl LayoutOptions {
                 Exhausted::Shrink => WhenExhausted::Shrink,
             },
             max_repairs: self.max_repairs,
+            spare_ranks: 0,
         }
     }
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use ulfm_core::environment::RepairSettings;
 use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec, LauncherKind};
 
 use crate::layout::LayoutOptions;
@@ -35,6 +36,10 @@ impl Run {
 pub struct RunOptions {
     #[command(flatten)]
     layout: LayoutOptions,
+
+    /// Also start K idle processes, which take over lost ranks with no spawn
+    #[arg(long, value_name = "K", default_value_t = 0, env = "ULFM_SPARE_RANKS")]
+    spare_ranks: usize,
 
     /// How to reach the hosts [default: slurm inside an allocation, otherwise ssh]
     #[arg(long, value_name = "HOW", value_enum, ignore_case = true)]
@@ -137,7 +142,9 @@ impl RunOptions {
         default_ranks: impl FnOnce(Option<usize>) -> usize,
     ) -> Result<JobSpec, String> {
         let hosts = self.layout.list.read()?;
-        let ranks = self.layout.ranks.unwrap_or_else(|| default_ranks(self.layout.slots(&hosts)));
+        let spare_ranks = self.spare_ranks;
+        let slots = self.layout.slots(&hosts).map(|slots| slots.saturating_sub(spare_ranks));
+        let ranks = self.layout.ranks.unwrap_or_else(|| default_ranks(slots));
         let job = JobSpec::new(program, ranks);
         let env = self.exports.iter().filter_map(|text| export(text).transpose());
         Ok(JobSpec {
@@ -151,7 +158,7 @@ impl RunOptions {
             rsh: self.rsh.clone(),
             launch_timeout: self.launch_timeout.unwrap_or(job.launch_timeout),
             tcp_only: self.transport == Transport::Tcp,
-            repair: self.layout.repair_settings(),
+            repair: RepairSettings { spare_ranks, ..self.layout.repair_settings() },
             env: env.collect::<Result<_, _>>()?,
             binding: match self.bind_to {
                 BindTo::None => Binding::None,

@@ -9,7 +9,7 @@ use crate::communicator::{self, Communicator};
 pub use crate::entry::{call, on};
 use crate::environment;
 pub use crate::environment::flush_stdout;
-use crate::fault::{Class, Fault, Result};
+use crate::fault::{Class, Result, ensure};
 pub use crate::progress::block_on;
 use crate::table::Handle;
 
@@ -33,15 +33,15 @@ pub fn release(handle: MpiComm) -> Result<()> {
     if handle.is_predefined() { Ok(()) } else { handle.get()?.free() }
 }
 
-/// If a repair started this process: the intercommunicator to the survivors, and their ticket.
-pub fn origin() -> Result<Option<(MpiComm, Vec<u8>)>> {
-    let world = WORLD.get()?;
-    let Some(ticket) = world.process().ticket() else { return Ok(None) };
-    let gone = || Fault::new(Class::COMM, "the parent communicator has been freed");
-    Ok(Some((communicator::parent().ok_or_else(gone)?.handle(), ticket.to_vec())))
+/// The intercommunicator to those that spawned this process, if any did.
+pub fn parent() -> Result<Option<MpiComm>> {
+    let parent = communicator::parent().map(|parent| parent.handle());
+    let is_there = parent.is_some() || WORLD.get()?.process().ticket().is_none();
+    ensure(is_there, Class::COMM, "the parent communicator has been freed")?;
+    Ok(parent)
 }
 
-/// Finalizes and exits, as a replacement whose repair went on without it.
+/// Finalizes and exits, as a process that the job does not need.
 pub fn leave() -> Result<()> {
     environment::finalize()?;
     std::process::exit(0)

@@ -11,7 +11,8 @@ use std::ffi::{c_char, c_int};
 use std::ptr::slice_from_raw_parts_mut;
 
 use serde_bytes::{ByteBuf, Bytes};
-use ulfm_respawn::{repair, take_over};
+use ulfm_core::comm::CommExt;
+use ulfm_respawn::{Entrance, enter, repair};
 use ulfm_state::Vault;
 
 use self::binding::{MpiComm, WORLD, adopt, block_on, borrow, call, on, release};
@@ -60,14 +61,18 @@ extern "C-unwind" fn ulfm_join(comm: Ptr<MpiComm>, is_replacement: Ptr<c_int>) -
     on(WORLD, |_| {
         comm.check()?;
         ensure(!JOINED.replace(true), Class::OTHER, "it can be called only once")?;
-        let origin = binding::origin()?;
-        is_replacement.set_if_wanted(origin.is_some().into());
-        let Some((bridge, ticket)) = origin else { return comm.set(WORLD) };
-        let joined = block_on(take_over(&*borrow(bridge)?, &ticket));
-        release(bridge)?;
-        match joined {
-            Ok(repaired) => comm.set(adopt(repaired, WORLD)?),
-            Err(_) => binding::leave(),
+        let (world, parent) = (borrow(WORLD)?, binding::parent()?);
+        let process = world.process().clone();
+        let bridge = parent.map(borrow).transpose()?;
+        let entrance = block_on(enter(&world, bridge.as_ref().map(|bridge| &***bridge)));
+        drop((world, bridge));
+        parent.filter(|_| process.ticket().is_some()).map(release).transpose()?;
+        is_replacement.set_if_wanted(process.is_replacement().into());
+        match entrance {
+            Ok(Entrance::World) => comm.set(WORLD),
+            Ok(Entrance::Other(joined)) => comm.set(adopt(joined, WORLD)?),
+            Ok(Entrance::NotNeeded) => binding::leave(),
+            Err(error) => process.environment().abort(1, Some(error.to_string())),
         }
     })
 }

@@ -52,11 +52,19 @@ pub struct Comm {
     shape: Shape,
     parent: Option<Box<Comm>>,
     handler: Mutex<Option<Handler>>,
+    frees_on_drop: bool,
 }
 
 impl Comm {
     pub(crate) fn new(process: Arc<Process>, shape: Shape, parent: Option<Self>) -> Self {
-        Self { process, shape, parent: parent.map(Box::new), handler: Mutex::new(None) }
+        let (parent, handler) = (parent.map(Box::new), Mutex::new(None));
+        Self { process, shape, parent, handler, frees_on_drop: true }
+    }
+
+    /// Lets go of the process, and leaves the communicator in being.
+    pub(crate) fn into_shape(mut self) -> Shape {
+        self.frees_on_drop = false;
+        self.shape.clone()
     }
 
     /// This process's rank, from 0.
@@ -88,9 +96,9 @@ impl Comm {
         self.parent.as_deref()
     }
 
-    /// Whether a repair started this process to take over a lost rank.
+    /// Whether this process has taken over a lost rank: a repair started it, or it was a spare rank.
     pub fn is_replacement(&self) -> bool {
-        self.process.ticket().is_some()
+        self.process.is_replacement()
     }
 
     /// The name of the host where `rank` of [`group`](Self::group) runs, or ran.
@@ -181,7 +189,7 @@ impl Comm {
 impl Drop for Comm {
     fn drop(&mut self) {
         // A panic is about to be this rank's death, which is what the others should see.
-        if !std::thread::panicking() {
+        if self.frees_on_drop && !std::thread::panicking() {
             self.backend().free(self.shape.id);
         }
     }

@@ -213,6 +213,14 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| engine.dropped.push(comm));
     }
 
+    fn agree_unobserved(&self, comm: CommId, flag: u32) {
+        self.with(|engine| {
+            if let Ok(request) = engine.post_agree(comm, flag) {
+                engine.abandon_call(request);
+            }
+        });
+    }
+
     fn excuse(&self, group: &Group) {
         self.with(|engine| engine.excused = Some(group.clone()));
     }

@@ -15,7 +15,7 @@ type Place = (usize, bool);
 
 fn place(label: Label) -> Place {
     match label {
-        Label::Rank(rank) => (rank, false),
+        Label::Rank(rank) | Label::Spare(rank) => (rank, false),
         Label::Child { rank, .. } => (rank, true),
     }
 }

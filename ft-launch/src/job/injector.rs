@@ -44,9 +44,10 @@ impl Plan {
         };
     }
 
-    fn applies_to(&self, rank: usize, host: HostId) -> bool {
+    /// With no `rank`, whether it would apply to some rank on `host`.
+    fn applies_to(&self, rank: Option<usize>, host: HostId) -> bool {
         match self.fault.target {
-            Target::Rank(_) => rank == self.rank,
+            Target::Rank(_) => rank.is_none_or(|rank| rank == self.rank),
             Target::Node(_) => self.host == Some(host),
             Target::AnyRank | Target::AnyNode => true,
         }
@@ -60,7 +61,7 @@ impl Plan {
     fn victim(&self, roster: &Roster) -> Option<ProcId> {
         let exposed = roster.iter().rev().filter(|(_, it)| it.started && it.is_exposed());
         let candidates = exposed.filter_map(|(&id, process)| match process.label {
-            Label::Rank(rank) if self.applies_to(rank, process.host) => Some((id, rank)),
+            Label::Rank(rank) if self.applies_to(Some(rank), process.host) => Some((id, rank)),
             _ => None,
         });
         candidates.min_by_key(|(_, rank)| rank.wrapping_sub(self.rank)).map(|(id, _)| id)
@@ -102,7 +103,11 @@ impl Injector {
 
     /// Where a new process must ask whether it may go on.
     pub fn triggers(&self, label: Label, host: HostId) -> Vec<Trigger> {
-        let Label::Rank(rank) = label else { return Vec::new() };
+        let rank = match label {
+            Label::Rank(rank) => Some(rank),
+            Label::Spare(_) => None,
+            Label::Child { .. } => return Vec::new(),
+        };
         let trigger = |(fault, plan): (usize, &Plan)| match plan.fault.when {
             When::At { point, visit } if plan.fired == 0 && plan.applies_to(rank, host) => {
                 Some(Trigger { fault, point, visit })
@@ -124,7 +129,10 @@ impl Injector {
             self.plans.get_mut(fault).filter(|plan| plan.fired == 0 && plan.in_flight.is_none())?;
         let exposed = |id: &ProcId| roster.get(id).is_some_and(|process| process.is_exposed());
         plan.awaited = match plan.fault.target {
-            Target::Rank(_) | Target::Node(_) => Some(process).filter(exposed),
+            Target::Rank(rank) => {
+                Some(process).filter(exposed).filter(|id| roster[id].label == Label::Rank(rank))
+            }
+            Target::Node(_) => Some(process).filter(exposed),
             Target::AnyRank | Target::AnyNode => {
                 plan.awaited.filter(exposed).or_else(|| plan.victim(roster))
             }

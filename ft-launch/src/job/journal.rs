@@ -50,12 +50,13 @@ impl Job {
     pub(super) fn record_start(&mut self, id: ProcId, pid: i32) {
         let Some(Process { label, command, host, .. }) = self.roster.get(&id) else { return };
         let (spawn, rank) = match *label {
-            Label::Rank(rank) => (None, rank),
+            Label::Rank(rank) | Label::Spare(rank) => (None, rank),
             Label::Child { spawn, rank } => (Some(spawn), rank),
         };
         let command = (**command != self.journal.command).then(|| Box::new((&**command).into()));
         let host = self.nodes[*host].name.to_string();
-        let start = record::Start { process: id.0, rank, spawn, host, pid, command };
+        let spare = matches!(label, Label::Spare(_));
+        let start = record::Start { process: id.0, rank, spare, spawn, host, pid, command };
         self.record(self.now, Event::Start(start));
     }
 
@@ -79,7 +80,9 @@ impl Job {
     ) {
         let host = self.nodes[host].name.clone();
         let target = match victim {
-            Some((_, Label::Rank(rank) | Label::Child { rank, .. })) => Target::Rank(rank),
+            Some((_, Label::Rank(rank) | Label::Spare(rank) | Label::Child { rank, .. })) => {
+                Target::Rank(rank)
+            }
             None => Target::Node(host.clone()),
         };
         let when = match fault.when {

@@ -298,6 +298,15 @@ impl Job {
             FromRank::Notice(Notice::Adopt(spawn)) => self.hear(id, spawn, Word::Adopt),
             FromRank::Notice(Notice::GiveUp(spawn)) => self.hear(id, spawn, Word::GiveUp),
             FromRank::Notice(Notice::Discard(spawn)) => self.hear(id, spawn, Word::Discard),
+            // An idle spare hears of every death, but runs no program that could act on it.
+            FromRank::Notice(Notice::Told(_)) if matches!(process.label, Label::Spare(_)) => {}
+            FromRank::Notice(Notice::TookOver(rank)) => {
+                (process.label, process.excused) = (Label::Rank(rank), false);
+                self.record(self.now, Event::Takeover { process: id.0, rank });
+            }
+            FromRank::Notice(Notice::Excused(idle)) => {
+                idle.ranges().for_each(|ids| self.excuse(&ids))
+            }
             FromRank::Notice(Notice::Told(dead)) => dead.ranges().for_each(|ids| self.told(&ids)),
             FromRank::Notice(Notice::LoopStarted) => self.crash_loop.reports_progress = true,
             FromRank::Notice(Notice::Progress) => self.crash_loop.progress(),

@@ -63,7 +63,8 @@ impl Job {
 
     fn placement(&self) -> Result<Vec<HostId>, String> {
         let muster = self.muster.as_ref().expect("no rank has started");
-        place(&muster.hosts, self.ranks, muster.spare_nodes, |host| !self.nodes[host].is_alive())
+        let processes = self.ranks + muster.settings.repair.spare_ranks;
+        place(&muster.hosts, processes, muster.spare_nodes, |host| !self.nodes[host].is_alive())
             .map_err(|cause| cause.to_string())
     }
 
@@ -102,8 +103,8 @@ impl Job {
             }
         }
         let command = Rc::new(muster.settings.command);
-        let recruit =
-            |(rank, host)| Recruit { label: Label::Rank(rank), command: command.clone(), host };
+        let label = |rank| if rank < self.ranks { Label::Rank(rank) } else { Label::Spare(rank) };
+        let recruit = |(rank, host)| Recruit { label: label(rank), command: command.clone(), host };
         self.start(placement.into_iter().enumerate().map(recruit).collect(), None);
     }
 

@@ -44,7 +44,7 @@ impl Job {
                 commands.push(Command::clone(&command));
             }
             let (rank, size, core) = match label {
-                Label::Rank(rank) => (rank, self.ranks, rank),
+                Label::Rank(rank) | Label::Spare(rank) => (rank, self.ranks, rank),
                 Label::Child { rank, .. } => (rank, count, id.0 as usize),
             };
             let (reads_input, triggers) =

@@ -11,7 +11,7 @@ use super::roster::{Process, keys};
 use super::{Effect, Job};
 use crate::fault::Action;
 use crate::outcome::{
-    Cause, Death, EXIT_FAILURE, HISTORY_LEN, LostNode, Outcome, Repair, signal_status,
+    Cause, Death, EXIT_FAILURE, HISTORY_LEN, Label, LostNode, Outcome, Repair, signal_status,
 };
 use crate::protocol::{Exit, Order};
 use crate::record::Reason;
@@ -22,7 +22,7 @@ pub type Verdict = (u8, Reason, String);
 #[derive(Default)]
 pub struct Ledger {
     pub anyone_joined: bool,
-    /// Whether a process has finalized and not been dismissed.
+    /// Whether a process other than an idle spare has finalized and not been dismissed.
     anyone_finished: bool,
     /// The first process that finalized and then exited with a code other than 0.
     first_code: Option<Verdict>,
@@ -97,7 +97,8 @@ impl Job {
         if process.dismissed && !killed {
             return;
         }
-        self.ledger.anyone_finished |= process.finalized;
+        self.ledger.anyone_finished |=
+            process.finalized && !matches!(process.label, Label::Spare(_));
         let cause = match exit {
             Exit::Code(code) if process.finalized => return self.finished(process, code),
             _ if process.panicked => Cause::Panic,

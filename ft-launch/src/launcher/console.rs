@@ -89,7 +89,7 @@ impl Console {
     ) {
         let tag = match label {
             _ if !self.tag_output => String::new(),
-            Label::Rank(rank) => format!("[{rank}] "),
+            Label::Rank(rank) | Label::Spare(rank) => format!("[{rank}] "),
             Label::Child { spawn, rank } => format!("[{spawn}.{rank}] "),
         };
         self.show(process, stream, &tag, lines, (host, Order::Credit(stream, lines.len())));

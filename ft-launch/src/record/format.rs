@@ -34,6 +34,13 @@ pub enum Event {
         /// Which.
         process: u64,
     },
+    /// A spare rank took over a lost one.
+    Takeover {
+        /// The spare.
+        process: u64,
+        /// The rank that it now holds.
+        rank: usize,
+    },
     /// An injected fault struck.
     Fault(FiredFault),
     /// A process was lost.
@@ -134,6 +141,9 @@ pub struct Start {
     pub process: u64,
     /// The rank that it holds or takes over.
     pub rank: usize,
+    /// Whether it starts as a spare rank. Those are numbered after the job's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spare: bool,
     /// Which of the application's spawns `rank` is a rank of, from 1. `None` for the job's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spawn: Option<u64>,

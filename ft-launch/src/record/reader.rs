@@ -70,7 +70,7 @@ impl<T> Deref for Timed<T> {
 /// The life of a process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
-    /// Its start.
+    /// Its start. For a spare rank that took over, the rank and the time are those of the takeover.
     pub start: Timed<Start>,
     /// When it joined the job.
     pub joined_at: Option<f64>,
@@ -87,7 +87,11 @@ impl Process {
     /// What users call it.
     pub fn label(&self) -> Label {
         let rank = self.start.rank;
-        self.start.spawn.map_or(Label::Rank(rank), |spawn| Label::Child { spawn, rank })
+        match self.start.spawn {
+            Some(spawn) => Label::Child { spawn, rank },
+            None if self.start.spare => Label::Spare(rank),
+            None => Label::Rank(rank),
+        }
     }
 }
 
@@ -204,6 +208,12 @@ impl Record {
                 self.processes.insert(id, new);
             }
             Event::Join { process } => self.update(process, |it| it.joined_at = Some(at)),
+            Event::Takeover { process, rank } => {
+                self.update(process, |Process { start, .. }| {
+                    (start.at, start.time, start.event.rank, start.event.spare) =
+                        (at, time, rank, false);
+                })
+            }
             Event::Fault(event) => self.faults.push(Timed { at, time, event }),
             Event::Death(event) => {
                 let death = Timed { at, time, event };

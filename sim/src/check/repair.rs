@@ -118,6 +118,6 @@ fn is_exhausted(cluster: &Cluster, group: &Group) -> bool {
     for host in living.into_iter().map(|id| processes[id].host) {
         free[host] = free[host].saturating_sub(1);
     }
-    let spawns = processes.iter().filter(|it| it.role == Role::Replacement).count() as u64;
+    let spawns = processes.iter().filter(|it| it.was_spawned).count() as u64;
     free.iter().sum::<usize>() < dead.len() || settings.max_repairs.is_some_and(|it| spawns >= it)
 }

@@ -118,13 +118,15 @@ impl Cluster {
             Notice::Adopt(spawn) => self.adopt(id, spawn),
             Notice::GiveUp(spawn) => self.give_up(id, spawn),
             Notice::Discard(spawn) => self.discard(id, spawn),
+            Notice::Told(_) if self.processes[id].role == Role::Spare => {}
+            Notice::Excused(idle) => self.launcher.excused.union_with(&idle),
             Notice::Told(dead) => self.launcher.told.union_with(&dead),
             Notice::Finalized { excused } => {
                 self.processes[id].standing.finalized = true;
                 self.launcher.excused.union_with(&excused);
                 self.end_orphans();
             }
-            Notice::LoopStarted | Notice::Progress | Notice::Repaired(_) => {}
+            Notice::LoopStarted | Notice::Progress | Notice::Repaired(_) | Notice::TookOver(_) => {}
         }
     }
 
@@ -177,7 +179,8 @@ impl Cluster {
         if abort.is_some() {
             return abort.clone().filter(|(code, _)| *code != 0);
         }
-        if !self.processes.iter().any(|it| it.standing.finalized && !it.standing.dismissed) {
+        let mut workers = self.processes.iter().filter(|it| it.role != Role::Spare);
+        if !workers.any(|it| it.standing.finalized && !it.standing.dismissed) {
             return Some((1, "no rank is left: every one ended without finalizing".to_owned()));
         }
         let (_, unnoticed) = self.processes.iter().enumerate().find(|&(id, process)| {

@@ -277,8 +277,12 @@ impl Cluster {
     pub fn crash(&mut self, id: Id) -> bool {
         let process = &self.processes[id];
         if process.is_alive() {
-            let replacement = (process.role == Role::Replacement).then_some(Path::ReplacementDeath);
-            let paths = process.repair_phase().map(Path::DeathIn).into_iter().chain(replacement);
+            let by_role = match process.role {
+                Role::Replacement => Some(Path::ReplacementDeath),
+                Role::Spare => Some(Path::SpareDeath),
+                Role::Original | Role::Child => None,
+            };
+            let paths = process.repair_phase().map(Path::DeathIn).into_iter().chain(by_role);
             paths.for_each(|path| self.count(path));
         }
         self.end(id, Cause::Crash)

@@ -22,6 +22,8 @@ pub(super) const SLOWDOWN: u64 = 24;
 pub(crate) enum Role {
     Original,
     Replacement,
+    /// A spare rank. It becomes a replacement when it takes over.
+    Spare,
     /// Started by the application.
     Child,
 }
@@ -63,6 +65,7 @@ pub(crate) enum Activity {
 
 pub(crate) struct Process {
     pub role: Role,
+    pub was_spawned: bool,
     /// For a child, among its siblings.
     pub rank: usize,
     pub host: HostId,
@@ -99,6 +102,7 @@ impl Process {
     ) -> Self {
         Self {
             role,
+            was_spawned: birth.origin.is_some(),
             rank,
             host,
             command,
@@ -164,6 +168,7 @@ impl fmt::Display for Process {
         match self.role {
             Role::Original => write!(f, "rank {}", self.rank),
             Role::Replacement => write!(f, "a replacement for rank {}", self.rank),
+            Role::Spare => write!(f, "spare rank {}", self.rank),
             Role::Child => write!(f, "child {}", self.rank),
         }
     }

@@ -16,8 +16,9 @@ use ulfm_core::nodes::Nodes;
 use ulfm_core::point::Point;
 use ulfm_core::{Group, Result};
 
-use super::{Cluster, Event, Id, Shared};
+use super::{Cluster, Event, Id, Role, Shared};
 use crate::fault::When;
+use crate::paths::Path;
 
 /// How often a program may look for a frame in vain without awaiting, which lets no time pass.
 const MAX_IDLE_LOOKS: u64 = 3_000_000;
@@ -110,6 +111,11 @@ impl Environment for Handle {
     fn notify(&self, notice: Notice) {
         let mut cluster = self.cluster.lock();
         if cluster.acts(self.id) {
+            if let Notice::TookOver(rank) = notice {
+                let process = &mut cluster.processes[self.id];
+                (process.role, process.rank) = (Role::Replacement, rank);
+                cluster.count(Path::Takeover);
+            }
             cluster.tell_launcher(self.id, Event::Notice(self.id, Box::new(notice)));
         }
     }
@@ -185,7 +191,8 @@ impl Transport for Links {
 
     fn reread(&mut self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
         let (cluster, id) = self.cluster();
-        cluster.processes[id].port.reread(loan, offset, into)
+        cluster.processes[id].port.reread(loan, offset, into);
+        true
     }
 
     fn withdraw_loans(&mut self) {

@@ -33,9 +33,16 @@ impl Cluster {
     pub(super) fn start_job(&mut self, setup: &Setup) {
         let slots = setup.hosts.iter().enumerate();
         let slots = slots.flat_map(|(id, host)| std::iter::repeat_n(id, host.slots));
-        let ranks = (0..setup.ranks).zip(slots);
-        let ranks = ranks.map(|(rank, host)| ((Role::Original, rank), host, setup.command.clone()));
+        let ranks = (0..setup.ranks + setup.settings.spare_ranks).zip(slots);
+        let role = |rank| if rank < setup.ranks { Role::Original } else { Role::Spare };
+        let ranks = ranks.map(|(rank, host)| ((role(rank), rank), host, setup.command.clone()));
         self.start(ranks.collect(), None);
+    }
+
+    /// An idle spare rank does not count: by the time that a repair spawns, it has been sent away.
+    fn slot_holders(&self, host: HostId) -> impl Iterator<Item = &Process> {
+        let occupants = self.launcher.occupants[host].iter().map(|&id| &self.processes[id]);
+        occupants.filter(|it| it.role != Role::Spare)
     }
 
     fn start(&mut self, newcomers: Vec<Newcomer>, origin: Option<Origin>) -> Range<Id> {
@@ -118,8 +125,7 @@ impl Cluster {
             }
             let hosts = self.launcher.hosts();
             let has_room = |host: &HostId| {
-                let occupants = self.launcher.occupants[*host].iter();
-                let staying = occupants.filter(|&&id| !self.processes[id].standing.dismissed);
+                let staying = self.slot_holders(*host).filter(|it| !it.standing.dismissed);
                 staying.count() + added.get(host).unwrap_or(&0) < hosts[*host].slots
             };
             let host = match &child.host {
@@ -146,7 +152,7 @@ impl Cluster {
             placed.push(host);
         }
         let fits = added.iter().all(|(&host, added)| {
-            self.launcher.occupants[host].len() + added <= self.launcher.hosts()[host].slots
+            self.slot_holders(host).count() + added <= self.launcher.hosts()[host].slots
         });
         Ok(fits.then_some(placed))
     }
