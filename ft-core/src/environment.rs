@@ -49,7 +49,7 @@ pub trait Environment: Send + Sync {
     /// Once it returns, this process's death cannot lose the text.
     fn print_once(&self, key: u64, text: &str) -> Result<()>;
 
-    /// A repair or the resilient loop is giving up with `error`, which may be why the job ends.
+    /// Recovery is giving up with `error`, which may be why the job ends.
     fn note_defeat(&self, _error: &Error) {}
 
     /// Ends the whole job with `code` as its exit status.

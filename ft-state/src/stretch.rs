@@ -22,9 +22,6 @@ use crate::saved::Saved;
 use crate::store::{Inventory, Store};
 use crate::vote::Vote;
 
-/// The loop prints one text, so one key will do.
-const OUTPUT_KEY: u64 = 0;
-
 /// No message has this tag, so a probe for it ends only with a revoke.
 const UNUSED_TAG: Tag = Tag::MAX;
 
@@ -133,10 +130,8 @@ impl Stretch<'_> {
         }
 
         self.reached(Stage::Finish);
-        print_result(
-            self.comm,
-            self.unless_revoked(app.finish(&work, &constant, &snapshot.state)).await?,
-        )?;
+        let result = self.unless_revoked(app.finish(&work, &constant, &snapshot.state)).await?;
+        self.comm.print_result(&result)?;
         self.reached(Stage::End);
         self.all_well(Vote::WELL).await.map(drop)
     }
@@ -274,17 +269,6 @@ impl Stretch<'_> {
     fn reached(&self, stage: Stage) {
         self.comm.process().reached(Point::Loop(stage));
     }
-}
-
-/// Prints rank 0's text as a line, unless a rank 0 has already printed one.
-pub(crate) fn print_result(comm: &Comm, mut text: String) -> Result<()> {
-    if comm.rank() != 0 || text.is_empty() {
-        return Ok(());
-    }
-    if !text.ends_with('\n') {
-        text.push('\n');
-    }
-    comm.process().environment().print_once(OUTPUT_KEY, &text)
 }
 
 async fn yield_now() {

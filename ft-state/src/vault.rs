@@ -10,7 +10,6 @@ use ulfm_core::{Comm, ErrorKind, Result, codec};
 
 use crate::holders::Holders;
 use crate::store::Store;
-use crate::stretch::print_result;
 
 /// How many other ranks hold each rank's state.
 const COPIES: usize = 2;
@@ -76,7 +75,7 @@ impl Vault {
     pub async fn finish(comm: &Comm, text: String) -> Result<()> {
         let comm = &comm.dup().await?;
         reached(comm, Stage::Finish);
-        let printed = print_result(comm, text);
+        let printed = comm.print_result(&text);
         reached(comm, Stage::End);
         all_well(comm, printed).await?;
         comm.process().backend().excuse(comm.group());

@@ -10,6 +10,7 @@ mod support;
 mod agree;
 mod collective_failures;
 mod collectives;
+mod conclusion;
 mod creation;
 mod general;
 mod lifecycle;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
         spawning::cases(),
         lifecycle::cases(),
         recovery::cases(),
+        conclusion::cases(),
     ]
     .concat();
     let cases: Vec<_> = cases.into_iter().map(harness::Case::networked).collect();

@@ -1,6 +1,7 @@
 //! The communicator: the one type that a program talks through.
 
 mod collectives;
+mod conclusion;
 mod construct;
 mod point_to_point;
 mod ulfm;
@@ -17,6 +18,9 @@ use crate::group::{Group, GroupExt};
 use crate::id::CommId;
 use crate::point::{Operation, Point};
 use crate::process::Process;
+
+/// A job prints one result, so one key will do.
+const RESULT_KEY: u64 = 0;
 
 /// What [`Comm::set_error_handler`] stores.
 pub type Handler = Arc<dyn Fn(&Comm, &Error) + Send + Sync>;
@@ -224,6 +228,8 @@ pub trait CommExt {
         name: Operation,
         operation: Collective<'_>,
     ) -> impl Future<Output = Result<()>> + Send;
+    /// At rank 0, prints `text` as a line, unless the job's result has been printed.
+    fn print_result(&self, text: &str) -> Result<()>;
     /// [`Comm::spawn`], with the root's request as the backend takes it.
     fn spawn_request(
         &self,
@@ -267,6 +273,14 @@ impl CommExt for Comm {
     async fn run_on_bytes(&self, name: Operation, operation: Collective<'_>) -> Result<()> {
         self.reached(name);
         self.run_checked(operation).await
+    }
+
+    fn print_result(&self, text: &str) -> Result<()> {
+        if self.rank() != 0 || text.is_empty() {
+            return Ok(());
+        }
+        let end = if text.ends_with('\n') { "" } else { "\n" };
+        self.process.environment().print_once(RESULT_KEY, &format!("{text}{end}"))
     }
 
     async fn spawn_request(&self, root: usize, request: Option<SpawnRequest>) -> Result<Self> {
