@@ -16,27 +16,36 @@ pub struct Journal {
     /// What the first ranks run.
     command: Command,
     sizes: MessageSizes,
-    /// The error with which recovery last gave up, unless a repair has succeeded since.
+    /// The error with which recovery last gave up.
     defeat: Option<(Reason, String)>,
+    /// Whether a repair has been reported since. It may be one that came just before.
+    has_repaired_since: bool,
 }
 
 impl Journal {
     pub fn new(command: &Command) -> Self {
-        Self { command: command.clone(), sizes: MessageSizes::default(), defeat: None }
+        Self {
+            command: command.clone(),
+            sizes: MessageSizes::default(),
+            defeat: None,
+            has_repaired_since: false,
+        }
     }
 
     pub fn note_defeat(&mut self, kind: ErrorKind, message: String) {
         match kind {
             ErrorKind::StateLost => self.defeat = Some((Reason::StateLost, message)),
             ErrorKind::NoRoom => self.defeat = Some((Reason::NoRoom, message)),
-            _ => {}
+            _ => return,
         }
+        self.has_repaired_since = false;
     }
 
     /// Why the program failed, given the error that it returned, if it returned one.
     pub fn blame(&self, error: Option<&str>, otherwise: Reason) -> Reason {
+        let is_cause = |message| error.map_or(!self.has_repaired_since, |it| it.contains(message));
         match &self.defeat {
-            Some((reason, message)) if error.is_none_or(|it| it.contains(message)) => *reason,
+            Some((reason, message)) if is_cause(message) => *reason,
             _ => otherwise,
         }
     }
@@ -119,7 +128,7 @@ impl Job {
     }
 
     pub(super) fn record_repair(&mut self, Repair { summary, at, .. }: &Repair) {
-        self.journal.defeat = None;
+        self.journal.has_repaired_since = true;
         let phases = summary.phases.iter().map(|&(phase, time)| record::PhaseTime {
             name: phase.to_string(),
             seconds: record::seconds(time),

@@ -1,3 +1,4 @@
+use ulfm_core::ErrorKind;
 use ulfm_core::environment::RepairSummary;
 
 use super::*;
@@ -101,6 +102,19 @@ fn a_repair_is_shown_after_its_deaths_with_the_time_since_the_first() {
     job.advance_to(100);
     (1..3).for_each(|id| job.report(Report::Exited(ProcId(id), KILLED)));
     assert_eq!(job.messages[2..], ["repaired ranks 1, 2 in 5.0 ms (2 attempts)"]);
+}
+
+/// One survivor reports a repair, and another may have given up straight after it.
+#[test]
+fn a_late_report_of_a_repair_does_not_hide_why_the_program_gave_up() {
+    let mut job = Harness::joined(3, "");
+    job.exit(2, KILLED);
+    job.said(1, FromRank::Defeated(ErrorKind::StateLost, "no copy is left".into()));
+    let (lost, phases) = (vec![(2, ProcId(2))], Vec::new());
+    job.notify(0, Notice::Repaired(RepairSummary { lost, shrank: true, attempts: 1, phases }));
+    job.said(1, FromRank::Abort { code: 1, reason: Some("solver: no copy is left".into()) });
+    (0..2).for_each(|id| job.exit(id, KILLED));
+    assert_eq!(job.finish().0.reason, Reason::StateLost);
 }
 
 /// Has rank 1 end in these ways over and over, and gives the number of deaths that stops the job.
