@@ -1,11 +1,9 @@
 //! The examples print the same with faults as without.
 
-use std::path::Path;
-
 use libtest_mimic::Trial;
 
 use crate::harness::{deaths, test};
-use crate::support::{ULFM, ulfm};
+use crate::support::{example, ulfm};
 
 pub fn tests() -> Vec<Trial> {
     let pi = ["kill:rank=0@allreduce#700,kill:rank=1@loop.finish"];
@@ -18,7 +16,26 @@ pub fn tests() -> Vec<Trial> {
     ];
     let by_hand = ["shrink", "spawn", "merge", "split", "agree"]
         .map(|point| format!("kill:rank=1@allreduce#50,kill:rank=0@{point}"));
+    let farm = [
+        "kill:rank=2@recv",
+        "kill:rank=1@recv,kill:rank=2@recv,kill:rank=3@recv",
+        "kill:rank=0@recv#40,kill:rank=1@repair.merge",
+        "kill:rank=0@agree",
+    ];
+    let matmul = [
+        "kill:rank=0@init,kill:rank=3@init",
+        "kill:rank=1@broadcast#9,kill:rank=4@broadcast#9",
+        "kill:rank=2@broadcast#20,kill:rank=0@reduce#3",
+        "kill:rank=0@agree",
+    ];
     vec![
+        test("example_task_farm", move || {
+            same_output("task_farm 100000", 4, "there are 9592 primes below 100000\n", &farm);
+        }),
+        test("example_checksum_matmul", move || {
+            same_output("checksum_matmul 31", 5, "the 31 x 31 product has hash ", &matmul);
+        }),
+        test("example_checksum_matmul_refuses_what_it_cannot_rebuild", too_many_losses),
         test("example_pi", move || same_output("pi", 2, "pi = 3.14159265", &pi)),
         test("example_heat", move || same_output("heat 64 300", 4, "300 steps, ", &heat)),
         test("example_repair_by_hand", move || {
@@ -28,10 +45,20 @@ pub fn tests() -> Vec<Trial> {
     ]
 }
 
+fn too_many_losses() {
+    for (options, cause) in [
+        ("--fault=kill:rank=0@init,kill:rank=1@init,kill:rank=2@init", "checksums cover only 2"),
+        ("--fault=kill:rank=1@broadcast#9 --policy=shrink", "the job has shrunk"),
+    ] {
+        let job = ulfm(["run", "-n", "5"]).args(options.split(' '));
+        let job = job.args([example("checksum_matmul")]).run();
+        assert_eq!(job.assert_status(1).assert_says(cause).stdout, "");
+    }
+}
+
 fn same_output(command: &str, ranks: usize, start: &str, plans: &[impl AsRef<str>]) {
     let mut words = command.split(' ');
-    let program = Path::new(ULFM).with_file_name("examples").join(words.next().unwrap());
-    assert!(program.exists(), "run `cargo build --examples` first");
+    let program = example(words.next().unwrap());
     let run = |faults| {
         let options =
             ["run", "-n", &ranks.to_string(), "--heartbeat-timeout=500ms", "--fault", faults];

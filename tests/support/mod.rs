@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -23,6 +24,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Every process of a job inherits this variable, with a value that no other job has.
 const MARKER: &str = "ULFM_TEST_JOB";
+
+/// The path of an example, which `cargo test` or `cargo build --examples` has built.
+#[track_caller]
+pub fn example(name: &str) -> PathBuf {
+    let program = Path::new(ULFM).with_file_name("examples").join(name);
+    assert!(program.exists(), "run `cargo build --examples` first");
+    program
+}
 
 /// A job to start.
 pub struct Job {
