@@ -12,6 +12,7 @@
 //! [`Segment`]: crate::segment::Segment
 //! [`codec`]: ulfm_core::codec
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -146,6 +147,8 @@ pub enum FromRank {
     LinkBroken(ProcId),
     /// The answer to [`Slot::inquire`](crate::segment::Slot::inquire): its unfinished operations.
     Waits(Vec<String>),
+    /// With `--stats`, as it starts to finalize: how often it has reached each point.
+    Visits(BTreeMap<Point, u64>),
     /// See `Environment::note_defeat`.
     Defeated(ErrorKind, String),
     /// The rank is about to die of a panic.

@@ -1,5 +1,6 @@
 //! The clock, the launcher and the fault injector of a real process.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +11,7 @@ use ulfm_core::environment::{Environment, Host, Notice, RepairSettings, SpawnFai
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::nodes::Nodes;
-use ulfm_core::point::Point;
+use ulfm_core::point::{Operation, Point};
 use ulfm_core::{Error, ErrorKind, Group, RangeSet, Result};
 
 use crate::control::{FromRank, Trigger, Welcome};
@@ -25,6 +26,8 @@ pub(crate) struct RankEnvironment {
     repair: RepairSettings,
     /// Each trigger, with how often its point has been reached.
     triggers: Vec<(Trigger, AtomicU64)>,
+    /// With `--stats`, how often each point has been reached.
+    visits: Option<Mutex<BTreeMap<Point, u64>>>,
     /// The keys that a job of one has printed.
     printed: Mutex<RangeSet>,
 }
@@ -42,6 +45,7 @@ impl RankEnvironment {
                 .iter()
                 .map(|&trigger| (trigger, AtomicU64::new(0)))
                 .collect(),
+            visits: welcome.stats.then(Mutex::default),
             printed: Mutex::default(),
         }
     }
@@ -53,10 +57,17 @@ impl Environment for RankEnvironment {
     }
 
     fn watches_points(&self) -> bool {
-        !self.triggers.is_empty()
+        !self.triggers.is_empty() || self.visits.is_some()
     }
 
     fn reached(&self, point: Point) {
+        if let Some(visits) = &self.visits {
+            let mut visits = visits.lock().unwrap_or_else(PoisonError::into_inner);
+            *visits.entry(point).or_default() += 1;
+            if point == Point::Operation(Operation::Finalize) && visits[&point] == 1 {
+                let _ = self.daemon.send(&FromRank::Visits(visits.clone()));
+            }
+        }
         for (trigger, visits) in self.triggers.iter().filter(|(trigger, _)| trigger.point == point)
         {
             if visits.fetch_add(1, Relaxed) + 1 == trigger.visit {

@@ -42,6 +42,9 @@ pub fn cases() -> Vec<Case> {
             let rows = [("empty", 1), ("64 B to under 128 B", 3), ("1 MiB to under 2 MiB", 1)];
             assert_eq!(record.message_sizes.rows(), rows.map(|(range, n)| (range.into(), n)));
             job.assert_status(0).assert_says("64 B to under 128 B  3");
+            let visits = &record.processes[&1].visits;
+            assert_eq!((visits["init"], visits["finalize"]), (1, 1));
+            assert!(visits["recv"] >= 5 && record.processes[&0].visits.is_empty(), "{visits:?}");
             assert_has(&user.succeeds("ps last"), "1 MiB to under 2 MiB  1");
             assert!(ends(launch, "", 0, Reason::Finished).message_sizes.is_empty());
         }),

@@ -317,6 +317,10 @@ impl Job {
                 self.effects.push_back(Effect::Print { host, process: id, text });
             }
             FromRank::Waits(waits) => self.hear_waits(id, waits),
+            FromRank::Visits(visits) => {
+                let counts = visits.iter().map(|(point, &count)| (point.to_string(), count));
+                self.record(self.now, Event::Visits { process: id.0, counts: counts.collect() });
+            }
             FromRank::Defeated(kind, message) => self.journal.note_defeat(kind, message),
             FromRank::Abort { code, reason } => {
                 let class = if reason.is_some() { Reason::Error } else { Reason::Aborted };

@@ -1,5 +1,6 @@
 //! The lines of a record. Fields and events may be added, but none may change its meaning.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -62,6 +63,13 @@ pub enum Event {
         process: u64,
         /// First the empty messages. Then, at `k`, those of 2ᵏ⁻¹ to 2ᵏ − 1 bytes.
         counts: Vec<u64>,
+    },
+    /// How often a process had reached each point of `--fault` when it began to finalize.
+    Visits {
+        /// Which.
+        process: u64,
+        /// By the point's name.
+        counts: BTreeMap<String, u64>,
     },
     /// Nothing is left of a process.
     Exit(Exit),

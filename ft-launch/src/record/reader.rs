@@ -81,6 +81,8 @@ pub struct Process {
     /// What it was waiting for when a signal ended the job. Empty if it was in no call, and `None`
     /// if it was not asked or did not answer.
     pub waits: Option<Vec<String>>,
+    /// See [`Event::Visits`]. Empty without `--stats`.
+    pub visits: BTreeMap<String, u64>,
 }
 
 impl Process {
@@ -204,7 +206,14 @@ impl Record {
             Event::Job(_) => return Err("a second job starts here, and a record holds one".into()),
             Event::Start(event) => {
                 let (id, start) = (event.process, Timed { at, time, event });
-                let new = Process { start, joined_at: None, death: None, exit: None, waits: None };
+                let new = Process {
+                    start,
+                    joined_at: None,
+                    death: None,
+                    exit: None,
+                    waits: None,
+                    visits: BTreeMap::new(),
+                };
                 self.processes.insert(id, new);
             }
             Event::Join { process } => self.update(process, |it| it.joined_at = Some(at)),
@@ -226,6 +235,7 @@ impl Record {
                 self.repairs.push(Timed { at, time, event });
             }
             Event::Waits { process, waits } => self.update(process, |it| it.waits = Some(waits)),
+            Event::Visits { process, counts } => self.update(process, |it| it.visits = counts),
             Event::Sizes { counts, .. } => self.message_sizes.add(&counts),
             Event::Exit(event) => {
                 self.update(event.process, |it| it.exit = Some(Timed { at, time, event }));
