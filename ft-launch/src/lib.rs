@@ -22,6 +22,7 @@ mod program;
 mod protocol;
 pub mod record;
 mod spec;
+mod usage;
 mod wire;
 
 pub use daemon::{run_daemon, run_keeper};
@@ -34,3 +35,4 @@ pub use outcome::{
 #[doc(hidden)] // For the fuzz targets.
 pub use protocol::{Order, Report};
 pub use spec::{Binding, JobSpec, LauncherKind};
+pub use usage::Usage;

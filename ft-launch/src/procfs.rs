@@ -19,6 +19,8 @@ pub struct Stat {
     pub threads: i32,
     /// When it started, in clock ticks since the boot.
     pub start_ticks: u64,
+    /// Its processor time in clock ticks, with that of the children that it has reaped.
+    pub used_ticks: u64,
     /// The status that `wait` will give. It is 0 until the process starts to exit.
     pub wait_status: i32,
 }
@@ -46,12 +48,18 @@ impl Stat {
             session: id(6),
             threads: number(20)?,
             start_ticks: fields.get(22 - 3)?.parse().ok()?,
+            used_ticks: fields.get(14 - 3..=17 - 3)?.iter().flat_map(|it| it.parse::<u64>()).sum(),
             wait_status: number(52).unwrap_or(0),
         })
     }
 
     pub fn is_runnable(&self) -> bool {
         self.state == 'R'
+    }
+
+    /// Whether it is running, or waiting for a processor or a disk.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, 'R' | 'D')
     }
 
     pub fn is_stopped(&self) -> bool {

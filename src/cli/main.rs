@@ -1,5 +1,6 @@
 //! The `ulfm` command.
 
+mod chaos;
 mod config;
 mod demo;
 mod hosts;
@@ -36,6 +37,8 @@ enum Command {
     DemoRank(demo::DemoRank),
     /// Start a program as a job of several ranks, and watch over it
     Run(run::Run),
+    /// Run a program many times with random faults, and report each wrong, hung or crashed run
+    Chaos(chaos::Chaos),
     /// Print each host of a list or of the scheduler's allocation, with its slots
     Hosts(hosts::Hosts),
     /// Show where ranks would start, and where they would go after each failure
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Demo(demo) => demo.execute().map_err(usage),
         Command::DemoRank(rank) => return rank.execute(),
         Command::Run(run) => run.execute().map_err(usage),
+        Command::Chaos(chaos) => chaos.execute().map_err(usage),
         Command::Hosts(hosts) => hosts.execute().map_err(usage),
         Command::Plan(plan) => plan.execute().map_err(usage),
         Command::Jobs => jobs::list().map_err(usage),

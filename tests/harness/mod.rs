@@ -7,7 +7,12 @@
 //! A test's name is `RUNNER::CASE`, so `cargo test --test conformance processes::rule_2` selects by
 //! both.
 
-#![allow(dead_code, unused_imports, reason = "each test binary uses its own part of this")]
+#![allow(
+    dead_code,
+    unused_imports,
+    unused_macros,
+    reason = "each test binary uses its own part of this"
+)]
 
 mod case;
 mod processes;

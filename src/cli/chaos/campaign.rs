@@ -1,0 +1,215 @@
+//! The course of a campaign: fault-free runs, runs with faults, and cutting the bad ones down.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use ulfm_launch::record::{Process, Record};
+
+use super::command::quote_all;
+use super::judge::{Criteria, Judge, Verdict};
+use super::report::{Finding, Progress, RunResult, Summary, Wait, printable};
+use super::runner::{Run, Runner};
+use super::schedule::{Limits, Profile, as_kill, is_freeze};
+use super::watch::Halt;
+
+/// A run is hung after this many fault-free times, and some more.
+const SLOWDOWN: u32 = 10;
+const SLACK: Duration = Duration::from_secs(5);
+
+/// How many runs in a row may fail to count before the campaign gives up.
+const MAX_REDRAWS: u32 = 100;
+
+/// How often a schedule is tried before it is taken not to fail. Races decide most bad runs.
+const TRIES: u32 = 3;
+/// The most runs that are spent on cutting one schedule down.
+const MAX_RERUNS: u32 = 100;
+
+/// What the user asked for.
+pub struct Plan {
+    pub runs: usize,
+    pub seed: u64,
+    pub fail_fast: bool,
+    pub timeout: Option<Duration>,
+    pub limits: Limits,
+}
+
+pub struct Campaign {
+    plan: Plan,
+    runner: Runner,
+    judge: Judge,
+    profile: Profile,
+    fault_free_time: Duration,
+}
+
+/// A run, judged.
+struct Trial {
+    run: Run,
+    verdict: Verdict,
+    reason: Option<String>,
+    /// The faults that fired, in that order.
+    fired: Vec<String>,
+}
+
+impl Campaign {
+    /// Makes two fault-free runs. The second shows that the first can be trusted as the reference.
+    pub fn calibrate(plan: Plan, runner: Runner, criteria: Criteria) -> Result<Self, Halt> {
+        let limit = plan.timeout.unwrap_or(Duration::MAX);
+        let demand_right = |judge: &Judge, run: &Run, complaint: &str| {
+            let Some(reason) = judge.judge(run, &runner, limit)?.1 else { return Ok(()) };
+            for line in &run.stderr_tail {
+                let _ = writeln!(io::stderr(), "  | {}", printable(line));
+            }
+            Err(Halt::Error(format!("{complaint}: {}", printable(&reason))))
+        };
+        let first = runner.run(&["--stats"], &[], limit)?;
+        runner.expect_last_output()?;
+        let judge = Judge::new(criteria, &first);
+        demand_right(&judge, &first, "the fault-free run failed")?;
+        let second = runner.run(&[], &[], limit)?;
+        demand_right(&judge, &second, "two fault-free runs differ, so give --check")?;
+        if judge.is_blind() {
+            let warning = "the program prints nothing, so only --check can find a wrong run";
+            let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
+        }
+
+        let profile = Profile::new(&first.record, lifetime(&first).min(lifetime(&second)));
+        let profile = profile.ok_or(Halt::Error("the fault-free run recorded no rank".into()))?;
+        Ok(Self {
+            plan,
+            runner,
+            judge,
+            profile,
+            fault_free_time: first.elapsed.max(second.elapsed),
+        })
+    }
+
+    /// The summary before any run.
+    pub fn summary(&self) -> Summary {
+        Summary {
+            program: quote_all(&self.runner.command.program),
+            seed: self.plan.seed,
+            planned: self.plan.runs,
+            fault_free_time: self.fault_free_time,
+            redrawn: 0,
+            results: Vec::new(),
+        }
+    }
+
+    /// Adds runs to `summary` until enough count.
+    pub fn run(&self, summary: &mut Summary, progress: &Progress) -> Result<(), Halt> {
+        let Plan { runs, seed, fail_fast, limits, .. } = self.plan;
+        let mut redraws = 0;
+        while summary.results.len() < runs && !(fail_fast && summary.bad_runs() > 0) {
+            let nth = summary.results.len() as u64 + summary.redrawn;
+            let Some(trial) = self.attempt(&self.profile.draw(limits, seed, nth))? else {
+                (summary.redrawn, redraws) = (summary.redrawn + 1, redraws + 1);
+                if redraws == MAX_REDRAWS {
+                    let cause = format!("no fault landed in {redraws} runs: the job is too short");
+                    return Err(Halt::Error(cause));
+                }
+                continue;
+            };
+            redraws = 0;
+
+            let mut result = RunResult {
+                run: summary.results.len() + 1,
+                verdict: trial.verdict,
+                reason: trial.reason.clone(),
+                faults: trial.fired.clone(),
+                seconds: trial.run.elapsed.as_secs_f64(),
+                smallest: trial.verdict.is_bad().then(|| self.finding(&trial, false)),
+            };
+            // A halt in here must not lose the bad run.
+            let cut = result.smallest.as_mut().map(|smallest| {
+                progress.cutting_down(result.run);
+                self.cut_down(trial.verdict, smallest)
+            });
+            progress.add(&result);
+            summary.results.push(result);
+            cut.transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Makes a run. `None` if it does not count.
+    fn attempt(&self, faults: &[String]) -> Result<Option<Trial>, Halt> {
+        let freezes = faults.iter().filter(|fault| is_freeze(fault)).count() as u32;
+        let limit = (self.plan.timeout.unwrap_or(SLOWDOWN * self.fault_free_time + SLACK))
+            .saturating_add(self.runner.command.detection_time.saturating_mul(2 * freezes));
+        let run = self.runner.run(&[], faults, limit)?;
+        let (verdict, reason) = self.judge.judge(&run, &self.runner, limit)?;
+        let fired: Vec<_> = run.record.faults.iter().map(|it| it.fault.clone()).collect();
+        // A program that goes bad with no fault at all is not let off.
+        let counts = (!fired.is_empty() || verdict.is_bad())
+            && self.profile.most_at_once(&run.record) <= self.plan.limits.simultaneous;
+        Ok(counts.then_some(Trial { run, verdict, reason, fired }))
+    }
+
+    /// Drops faults, and turns freezes into kills, for as long as the verdict stays the same.
+    fn cut_down(&self, verdict: Verdict, smallest: &mut Finding) -> Result<(), Halt> {
+        let mut reruns = 0..MAX_RERUNS;
+        let mut fails = |faults: &[String]| {
+            for _ in (0..TRIES).zip(&mut reruns) {
+                if let Some(trial) = self.attempt(faults)?.filter(|it| it.verdict == verdict) {
+                    return Ok::<_, Halt>(Some(self.finding(&trial, true)));
+                }
+            }
+            Ok(None)
+        };
+        'smaller: loop {
+            for faults in simpler_than(&smallest.faults) {
+                if let Some(finding) = fails(&faults)? {
+                    *smallest = finding;
+                    continue 'smaller;
+                }
+            }
+            break;
+        }
+        if !smallest.reproduced {
+            smallest.reproduced = fails(&smallest.faults)?.is_some();
+        }
+        Ok(())
+    }
+
+    fn finding(&self, trial: &Trial, reproduced: bool) -> Finding {
+        Finding {
+            command: self.runner.command.line(&trial.fired),
+            faults: trial.fired.clone(),
+            reproduced,
+            reason: trial.reason.clone().unwrap_or_default(),
+            waits: if trial.verdict == Verdict::Hung {
+                waits(&trial.run.record)
+            } else {
+                Vec::new()
+            },
+            stderr: trial.run.stderr_tail.clone(),
+        }
+    }
+}
+
+/// The seconds from the ranks' start until the last had exited.
+fn lifetime(run: &Run) -> f64 {
+    let exits = run.record.processes.values().filter_map(|process| process.exit.as_ref());
+    exits.map(|exit| exit.at).fold(0.0, f64::max)
+}
+
+/// The schedules that are one step simpler. That with no fault is known not to fail.
+fn simpler_than(faults: &[String]) -> Vec<Vec<String>> {
+    let with = |at: usize, new: &[String]| [&faults[..at], new, &faults[at + 1..]].concat();
+    let fewer = (0..faults.len()).rev().map(|at| with(at, &[])).filter(|it| !it.is_empty());
+    let kills = (0..faults.len()).filter_map(|at| Some(with(at, &[as_kill(&faults[at])?])));
+    fewer.chain(kills).collect()
+}
+
+/// What each process that was left in a hung run waited for.
+fn waits(record: &Record) -> Vec<Wait> {
+    let newest = record.processes.values().map(|it| ((it.start.spawn, it.start.rank), it));
+    let mut left: Vec<_> = BTreeMap::from_iter(newest).into_values().collect();
+    left.retain(|it| it.death.is_none() && it.exit.as_ref().is_none_or(|exit| exit.dismissed));
+    let wait = |process: &Process| Wait {
+        process: process.label().to_string(),
+        operations: process.waits.clone(),
+    };
+    left.into_iter().map(wait).collect()
+}

@@ -1,0 +1,139 @@
+//! `ulfm chaos`: runs a program again and again with random faults, and judges each run.
+
+mod campaign;
+mod command;
+mod judge;
+mod junit;
+mod report;
+mod runner;
+mod schedule;
+mod watch;
+
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+use ulfm_launch::EXIT_FAILURE;
+
+use self::campaign::{Campaign, Plan};
+use self::command::{PassedOptions, RunCommand};
+use self::judge::Criteria;
+use self::report::Progress;
+use self::runner::Runner;
+use self::schedule::Limits;
+use self::watch::Halt;
+use crate::text::print;
+
+const DEFAULT_RANKS: usize = 4;
+const MAX_RUNS: i64 = 1_000_000;
+const MAX_FAULTS: i64 = 64;
+
+#[derive(Args)]
+#[command(
+    mut_arg("ranks", |it| it.help("How many ranks to start (also -np) [default: 4, or one for each slot]")),
+    mut_arg("seed", |it| it.help("Decide the faults [default: a random seed, which is printed]")),
+    mut_arg("heartbeat_timeout", |it| it.help(
+        "Kill a rank that is frozen for this long. `off` injects no freeze [default: 250ms in a run with a freeze, 1s with a host list]"
+    )),
+    mut_arg("faults", |it| it.hide(true)),
+    mut_arg("record", |it| it.hide(true)),
+    mut_arg("stats", |it| it.hide(true))
+)]
+pub struct Chaos {
+    /// How many runs with faults to make
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=MAX_RUNS))]
+    runs: u32,
+
+    /// The most faults in one run
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=MAX_FAULTS))]
+    max_faults: u8,
+
+    /// The most failures that may be unrepaired at once
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=MAX_FAULTS))]
+    max_simultaneous: u8,
+
+    #[command(flatten)]
+    criteria: Criteria,
+
+    /// Give each run this file as its standard input
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+
+    /// Call a run hung after this long, not counting time in which it waited for a processor
+    /// [default: 5s more than ten times the fault-free run]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+
+    /// Stop at the first bad run
+    #[arg(long)]
+    fail_fast: bool,
+
+    /// Print one JSON object instead of a description
+    #[arg(long)]
+    json: bool,
+
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+
+    #[command(flatten)]
+    options: PassedOptions,
+
+    /// The program, and then its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Chaos {
+    /// Gives the exit status, or why there could be no campaign.
+    pub fn execute(self) -> Result<u8, String> {
+        let job = self.options.job(&self.command[0], DEFAULT_RANKS)?;
+        if job.ranks < 2 {
+            return Err("chaos needs at least 2 ranks, so that one can survive".into());
+        }
+        let unwritable =
+            |path: &PathBuf, cause| format!("cannot write {}: {cause}", path.display());
+        if let Some(path) = &self.junit {
+            let opened = OpenOptions::new().append(true).create(true).open(path);
+            opened.map_err(|cause| unwritable(path, cause))?;
+        }
+
+        let plan = Plan {
+            runs: self.runs as usize,
+            seed: job.seed,
+            fail_fast: self.fail_fast,
+            timeout: self.timeout,
+            limits: Limits {
+                faults: self.max_faults.into(),
+                simultaneous: usize::from(self.max_simultaneous).min(job.ranks - 1),
+                freezes: job.heartbeat_timeout.is_some(),
+            },
+        };
+        let command = RunCommand::new(self.options, &job, self.command, self.input);
+        let calibrated = Runner::new(command)
+            .and_then(|runner| Campaign::calibrate(plan, runner, self.criteria));
+        let campaign = match calibrated {
+            Ok(campaign) => campaign,
+            Err(Halt::Signal(status)) => return Ok(status),
+            Err(Halt::Error(cause)) => return Err(cause),
+        };
+
+        // What was found is reported even if the campaign is cut short.
+        let mut summary = campaign.summary();
+        let progress = Progress::start(&summary, !self.json);
+        let ended = campaign.run(&mut summary, &progress);
+        drop(progress);
+        print(|out| if self.json { summary.write_json(out) } else { summary.write_totals(out) })?;
+        if let Some(path) = &self.junit {
+            fs::write(path, junit::xml(&summary)).map_err(|cause| unwritable(path, cause))?;
+        }
+        match ended {
+            Ok(()) if summary.bad_runs() > 0 => Ok(EXIT_FAILURE),
+            Ok(()) => Ok(0),
+            Err(Halt::Signal(status)) => Ok(status),
+            Err(Halt::Error(cause)) => Err(cause),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Making one run, as a child `ulfm run`, and collecting what it left.
+
+use std::cell::Cell;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use ulfm_launch::record::Record;
+
+use super::command::RunCommand;
+use super::watch::{Ending, Halt, Watcher};
+
+/// A run that has written more to one stream is ended.
+pub const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+
+/// How much of the end of standard error is kept.
+const TAIL_BYTES: u64 = 64 << 10;
+const TAIL_LINES: usize = 20;
+
+/// Tells `--check` where the fault-free run's output is.
+const ENV_EXPECTED: &str = "ULFM_CHAOS_EXPECTED";
+
+// The files of the scratch directory.
+const STDOUT: &str = "stdout";
+const STDERR: &str = "stderr";
+const EXPECTED: &str = "expected";
+const CHECK_OUTPUT: &str = "check";
+
+/// A run that has ended.
+pub struct Run {
+    pub ending: Ending,
+    pub elapsed: Duration,
+    pub record: Record,
+    pub stdout: Vec<u8>,
+    pub stderr_tail: Vec<String>,
+}
+
+pub struct Runner {
+    pub command: RunCommand,
+    ulfm: PathBuf,
+    scratch: TempDir,
+    watcher: Watcher,
+    runs: Cell<u64>,
+}
+
+impl Runner {
+    pub fn new(command: RunCommand) -> Result<Self, Halt> {
+        let watcher = Watcher::new()?;
+        let scratch = TempDir::with_prefix("ulfm-chaos-")?;
+        Ok(Self { command, ulfm: std::env::current_exe()?, scratch, watcher, runs: Cell::new(0) })
+    }
+
+    /// `options` are for `ulfm run`, and must not change what the job does.
+    pub fn run(&self, options: &[&str], faults: &[String], limit: Duration) -> Result<Run, Halt> {
+        // `ulfm jobs` keeps a link to each record. Those to nothing push no other job off its list.
+        let number = self.runs.replace(self.runs.get() + 1);
+        let record_path = self.path(&format!("record-{number}"));
+        let mut command = Command::new(&self.ulfm);
+        command.args(["run", "--record"]).arg(&record_path).args(options);
+        command.args(self.command.words(faults)).stdin(self.input()?);
+        command.stdout(File::create(self.path(STDOUT))?).stderr(File::create(self.path(STDERR))?);
+
+        let started = Instant::now();
+        let has_flooded = || self.is_too_large(STDOUT) || self.is_too_large(STDERR);
+        let ending = self.watcher.run(&mut command, limit, has_flooded)?;
+        let (elapsed, stderr_tail) = (started.elapsed(), self.tail(STDERR)?);
+        let record = Record::read(&record_path).map_err(|cause| {
+            let said = stderr_tail.last().map(|line| line.trim_start_matches("ulfm: ").to_owned());
+            Halt::Error(said.filter(|_| !record_path.exists()).unwrap_or(cause.to_string()))
+        })?;
+        fs::remove_file(record_path)?;
+        let mut stdout = Vec::new();
+        File::open(self.path(STDOUT))?.take(MAX_OUTPUT_BYTES).read_to_end(&mut stdout)?;
+        Ok(Run { ending, elapsed, record, stdout, stderr_tail })
+    }
+
+    /// Makes the last run's output the one that checks are told of.
+    pub fn expect_last_output(&self) -> io::Result<()> {
+        fs::copy(self.path(STDOUT), self.path(EXPECTED)).map(drop)
+    }
+
+    /// Gives the last run's output to a shell command, and gives that command's own last line.
+    pub fn check(&self, script: &OsStr, limit: Duration) -> Result<(Ending, Option<String>), Halt> {
+        let output = File::create(self.path(CHECK_OUTPUT))?;
+        let mut command = Command::new("sh");
+        command.arg("-c").arg(script).env(ENV_EXPECTED, self.path(EXPECTED)).process_group(0);
+        command.stdin(File::open(self.path(STDOUT))?).stdout(output.try_clone()?).stderr(output);
+        let ending = self.watcher.run(&mut command, limit, || self.is_too_large(CHECK_OUTPUT))?;
+        Ok((ending, self.tail(CHECK_OUTPUT)?.pop()))
+    }
+
+    fn input(&self) -> Result<Stdio, Halt> {
+        let Some(path) = &self.command.input else { return Ok(Stdio::null()) };
+        let open = || match fs::metadata(path)?.is_file() {
+            true => File::open(path),
+            false => Err(io::Error::other("each run reads it again, so it must be a plain file")),
+        };
+        let file = open().map_err(|cause| format!("cannot read {}: {cause}", path.display()));
+        file.map(Stdio::from).map_err(Halt::Error)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    fn is_too_large(&self, name: &str) -> bool {
+        fs::metadata(self.path(name)).is_ok_and(|file| file.len() > MAX_OUTPUT_BYTES)
+    }
+
+    fn tail(&self, name: &str) -> io::Result<Vec<String>> {
+        let (mut file, mut bytes) = (File::open(self.path(name))?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+        file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+        Ok(last_lines(&String::from_utf8_lossy(&bytes)))
+    }
+}
+
+/// Leaves out the frames of a Rust backtrace, which would push its panic's message out of sight.
+fn last_lines(text: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut is_in_backtrace = false;
+    for line in text.lines() {
+        is_in_backtrace = line == "stack backtrace:" || (is_in_backtrace && line.starts_with(' '));
+        if !is_in_backtrace {
+            lines.push(line);
+        }
+    }
+    lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|&line| line.to_owned()).collect()
+}

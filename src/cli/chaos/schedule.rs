@@ -1,0 +1,174 @@
+//! Drawing the faults of a run, in the syntax of `--fault`, so that they land inside it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use ulfm_core::point::{Operation, Phase, Point, Stage};
+use ulfm_launch::Label;
+use ulfm_launch::record::{FiredFault, Record, Timed};
+
+// How often each choice is made, where it can be.
+const FREEZE: f64 = 0.15;
+const WHOLE_NODE: f64 = 0.25;
+const BY_THE_CLOCK: f64 = 0.3;
+/// A fault strikes before the last one has been repaired,
+const OVERLAP: f64 = 0.7;
+/// and then at the same moment, rather than inside the recovery.
+const SAME_MOMENT: f64 = 0.3;
+
+/// The share of the fault-free time that a failure is taken to last, if no repair ends it.
+const UNREPORTED_RECOVERY: f64 = 0.1;
+
+/// What the user allows.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub faults: usize,
+    pub simultaneous: usize,
+    pub freezes: bool,
+}
+
+/// Where the fault-free run gives faults a chance.
+pub struct Profile {
+    /// From the ranks' start to their end.
+    seconds: f64,
+    ranks: Vec<Rank>,
+    has_several_hosts: bool,
+    /// The points that only a recovery would reach.
+    recovery: Vec<String>,
+}
+
+struct Rank {
+    number: usize,
+    host: String,
+    visits: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy)]
+enum Moment<'a> {
+    Micros(u64),
+    Visit(&'a str, u64),
+}
+
+pub fn is_freeze(fault: &str) -> bool {
+    fault.starts_with("freeze:")
+}
+
+/// The kill that can stand in for a freeze.
+pub fn as_kill(fault: &str) -> Option<String> {
+    fault.strip_prefix("freeze:").map(|rest| format!("kill:{rest}"))
+}
+
+impl Profile {
+    /// `counted` is the record of a run with `--stats`. `None` if it names no rank.
+    pub fn new(counted: &Record, seconds: f64) -> Option<Self> {
+        let ranks = counted.processes.values().filter_map(|process| match process.label() {
+            Label::Rank(number) => {
+                let (host, visits) = (process.start.host.clone(), process.visits.clone());
+                Some((number, Rank { number, host, visits }))
+            }
+            Label::Spare(_) | Label::Child { .. } => None,
+        });
+        let ranks: Vec<_> = BTreeMap::from_iter(ranks).into_values().collect();
+        let is_visited =
+            |point: Point| ranks.iter().any(|rank| rank.visits.contains_key(&point.to_string()));
+        let by_hand = [Operation::Revoke, Operation::Shrink, Operation::Spawn, Operation::Merge];
+        let recovery = (Phase::ALL.iter().copied().map(Point::Repair))
+            .chain(by_hand.map(Point::Operation))
+            .chain(is_visited(Point::Loop(Stage::Step)).then_some(Point::Loop(Stage::Restore)))
+            .filter(|&point| !is_visited(point));
+        let recovery = recovery.map(|point| point.to_string()).collect();
+        let has_several_hosts = BTreeSet::from_iter(ranks.iter().map(|it| &it.host)).len() > 1;
+        (!ranks.is_empty()).then_some(Self { seconds, ranks, has_several_hosts, recovery })
+    }
+
+    /// The campaign's `nth` schedule. It does not depend on how the others turned out.
+    pub fn draw(&self, limits: Limits, seed: u64, nth: u64) -> Vec<String> {
+        let mut key = [0; 32];
+        key[..16].copy_from_slice([seed, nth].map(u64::to_le_bytes).as_flattened());
+        let random = &mut StdRng::from_seed(key);
+
+        let mut faults = Vec::new();
+        // The faults that are meant to overlap.
+        let mut burst: Vec<(&Rank, Moment)> = Vec::new();
+        for _ in 0..random.random_range(1..=limits.faults) {
+            let overlaps = burst.len() < limits.simultaneous && random.random_bool(OVERLAP);
+            let follower = overlaps.then(|| self.follow(&burst, random)).flatten();
+            let (rank, moment) = follower.unwrap_or_else(|| {
+                burst.clear();
+                self.lead(random)
+            });
+            burst.push((rank, moment));
+
+            let freezes = random.random_bool(FREEZE) && limits.freezes;
+            let action = if freezes { "freeze" } else { "kill" };
+            let target = if random.random_bool(WHOLE_NODE) && self.has_several_hosts {
+                format!("node={}", rank.host)
+            } else {
+                format!("rank={}", rank.number)
+            };
+            faults.push(match moment {
+                Moment::Micros(micros) => format!("{action}:{target}@{micros}us"),
+                Moment::Visit(point, visit) => format!("{action}:{target}@{point}#{visit}"),
+            });
+        }
+        faults
+    }
+
+    /// A fault for a job that is well.
+    fn lead(&self, random: &mut StdRng) -> (&Rank, Moment<'_>) {
+        let rank = &self.ranks[random.random_range(..self.ranks.len())];
+        let (by_the_clock, share) = (random.random_bool(BY_THE_CLOCK), random.random::<f64>());
+        // By count alone, a point that is reached once would hardly ever be chosen.
+        let points: Vec<_> = rank.visits.iter().collect();
+        let point = points.choose_weighted(random, |&(_, &count)| 1 + count.max(1).ilog2());
+        match point.ok().filter(|_| !by_the_clock) {
+            Some(&(point, &count)) => {
+                (rank, Moment::Visit(point, 1 + (share * count as f64) as u64))
+            }
+            None => (rank, Moment::Micros((share * self.seconds * 1e6) as u64)),
+        }
+    }
+
+    /// A fault that overlaps with those of `burst`, if there are any.
+    fn follow<'a>(
+        &'a self,
+        burst: &[(&Rank, Moment<'a>)],
+        random: &mut StdRng,
+    ) -> Option<(&'a Rank, Moment<'a>)> {
+        let &(_, first) = burst.first()?;
+        if random.random_bool(SAME_MOMENT) {
+            let is_spared = |rank: &&Rank| burst.iter().all(|it| it.0.number != rank.number);
+            let gets_there = |rank: &&Rank| match first {
+                Moment::Micros(_) => true,
+                Moment::Visit(point, visit) => rank.visits.get(point) >= Some(&visit),
+            };
+            let others: Vec<_> = self.ranks.iter().filter(is_spared).filter(gets_there).collect();
+            if let Some(rank) = others.choose(random) {
+                return Some((rank, first));
+            }
+        }
+        // A rank that is already dead means its replacement.
+        Some((self.ranks.choose(random)?, Moment::Visit(self.recovery.choose(random)?, 1)))
+    }
+
+    /// The most failures that a run had at once. Only its record can tell, since nobody knows
+    /// beforehand how long a repair takes.
+    pub fn most_at_once(&self, record: &Record) -> usize {
+        let is_victim = |fault: &FiredFault, id: &u64| match fault.process {
+            Some(process) => process == *id,
+            None => record.processes.get(id).is_some_and(|it| it.start.host == fault.host),
+        };
+        let end = |fault: &Timed<FiredFault>| {
+            let noticed = record.deaths.iter().filter(|death| is_victim(fault, &death.process));
+            let noticed = noticed.fold(fault.at, |latest, death| latest.max(death.at));
+            let mut repairs = record.repairs.iter().filter(|repair| repair.at >= fault.at);
+            let repair = repairs.find(|repair| repair.lost.iter().any(|id| is_victim(fault, id)));
+            repair.map_or(noticed + UNREPORTED_RECOVERY * self.seconds, |repair| repair.at)
+        };
+        let spans: Vec<_> = record.faults.iter().map(|fault| fault.at..=end(fault)).collect();
+        let at_once = |at| spans.iter().filter(|span| span.contains(at)).count();
+        spans.iter().map(|span| at_once(span.start())).max().unwrap_or(0)
+    }
+}
