@@ -1,6 +1,7 @@
 //! The values of the MPI 5.0 standard ABI that several modules need. `mpi.h` must agree.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 pub const ANY_SOURCE: c_int = -1;
 pub const ANY_TAG: c_int = -2;
@@ -19,7 +20,8 @@ pub const UNEQUAL: c_int = 204;
 pub struct Status {
     pub source: c_int,
     pub tag: c_int,
-    pub error: c_int,
+    /// Most calls leave it alone, so it may never have been set.
+    pub error: MaybeUninit<c_int>,
     bytes: [u32; 2],
     pub cancelled: c_int,
     unused: [c_int; 2],
@@ -33,7 +35,11 @@ impl Status {
 
     pub const fn new(source: c_int, tag: c_int, bytes: usize) -> Self {
         let bytes = [bytes as u32, (bytes >> 32) as u32];
-        Self { source, tag, error: 0, bytes, cancelled: 0, unused: [0; 2] }
+        Self { source, tag, error: MaybeUninit::new(0), bytes, cancelled: 0, unused: [0; 2] }
+    }
+
+    pub fn with_error(self, error: MaybeUninit<c_int>) -> Self {
+        Self { error, ..self }
     }
 
     pub fn bytes(&self) -> usize {

@@ -28,8 +28,9 @@ const DUP_FN: usize = 1;
 
 type Value = *mut c_void;
 type Comm = Handle<Communicator>;
-type CopyFn = unsafe extern "C" fn(Comm, c_int, Value, Value, *mut Value, *mut c_int) -> c_int;
-type DeleteFn = unsafe extern "C" fn(Comm, c_int, Value, Value) -> c_int;
+type CopyFn =
+    unsafe extern "C-unwind" fn(Comm, c_int, Value, Value, *mut Value, *mut c_int) -> c_int;
+type DeleteFn = unsafe extern "C-unwind" fn(Comm, c_int, Value, Value) -> c_int;
 
 #[derive(Clone, Copy)]
 struct Keyval {

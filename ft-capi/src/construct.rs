@@ -7,15 +7,15 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::group::GroupExt;
 
 use crate::abi::UNDEFINED;
-use crate::attributes;
 use crate::cartesian::Grid;
 use crate::communicator::Communicator;
 use crate::entry::on;
-use crate::fault::{Class, Result, ensure, fail};
+use crate::fault::{Class, Result, ensure};
 use crate::info::Info;
 use crate::pointer::{Ptr, natural};
 use crate::progress::block_on;
 use crate::table::Handle;
+use crate::{attributes, intercomm};
 
 const TYPE_SHARED: c_int = 221;
 
@@ -31,13 +31,12 @@ pub fn split(
     out: NewComm,
 ) -> Result<()> {
     out.set(Handle::NULL)?;
-    if comm.remote_group().is_some() {
-        return fail(Class::UNSUPPORTED_OPERATION, "an intercommunicator must be merged first");
-    }
-    let Some(part) = block_on(comm.split(color.map(|color| color as u32), key))? else {
-        return Ok(());
+    let color = color.map(|color| color as u32);
+    let part = match comm.remote_group() {
+        Some(_) => block_on(intercomm::split(comm, color, key))?,
+        None => block_on(comm.split(color, key))?.map(|part| comm.derive(part)),
     };
-    let mut part = comm.derive(part);
+    let Some(mut part) = part else { return Ok(()) };
     part.grid = grid;
     out.set(part.publish()?)
 }
@@ -108,9 +107,12 @@ extern "C-unwind" fn MPI_Comm_create(
         let group = group.get()?;
         let is_subset = group.difference(comm.group()).is_empty();
         ensure(is_subset, Class::GROUP, "the group has members that the communicator lacks")?;
-        // Ranks may pass different groups if those are disjoint, so this is a split.
+        // Ranks of an intracommunicator may pass disjoint groups, so this is a split.
         let rank = comm.group().translate(comm.rank(), &group);
-        let color = rank.and(group.translate(0, comm.group()));
+        let color = rank.and(match comm.remote_group() {
+            Some(_) => Some(0),
+            None => group.translate(0, comm.group()),
+        });
         split(comm, color, rank.unwrap_or(0) as i64, None, out)
     })
 }

@@ -44,7 +44,8 @@ where
 }
 
 /// Runs code of the program in the middle of a call. The handlers that the program made are not
-/// called meanwhile, since they could jump over that call's frames.
+/// called meanwhile, since they could jump over that call's frames. A C++ exception from the code
+/// itself unwinds as far as [`guarded`], which ends the process.
 pub fn calling_back<T>(callback: impl FnOnce() -> T) -> T {
     CALLBACKS.set(CALLBACKS.get() + 1);
     let result = callback();

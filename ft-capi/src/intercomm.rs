@@ -1,4 +1,4 @@
-//! Making and merging intercommunicators.
+//! Making, splitting and merging intercommunicators.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -79,13 +79,7 @@ async fn create(
 
     let established = theirs.and_then(|(remote, their_id): (Group, CommId)| {
         ensure(remote.intersection(local.group()).is_empty(), Class::ARG, "the groups overlap")?;
-        let remote_first = remote.member(0) < local.group().member(0);
-        let mut inter = local.derive(match remote_first {
-            true => local.establish(their_id, &remote, Some(local.group()))?,
-            false => local.establish(CommId(proposed[0]), local.group(), Some(&remote))?,
-        });
-        inter.remote_first = remote_first;
-        Ok(inter)
+        establish(local, (local.group(), CommId(proposed[0])), (&remote, their_id))
     });
 
     let all_here = local.allreduce_one(u8::from(established.is_ok()), u8::min).await;
@@ -95,9 +89,46 @@ async fn create(
         (_, Ok(all)) => ensure(all == 1, Class::PROC_FAILED, "the call failed at another rank"),
     };
     let confirmed = exchange(local, leader, bridge, ours).await;
-    let inter = established?;
-    confirmed.inspect_err(|_| inter.process().backend().retract(inter.id()))?;
+    conclude(local, established?, confirmed)
+}
+
+/// The intercommunicator between two groups, under the identity that one of them proposes.
+fn establish(
+    from: &Communicator,
+    local: (&Group, CommId),
+    remote: (&Group, CommId),
+) -> Result<Communicator> {
+    let remote_first = remote.0.member(0) < local.0.member(0);
+    let ((first, id), (second, _)) = if remote_first { (remote, local) } else { (local, remote) };
+    let mut inter = from.derive(from.establish(id, first, Some(second))?);
+    inter.remote_first = remote_first;
     Ok(inter)
+}
+
+/// Keeps `inter` if it is `confirmed` that all its members have established it.
+fn conclude(from: &Comm, inter: Communicator, confirmed: Result<()>) -> Result<Communicator> {
+    let backend = from.process().backend();
+    confirmed.inspect_err(|_| backend.retract(inter.id()))?;
+    backend.link(inter.id(), from.id());
+    Ok(inter)
+}
+
+/// Splits both groups of `comm` as one, and parts them again. `None` for a color that either lacks.
+pub async fn split(
+    comm: &Communicator,
+    color: Option<u32>,
+    key: i64,
+) -> Result<Option<Communicator>> {
+    let merged = comm.merge(comm.remote_first).await?;
+    let Some(part) = merged.split(color, key).await? else { return Ok(None) };
+    let local = part.group().intersection(comm.group());
+    let remote = part.group().difference(comm.group());
+    if remote.is_empty() {
+        return Ok(None);
+    }
+    let id = part.id().derive(&[u64::MAX]);
+    let inter = establish(comm, (&local, id), (&remote, id)).inspect_err(|_| part.revoke())?;
+    conclude(comm, inter, part.barrier().await.map_err(Fault::from)).map(Some)
 }
 
 #[unsafe(no_mangle)]

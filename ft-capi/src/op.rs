@@ -14,7 +14,7 @@ use crate::pointer::Ptr;
 use crate::table::{Handle, Serialized, object};
 
 /// `MPI_User_function`: it puts the first buffer's elements in front of the second's.
-type Function = unsafe extern "C" fn(Address, Address, *mut c_int, *mut Handle<Datatype>);
+type Function = unsafe extern "C-unwind" fn(Address, Address, *mut c_int, *mut Handle<Datatype>);
 
 #[derive(Clone, Copy)]
 pub enum Operator {

@@ -1,6 +1,7 @@
 //! The pointers that C passes for arguments and results.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::mem::MaybeUninit;
 
 use crate::abi::Status;
 use crate::fault::{Class, Result, fail};
@@ -89,13 +90,11 @@ impl Ptr<c_char> {
 impl Ptr<Status> {
     /// Writes a status if it is wanted, but for its error field, which most calls must leave alone.
     #[inline]
-    pub fn report(self, mut status: Status) {
+    pub fn report(self, status: Status) {
         if !self.is_null() {
-            // SAFETY: it is not null, so it is valid. The field is copied without being read.
-            unsafe {
-                std::ptr::copy(&raw const (*self.0).error, &raw mut status.error, 1);
-                std::ptr::copy(&raw const status, self.0, 1);
-            }
+            // SAFETY: it is not null, so it is valid, and the field need not be initialized.
+            let error = unsafe { (*self.0).error };
+            self.set_if_wanted(status.with_error(error));
         }
     }
 
@@ -103,7 +102,7 @@ impl Ptr<Status> {
     pub fn report_error(self, code: c_int) {
         if !self.is_null() {
             // SAFETY: it is not null, so it is valid.
-            unsafe { (*self.0).error = code };
+            unsafe { (*self.0).error = MaybeUninit::new(code) };
         }
     }
 }

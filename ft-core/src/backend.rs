@@ -235,6 +235,8 @@ pub trait Backend: Send + Sync {
     fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Shape>;
     /// Revokes an established communicator that some members may lack.
     fn retract(&self, comm: CommId);
+    /// Makes a communicator that every member has established count as derived from `origin`.
+    fn link(&self, _comm: CommId, _origin: CommId) {}
 
     /// Revokes a communicator.
     fn revoke(&self, comm: CommId, reach: Reach);

@@ -4,8 +4,8 @@
 //! each GiB. The kernel releases a dying thread's robust futexes before that.
 
 use std::io;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use rustix::thread::futex::{self, Flags, OWNER_DIED, WAITERS};
 
@@ -21,6 +21,10 @@ struct RobustList {
     pending: usize,
     entry_next: usize,
 }
+
+/// Otherwise only the kernel would know of the list, and valgrind would report it as lost.
+#[used]
+static LIST: AtomicUsize = AtomicUsize::new(0);
 
 impl LifeWord {
     /// Whether the process is dead or dying. Its other threads may still write for a moment.
@@ -61,6 +65,7 @@ impl LifeWord {
             entry_next: 0,
         }));
         let head = (&raw mut *list).expose_provenance();
+        LIST.store(head, SeqCst);
         let entry = head + std::mem::offset_of!(RobustList, entry_next);
         list.first = entry;
         list.entry_next = head;

@@ -13,10 +13,11 @@ const RANKS: usize = 4;
 const ENV_OPEN_MPI: &str = "ULFM_TEST_OPENMPI";
 
 /// The cases that are not run on Open MPI, and why. `UNLESS_OPEN_MPI` marks single checks.
-const NOT_ON_OPEN_MPI: [(&str, &str); 5] = [
+const NOT_ON_OPEN_MPI: [(&str, &str); 6] = [
     ("a_failed_spawn_raises_at_every_parent", "rule 44: a failed spawn ends its job"),
     ("nonblocking_shrink_in_the_older_spelling", "it has no MPIX_Comm_ishrink"),
     ("repair_restores_ranks_and_buffers", "this library's ulfm.h is for its own mpi.h"),
+    ("repair_releases_ranks_from_intercommunicators", "this library's ulfm.h is for its own mpi.h"),
     ("lost_state_is_an_error", "this library's ulfm.h is for its own mpi.h"),
     ("bad_arguments_to_the_toolkit", "this library's ulfm.h is for its own mpi.h"),
 ];
@@ -103,10 +104,10 @@ pub fn all_on_open_mpi() {
         match NOT_ON_OPEN_MPI.iter().find(|(name, _)| *name == cases[0].name) {
             Some((name, reason)) => println!("not on Open MPI: {name}: {reason}"),
             // Its exit status says nothing: it can be 0 after a crash, and not 0 after a repair.
-            None => drop(pass(
-                Job::new(bin.join("mpirun")).args(options.split(' ')).args([&suite]),
-                &cases,
-            )),
+            None => {
+                let launcher = Job::new(bin.join("mpirun")).args(options.split(' ')).args([&suite]);
+                pass(launcher.deadline(Duration::from_secs(120)), &cases);
+            }
         }
     }
 }

@@ -1,10 +1,13 @@
 //! How C jobs end, and the examples under faults.
 
 use std::path::PathBuf;
+use std::process::Stdio;
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use crate::installation::{STRICT, SUITE, compile, run, source, succeed, tool};
+use crate::installation::{PREFIX, STRICT, SUITE, compile, run, source, succeed, tool};
 use crate::support::{Finished, Job};
+use crate::testcluster::{Cluster, SCRIPT};
 
 const THREE_HOSTS: [&str; 6] =
     ["--launcher", "local", "--host", "a:2,b:2,c:2", "--spare-nodes", "1"];
@@ -55,11 +58,23 @@ pub fn intercomm_create_survives_a_death_at_each_point() {
     let anyone = ["broadcast#1", "broadcast#2", "allreduce", "broadcast#3", "barrier"];
     for rank in 0..4 {
         for point in leader.iter().filter(|_| rank < 2).chain(&anyone) {
-            let fault = format!("kill:rank={rank}@{point}");
-            let finished = survive(&[], &fault, &SUITE, &["intercomm_create_despite_a_death"]);
-            assert_eq!(finished.stdout.matches("passed").count(), 3, "{fault}\n{finished}");
+            three_pass("intercomm_create_despite_a_death", rank, point);
         }
     }
+}
+
+pub fn intercomm_split_survives_a_death_at_each_point() {
+    for rank in 0..4 {
+        for point in ["merge", "split#2", "barrier#1", "barrier#2"] {
+            three_pass("intercomm_split_despite_a_death", rank, point);
+        }
+    }
+}
+
+fn three_pass(role: &str, victim: usize, point: &str) {
+    let fault = format!("kill:rank={victim}@{point}");
+    let finished = survive(&[], &fault, &SUITE, &[role]);
+    assert_eq!(finished.stdout.matches("passed").count(), 3, "{fault}\n{finished}");
 }
 
 pub fn repair_follows_the_jobs_policy() {
@@ -92,15 +107,44 @@ pub fn heat_prints_the_same_line_whoever_dies() {
 
 pub fn repair_by_hand_survives_ranks_and_nodes() {
     for (faults, hosts) in [
-        ("kill:rank=0@allreduce#20", "aabb"),
-        ("kill:rank=3@allreduce#20,kill:rank=0@merge", "aabb"),
-        ("kill:node=b@allreduce#20", "aacc"),
-        ("kill:node=a@allreduce#20", "ccbb"),
+        ("kill:rank=0@allreduce#20", "a a b b"),
+        ("kill:rank=3@allreduce#20,kill:rank=0@merge", "a a b b"),
+        ("kill:node=b@allreduce#20", "a a c c"),
+        ("kill:node=a@allreduce#20", "c c b b"),
     ] {
         let finished = survive(&THREE_HOSTS, faults, &BY_HAND, &["50", "c"]);
-        let lines =
-            hosts.chars().enumerate().map(|(rank, host)| format!("rank {rank} finished on {host}"));
-        let expected: Vec<_> = lines.chain(["total 300".to_owned()]).collect();
-        assert_eq!(finished.sorted_lines(), expected, "{faults}\n{finished}");
+        assert_finished_on(&finished, hosts);
+    }
+}
+
+#[track_caller]
+fn assert_finished_on(job: &Finished, hosts: &str) {
+    let hosts = hosts.split(' ');
+    let lines = (0..).zip(hosts).map(|(rank, host)| format!("rank {rank} finished on {host}"));
+    let expected: Vec<_> = lines.chain(["total 300".to_owned()]).collect();
+    assert_eq!(job.assert_status(0).sorted_lines(), expected, "{job}");
+}
+
+pub fn repair_by_hand_survives_a_node_of_the_test_cluster() {
+    let compiler = tool("ulfm-mpicc").args(["-DMPI_Allreduce=gated_allreduce"]);
+    let sources = ["examples/c/repair_by_hand.c", "tests/capi/gate.c"].map(source);
+    let program = compile(compiler, "gated", sources.into());
+    for (fault, hosts) in [("crash n1", "n3 n3 n2 n2"), ("cut n2", "n1 n1 n3 n3")] {
+        let cluster = Cluster::up();
+        let head = Job::new(SCRIPT).env("CL", &cluster.name).args(["exec", "head"]);
+        let launcher = head.args([PREFIX.join("bin/ulfm")]).env("LD_LIBRARY_PATH", "");
+        let mut job = launcher
+            .args("run --host n1:2,n2:2,n3:2 --spare-nodes 1".split(' '))
+            .args(["--rsh", &cluster.order("sshd")])
+            .args([&program])
+            .args(["50", "n3"])
+            .stdin(Stdio::piped())
+            .deadline(Duration::from_secs(120))
+            .start();
+        job.wait_until("it is in mid-run", |job| job.stderr().contains("at the gate"));
+        cluster.order(fault);
+        drop(job.child.stdin.take());
+        job.wait_until("no host has a process of the job", |job| job.processes().is_empty());
+        assert_finished_on(job.wait().assert_says("was lost with its node"), hosts);
     }
 }

@@ -5,6 +5,8 @@ mod installation;
 mod jobs;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/testcluster.rs"]
+mod testcluster;
 mod tools;
 
 use libtest_mimic::{Arguments, Trial};
@@ -35,9 +37,11 @@ fn main() {
         jobs::errors_are_fatal_by_default,
         jobs::a_program_runs_bare_as_a_job_of_one,
         jobs::intercomm_create_survives_a_death_at_each_point,
+        jobs::intercomm_split_survives_a_death_at_each_point,
         jobs::repair_follows_the_jobs_policy,
         jobs::heat_prints_the_same_line_whoever_dies,
         jobs::repair_by_hand_survives_ranks_and_nodes,
+        jobs::repair_by_hand_survives_a_node_of_the_test_cluster: "root and sshd",
         tools::every_function_is_declared_exported_tested_and_in_the_manual,
         tools::the_wrapper_compiles_links_and_shows,
         tools::a_function_that_is_absent_fails_the_build,

@@ -58,11 +58,23 @@ pub async fn reduce(
     result: Buffer,
     reduction: &Reduction,
 ) -> Result<()> {
-    let (len, incoming) = (result.len(), to_all(comm, result));
+    result.write(&combined(comm, name, outgoing, &result, reduction).await?);
+    Ok(())
+}
+
+/// The reduction of what each rank of the remote group sends, which is as long as `like`.
+pub async fn combined(
+    comm: &Communicator,
+    name: Operation,
+    outgoing: Traffic<'_>,
+    like: &Buffer,
+    reduction: &Reduction,
+) -> Result<Vec<u8>> {
+    let (len, incoming) = (like.len(), to_all(comm, like.clone()));
     let mut all = scratch(len.saturating_mul(incoming.len()))?;
     exchange_bytes(comm, name, outgoing, (0, &incoming), &mut all).await?;
     let (first, others) = all.split_at_mut(len);
     others.chunks(len.max(1)).for_each(|other| reduction.combine(first, other, Lower::Own));
-    incoming[0].write(first);
-    Ok(())
+    all.truncate(len);
+    Ok(all)
 }

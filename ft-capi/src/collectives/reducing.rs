@@ -12,7 +12,7 @@ use super::{Comm, Ints, Role, Type, check_distinct, is_inter, offsets, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, receive};
 use crate::communicator::Communicator;
 use crate::entry::on;
-use crate::fault::{Class, Result, ensure};
+use crate::fault::{Class, Result};
 use crate::op::{Operator, Reduction};
 use crate::pointer::natural;
 use crate::progress::block_on;
@@ -159,18 +159,22 @@ async fn reduce_scatter(
     operands: Operands,
     count_of: impl Fn(usize) -> Result<c_int>,
 ) -> Result<()> {
-    ensure(
-        !is_inter(comm),
-        Class::UNSUPPORTED_OPERATION,
-        "an intercommunicator must be merged first",
-    )?;
     let counts = (0..comm.size()).map(|rank| natural(count_of(rank)?, Class::COUNT, "a count"));
     let counts = counts.collect::<Result<Vec<_>>>()?;
     let Operands { recv, datatype, .. } = operands;
-    let send = Raw(operands.source(), 1, datatype).check_repeated(counts.iter().sum())?;
+    let source = if is_inter(comm) { operands.send } else { operands.source() };
+    let send = Raw(source, 1, datatype).check_repeated(counts.iter().sum())?;
     let recv = Raw(recv, count_of(comm.rank())?, datatype).check()?;
     let blocks = offsets(counts.iter().map(|&count| send.part(0, count).len()));
-    let send = &reduce_copy(comm, send, &operands.reduction()?, 0).await?;
+    let reduction = operands.reduction()?;
+    if is_inter(comm) {
+        // Neither group knows the other's counts, so each rank is sent all and keeps its block.
+        let outgoing = to_all(comm, send.clone());
+        let all = across::combined(comm, Reduce, (0, &outgoing), &send, &reduction).await?;
+        recv.write(&all[blocks.of(comm.rank())]);
+        return Ok(());
+    }
+    let send = &reduce_copy(comm, send, &reduction, 0).await?;
     let fill = async |recv: &mut [u8]| {
         run(comm, Scatter, Collective::Scatter { root: 0, send, blocks, recv }).await
     };

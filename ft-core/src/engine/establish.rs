@@ -21,6 +21,14 @@ impl<T: Transport> Engine<T> {
         Ok(self.add_context(id, layout, None))
     }
 
+    pub(super) fn link(&mut self, id: CommId, origin: CommId) {
+        let Some(context) = self.contexts.get_mut(&id) else { return };
+        context.origin = Some(origin);
+        if self.contexts.get(&origin).is_some_and(|it| it.revoked == Some(Reach::WithDerived)) {
+            self.revoke(id, Reach::WithDerived);
+        }
+    }
+
     pub(super) fn retract(&mut self, id: CommId) {
         let Some(context) = self.contexts.get(&id) else { return };
         let Layout { members, boundary } = context.layout.clone();

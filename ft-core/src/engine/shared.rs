@@ -188,6 +188,10 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| engine.retract(comm));
     }
 
+    fn link(&self, comm: CommId, origin: CommId) {
+        self.with(|engine| engine.link(comm, origin));
+    }
+
     fn revoke(&self, comm: CommId, reach: Reach) {
         self.with(|engine| engine.revoke(comm, reach));
     }

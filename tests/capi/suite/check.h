@@ -65,6 +65,9 @@ void lose(int victim, MPI_Comm comm);
 #define UNLESS_OPEN_MPI(reason) if (1)
 #else
 #define UNLESS_OPEN_MPI(reason) if (0)
+#ifndef MPI_ERR_ERRHANDLER
+#define MPI_ERR_ERRHANDLER MPI_ERR_UNKNOWN
+#endif
 #endif
 
 #endif

@@ -195,6 +195,24 @@ CASE(a_user_operator_keeps_rank_order) {
     MPI_Type_free(&types[1]);
 }
 
+/* The engine cuts a large reduction into shares, which must hold whole elements. */
+CASE(large_reductions_of_odd_sized_elements) {
+    struct { double value; int at; } *best = calloc(LARGE + 1, sizeof *best);
+    int *digits = series(0, 2 * LARGE);
+    MPI_Datatype type = spaced();
+    MPI_Op op;
+    for (int i = 0; i <= LARGE; i++) best[i].value = (rank + i) % RANKS, best[i].at = rank;
+    MPI_Allreduce(MPI_IN_PLACE, best, LARGE + 1, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+    for (int i = 0; i <= LARGE; i++) CHECK(best[i].value == 3 && best[i].at == 3 - i % RANKS);
+
+    for (int i = 0; i < LARGE; i++) digits[2 * i] = rank + 1;
+    MPI_Op_create(concatenate, 0, &op);
+    MPI_Allreduce(MPI_IN_PLACE, digits, LARGE, type, op, WORLD);
+    for (int i = 0; i < 2 * LARGE; i++) EQUAL(digits[i], i % 2 ? i : 1234);
+    MPI_Op_free(&op), MPI_Type_free(&type);
+    free(best), free(digits);
+}
+
 /* Rank 0 waits for a message that comes only after the collectives, which need it. */
 CASE(nonblocking_collectives_start_in_order_and_go_on_unwatched) {
     MPI_Request requests[4];

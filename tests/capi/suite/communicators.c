@@ -87,6 +87,7 @@ CASE(dup_split_and_create) {
     CHECK(value == 1 && ranks_of(comm) == 90 + rank);
     MPI_Comm_free(&comm);
     FAILS(MPI_ERR_ARG, MPI_Comm_split(WORLD, -3, 0, &comm));
+    UNLESS_OPEN_MPI("it gives an intracommunicator a remote size of 0")
     FAILS(MPI_ERR_COMM, MPI_Comm_remote_size(WORLD, &value));
     MPI_Group_free(&half), MPI_Group_free(&world);
 }
@@ -125,7 +126,9 @@ CASE(cartesian_topologies) {
     MPI_Comm_free(&row), MPI_Comm_free(&grid);
 
     MPI_Cart_map(WORLD, 1, (int[]){3}, periods, &to);
-    EQUAL(to, rank < 3 ? rank : MPI_UNDEFINED);
+    if (rank < 3) EQUAL(to, rank);
+    UNLESS_OPEN_MPI("it maps the first rank that is off the grid too")
+    EQUAL(to == MPI_UNDEFINED, rank == 3);
     MPI_Cart_create(WORLD, 1, (int[]){3}, periods, 0, &row);
     EQUAL(row == MPI_COMM_NULL, rank == 3);
     if (rank < 3) MPI_Comm_free(&row);
@@ -170,9 +173,15 @@ CASE(intercommunicators) {
     CHECK(alone ? all[0] == 1 && all[1] == 3 && all[2] == 0 : all[0] == 2);
     MPI_Alltoall((int[]){rank, 5, 6}, 1, MPI_INT, all, 1, MPI_INT, inter);
     CHECK(alone ? all[2] == 3 : all[0] == (me ? 4 + me : 1));
-    value = alone ? 6 : 3;
-    MPIX_Comm_agree(inter, &value);
-    EQUAL(value, alone ? 3 : 6);
+    MPI_Reduce_scatter((int[]){rank, 2 * rank, 3 * rank}, all, alone ? (int[]){3} : (int[]){1, 1, 1},
+                       MPI_INT, MPI_SUM, inter);
+    if (alone) INTS(all, 5, 10, 15);
+    if (!alone) EQUAL(all[0], me + 1);
+    UNLESS_OPEN_MPI("it hangs in this agreement") {
+        value = alone ? 6 : 3;
+        MPIX_Comm_agree(inter, &value);
+        EQUAL(value, alone ? 3 : 6);
+    }
 
     for (int high = 0; high < 2; high++) {
         MPI_Intercomm_merge(inter, alone == high, &merged);
@@ -181,6 +190,42 @@ CASE(intercommunicators) {
     }
     FAILS(MPI_ERR_COMM, MPI_Scan(&rank, &value, 1, MPI_INT, MPI_SUM, inter));
     FAILS(MPI_ERR_COMM, MPI_Intercomm_merge(side, 0, &merged));
+    MPI_Comm_free(&inter), MPI_Comm_free(&side);
+}
+
+/* Checks the groups of an intercommunicator, and that messages cross it. It frees it. */
+static void joins(MPI_Comm inter, int local, int remote) {
+    MPI_Group group;
+    int theirs;
+    MPI_Comm_remote_group(inter, &group);
+    CHECK(ranks_of(inter) == local && members(group) == remote);
+    MPI_Allreduce(&local, &theirs, 1, MPI_INT, MPI_MAX, inter);
+    EQUAL(theirs, remote);
+    MPI_Comm_free(&inter);
+}
+
+/* Between the even ranks and the odd ones. */
+CASE(split_and_create_on_an_intercommunicator) {
+    MPI_Comm side, inter, part;
+    MPI_Group local, chosen;
+    int odd = rank % 2;
+    MPI_Comm_split(WORLD, odd, 0, &side);
+    MPI_Intercomm_create(side, 0, WORLD, !odd, 0, &inter);
+    MPI_Comm_split(inter, 0, odd ? -rank : 0, &part);
+    joins(part, odd ? 931 : 902, odd ? 902 : 931);
+    MPI_Comm_split(inter, rank / 2, 0, &part);
+    joins(part, 90 + rank, 90 + (rank ^ 1));
+    /* Rank 2 has a color that the other group lacks. */
+    MPI_Comm_split(inter, rank == 3 ? MPI_UNDEFINED : rank / 2, 0, &part);
+    EQUAL(part == MPI_COMM_NULL, rank >= 2);
+    if (rank < 2) joins(part, 90 + rank, 91 - rank);
+
+    MPI_Comm_group(inter, &local);
+    MPI_Group_incl(local, 2 - odd, (int[]){odd, 1}, &chosen);
+    MPI_Comm_create(inter, chosen, &part);
+    EQUAL(part == MPI_COMM_NULL, rank == 1);
+    if (rank != 1) joins(part, odd ? 93 : 902, odd ? 902 : 93);
+    MPI_Group_free(&local), MPI_Group_free(&chosen);
     MPI_Comm_free(&inter), MPI_Comm_free(&side);
 }
 

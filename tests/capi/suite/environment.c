@@ -1,6 +1,8 @@
 /* Queries, error handlers, info objects and attributes. */
 #include <pthread.h>
 #include <setjmp.h>
+#include <signal.h>
+#include <sys/time.h>
 
 #include "check.h"
 
@@ -41,6 +43,24 @@ DISRUPTIVE(threads, 0, 4) {
     pthread_create(&thread, NULL, on_another_thread, &value);
     pthread_join(thread, NULL);
     EQUAL(value, 6);
+}
+
+static volatile sig_atomic_t alarms;
+static void count_alarm(int number) { alarms += number == SIGALRM; }
+
+/* As under a profiler, whose signals make system calls fail with EINTR. */
+CASE(signals_do_not_disturb_calls) {
+    int *data = series(rank, LARGE), least = 0, turns = 0;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_alarm}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
+    while (least < 40) {
+        MPI_Sendrecv_replace(data, LARGE, MPI_INT, next, 0, previous, 0, WORLD, IGNORE);
+        CHECK(is_series(data, (rank + 3 * ++turns) % RANKS, LARGE));
+        least = alarms;
+        MPI_Allreduce(MPI_IN_PLACE, &least, 1, MPI_INT, MPI_MIN, WORLD);
+    }
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    free(data);
 }
 
 CASE(error_codes_and_strings) {
@@ -100,8 +120,8 @@ CASE(handlers_are_inherited_and_outlive_their_handles) {
     MPI_Comm_get_errhandler(child, &got);
     CHECK(got == MPI_ERRORS_RETURN);
     MPI_Errhandler_free(&got);
-    UNLESS_OPEN_MPI("it has no MPI_ERR_ERRHANDLER, and gives MPI_ERR_ARG")
-    FAILS(61, MPI_Comm_set_errhandler(WORLD, MPI_ERRHANDLER_NULL));
+    UNLESS_OPEN_MPI("it gives MPI_ERR_ARG")
+    FAILS(MPI_ERR_ERRHANDLER, MPI_Comm_set_errhandler(WORLD, MPI_ERRHANDLER_NULL));
     MPI_Comm_free(&child);
     MPI_Comm_free(&comm);
 }
@@ -125,6 +145,25 @@ CASE(a_handler_may_communicate_and_jump_out) {
     EQUAL(jumps, 20);
     EQUAL(class_of(handled_code), MPI_ERR_TRUNCATE);
     MPI_Comm_free(&comm);
+}
+
+static int err_within(MPI_Comm comm, int key, void *value, void *extra) {
+    (void)key, (void)value;
+    *(int *)extra = MPI_Comm_size(comm, NULL);
+    return MPI_SUCCESS;
+}
+
+/* It could jump over the frames of the call that runs the callback. */
+CASE(no_handler_runs_within_a_callback) {
+    MPI_Comm comm;
+    int key, code;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, err_within, &key, &code);
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_attr(comm, key, NULL);
+    EQUAL(TRY(MPI_Comm_free(&comm)), MPI_SUCCESS);
+    EQUAL(class_of(code), MPI_ERR_ARG);
+    UNLESS_OPEN_MPI("it runs the handler") EQUAL(errors_seen, 0);
+    MPI_Comm_free_keyval(&key);
 }
 
 CASE(bad_handles) {
@@ -235,7 +274,7 @@ CASE(attributes) {
     }
     CHECK(*number);
     FAILS(MPI_ERR_KEYVAL, MPI_Comm_get_attr(WORLD, MPI_KEYVAL_INVALID, &number, &found));
-    UNLESS_OPEN_MPI("it gives MPI_ERR_OTHER or MPI_ERR_ARG for a predefined key")
+    UNLESS_OPEN_MPI("it gives MPI_ERR_OTHER for a predefined key")
     FAILS(MPI_ERR_KEYVAL, MPI_Comm_set_attr(WORLD, MPI_TAG_UB, NULL));
 }
 

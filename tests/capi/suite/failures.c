@@ -30,9 +30,9 @@ CASE(revoke_interrupts_all_but_agree_and_shrink) {
     CHECK(flag);
     FAILS(MPIX_ERR_REVOKED, MPI_Barrier(comm));
     FAILS(MPIX_ERR_REVOKED, MPI_Send(&flag, 1, MPI_INT, next, 0, comm));
-    UNLESS_OPEN_MPI("rule 11: it may raise when a request starts") {
-        MPI_Ibarrier(comm, &request);
-        FAILS(MPIX_ERR_REVOKED, MPI_Wait(&request, IGNORE));
+    MPI_Ibarrier(comm, &request);
+    FAILS(MPIX_ERR_REVOKED, MPI_Wait(&request, IGNORE));
+    UNLESS_OPEN_MPI("it lets a small nonblocking send succeed") {
         MPI_Isend(&flag, 1, MPI_INT, next, 0, comm, &request);
         FAILS(MPIX_ERR_REVOKED, MPI_Wait(&request, IGNORE));
     }
@@ -77,8 +77,11 @@ DISRUPTIVE(requests_and_a_dead_peer, 1, 3) {
     lose(3, WORLD);
     FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Wait(&wildcard, IGNORE));
     FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Test(&wildcard, &flag, IGNORE));
-    FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Waitany(1, &wildcard, &index, IGNORE));
-    CHECK(!flag && index == 0 && wildcard != MPI_REQUEST_NULL);
+    UNLESS_OPEN_MPI("after this, it crashes in the next wait on the request") {
+        FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Waitany(1, &wildcard, &index, IGNORE));
+        EQUAL(index, 0);
+    }
+    CHECK(!flag && wildcard != MPI_REQUEST_NULL);
     FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(&other, 1, MPI_INT, MPI_ANY_SOURCE, 2, WORLD, IGNORE));
     FAILS(MPIX_ERR_PROC_FAILED, MPI_Probe(3, 0, WORLD, IGNORE));
     FAILS(MPIX_ERR_PROC_FAILED, MPI_Ssend(&rank, 1, MPI_INT, 3, 0, WORLD));
@@ -86,9 +89,7 @@ DISRUPTIVE(requests_and_a_dead_peer, 1, 3) {
     /* The first would never complete. */
     MPI_Irecv(&other, 1, MPI_INT, rank, 5, WORLD, &requests[0]);
     MPI_Irecv(&flag, 1, MPI_INT, 3, 5, WORLD, &requests[1]);
-    UNLESS_OPEN_MPI("rule 14: it returns the failure's own class")
     FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(2, requests, statuses));
-    else CHECK(TRY(MPI_Waitall(2, requests, statuses)));
     EQUAL(class_of(statuses[0].MPI_ERROR), MPI_ERR_PENDING);
     EQUAL(class_of(statuses[1].MPI_ERROR), MPIX_ERR_PROC_FAILED);
     MPI_Cancel(&requests[0]);
@@ -97,7 +98,9 @@ DISRUPTIVE(requests_and_a_dead_peer, 1, 3) {
     meet();
     MPIX_Comm_failure_ack(WORLD);
     MPI_Send(&rank, 1, MPI_INT, (rank + 1) % 3, 1, WORLD);
+    UNLESS_OPEN_MPI("it may give the message together with the request's earlier error")
     MPI_Wait(&wildcard, IGNORE);
+    else (void)TRY(MPI_Wait(&wildcard, IGNORE));
     EQUAL(value, (rank + 2) % 3);
 }
 
@@ -142,7 +145,7 @@ DISRUPTIVE(nonblocking_shrink_in_the_older_spelling, 1, 3) {
     CHECK(size == 3 && flag == 1);
 }
 
-/* The harness kills a rank at each point of this. Nobody may hang, in it or in MPI_Finalize. */
+/* The harness kills a rank at each point of these. Nobody may hang, in it or in MPI_Finalize. */
 ROLE(intercomm_create_despite_a_death) {
     MPI_Comm side, inter;
     int ok = !TRY(MPI_Comm_split(WORLD, rank % 2, 0, &side));
@@ -150,6 +153,19 @@ ROLE(intercomm_create_despite_a_death) {
     if (!TRY(MPI_Intercomm_create(side, 0, WORLD, !(rank % 2), 0, &inter))) {
         (void)TRY(MPI_Barrier(inter));
         (void)TRY(MPIX_Comm_agree(inter, &ok));
+    }
+    meet();
+}
+
+ROLE(intercomm_split_despite_a_death) {
+    MPI_Comm side, inter, part;
+    int ok = 1;
+    MPI_Comm_split(WORLD, rank % 2, 0, &side);
+    MPI_Intercomm_create(side, 0, WORLD, !(rank % 2), 0, &inter);
+    meet();
+    if (!TRY(MPI_Comm_split(inter, 0, 0, &part))) {
+        (void)TRY(MPI_Barrier(part));
+        (void)TRY(MPIX_Comm_agree(part, &ok));
     }
     meet();
 }

@@ -88,7 +88,7 @@ CASE(ready_and_persistent_requests) {
     CHECK(done && sends[0] != MPI_REQUEST_NULL);
 
     MPI_Startall(2, receives);
-    UNLESS_OPEN_MPI("it starts an active request again") FAILS(MPI_ERR_REQUEST, MPI_Start(receives));
+    FAILS(MPI_ERR_REQUEST, MPI_Start(receives));
     MPI_Barrier(WORLD);
     MPI_Rsend(&rank, 1, MPI_INT, next, 0, WORLD);
     MPI_Irsend(&next, 1, MPI_INT, next, 1, WORLD, &request);

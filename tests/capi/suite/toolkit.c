@@ -58,6 +58,23 @@ DISRUPTIVE(repair_restores_ranks_and_buffers, 2, 4) {
     free(data);
 }
 
+/* Rank 0 alone sees the death. The others wait for it, on communicators made from the broken one. */
+DISRUPTIVE(repair_releases_ranks_from_intercommunicators, 1, 4) {
+    if (!join()) {
+        MPI_Comm side, inter, pair;
+        int ready = 1;
+        MPI_Comm_split(comm, rank % 2, 0, &side);
+        MPI_Intercomm_create(side, 0, comm, !(rank % 2), 0, &inter);
+        MPI_Comm_split(inter, rank == 3, 0, &pair);
+        (void)TRY(MPIX_Comm_agree(comm, &ready));
+        if (rank == 3) raise(SIGKILL);
+        if (rank == 0) FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(NULL, 0, MPI_INT, 3, 0, comm, IGNORE));
+        else FAILS(MPIX_ERR_REVOKED, MPI_Recv(NULL, 0, MPI_INT, 0, 0, rank == 1 ? inter : pair, IGNORE));
+        ulfm_repair(&comm, NULL);
+    }
+    MPI_Barrier(comm);
+}
+
 DISRUPTIVE(lost_state_is_an_error, 3, 4) {
     int ready = 1;
     if (!join()) {
