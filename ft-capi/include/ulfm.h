@@ -51,7 +51,8 @@ typedef struct ulfm_report {
  * A process that the job started with gets MPI_COMM_WORLD. A replacement, which starts at the top of
  * main, completes here the repair that started it, and gets the repaired communicator with the error
  * handler of its MPI_COMM_WORLD. If that repair went on without it, it exits.
- * `is_replacement` may be NULL. */
+ * With --spare-ranks, the others get a communicator without the spares. A spare waits here until it
+ * becomes a replacement, and exits if it never does. `is_replacement` may be NULL. */
 int ulfm_join(MPI_Comm *comm, int *is_replacement);
 
 /* Replaces the dead members of *comm. Every survivor calls it, whenever it likes: the first to do so

@@ -57,7 +57,9 @@ fn pass(launcher: Job, cases: &[Case]) -> Finished {
     let finished = launcher.args(cases.iter().map(|case| &case.name)).run();
     assert!(!finished.stdout.contains("FAILED"), "{finished}");
     for Case { name, passing, .. } in cases {
-        let passed = finished.stdout.lines().filter(|it| it.strip_prefix("passed ") == Some(name));
+        // Open MPI writes a NUL to standard output with each of its warnings.
+        let lines = finished.stdout.split(['\n', '\0']);
+        let passed = lines.filter(|it| it.strip_prefix("passed ") == Some(name));
         assert_eq!(passed.count(), *passing, "{name}\n{finished}");
     }
     finished

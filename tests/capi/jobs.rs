@@ -102,6 +102,9 @@ pub fn heat_prints_the_same_line_whoever_dies() {
     ] {
         assert_eq!(survive(&[], faults, &HEAT, &["400"]).stdout, calm, "{faults}");
     }
+    // The first death takes the spare, and the second needs a spawn.
+    let faults = "kill:rank=2@send#150,kill:rank=1@send#600";
+    assert_eq!(survive(&["--spare-ranks", "1"], faults, &HEAT, &["400"]).stdout, calm);
     assert_eq!(survive(&THREE_HOSTS, "kill:node=b@send#500", &HEAT, &["400"]).stdout, calm);
 }
 
