@@ -30,7 +30,7 @@ pub use fault::{Action, ENV_FAULT, Fault, FaultError, Target, When};
 pub use launcher::{DAEMON_SUBCOMMAND, KEEPER_SUBCOMMAND, launch};
 pub use outcome::{
     Cause, Death, EXIT_FAILURE, EXIT_USAGE, FaultRecord, HISTORY_LEN, Label, LostNode, Outcome,
-    Repair,
+    Repair, name_ranks,
 };
 #[doc(hidden)] // For the fuzz targets.
 pub use protocol::{Order, Report};

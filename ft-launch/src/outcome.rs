@@ -166,18 +166,28 @@ pub struct Repair {
 impl fmt::Display for Repair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let RepairSummary { lost, shrank, attempts, .. } = &self.summary;
-        let ranks: Vec<_> = lost.iter().map(|(rank, _)| rank.to_string()).collect();
         let verb = if *shrank { "shrank the job by" } else { "repaired" };
-        match ranks.as_slice() {
-            [] => write!(f, "repaired with no rank lost")?,
-            [rank] => write!(f, "{verb} rank {rank}")?,
-            ranks => write!(f, "{verb} ranks {}", ranks.join(", "))?,
+        if lost.is_empty() {
+            write!(f, "repaired with no rank lost")?;
+        } else {
+            write!(f, "{verb} {}", name_ranks(lost.iter().map(|&(rank, _)| rank).collect()))?;
         }
         if let Some(time) = self.since_death {
             write!(f, " in {:.1} ms", time.as_secs_f64() * 1e3)?;
         }
         write!(f, " ({attempts} attempt{})", if *attempts == 1 { "" } else { "s" })
     }
+}
+
+/// Such as `rank 3`, or `ranks 1, 2, 160-191`.
+pub fn name_ranks(mut ranks: Vec<usize>) -> String {
+    ranks.sort_unstable();
+    let runs = ranks.chunk_by(|&a, &b| b - a == 1).flat_map(|run| match run {
+        [first, _, .., last] => vec![format!("{first}-{last}")],
+        _ => run.iter().map(usize::to_string).collect(),
+    });
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
 }
 
 /// A fault, and how often it struck.

@@ -206,6 +206,9 @@ pub fn describe(process: &Process, job: State) -> String {
         _ if job == State::Running => "running".into(),
         _ => "unknown".into(),
     };
+    if process.took_over {
+        text += " (was a spare rank)";
+    }
     if let Some(command) = &process.start.command {
         text += &format!(" [{}]", brief(command));
     }

@@ -114,7 +114,7 @@ fn the_report_shows_the_sample() {
     assert_eq!(page.matches(r#"<section class="node">"#).count(), 3);
     assert_eq!(page.matches(r#"<i class="life moved""#).count(), 2);
     assert_eq!(page.matches(r#"<u class="death""#).count(), 3);
-    assert_has(&page, "ranks 2–3, moved from n2 to n3");
+    assert_has(&page, "ranks 2, 3 moved from n2 to n3");
     assert_has(&page, "Time lost to repairs<dd>100.4 ms");
     assert!(["src=", "href=", "url(", "@import"].iter().all(|it| !page.contains(it)), "{page}");
 

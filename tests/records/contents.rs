@@ -14,10 +14,13 @@ use crate::{User, assert_has, tests};
 const CLUSTER: &str = "--launcher local --host a:2,b:2,c:2 --spare-nodes 1";
 
 pub fn cases() -> Vec<Case> {
+    let large = case!(steady, 42).variant("a_large_move");
     let steady = |name: &str, script| case!(steady, 4).variant(name).script(script);
     vec![
         steady("a_death_and_its_repair", a_death_and_its_repair),
         steady("a_node_loss_and_the_move", a_node_loss_and_the_move),
+        steady("a_takeover_by_a_spare_rank", a_takeover_by_a_spare_rank),
+        large.script(a_large_move_is_told_briefly),
         steady("no_room", |launch| {
             ends(launch, "--max-repairs 0 --fault kill:rank=1@loop.step#4", 1, Reason::NoRoom);
         }),
@@ -98,8 +101,27 @@ fn a_node_loss_and_the_move(launch: &Launch) {
     assert_eq!(record.faults[0].replay, "kill:node=b@loop.step#4");
     assert_eq!(Vec::from_iter(record.lost_nodes.iter().map(|it| &*it.host)), ["b"]);
     assert_eq!(Vec::from_iter(record.deaths.iter().map(|it| &*it.cause)), ["node_lost"; 2]);
-    assert_has(&user.succeeds("report last -o -"), "ranks 2–3, moved from b to c");
+    assert_has(&user.succeeds("report last -o -"), "ranks 2, 3 moved from b to c");
     assert!(!std::fs::read_to_string(&user.stored()[0]).unwrap().contains("key"));
+}
+
+fn a_takeover_by_a_spare_rank(launch: &Launch) {
+    let user = User::new();
+    user.run(launch.job("--spare-ranks 2 --fault kill:rank=1@loop.step#4")).0.assert_status(0);
+    let page = user.succeeds("report last -o -");
+    assert_has(&page, ", taken over by a spare rank");
+    assert_eq!(page.matches(r#"<i class="life idle""#).count(), 1);
+    assert_eq!(user.succeeds("ps last").matches("(was a spare rank)").count(), 1);
+}
+
+fn a_large_move_is_told_briefly(launch: &Launch) {
+    let (user, cluster) = (User::new(), "--launcher local --host a:32,b:10,c:10 --spare-nodes 1");
+    let (job, _) = user.run(launch.job(&format!("{cluster} --fault kill:node=b@loop.step#4")));
+    job.assert_status(0).assert_says("repaired ranks 32-41 in ");
+    let page = user.succeeds("report last -o -");
+    assert_has(&page, "ranks 32-41 moved from b to c");
+    let roomy = page.split(r#"<div class="lane"><b>"#).skip(1).map(|lane| &lane[..2]);
+    assert_eq!(Vec::from_iter(roomy), ["32", "41", "32", "41"]);
 }
 
 async fn all_but_one_die(world: Comm) -> Result<()> {

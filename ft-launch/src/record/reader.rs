@@ -72,6 +72,8 @@ impl<T> Deref for Timed<T> {
 pub struct Process {
     /// Its start. For a spare rank that took over, the rank and the time are those of the takeover.
     pub start: Timed<Start>,
+    /// Whether it was a spare rank, and took over.
+    pub took_over: bool,
     /// When it joined the job.
     pub joined_at: Option<f64>,
     /// Its death.
@@ -208,6 +210,7 @@ impl Record {
                 let (id, start) = (event.process, Timed { at, time, event });
                 let new = Process {
                     start,
+                    took_over: false,
                     joined_at: None,
                     death: None,
                     exit: None,
@@ -218,7 +221,8 @@ impl Record {
             }
             Event::Join { process } => self.update(process, |it| it.joined_at = Some(at)),
             Event::Takeover { process, rank } => {
-                self.update(process, |Process { start, .. }| {
+                self.update(process, |Process { start, took_over, .. }| {
+                    *took_over = true;
                     (start.at, start.time, start.event.rank, start.event.spare) =
                         (at, time, rank, false);
                 })

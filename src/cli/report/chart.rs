@@ -9,11 +9,11 @@ use super::html::{Html, html};
 use super::timeline::{MAX_REPAIRS, Node, Outage, Timeline};
 use crate::jobs::{describe, duration, rank_name};
 
-/// With more lanes than this, those in which nothing happened are drawn thin.
+/// With more lanes than this, those with nothing of their own to show are drawn thin.
 const MAX_ROOMY_LANES: usize = 40;
 
 pub fn render(timeline: &Timeline<'_>) -> Html {
-    let lanes: usize = timeline.nodes.iter().map(|node| node.lanes.len()).sum();
+    let lane_count: usize = timeline.nodes.iter().map(|node| node.lanes.len()).sum();
     let outages = || (1..).zip(&timeline.outages).take(MAX_REPAIRS);
     let band = |(_, outage): (_, &Outage<'_>)| mark("band", &outage.time, "");
     let repair = |(number, outage): (usize, &Outage<'_>)| {
@@ -27,7 +27,7 @@ pub fn render(timeline: &Timeline<'_>) -> Html {
 <div class="top"><div id="axis" class="track"></div>
 <div class="lane repairs"><b>repairs</b><div class="track">{}</div></div></div>
 {}</div>"#,
-        if lanes > MAX_ROOMY_LANES { "dense" } else { "roomy" },
+        if lane_count > MAX_ROOMY_LANES { "dense" } else { "roomy" },
         timeline.end,
         timeline.end,
         outages().map(band).collect::<Html>(),
@@ -62,17 +62,39 @@ fn node(timeline: &Timeline<'_>, node: &Node<'_>) -> Html {
         node.name,
         tag,
         shade,
-        node.lanes.values().map(|holders| lane(timeline, holders)).collect::<Html>(),
+        lanes(timeline, node),
     )
 }
 
-fn lane(timeline: &Timeline<'_>, holders: &[&Process]) -> Html {
+/// Of the neighbouring ranks that moved together, only the first and the last stand out.
+fn lanes(timeline: &Timeline<'_>, node: &Node<'_>) -> Html {
     let is_eventful =
         |it: &&Process| it.death.is_some() || timeline.predecessors.contains_key(&it.start.process);
+    let lanes: Vec<_> = node.lanes.values().collect();
+    let moves: Vec<_> = lanes.iter().map(|holders| sole_move(timeline, holders)).collect();
+    let is_inside_a_move = |at: usize| {
+        let around = at.checked_sub(1).and_then(|before| moves.get(before..=at + 1));
+        moves[at].is_some() && around.is_some_and(|all| all.iter().all(|it| *it == moves[at]))
+    };
+    let draw = |(at, holders): (usize, &&Vec<&Process>)| {
+        lane(timeline, holders, is_inside_a_move(at) || !holders.iter().any(is_eventful))
+    };
+    lanes.iter().enumerate().map(draw).collect()
+}
+
+/// The hosts that a lane's rank came from and went to, if nothing but moving happened to it.
+fn sole_move<'a>(timeline: &Timeline<'a>, holders: &[&Process]) -> Option<[Option<&'a str>; 2]> {
+    let [process] = holders else { return None };
+    let [from, to] = [&timeline.predecessors, &timeline.successors]
+        .map(|others| others.get(&process.start.process).map(|other| &*other.start.host));
+    (process.death.is_some() == to.is_some() && from.or(to).is_some()).then_some([from, to])
+}
+
+fn lane(timeline: &Timeline<'_>, holders: &[&Process], is_quiet: bool) -> Html {
     html!(
         r#"<div class="lane{}"><b>{}</b><div class="track">{}{}{}</div></div>
 "#,
-        if holders.iter().any(is_eventful) { "" } else { " quiet" },
+        if is_quiet { " quiet" } else { "" },
         rank_name(holders[0]),
         arrival(timeline, holders).unwrap_or_default(),
         holders.iter().map(|process| life(timeline, process)).collect::<Html>(),
@@ -88,6 +110,7 @@ fn life(timeline: &Timeline<'_>, process: &Process) -> Html {
         Some(old) if old.start.host != start.host => "life moved",
         Some(_) => "life replacement",
         None if timeline.called_off.contains(&id) => "life discarded",
+        None if start.spare => "life idle",
         None => "life",
     };
     let (label, fate) = (process.label(), describe(process, timeline.state));

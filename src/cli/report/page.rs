@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ulfm_core::point::Phase;
+use ulfm_launch::name_ranks;
 use ulfm_launch::record::{Process, Reason, Record, State};
 
 use super::chart;
@@ -99,6 +100,7 @@ fn legend() -> Html {
         ("life replacement", "replacement"),
         ("life moved", "moved"),
         ("life discarded", "failed attempt"),
+        ("life idle", "idle spare"),
         ("death", "death"),
         ("silent", "not yet found dead"),
         ("band", "time lost"),
@@ -153,27 +155,22 @@ fn repairs(timeline: &Timeline<'_>) -> Vec<Html> {
     rows
 }
 
-/// Such as `ranks 4–7: n2 → n4`.
+/// Such as `ranks 4-7 moved from n2 to n4`.
 fn losses(timeline: &Timeline<'_>, outage: &Outage<'_>) -> String {
-    let mut ranks_by_way = BTreeMap::<_, ulfm_core::RangeSet>::new();
+    let mut ranks_by_way = BTreeMap::<_, Vec<_>>::new();
     for process in &outage.lost {
         let (from, new) = (&process.start.host, timeline.successors.get(&process.start.process));
-        let way = match new.map(|new| &new.start.host) {
-            _ if outage.repair.shrank => format!(" on {from}, not replaced"),
-            Some(to) if to != from => format!(", moved from {from} to {to}"),
-            _ => format!(" on {from}"),
+        let mut way = match new.map(|new| &new.start.host) {
+            _ if outage.repair.shrank => format!("on {from}, not replaced"),
+            Some(to) if to != from => format!("moved from {from} to {to}"),
+            _ => format!("on {from}"),
         };
-        let rank = (process.start.rank as u64).min(u64::MAX - 1);
-        ranks_by_way.entry(way).or_default().insert(rank);
+        if new.is_some_and(|new| new.took_over) {
+            way += ", taken over by a spare rank";
+        }
+        ranks_by_way.entry(way).or_default().push(process.start.rank);
     }
-    let describe = |(way, ranks): (String, ulfm_core::RangeSet)| {
-        let runs = ranks.ranges().map(|run| match run.end - 1 {
-            last if last == run.start => last.to_string(),
-            last => format!("{}–{last}", run.start),
-        });
-        let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
-        format!("{noun} {}{way}", runs.collect::<Vec<_>>().join(", "))
-    };
+    let describe = |(way, ranks)| format!("{} {way}", name_ranks(ranks));
     let ways: Vec<_> = ranks_by_way.into_iter().map(describe).collect();
     if ways.is_empty() { "no rank".into() } else { ways.join("; ") }
 }
