@@ -58,7 +58,7 @@ pub fn kill_self() -> Result<()> {
 /// From a rank's SIGKILL until the last rank, the replacement included, has the repaired
 /// communicator. Each round has another victim, and the others are blocked when it dies.
 pub async fn repair(mut comm: Comm) -> Result<()> {
-    let mut repaired_at = comm.is_replacement().then(|| now());
+    let mut repaired_at = comm.is_replacement().then(now);
     let mut round = 0;
     loop {
         round = comm.allreduce_one(round, Max).await?;
