@@ -79,7 +79,7 @@ async fn rule_31_a_death_that_all_acknowledged_does_not_raise(world: Comm) -> Re
 }
 
 async fn rule_32_whoever_did_not_contribute_is_listed(world: Comm) -> Result<()> {
-    if world.rank() % 3 == 0 {
+    if world.rank().is_multiple_of(3) {
         die().await
     }
     raises(ProcFailed, world.agree(0).await);
