@@ -140,7 +140,7 @@ fn an_example_is_always_right(command: &str) {
 
 fn a_wrong_answer_is_caught_and_its_command_repeats_it() {
     let report = report(&of(chaos("--json --runs 8 --max-faults 1"), "forgetful").run(), 1);
-    // A fault by the clock may land elsewhere next time.
+    // What a death after the count does is a race.
     let mut found = results(&report).iter().map(|run| &run["smallest"]);
     let smallest = found.find(|it| it["faults"].to_string().contains("@allreduce")).unwrap();
     assert_eq!(smallest["reason"], r#"line 1 is "3 ranks\n", but should be "4 ranks\n""#);
@@ -172,15 +172,18 @@ fn a_panic_is_a_crash_even_if_the_result_is_right() {
 fn a_schedule_is_cut_down_to_the_faults_that_matter() {
     let options = "--json --runs 12 -n 6 --max-faults 4 --max-simultaneous 4";
     let report = report(&of(chaos(options), "forgetful").run(), 1);
-    let was_cut = |run: &&Value| {
-        let count = |faults| texts(faults).len();
-        run["verdict"] == "wrong" && count(&run["faults"]) > count(&run["smallest"]["faults"])
-    };
-    let cut: Vec<_> = results(&report).iter().filter(was_cut).collect();
-    assert!(!cut.is_empty(), "{report}");
-    for run in cut {
-        assert_eq!(texts(&run["smallest"]["faults"]).len(), 1, "{run}");
+    let mut was_cut = false;
+    for run in results(&report).iter().filter(|run| run["verdict"] == "wrong") {
+        let smallest = texts(&run["smallest"]["faults"]);
+        was_cut |= smallest.len() < texts(&run["faults"]).len();
+        let is_timed = |fault: &str| fault.split('@').any(|it| it.starts_with(char::is_numeric));
+        assert!(!smallest.iter().any(|fault| is_timed(fault)), "{run}");
+        // A death before the count is complete is enough. What a later one does is a race.
+        if smallest.iter().any(|fault| fault.contains("@allreduce") || fault.contains("@init")) {
+            assert!(matches!(*smallest, [only] if only.starts_with("kill:")), "{run}");
+        }
     }
+    assert!(was_cut, "{report}");
 }
 
 fn a_clean_refusal_is_not_a_bad_run() {
@@ -266,7 +269,7 @@ fn a_signal_ends_the_campaign_with_a_report() {
     let mut job =
         of(chaos("--runs 1000 --timeout 1h"), "stuck").env("TMPDIR", scratch.path()).start();
     job.wait_for_lines(1);
-    job.wait_until("a run is under way", |job| !job.rank(0).is_empty());
+    job.wait_until("a run is under way", |job| (0..4).any(|rank| !job.rank(rank).is_empty()));
     assert!(job.signal(job.launcher(), Signal::TERM));
     let job = job.wait();
     assert!(job.assert_status(143).stdout.contains(" of 1000 runs: "), "{job}");

@@ -10,7 +10,7 @@ use super::command::quote_all;
 use super::judge::{Criteria, Judge, Verdict};
 use super::report::{Finding, Progress, RunResult, Summary, Wait, printable};
 use super::runner::{Run, Runner};
-use super::schedule::{Limits, Profile, as_kill, is_freeze};
+use super::schedule::{Limits, Profile, is_freeze};
 use super::watch::Halt;
 
 /// A run is hung after this many fault-free times, and some more.
@@ -146,7 +146,7 @@ impl Campaign {
         Ok(counts.then_some(Trial { run, verdict, reason, fired }))
     }
 
-    /// Drops faults, and turns freezes into kills, for as long as the verdict stays the same.
+    /// Simplifies the schedule for as long as the verdict stays the same.
     fn cut_down(&self, verdict: Verdict, smallest: &mut Finding) -> Result<(), Halt> {
         let mut reruns = 0..MAX_RERUNS;
         let mut fails = |faults: &[String]| {
@@ -158,7 +158,7 @@ impl Campaign {
             Ok(None)
         };
         'smaller: loop {
-            for faults in simpler_than(&smallest.faults) {
+            for faults in self.profile.simpler_than(&smallest.faults) {
                 if let Some(finding) = fails(&faults)? {
                     *smallest = finding;
                     continue 'smaller;
@@ -192,14 +192,6 @@ impl Campaign {
 fn lifetime(run: &Run) -> f64 {
     let exits = run.record.processes.values().filter_map(|process| process.exit.as_ref());
     exits.map(|exit| exit.at).fold(0.0, f64::max)
-}
-
-/// The schedules that are one step simpler. That with no fault is known not to fail.
-fn simpler_than(faults: &[String]) -> Vec<Vec<String>> {
-    let with = |at: usize, new: &[String]| [&faults[..at], new, &faults[at + 1..]].concat();
-    let fewer = (0..faults.len()).rev().map(|at| with(at, &[])).filter(|it| !it.is_empty());
-    let kills = (0..faults.len()).filter_map(|at| Some(with(at, &[as_kill(&faults[at])?])));
-    fewer.chain(kills).collect()
 }
 
 /// What each process that was left in a hung run waited for.

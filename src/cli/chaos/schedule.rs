@@ -45,6 +45,13 @@ struct Rank {
     visits: BTreeMap<String, u64>,
 }
 
+impl Rank {
+    /// What `--fault` calls it, and its node.
+    fn targets(&self) -> [String; 2] {
+        [format!("rank={}", self.number), format!("node={}", self.host)]
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Moment<'a> {
     Micros(u64),
@@ -56,7 +63,7 @@ pub fn is_freeze(fault: &str) -> bool {
 }
 
 /// The kill that can stand in for a freeze.
-pub fn as_kill(fault: &str) -> Option<String> {
+fn as_kill(fault: &str) -> Option<String> {
     fault.strip_prefix("freeze:").map(|rest| format!("kill:{rest}"))
 }
 
@@ -103,11 +110,9 @@ impl Profile {
 
             let freezes = random.random_bool(FREEZE) && limits.freezes;
             let action = if freezes { "freeze" } else { "kill" };
-            let target = if random.random_bool(WHOLE_NODE) && self.has_several_hosts {
-                format!("node={}", rank.host)
-            } else {
-                format!("rank={}", rank.number)
-            };
+            let [alone, node] = rank.targets();
+            let strikes_node = random.random_bool(WHOLE_NODE) && self.has_several_hosts;
+            let target = if strikes_node { node } else { alone };
             faults.push(match moment {
                 Moment::Micros(micros) => format!("{action}:{target}@{micros}us"),
                 Moment::Visit(point, visit) => format!("{action}:{target}@{point}#{visit}"),
@@ -151,6 +156,26 @@ impl Profile {
         }
         // A rank that is already dead means its replacement.
         Some((self.ranks.choose(random)?, Moment::Visit(self.recovery.choose(random)?, 1)))
+    }
+
+    /// The schedules that are one step simpler. That with no fault is known not to fail.
+    pub fn simpler_than(&self, faults: &[String]) -> Vec<Vec<String>> {
+        let with = |at: usize, new: &[String]| [&faults[..at], new, &faults[at + 1..]].concat();
+        let places = || 0..faults.len();
+        let fewer = places().rev().map(|at| with(at, &[])).filter(|it| !it.is_empty());
+        let kills = places().filter_map(|at| Some(with(at, &[as_kill(&faults[at])?])));
+        let pinned = places().filter_map(|at| Some(with(at, &[self.pin(&faults[at])?])));
+        fewer.chain(kills).chain(pinned).collect()
+    }
+
+    /// For a fault by the clock, one at a point that is about as far into the job.
+    fn pin(&self, fault: &str) -> Option<String> {
+        let (blow, when) = fault.rsplit_once('@')?;
+        let share = humantime::parse_duration(when).ok()?.as_secs_f64() / self.seconds;
+        let (_, target) = blow.split_once(':')?;
+        let rank = self.ranks.iter().find(|rank| rank.targets().iter().any(|it| it == target))?;
+        let (point, &count) = rank.visits.iter().max_by_key(|&(_, count)| count)?;
+        Some(format!("{blow}@{point}#{}", ((share * count as f64) as u64).min(count).max(1)))
     }
 
     /// The most failures that a run had at once. Only its record can tell, since nobody knows
