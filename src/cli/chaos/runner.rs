@@ -122,13 +122,26 @@ impl Runner {
 
 /// Leaves out the frames of a Rust backtrace, which would push its panic's message out of sight.
 fn last_lines(text: &str) -> Vec<String> {
-    let mut lines = Vec::new();
-    let mut is_in_backtrace = false;
-    for line in text.lines() {
-        is_in_backtrace = line == "stack backtrace:" || (is_in_backtrace && line.starts_with(' '));
-        if !is_in_backtrace {
-            lines.push(line);
-        }
-    }
+    // Frames are told by their form, since other processes' lines may come between them.
+    let is_frame = |line: &str| {
+        let numbered = line.trim_start().split_once(": ");
+        line.starts_with("             at ")
+            || (line.starts_with(' ') && numbered.is_some_and(|it| it.0.parse::<u16>().is_ok()))
+    };
+    let has_backtrace = text.contains("stack backtrace:\n");
+    let lines: Vec<_> = text.lines().filter(|line| !(has_backtrace && is_frame(line))).collect();
     lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|&line| line.to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backtrace_is_left_out_even_if_it_is_interrupted() {
+        let frames = "  12: main\n             at ./solver.rs:3:5\n".repeat(TAIL_LINES);
+        let text = format!("boom\nstack backtrace:\n{frames}ulfm: news\n{frames}");
+        assert_eq!(last_lines(&text), ["boom", "stack backtrace:", "ulfm: news"]);
+        assert_eq!(last_lines("  12: a step\n"), ["  12: a step"]);
+    }
 }
