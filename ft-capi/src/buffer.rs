@@ -29,13 +29,13 @@ impl Address {
 pub struct Raw(pub Address, pub c_int, pub Handle<Datatype>);
 
 impl Raw {
-    #[inline]
+    #[inline(always)]
     pub fn check(self) -> Result<Buffer> {
         self.check_repeated(1)
     }
 
     /// For a buffer that holds its count `times` over.
-    #[inline]
+    #[inline(always)]
     pub fn check_repeated(self, times: usize) -> Result<Buffer> {
         let Self(address, count, datatype) = self;
         let count = natural(count, Class::COUNT, "the count")? * times;
@@ -93,16 +93,36 @@ impl Buffer {
         self.address.wrapping_add_signed(self.datatype.true_bounds.lower)
     }
 
+    /// The data, if it is one run of bytes.
+    #[inline(always)]
+    fn run(&self) -> Option<*mut [u8]> {
+        let start = match self.len() {
+            0 => std::ptr::dangling_mut(),
+            _ if self.datatype.is_contiguous(self.count) => {
+                with_exposed_provenance_mut(self.start())
+            }
+            _ => return None,
+        };
+        Some(std::ptr::slice_from_raw_parts_mut(start, self.len()))
+    }
+
+    /// The data to send, if it is one run of bytes.
+    #[inline(always)]
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        // SAFETY: it is valid, and nobody writes to it while it is borrowed. See the type.
+        self.run().map(|run| unsafe { &*run })
+    }
+
     #[inline]
     pub fn read(&self) -> Result<Cow<'_, [u8]>> {
         read(slice::from_ref(self))
     }
 
-    /// The data, if it is one run of bytes.
-    #[inline]
+    /// The room to receive into, if it is one run of bytes.
+    #[inline(always)]
     pub fn in_place(&mut self) -> Option<&mut [u8]> {
         // SAFETY: it is being received into, so it is valid and ours alone. See the type.
-        one_run(slice::from_ref(self)).map(|run| unsafe { &mut *run })
+        self.run().map(|run| unsafe { &mut *run })
     }
 
     /// Copies the data to the start of `room`, and moves `room` past it.
@@ -130,10 +150,11 @@ impl Buffer {
 fn one_run(parts: &[Buffer]) -> Option<*mut [u8]> {
     let (mut start, mut len) = (std::ptr::dangling_mut::<u8>(), 0);
     for part in parts.iter().filter(|part| part.len() > 0) {
+        let run = part.run()?;
         if len == 0 {
-            start = with_exposed_provenance_mut(part.start());
+            start = run.cast();
         }
-        if !part.datatype.is_contiguous(part.count) || part.start() != start.addr() + len {
+        if run.addr() != start.addr() + len {
             return None;
         }
         len += part.len();

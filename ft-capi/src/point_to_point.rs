@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use crate::abi::Status;
-use crate::buffer::{Address, Raw, copy_of};
+use crate::buffer::{Address, Raw};
 use crate::communicator::Communicator;
 use crate::datatype::Datatype;
 use crate::entry::on;
@@ -19,7 +19,7 @@ use crate::transfer::{Filter, Inbound, Mode, Outbound, Receiving, Sending};
 type Comm = Handle<Communicator>;
 type Type = Handle<Datatype>;
 
-#[inline]
+#[inline(always)]
 fn finish(mut sending: Sending) -> Result<()> {
     if sending.is_sent() { Ok(()) } else { wait(|cx| sending.poll(cx)).result }
 }
@@ -154,9 +154,8 @@ extern "C-unwind" fn MPI_Sendrecv_replace(
     on(comm, |comm| {
         let data = Raw(data, count, datatype);
         let inbound = Inbound::new(comm, data, source, recv_tag)?;
-        let outbound = Outbound::new(comm, data, to, send_tag, Mode::Standard)?;
-        let copy = copy_of(std::slice::from_ref(&outbound.buffer))?;
-        exchange(inbound.post(), outbound.post_copy(copy), status)
+        let sending = Outbound::new(comm, data, to, send_tag, Mode::Standard)?.post_copy()?;
+        exchange(inbound.post(), sending, status)
     })
 }
 

@@ -53,6 +53,13 @@ impl Queue {
     #[inline]
     fn advance(&self, most: usize, cx: &mut Context<'_>) {
         let turns = self.requests.borrow().len().min(most);
+        if turns > 0 {
+            self.take_turns(turns, cx);
+        }
+    }
+
+    #[inline(never)]
+    fn take_turns(&self, turns: usize, cx: &mut Context<'_>) {
         for _ in 0..turns {
             // The queue is not borrowed meanwhile, since the program's operator may run.
             let Some(request) = self.requests.borrow_mut().pop_front() else { return };

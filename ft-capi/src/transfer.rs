@@ -2,7 +2,6 @@
 //!
 //! Neither allocates if its data is contiguous, so a blocking call keeps it on the stack.
 
-use std::borrow::Cow;
 use std::ffi::c_int;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -15,7 +14,7 @@ use ulfm_core::point::{Operation, Point};
 use ulfm_core::{Error, ErrorKind};
 
 use crate::abi::{ANY_SOURCE, ANY_TAG, PROC_NULL, Status};
-use crate::buffer::{Buffer, Raw, scratch};
+use crate::buffer::{Buffer, Raw, copy_of, scratch};
 use crate::communicator::Communicator;
 use crate::fault::{Class, Fault, Result, ensure};
 use crate::pointer::{Ptr, natural, rank_among};
@@ -53,7 +52,7 @@ pub enum Mode {
 #[derive(Clone)]
 pub struct Outbound {
     comm: Rc<Communicator>,
-    pub buffer: Buffer,
+    buffer: Buffer,
     /// `None` for `MPI_PROC_NULL`.
     to: Option<usize>,
     tag: Tag,
@@ -61,7 +60,7 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    #[inline]
+    #[inline(always)]
     pub fn new(
         comm: &Rc<Communicator>,
         data: Raw,
@@ -75,20 +74,19 @@ impl Outbound {
     }
 
     /// A failure is kept for the first poll.
-    #[inline]
+    #[inline(always)]
     pub fn post(self) -> Result<Sending> {
-        let data = self.buffer.read()?;
-        let state = self.post_bytes(&data);
-        let packed = if let Cow::Owned(packed) = data { Some(packed) } else { None };
-        Ok(Sending { outbound: self, packed, state })
+        let Some(data) = self.buffer.as_bytes() else { return self.post_copy() };
+        Ok(Sending { state: self.post_bytes(data), outbound: self, packed: None })
     }
 
-    /// Sends `packed` in place of what the buffer holds.
-    pub fn post_copy(self, packed: Vec<u8>) -> Sending {
-        Sending { state: self.post_bytes(&packed), outbound: self, packed: Some(packed) }
+    /// Sends a copy of what the buffer holds now.
+    pub fn post_copy(self) -> Result<Sending> {
+        let packed = copy_of(std::slice::from_ref(&self.buffer))?;
+        Ok(Sending { state: self.post_bytes(&packed), outbound: self, packed: Some(packed) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_bytes(&self, data: &[u8]) -> Result<Option<Posted>, Error> {
         let (process, id) = (self.comm.process(), self.comm.id());
         let Some(to) = self.to else { return Ok(None) };
@@ -128,10 +126,8 @@ impl Drop for Sending {
     fn drop(&mut self) {
         let Ok(Some(posted)) = self.state else { return };
         let Outbound { comm, buffer, .. } = &self.outbound;
-        // What was not packed is contiguous, and reading that cannot fail.
-        if let Ok(data) = self.packed.as_deref().map_or_else(|| buffer.read(), |it| Ok(it.into())) {
-            comm.process().backend().abandon_send(posted, &data);
-        }
+        let data = self.packed.as_deref().or_else(|| buffer.as_bytes());
+        comm.process().backend().abandon_send(posted, data.expect("scattered data is packed"));
     }
 }
 
@@ -144,7 +140,7 @@ pub struct Filter {
 
 impl Filter {
     /// `None` for `MPI_PROC_NULL`.
-    #[inline]
+    #[inline(always)]
     pub fn new(comm: &Communicator, source: c_int, tag: c_int) -> Result<Option<Self>> {
         let tag = match tag {
             ANY_TAG => Match::Any,
@@ -168,13 +164,13 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    #[inline]
+    #[inline(always)]
     pub fn new(comm: &Rc<Communicator>, data: Raw, source: c_int, tag: c_int) -> Result<Self> {
         let buffer = data.check()?;
         Ok(Self { comm: comm.clone(), buffer, filter: Filter::new(comm, source, tag)? })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(self) -> Receiving {
         let Self { comm, buffer, filter } = self;
         let posted = filter.map(|Filter { source, tag }| {
