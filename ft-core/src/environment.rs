@@ -116,6 +116,9 @@ pub enum Notice {
     /// End the children of this spawn, adopted or not: it failed at every surviving parent, or the
     /// repair that started them did.
     Discard(CommId),
+    /// The sender, a child of the application, has begun to merge with its parents. Or, if `false`,
+    /// it has gone on to send, receive or shrink.
+    Merging(bool),
     /// The deaths of these processes were raised to the sender, or shrunk away by it.
     Told(RangeSet),
     /// The sender was a spare rank, and now holds this one.

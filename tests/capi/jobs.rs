@@ -77,6 +77,13 @@ fn three_pass(role: &str, victim: usize, point: &str) {
     assert_eq!(finished.stdout.matches("passed").count(), 3, "{fault}\n{finished}");
 }
 
+pub fn a_child_that_was_given_up_fails_the_job_only_if_it_had_worked() {
+    let death = "rank 0 of spawn 1";
+    role(&[], "give_up_an_idle_child").assert_status(0).assert_says(death);
+    let distrust = format!("the result cannot be trusted: {death}");
+    role(&[], "give_up_a_working_child").assert_status(1).assert_says(&distrust);
+}
+
 pub fn repair_follows_the_jobs_policy() {
     for (options, name) in [
         (["--max-repairs", "0"], "repair_with_no_room"),

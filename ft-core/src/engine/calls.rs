@@ -38,7 +38,10 @@ impl<T: Transport> Engine<T> {
         self.excused = None;
         match call {
             Call::Agree { flag } => self.post_agree(comm, flag),
-            Call::Shrink => self.post_shrink(comm),
+            Call::Shrink => {
+                self.note_work();
+                self.post_shrink(comm)
+            }
             Call::Dup => self.post_dup(comm),
             Call::Split { color, key } => self.post_split(comm, color, key),
             Call::Create { group } => self.post_create(comm, group),

@@ -128,6 +128,7 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(super) fn post_merge(&mut self, comm: CommId, high: bool) -> Result<Request> {
+        self.note_merge(comm);
         let mut proposal = Proposal::default();
         proposal.high[in_use(self.contexts.get_mut(&comm))?.side] = high;
         self.post_creation(comm, Recipe::Merge, (), proposal)

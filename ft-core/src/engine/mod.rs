@@ -8,6 +8,7 @@ mod creation;
 mod establish;
 mod failures;
 mod matching;
+mod newcomer;
 mod receive;
 mod revoke;
 mod send;
@@ -29,6 +30,7 @@ use ulfm_agree::RangeSet;
 
 use self::calls::Reply;
 use self::context::{Context, Layout};
+use self::newcomer::Newcomer;
 use self::receive::Receive;
 use self::send::{Credit, Outgoing};
 pub use self::shared::SharedEngine;
@@ -81,6 +83,7 @@ pub struct Engine<T> {
     /// Deaths that the application has been told of and the launcher has not heard so.
     told: RangeSet,
     excused: Option<Group>,
+    newcomer: Newcomer,
     finalizing: Option<Parked>,
     finalized: bool,
 
@@ -139,6 +142,10 @@ impl<T: Transport> Engine<T> {
             dead,
             told: RangeSet::new(),
             excused: None,
+            newcomer: match &origin {
+                Some(origin) if origin.ticket.is_none() => Newcomer::Spawned(origin.id),
+                _ => Newcomer::Settled,
+            },
             finalizing: None,
             finalized: false,
             wakes: Wakes::default(),

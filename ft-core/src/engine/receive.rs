@@ -80,7 +80,7 @@ impl<T: Transport> Engine<T> {
         source: Match<usize>,
         tag: Match<Tag>,
     ) -> Request {
-        self.excused = None;
+        self.note_work();
         let filter = Filter { source, tag };
         let mut receive =
             Receive { comm, channel, filter, parked: Parked::Nobody, first_peer: 0, matched: None };

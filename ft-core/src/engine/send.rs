@@ -71,7 +71,7 @@ impl<T: Transport> Engine<T> {
         data: &[u8],
         may_buffer: bool,
     ) -> Result<Option<Request>> {
-        self.excused = None;
+        self.note_work();
         let context = in_use(self.contexts.get_mut(&envelope.comm))?;
         let member = context.member(envelope.channel, rank);
         let to = context.process(member);

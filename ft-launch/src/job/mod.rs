@@ -263,7 +263,11 @@ impl Job {
     fn gone(&mut self, id: ProcId) {
         if let Some(process) = self.roster.get_mut(&id).filter(|it| it.gone_at.is_none()) {
             process.gone_at = Some(self.now);
+            let (died, merging) = (!process.finalized, process.merging);
             self.unspread.push(id);
+            if died {
+                self.upset_spawns(id, merging);
+            }
             self.end_orphans();
         }
     }
@@ -298,6 +302,7 @@ impl Job {
             FromRank::Notice(Notice::Adopt(spawn)) => self.hear(id, spawn, Word::Adopt),
             FromRank::Notice(Notice::GiveUp(spawn)) => self.hear(id, spawn, Word::GiveUp),
             FromRank::Notice(Notice::Discard(spawn)) => self.hear(id, spawn, Word::Discard),
+            FromRank::Notice(Notice::Merging(merging)) => process.merging = merging,
             // An idle spare hears of every death, but runs no program that could act on it.
             FromRank::Notice(Notice::Told(_)) if matches!(process.label, Label::Spare(_)) => {}
             FromRank::Notice(Notice::TookOver(rank)) => {

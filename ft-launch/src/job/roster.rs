@@ -37,6 +37,8 @@ pub struct Process {
     pub told: bool,
     /// Whether its death is harmless even if nobody is told.
     pub excused: bool,
+    /// Whether it is a child that is merging with its parents, and has done no work with them.
+    pub merging: bool,
     /// Its latest words on spawns that the launcher had not heard of.
     pub early_words: EarlyWords,
 }
@@ -59,6 +61,7 @@ impl Process {
             gone_at: None,
             told: false,
             excused: false,
+            merging: false,
             early_words: EarlyWords::new(),
         }
     }

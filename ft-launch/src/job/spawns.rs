@@ -36,6 +36,9 @@ pub type EarlyWords = VecDeque<(CommId, Word)>;
 /// A spawn that a parent's word could still matter to.
 pub struct Spawn {
     children: Range<u64>,
+    parents: RangeSet,
+    /// Whether a parent or a child has died.
+    upset: bool,
     /// Who waits for the answer, until it is sent.
     requester: Option<ProcId>,
     /// The answer to send once no child is left.
@@ -63,7 +66,8 @@ impl Job {
             Recruit { label, command: child_command(&inherited, child), host }
         });
         let mut undecided = RangeSet::new();
-        for parent in parents.identities().ranges() {
+        let identities = parents.identities();
+        for parent in identities.ranges() {
             let present = self.roster.range(keys(&parent));
             for (parent, _) in present.filter(|(_, it)| !it.has_said(id, Word::GiveUp)) {
                 undecided.insert(parent.0);
@@ -71,7 +75,9 @@ impl Job {
         }
         let children = self.start(processes.collect(), Some(Origin { id, parents, ticket }));
         let (requester, undecided) = (Some(requester), Some(undecided));
-        self.spawns.insert(id, Spawn { children, requester, failure: None, undecided });
+        let (parents, upset) = (identities, false);
+        self.spawns
+            .insert(id, Spawn { children, parents, upset, requester, failure: None, undecided });
         self.end_orphans();
     }
 
@@ -173,6 +179,20 @@ impl Job {
         });
         for id in orphaned.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.abandon(id);
+        }
+    }
+
+    /// Notes a death in the spawns that it concerns. A child that was still `merging` after an
+    /// earlier one is taken for abandoned: its parents start over, and need never hear of it again.
+    pub(super) fn upset_spawns(&mut self, dead: ProcId, merging: bool) {
+        let mut is_abandoned = false;
+        for spawn in self.spawns.values_mut() {
+            let is_child = spawn.children.contains(&dead.0);
+            is_abandoned |= is_child && merging && spawn.upset;
+            spawn.upset |= is_child || spawn.parents.contains(dead.0);
+        }
+        if is_abandoned {
+            self.excuse(&(dead.0..dead.0 + 1));
         }
     }
 

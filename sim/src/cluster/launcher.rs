@@ -126,7 +126,11 @@ impl Cluster {
                 self.launcher.excused.union_with(&excused);
                 self.end_orphans();
             }
-            Notice::LoopStarted | Notice::Progress | Notice::Repaired(_) | Notice::TookOver(_) => {}
+            Notice::Merging(_)
+            | Notice::LoopStarted
+            | Notice::Progress
+            | Notice::Repaired(_)
+            | Notice::TookOver(_) => {}
         }
     }
 

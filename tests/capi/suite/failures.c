@@ -1,5 +1,6 @@
 /* ULFM's calls, with real deaths. */
 #include <setjmp.h>
+#include <signal.h>
 
 #include "check.h"
 
@@ -144,6 +145,34 @@ DISRUPTIVE(nonblocking_shrink_in_the_older_spelling, 1, 3) {
     MPI_Comm_size(survivors, &size);
     CHECK(size == 3 && flag == 1);
 }
+
+/* Its argument says whether it receives a message before it ends itself. */
+ROLE(unwanted_child) {
+    MPI_Comm merged;
+    int flag = 1;
+    MPI_Intercomm_merge(parents, 1, &merged);
+    if (!strcmp(role_arguments[0], "works")) MPI_Recv(NULL, 0, MPI_INT, 0, 0, merged, IGNORE);
+    MPIX_Comm_agree(merged, &flag);
+    FAILS(MPIX_ERR_PROC_FAILED, MPIX_Comm_agree(merged, &flag));
+    raise(SIGKILL);
+}
+
+/* A parent dies after the merge, and the others never hear that the child ends itself. */
+static void give_up_child(char *how) {
+    MPI_Comm children, merged;
+    int flag = 1;
+    MPI_Comm_spawn(program, (char *[]){"unwanted_child", how, NULL}, 1, MPI_INFO_NULL, 0, WORLD,
+                   &children, NULL);
+    MPI_Intercomm_merge(children, 0, &merged);
+    if (rank == 0) MPI_Send(NULL, 0, MPI_INT, RANKS, 0, merged);
+    MPIX_Comm_agree(merged, &flag);
+    if (rank == 3) raise(SIGKILL);
+    MPI_Comm_free(&children), MPI_Comm_free(&merged);
+    FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(NULL, 0, MPI_INT, 3, 0, WORLD, IGNORE));
+}
+
+ROLE(give_up_an_idle_child) { give_up_child("idles"); }
+ROLE(give_up_a_working_child) { give_up_child("works"); }
 
 /* The harness kills a rank at each point of these. Nobody may hang, in it or in MPI_Finalize. */
 ROLE(intercomm_create_despite_a_death) {

@@ -119,6 +119,26 @@ fn a_discard_accounts_for_a_child_that_had_already_died() {
 }
 
 #[test]
+fn a_child_is_abandoned_only_if_it_was_merging_when_a_parent_had_died() {
+    let cases: [(&[bool], _, _); 4] =
+        [(&[true], true, 0), (&[true], false, 1), (&[], true, 1), (&[true, false], true, 1)];
+    for (notices, parent_dies, status) in cases {
+        let mut job = spawned();
+        job.notify(0, Notice::Adopt(SPAWN));
+        notices.iter().for_each(|&merging| job.notify(2, Notice::Merging(merging)));
+        if parent_dies {
+            job.exit(1, CRASHED);
+            job.tell(0, 1);
+        } else {
+            job.succeed(1);
+        }
+        job.exit(2, CRASHED);
+        job.succeed(0);
+        assert_eq!(job.status(), status, "{notices:?}, {parent_dies}");
+    }
+}
+
+#[test]
 fn a_replacement_on_a_full_host_waits_for_the_slot_of_the_dead() {
     let mut job = Harness::joined(SLOTS, "");
     job.report(Report::Gone(ProcId(1)));
