@@ -35,3 +35,20 @@ fn a_dead_roots_replacements_do_not_keep_the_slots_of_the_next_attempt() {
     })
     .unwrap();
 }
+
+#[test]
+fn a_replacement_outlives_the_node_that_had_yet_to_report_its_adoption() {
+    let program = async |mut comm: Comm| -> Result<()> {
+        while comm.agree(0).await.is_err() {
+            comm = repair(&comm).await?.0;
+            drop(comm.recv::<u8>(0, 0, &mut []));
+        }
+        Ok(())
+    };
+    let job = Simulation::new(2).host("a", 1).host("b", 1).host("spare", 1);
+    let job = job.fault("kill:process=0@init").fault("kill:node=b@recv");
+    job.explore(500, program, |outcome| {
+        assert_eq!((outcome.cause(), outcome.deaths().len()), (None, 2))
+    })
+    .unwrap();
+}

@@ -73,8 +73,10 @@ impl Job {
                 undecided.insert(parent.0);
             }
         }
+        // A replacement may hold its rank while word of its adoption dies with its parents' nodes.
+        // So it is never taken for an orphan: if its repair fails, it says so itself.
+        let (requester, undecided) = (Some(requester), ticket.is_none().then_some(undecided));
         let children = self.start(processes.collect(), Some(Origin { id, parents, ticket }));
-        let (requester, undecided) = (Some(requester), Some(undecided));
         let (parents, upset) = (identities, false);
         self.spawns
             .insert(id, Spawn { children, parents, upset, requester, failure: None, undecided });

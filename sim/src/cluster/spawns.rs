@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ulfm_core::ErrorKind;
+use ulfm_core::RangeSet;
 use ulfm_core::environment::{Birth, ChildSpec, Origin, SpawnFailure, SpawnOrder, SpawnResult};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{CommId, HostId, ProcId};
@@ -97,7 +98,8 @@ impl Cluster {
             let label = child.takes_rank.map_or((Role::Child, rank), |it| (Role::Replacement, it));
             (label, host, command(inherited, child))
         });
-        let undecided = parents.identities().iter().map(|parent| parent as Id).collect();
+        let adopters = if ticket.is_some() { RangeSet::new() } else { parents.identities() };
+        let undecided = adopters.iter().map(|parent| parent as Id).collect();
         let children = self.start(newcomers.collect(), Some(Origin { id, parents, ticket }));
         let depth = self.processes[requester].port.depth;
         self.processes[children.clone()].iter_mut().for_each(|child| child.port.depth = depth + 1);
