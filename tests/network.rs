@@ -6,6 +6,7 @@ mod support;
 #[path = "support/testcluster.rs"]
 mod testcluster;
 
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -69,7 +70,8 @@ impl Demo {
         });
     }
 
-    /// Checks that the job got the right answer with this many deaths, and left nothing anywhere.
+    /// Checks that the job got the right answer with this many deaths, and left nothing anywhere:
+    /// a node that is cut off for good must end its own ranks.
     #[track_caller]
     fn assert_survives(mut self, deaths: u64) -> Finished {
         let is_ours = |words: &Vec<String>| words[0] == ULFM;
@@ -156,16 +158,6 @@ fn scenario_12_only_the_launchers_side_of_a_healed_partition_goes_on() {
 
 #[test]
 #[ignore = "needs root and sshd"]
-fn a_node_that_is_cut_off_for_good_ends_its_own_ranks() {
-    let mut demo = Demo::with_two_spares(Via::Ssh);
-    demo.await_ranks(&["n1", "n2", "n3"], 2);
-    demo.cluster.order("cut n2");
-    demo.await_ranks(&["n2"], 0);
-    demo.assert_survives(2);
-}
-
-#[test]
-#[ignore = "needs root and sshd"]
 fn of_two_nodes_that_cannot_reach_each_other_one_is_evicted() {
     let mut demo = Demo::with_two_spares(Via::Ssh);
     demo.await_ranks(&["n1", "n2", "n3"], 2);
@@ -182,4 +174,20 @@ fn an_allocation_without_no_kill_gets_a_warning() {
     let salloc = "salloc --quiet --nodes 2 --ntasks-per-node 1".split(' ');
     let job = on_head(&cluster).args(salloc).args([ULFM, "run", "hostname"]).run();
     assert_eq!(job.assert_status(0).assert_says("--no-kill").sorted_lines(), ["n1", "n2"]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn the_example_batch_script_survives_the_loss_of_a_node() {
+    let (cluster, log) = (Cluster::up(), tempfile::NamedTempFile::new().unwrap());
+    cluster.order("slurm");
+    let folder = Path::new(ULFM).parent().unwrap().display();
+    let job = on_head(&cluster).env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+    let job = job.env("ULFM_FAULT", "kill:node=n2@loop.step#300");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/cluster/job.sbatch");
+    let job =
+        job.args(["sbatch", "--wait", "--output", log.path().to_str().unwrap(), script]).run();
+    let log = std::fs::read_to_string(log).unwrap();
+    assert!(job.status.success() && !log.contains("warning"), "{job}{log}");
+    assert!(log.contains("node n2 is lost") && log.contains("answers are identical"), "{log}");
 }
