@@ -26,9 +26,3 @@ pub use ulfm_core::point::Phase;
 pub use ulfm_core::{Error, ErrorKind, Group, Result, op};
 pub use ulfm_respawn::{Report, repair};
 pub use ulfm_state::{Application, Resilient, Saved, Step, raw};
-
-/// For the `ulfm` command. No part of the API.
-#[doc(hidden)]
-pub mod __internal {
-    pub use ulfm_runtime::init_logging;
-}

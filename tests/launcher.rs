@@ -293,3 +293,18 @@ fn bad_usage_gives_status_2_and_starts_nothing() {
         assert_eq!(job.run().assert_status(2).assert_says(cause).stdout, "");
     }
 }
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let complete = |words: &str| {
+        let script = format!(
+            r#"source <("$0" completions bash); COMP_WORDS=(ulfm {words})
+            COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _ulfm ulfm "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        support::Job::new("bash").args(["-c", &script, support::ULFM]).run().stdout
+    };
+    assert_eq!(complete("dem"), "demo\n");
+    assert_eq!(complete("run --spare-r"), "--spare-ranks\n");
+    assert_eq!(complete("run --policy sh"), "shrink\n");
+}

@@ -1,6 +1,7 @@
 //! The `ulfm` command.
 
 mod chaos;
+mod completions;
 mod config;
 mod demo;
 mod hosts;
@@ -53,6 +54,8 @@ enum Command {
     Report(report::Report),
     /// Check and measure revoke, agree, shrink and repair in the simulator
     Sim(sim::Sim),
+    /// Print the script that makes a shell complete these commands
+    Completions(completions::Completions),
     /// Serve one node of a job. The launcher starts this
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
     Daemon { host: String },
@@ -62,7 +65,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    ulfm::__internal::init_logging();
+    ulfm_runtime::init_logging();
     let usage = |cause| (EXIT_USAGE, cause);
     let command = match parse(std::env::args_os().collect()) {
         Ok(cli) => cli.command,
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
         Command::Kill(kill) => kill.execute().map_err(usage),
         Command::Report(report) => report.execute().map_err(usage),
         Command::Sim(sim) => sim.execute().map_err(usage),
+        Command::Completions(completions) => completions.execute(&Cli::command()).map_err(usage),
         Command::Keeper { host } => ulfm_launch::run_keeper(&host)
             .map_err(|cause| (EXIT_FAILURE, format!("cannot run the daemon: {cause}"))),
         Command::Daemon { host } => ulfm_launch::run_daemon()
