@@ -23,6 +23,7 @@ impl RangeSet {
     }
 
     /// Whether the set has no member.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -33,6 +34,7 @@ impl RangeSet {
     }
 
     /// Whether `value` is a member.
+    #[inline]
     pub fn contains(&self, value: u64) -> bool {
         let at = self.0.partition_point(|&(_, end)| end <= value);
         self.0.get(at).is_some_and(|&(start, _)| start <= value)

@@ -81,8 +81,7 @@ extern "C-unwind" fn MPI_Recv(
     status: Ptr<Status>,
 ) -> c_int {
     on(comm, |comm| {
-        let mut receiving = Inbound::new(comm, Raw(data, count, datatype), source, tag)?.post();
-        wait(|cx| receiving.poll_to_end(cx)).report(status)
+        Inbound::new(comm, Raw(data, count, datatype), source, tag)?.receive().report(status)
     })
 }
 

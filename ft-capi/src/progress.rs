@@ -38,6 +38,11 @@ impl Queue {
         Self { requests: RefCell::new(VecDeque::new()), weed_at: Cell::new(0) }
     }
 
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.requests.borrow().is_empty()
+    }
+
     fn watch(&self, request: &Rc<Request>) {
         let mut requests = self.requests.borrow_mut();
         if requests.len() >= self.weed_at.get() {
@@ -96,11 +101,13 @@ fn advance_others(is_waiting: bool, cx: &mut Context<'_>) {
 /// Waits until `poll` is ready.
 #[inline]
 pub fn wait<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
-    runtime().block_on(poll_fn(|cx| {
+    let is_alone = TASKS.is_empty() && TRANSFERS.is_empty();
+    let call = poll_fn(|cx| {
         let polled = poll(cx);
         advance_others(polled.is_pending(), cx);
         polled
-    }))
+    });
+    runtime().block_on_call(call, is_alone)
 }
 
 #[inline]

@@ -18,6 +18,7 @@ use crate::buffer::{Buffer, Raw, copy_of, scratch};
 use crate::communicator::Communicator;
 use crate::fault::{Class, Fault, Result, ensure};
 use crate::pointer::{Ptr, natural, rank_among};
+use crate::progress::wait;
 
 /// How an operation ended. Even one that failed may have a status.
 #[derive(Clone)]
@@ -172,12 +173,35 @@ impl Inbound {
 
     #[inline(always)]
     pub fn post(self) -> Receiving {
+        let (mut receiving, filter) = self.begin();
+        receiving.post(filter);
+        receiving
+    }
+
+    /// The whole of a blocking receive.
+    #[inline]
+    pub fn receive(self) -> Completion {
+        let (mut receiving, mut filter) = self.begin();
+        wait(|cx| {
+            if let Some(Filter { source: Match::Exactly(from), tag }) = filter {
+                let Receiving { comm, landing, .. } = &mut receiving;
+                let backend = comm.process().backend();
+                if let Some(status) = backend.recv_promptly(comm.id(), from, tag, landing) {
+                    return Poll::Ready(receiving.complete(status.into()));
+                }
+            }
+            receiving.post(filter.take());
+            receiving.poll_to_end(cx)
+        })
+    }
+
+    #[inline]
+    fn begin(self) -> (Receiving, Option<Filter>) {
         let Self { comm, buffer, filter } = self;
-        let posted = filter.map(|Filter { source, tag }| {
+        if filter.is_some() {
             comm.process().reached(Point::Operation(Operation::Recv));
-            comm.process().backend().post_recv(comm.id(), source, tag)
-        });
-        Receiving { comm, landing: Landing { buffer, packed: Vec::new() }, posted }
+        }
+        (Receiving { comm, landing: Landing { buffer, packed: Vec::new() }, posted: None }, filter)
     }
 }
 
@@ -193,7 +217,9 @@ impl Sink for Landing {
         if let Some(room) = self.buffer.in_place().and_then(|room| room.get_mut(..len)) {
             return Ok(room);
         }
-        self.packed = scratch(len).map_err(|fault| Error::other(fault.0.message))?;
+        if self.packed.len() != len {
+            self.packed = scratch(len).map_err(|fault| Error::other(fault.0.message))?;
+        }
         Ok(&mut self.packed)
     }
 }
@@ -206,6 +232,14 @@ pub struct Receiving {
 }
 
 impl Receiving {
+    #[inline]
+    fn post(&mut self, filter: Option<Filter>) {
+        if let Some(Filter { source, tag }) = filter {
+            self.posted =
+                Some(self.comm.process().backend().post_recv(self.comm.id(), source, tag));
+        }
+    }
+
     /// An error of class `PROC_FAILED_PENDING` does not finish it.
     #[inline]
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Completion> {
@@ -218,10 +252,7 @@ impl Receiving {
             self.posted = None;
         }
         Poll::Ready(match received {
-            Ok(status) if self.landing.packed.is_empty() => {
-                Completion { status: status.into(), result: Ok(()) }
-            }
-            Ok(status) => self.unpack(status.into()),
+            Ok(status) => self.complete(status.into()),
             Err(error) => {
                 let source = error.failed_rank().map_or(ANY_SOURCE, |rank| rank as c_int);
                 Completion { status: Status::new(source, ANY_TAG, 0), result: Err(error.into()) }
@@ -238,6 +269,14 @@ impl Receiving {
             completion.result = Err(failure(ErrorKind::ProcFailed, dead).into());
         }
         Poll::Ready(completion)
+    }
+
+    #[inline]
+    fn complete(&self, status: Status) -> Completion {
+        match self.landing.packed.is_empty() {
+            true => Completion { status, result: Ok(()) },
+            false => self.unpack(status),
+        }
     }
 
     fn unpack(&self, status: Status) -> Completion {

@@ -178,6 +178,16 @@ pub trait Backend: Send + Sync {
     /// Lets an unfinished send go on from a copy of `data`.
     fn abandon_send(&self, request: Request, data: &[u8]);
 
+    /// Receives a message if that takes next to no time. Otherwise the receive has not begun.
+    fn recv_promptly(
+        &self,
+        _comm: CommId,
+        _from: usize,
+        _tag: Match<Tag>,
+        _sink: &mut dyn Sink,
+    ) -> Option<Status> {
+        None
+    }
     /// Starts a receive.
     fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request;
     /// Polls a receive. An error of class `ProcFailedPending` does not finish it.

@@ -65,7 +65,8 @@ impl Status {
 
 /// Somewhere to put a message.
 pub trait Sink {
-    /// Room for exactly `len` bytes, or the error that ends the receive.
+    /// Room for exactly `len` bytes, or the error that ends the receive. Asked again for as many,
+    /// it gives the same room, with what has been written there.
     fn reserve(&mut self, len: usize) -> Result<&mut [u8]>;
 }
 

@@ -16,6 +16,8 @@ use crate::segment::Segment;
 
 /// How many times to look for work with the core to ourselves, before offering it to others.
 const SPINS: u32 = 200;
+/// The same with sockets, where each look is a system call.
+const SOCKET_SPINS: u32 = 50;
 /// How long to keep looking before sleeping. Being woken costs both sides a few microseconds.
 const AWAKE: Duration = Duration::from_micros(200);
 
@@ -30,11 +32,12 @@ pub(crate) struct Alarm {
     /// Passes between the executor and the transport, on one thread, during a poll.
     spin: AtomicU8,
     doorbell: &'static Doorbell,
+    has_sockets: bool,
 }
 
 impl Alarm {
-    pub fn new(doorbell: &'static Doorbell) -> Arc<Self> {
-        Arc::new(Self { raised: AtomicBool::new(false), spin: AtomicU8::new(NO_SPIN), doorbell })
+    pub fn new(doorbell: &'static Doorbell, has_sockets: bool) -> Arc<Self> {
+        Arc::new(Self { raised: false.into(), spin: NO_SPIN.into(), doorbell, has_sockets })
     }
 
     #[inline]
@@ -60,7 +63,7 @@ impl Alarm {
     /// Spins for an idle executor until `look` finds something.
     #[inline]
     pub fn spin_for<T>(&self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
-        for _ in 0..SPINS {
+        for _ in 0..if self.has_sockets { SOCKET_SPINS } else { SPINS } {
             if let Some(found) = look() {
                 self.spin.store(ANSWERED, Relaxed);
                 return Some(found);
@@ -85,6 +88,8 @@ impl Wake for Alarm {
 pub(crate) struct Executor {
     pub engine: Arc<SharedEngine<Links>>,
     pub alarm: &'static Arc<Alarm>,
+    /// Of `alarm`.
+    pub waker: Waker,
     pub segment: &'static Segment,
     pub lookout: Lookout,
     /// How many cores the node's ranks share.
@@ -92,13 +97,14 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        let waker = Waker::from(self.alarm.clone());
+    /// If the future `is_alone`, it has no other work that a spin could delay.
+    #[inline]
+    pub fn block_on<T>(&self, future: impl Future<Output = T>, is_alone: bool) -> T {
         let mut future = pin!(future);
-        let (alarm, mut idle) = (self.alarm, false);
+        let (alarm, mut idle) = (self.alarm, is_alone && self.has_core());
         loop {
             alarm.spin.store(if idle { MAY_SPIN } else { NO_SPIN }, Relaxed);
-            let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
+            let poll = future.as_mut().poll(&mut Context::from_waker(&self.waker));
             let made_headway = !idle || alarm.spin.load(Relaxed) == ANSWERED;
             alarm.spin.store(NO_SPIN, Relaxed);
             if let Poll::Ready(output) = poll {
@@ -119,28 +125,32 @@ impl Executor {
         }
     }
 
-    /// Whether spinning keeps no rank from a core. With sockets each look is a system call, beside
-    /// which a yield costs little.
+    /// Whether spinning keeps no rank from a core.
     #[inline]
     fn has_core(&self) -> bool {
-        self.segment.running() <= self.cores && !self.lookout.exists()
+        self.segment.running() <= self.cores
     }
 
     /// Drives the engine until the alarm is raised.
     fn wait(&self) {
-        for _ in 0..if self.has_core() { SPINS } else { 0 } {
-            if self.drive() {
+        let mut handled = 0;
+        for _ in 0..if self.has_core() && !self.alarm.has_sockets { SPINS } else { 0 } {
+            if self.drive(&mut handled) {
                 return;
             }
             std::hint::spin_loop();
         }
-        let since = Instant::now();
-        while !self.drive() {
-            if since.elapsed() < AWAKE {
+        // A rank that is serving a large message is about to be needed again.
+        let (mut quiet_since, mut handled_by_then) = (Instant::now(), handled);
+        while !self.drive(&mut handled) {
+            if std::mem::replace(&mut handled_by_then, handled) != handled {
+                quiet_since = Instant::now();
+            }
+            if quiet_since.elapsed() < AWAKE {
                 std::thread::yield_now();
             } else {
                 self.alarm.doorbell.sleep_unless(|| {
-                    let raised = self.drive();
+                    let raised = self.drive(&mut handled);
                     if !raised {
                         self.lookout.take_over();
                     }
@@ -150,12 +160,14 @@ impl Executor {
         }
     }
 
+    /// Tells whether the alarm is raised, and notes how many events have been `handled`.
     #[inline]
-    fn drive(&self) -> bool {
+    fn drive(&self, handled: &mut u64) -> bool {
         self.alarm.is_raised() || {
-            self.engine.with(|engine| {
+            *handled = self.engine.with(|engine| {
                 engine.progress();
                 engine.about_to_wait();
+                engine.events_handled()
             });
             self.alarm.is_raised()
         }

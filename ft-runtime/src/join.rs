@@ -47,7 +47,8 @@ impl Runtime {
         let segment: &'static Segment = Box::leak(Box::new(segment));
         let slot = segment.slot(welcome.slot);
         let daemon = Arc::new(DaemonLink::new(socket, slot));
-        let alarm: &'static Arc<Alarm> = Box::leak(Box::new(Alarm::new(&slot.doorbell)));
+        let alarm = Alarm::new(&slot.doorbell, switchboard.is_some());
+        let alarm: &'static Arc<Alarm> = Box::leak(Box::new(alarm));
 
         // A broken link is nearly always a death, whose news takes far less than a beat.
         let grace = welcome.heartbeat_interval;
@@ -71,12 +72,20 @@ impl Runtime {
         let cores = rustix::thread::sched_getaffinity(Pid::from_raw(welcome.daemon_pid));
         let cores = cores.map_or(1, |cores| cores.count() as usize);
         let world = engine.world(start);
-        Ok((Self { executor: Executor { engine, alarm, segment, lookout, cores }, daemon }, world))
+        let executor =
+            Executor { engine, alarm, waker: alarm.clone().into(), segment, lookout, cores };
+        Ok((Self { executor, daemon }, world))
     }
 
     /// Runs `future` on this thread. Only one thread may do so at a time.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        self.executor.block_on(future)
+        self.executor.block_on(future, false)
+    }
+
+    /// [`block_on`](Self::block_on) for a blocking call. If it `is_alone`, it may spin from the start.
+    #[inline]
+    pub fn block_on_call<T>(&self, call: impl Future<Output = T>, is_alone: bool) -> T {
+        self.executor.block_on(call, is_alone)
     }
 
     /// Ends the process after a panic, as a failure that the others see.

@@ -8,6 +8,7 @@ mod daemon_link;
 mod doorbell;
 mod environment;
 mod executor;
+mod inbox;
 mod join;
 pub mod life;
 mod links;

@@ -9,7 +9,7 @@ use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 use ulfm_core::RangeSet;
-use ulfm_core::engine::{Event, Loan, Patience, Transport};
+use ulfm_core::engine::{Event, LentPart, Loan, Patience, Transport};
 use ulfm_core::id::ProcId;
 
 use crate::control::Welcome;
@@ -292,23 +292,33 @@ impl Transport for Links {
         self.alarm.spin_for(|| self.receive(frame))
     }
 
-    fn lend(&mut self, to: ProcId, data: &[u8]) -> Option<Loan> {
-        let is_local = to == self.me.id || self.connect(to).is_some();
-        self.loans.lend(data).filter(|_| is_local)
+    fn lend(&mut self, data: &[u8]) -> Option<Loan> {
+        self.loans.lend(data)
+    }
+
+    fn is_near(&mut self, peer: ProcId) -> bool {
+        peer != self.me.id && self.connect(peer).is_some()
     }
 
     fn fetch(&mut self, lender: ProcId, loan: Loan, into: &mut [u8]) -> bool {
         let inbound = self.inbound.iter().find(|inbound| inbound.peer.id == lender);
-        let slot = if lender == self.me.id {
-            Some(self.slot)
-        } else {
-            inbound.map(|inbound| inbound.slot)
-        };
-        slot.is_some_and(|slot| self.loans.fetch(lender, slot, loan, into))
+        inbound.is_some_and(|inbound| self.loans.fetch(lender, inbound.slot, loan, into))
     }
 
-    fn reread(&mut self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
-        self.loans.reread(loan, offset, into)
+    fn send_lent(&mut self, to: ProcId, header: &[u8], part: LentPart) -> bool {
+        let lack = self.sockets.as_mut().and_then(|it| it.send_lent(to, header, &part));
+        if lack == Some(0) {
+            return true;
+        }
+        let mut payload = vec![0; part.range.len()];
+        let is_there = self.loans.reread(&part, &mut payload);
+        match (&mut self.sockets, lack) {
+            // A frame that has been begun must be ended, whatever with.
+            (Some(sockets), Some(lack)) => sockets.queue_end(to, header, &payload, lack),
+            _ if is_there => self.send(to, Patience::Data, header, &payload),
+            _ => {}
+        }
+        is_there
     }
 
     fn withdraw_loans(&mut self) {

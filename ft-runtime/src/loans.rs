@@ -1,14 +1,16 @@
-//! Large messages, copied once: the receiver has the kernel read them from the sender's memory.
+//! Large messages, which the kernel reads from the sender's memory: for a receiver on this node,
+//! or into a socket.
 //!
 //! Only the kernel ever follows a lent address. If the buffer is gone, because a future was
 //! forgotten, the read fails or yields other bytes, and neither process is harmed.
 
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use rustix::process::{PTracer, Pid};
-use ulfm_core::engine::Loan;
+use ulfm_core::engine::{LentPart, Loan};
 use ulfm_core::id::ProcId;
 
 use crate::segment::Slot;
@@ -46,9 +48,9 @@ impl Loans {
         fence(SeqCst);
     }
 
-    /// Reads a loan that this process made and has not given up.
-    pub fn reread(&self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
-        read_memory(std::process::id(), loan.address + offset as u64, into)
+    /// Reads from a loan that this process made and has not given up.
+    pub fn reread(&self, part: &LentPart, into: &mut [u8]) -> bool {
+        read_memory(std::process::id(), start_of(part), into)
     }
 
     /// Reads a loan of `lender`, which is or was in `slot`.
@@ -66,6 +68,10 @@ impl Loans {
         fence(SeqCst);
         read && stands()
     }
+}
+
+fn start_of(part: &LentPart) -> u64 {
+    part.loan.address + part.range.start as u64
 }
 
 fn address_of(data: &[u8]) -> u64 {
@@ -91,4 +97,25 @@ fn read_memory(pid: u32, mut address: u64, mut into: &mut [u8]) -> bool {
         into = &mut into[read as usize..];
     }
     true
+}
+
+/// Writes `head`, and then `lent`, to a socket without blocking. Gives how many bytes it took.
+pub(crate) fn write_lent(
+    socket: BorrowedFd<'_>,
+    head: [&[u8]; 2],
+    lent: &LentPart,
+) -> Option<usize> {
+    let part = |address: u64, iov_len: usize| libc::iovec {
+        iov_base: std::ptr::with_exposed_provenance_mut(address as usize),
+        iov_len,
+    };
+    let [first, second] = head.map(|bytes| part(address_of(bytes), bytes.len()));
+    let mut parts = [first, second, part(start_of(lent), lent.range.len())];
+    // SAFETY: a `msghdr` of zeros is an empty message.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), parts.len() as _);
+    let flags =
+        libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | if lent.has_sequel { libc::MSG_MORE } else { 0 };
+    // SAFETY: the kernel only reads, and itself checks the lent range.
+    usize::try_from(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const message, flags) }).ok()
 }

@@ -38,8 +38,4 @@ impl Lookout {
             thread.unpark();
         }
     }
-
-    pub fn exists(&self) -> bool {
-        self.0.is_some()
-    }
 }

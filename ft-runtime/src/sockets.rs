@@ -7,12 +7,11 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
@@ -22,16 +21,14 @@ use rustix::net::{
 use rustix::process::{Resource, Rlimit};
 use slab::Slab;
 use ulfm_core::RangeSet;
+use ulfm_core::engine::LentPart;
 use ulfm_core::id::ProcId;
 
 use crate::control::FromRank;
 use crate::daemon_link::{DaemonLink, die};
+use crate::inbox::{Inbox, PREFIX};
+use crate::loans::write_lent;
 
-/// The longest frame. Users' bytes travel in much shorter ones; a split's table is the longest.
-const MAX_FRAME_BYTES: usize = 64 << 20;
-const PREFIX: usize = size_of::<u32>();
-/// The least room that a read is given.
-const READ_BYTES: usize = 16 << 10;
 /// How many ready sockets one look finds.
 const EVENTS: usize = 64;
 const SWITCHBOARD: u64 = u64::MAX;
@@ -58,9 +55,7 @@ enum Route {
 struct Connection {
     socket: OwnedFd,
     peer: ProcId,
-    /// What has been read, of which `inbox[taken..]` is not yet handed on.
-    inbox: Vec<u8>,
-    taken: usize,
+    inbox: Inbox,
 }
 
 pub(crate) struct Sockets {
@@ -71,6 +66,8 @@ pub(crate) struct Sockets {
     connections: Slab<Connection>,
     /// Connections that may hold whole frames.
     filled: Vec<usize>,
+    /// A buffer for the next long frame.
+    spare: Vec<u8>,
     /// Broken links, and when to report each if its peer has not been announced dead by then.
     broken: VecDeque<(ProcId, Instant)>,
     grace: Duration,
@@ -90,6 +87,7 @@ impl Sockets {
             peers: FxHashMap::default(),
             connections: Slab::new(),
             filled: Vec::new(),
+            spare: Vec::new(),
             broken: VecDeque::new(),
             grace,
         })
@@ -129,14 +127,40 @@ impl Sockets {
         }
     }
 
+    /// Sends as much as the kernel takes of a frame with a lent payload. Gives how many bytes the
+    /// frame lacks, for [`queue_end`](Self::queue_end), or `None` if it is not begun.
+    pub fn send_lent(&mut self, to: ProcId, header: &[u8], part: &LentPart) -> Option<usize> {
+        let peer = self.peers.get(&to).filter(|peer| peer.backlog.is_empty())?;
+        let Route::Open(key) = peer.route else { return None };
+        let len = header.len() + part.range.len();
+        let head = [&(len as u32).to_le_bytes(), header];
+        Some(PREFIX + len - write_lent(self.connections[key].socket.as_fd(), head, part)?)
+    }
+
+    /// Queues the last `lack` bytes of the frame that [`send_lent`](Self::send_lent) has begun.
+    pub fn queue_end(&mut self, to: ProcId, header: &[u8], payload: &[u8], lack: usize) {
+        let Some(Peer { route: Route::Open(key), backlog }) = self.peers.get_mut(&to) else {
+            return;
+        };
+        let (key, prefix) = (*key, ((header.len() + payload.len()) as u32).to_le_bytes());
+        let mut rest = &mut [&prefix[..], header, payload].map(IoSlice::new)[..];
+        IoSlice::advance_slices(&mut rest, PREFIX + header.len() + payload.len() - lack);
+        rest.iter().for_each(|part| backlog.extend(&**part));
+        self.watch(key, EventFlags::IN | EventFlags::OUT);
+    }
+
     /// Puts the next frame in `frame`, and gives its sender. It also moves backlogs on.
     pub fn receive(&mut self, frame: &mut Vec<u8>, dead: &RangeSet) -> Option<ProcId> {
         loop {
             while let Some(&key) = self.filled.last() {
-                match self.connections.get_mut(key).and_then(|it| it.take_frame(frame)) {
-                    Some(peer) => return Some(peer),
-                    None => self.filled.pop(),
-                };
+                if let Some(Connection { peer, inbox, .. }) = self.connections.get_mut(key) {
+                    match inbox.take_frame(frame, &mut self.spare) {
+                        Ok(true) => return Some(*peer),
+                        Ok(false) => {}
+                        Err(len) => die(format_args!("{peer} sent a frame of {len} bytes")),
+                    }
+                }
+                self.filled.pop();
             }
             self.report_broken_links();
             let mut events = [MaybeUninit::uninit(); EVENTS];
@@ -190,7 +214,7 @@ impl Sockets {
         let key = entry.key();
         epoll::add(&self.epoll, &socket, EventData::new_u64(key as u64), EventFlags::IN)
             .unwrap_or_else(|cause| die(format_args!("cannot watch a connection: {cause}")));
-        entry.insert(Connection { socket, peer: id, inbox: Vec::new(), taken: 0 });
+        entry.insert(Connection { socket, peer: id, inbox: Inbox::default() });
         if peer.route == Route::Dialling {
             peer.route = Route::Open(key);
             self.flush(key);
@@ -205,7 +229,7 @@ impl Sockets {
         else {
             return;
         };
-        match connection.fill() {
+        match connection.inbox.fill(connection.socket.as_fd()) {
             Ok(1..) => self.filled.push(key),
             Err(Errno::AGAIN | Errno::INTR) => {}
             // Only this one is closed: the peer's last frames may be on its other connection.
@@ -268,35 +292,6 @@ impl Sockets {
     fn close(&mut self, key: usize) {
         // Closing alone leaves it in the set for as long as a forked child has a copy.
         let _ = epoll::delete(&self.epoll, self.connections.remove(key).socket);
-    }
-}
-
-impl Connection {
-    /// Reads once, with room for all of the frame that is under way.
-    fn fill(&mut self) -> Result<usize, Errno> {
-        self.inbox.drain(..std::mem::take(&mut self.taken));
-        let missing = self.frame_end().map_or(0, |end| end.saturating_sub(self.inbox.len()));
-        self.inbox.reserve(missing + READ_BYTES);
-        rustix::net::recv(&self.socket, spare_capacity(&mut self.inbox), RecvFlags::DONTWAIT)
-            .map(|(read, _)| read)
-    }
-
-    /// Where in `inbox` the next frame ends, once its length has come.
-    fn frame_end(&self) -> Option<usize> {
-        let len = u32::from_le_bytes(*self.inbox[self.taken..].first_chunk()?) as usize;
-        if len > MAX_FRAME_BYTES {
-            die(format_args!("{} sent a frame of {len} bytes", self.peer));
-        }
-        Some(self.taken + PREFIX + len)
-    }
-
-    fn take_frame(&mut self, frame: &mut Vec<u8>) -> Option<ProcId> {
-        let end = self.frame_end()?;
-        let bytes = self.inbox.get(self.taken + PREFIX..end)?;
-        frame.clear();
-        frame.extend_from_slice(bytes);
-        self.taken = end;
-        Some(self.peer)
     }
 }
 

@@ -263,7 +263,8 @@ async fn a_bad_argument_is_named_and_releases_the_others(world: Comm) -> Result<
         assert!(error.to_string().contains(cause), "{error}");
     }
 
-    // Lengths that differ must not give a result, either.
+    // Lengths that differ must not give a result, either. That revokes, so the dups must be over.
+    sync(&world).await;
     let mut data = vec![1; 1 + world.rank()];
     assert!(world.allreduce(&mut data, Sum).await.is_err());
     Ok(())

@@ -20,7 +20,7 @@ use crate::nodes::Nodes;
 
 /// Children per member in the tree of agreement and revoke. A wider tree has fewer levels, each of
 /// which costs a wake-up, and a narrower one fewer messages at each member.
-const ARITY: u64 = 4;
+pub(super) const ARITY: u64 = 4;
 
 /// The members of a communicator. A *member* number counts through both groups of an
 /// intercommunicator, the parents' first, and equals the rank on any other.

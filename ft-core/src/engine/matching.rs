@@ -45,6 +45,11 @@ impl<B> Default for Matcher<B> {
 }
 
 impl<B> Matcher<B> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.receives.is_empty() && self.messages.is_empty()
+    }
+
     /// Takes the oldest message that `filter` accepts, or else queues the receive `key`.
     #[inline]
     pub fn post(&mut self, filter: Filter, key: usize) -> Option<Message<B>> {

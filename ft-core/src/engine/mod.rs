@@ -1,7 +1,9 @@
 //! Our own backend: matching, revoke, agreement and collectives over a [`Transport`].
 
 pub mod ballot;
+mod buffers;
 mod calls;
+mod chunks;
 mod collectives;
 mod context;
 mod creation;
@@ -9,6 +11,7 @@ mod establish;
 mod failures;
 mod matching;
 mod newcomer;
+mod prompt;
 mod receive;
 mod revoke;
 mod send;
@@ -28,13 +31,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use ulfm_agree::RangeSet;
 
+use self::buffers::Buffers;
 use self::calls::Reply;
 use self::context::{Context, Layout};
 use self::newcomer::Newcomer;
 use self::receive::Receive;
 use self::send::{Credit, Outgoing};
 pub use self::shared::SharedEngine;
-pub use self::transport::{Event, Loan, Patience, Transport};
+pub use self::transport::{Event, LentPart, Loan, Patience, Transport};
 use self::wakes::{Parked, Wakes};
 use self::wire::{Control, Frame};
 use crate::backend::Shape;
@@ -42,9 +46,6 @@ use crate::environment::{Birth, Environment};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 use crate::process::Start;
-
-/// How many spent frame buffers are kept, so that a small message allocates nothing.
-const SPARE_BUFFERS: usize = 16;
 
 /// The protocols of one process, as a state machine with no I/O of its own.
 ///
@@ -76,6 +77,7 @@ pub struct Engine<T> {
     transfers: FxHashMap<u64, usize>,
     /// Numbers sends, arrivals and transfers.
     counter: u64,
+    events_handled: u64,
     /// How many agreements this process has begun and not seen decided.
     open_agreements: usize,
 
@@ -90,7 +92,7 @@ pub struct Engine<T> {
     wakes: Wakes,
     interest: Patience,
     frame: Vec<u8>,
-    spare_buffers: Vec<Vec<u8>>,
+    buffers: Buffers,
 }
 
 /// The way out to every process, this one included.
@@ -138,6 +140,7 @@ impl<T: Transport> Engine<T> {
             unfetched: Vec::new(),
             transfers: FxHashMap::default(),
             counter: 0,
+            events_handled: 0,
             open_agreements: 0,
             dead,
             told: RangeSet::new(),
@@ -151,7 +154,7 @@ impl<T: Transport> Engine<T> {
             wakes: Wakes::default(),
             interest: Patience::Urgent,
             frame: Vec::new(),
-            spare_buffers: Vec::new(),
+            buffers: Buffers::default(),
         };
         let world_id = origin.as_ref().map_or(CommId::WORLD, |origin| origin.id.derive(&[]));
         let parent = origin.as_ref().map(|origin| {
@@ -166,12 +169,24 @@ impl<T: Transport> Engine<T> {
         &mut self.links.transport
     }
 
+    /// A count that rises whenever the engine has had something to do.
+    pub fn events_handled(&self) -> u64 {
+        self.events_handled
+    }
+
     /// Handles everything that has arrived.
     pub fn progress(&mut self) {
-        while let Some(comm) = self.dropped.pop() {
-            self.free(comm);
+        while self.step() {}
+    }
+
+    /// Does one thing of those that [`progress`](Self::progress) does, if any is left.
+    #[inline]
+    fn step(&mut self) -> bool {
+        match self.dropped.pop() {
+            Some(comm) => self.free(comm),
+            None => return self.handle_next(T::receive),
         }
-        while self.handle_next(T::receive) {}
+        true
     }
 
     /// Handles one event, and tells whether there was one.
@@ -181,20 +196,25 @@ impl<T: Transport> Engine<T> {
             self.handle_frame(from, &mut frame);
             return true;
         }
-        let mut frame = std::mem::take(&mut self.frame);
-        let event = receive(&mut self.links.transport, &mut frame);
-        let found = event.is_some();
+        let event = receive(&mut self.links.transport, &mut self.frame);
+        event.map(|event| self.handle_event(event)).is_some()
+    }
+
+    /// Handles what the transport has just given.
+    #[inline]
+    fn handle_event(&mut self, event: Event) {
+        self.events_handled += 1;
         match event {
             // Whoever is declared dead is never listened to again.
-            Some(Event::Frame(from)) if !self.dead.contains(from.0) => {
-                self.handle_frame(from, &mut frame)
+            Event::Frame(from) if self.dead.contains(from.0) => {}
+            Event::Frame(from) => {
+                let mut frame = std::mem::take(&mut self.frame);
+                self.handle_frame(from, &mut frame);
+                self.frame = frame;
             }
-            Some(Event::Died(process)) => self.handle_deaths([process]),
-            Some(Event::Spawned(id, result)) => self.handle_spawned(id, result),
-            _ => {}
+            Event::Died(process) => self.handle_deaths([process]),
+            Event::Spawned(id, result) => self.handle_spawned(id, result),
         }
-        self.frame = frame;
-        found
     }
 
     /// Whether the poll that has this waker may [`linger`](Self::linger).
@@ -244,10 +264,10 @@ impl<T: Transport> Engine<T> {
         }
         match frame {
             Frame::Eager(envelope) => {
-                let spare = self.spare_buffers.pop().unwrap_or_default();
-                self.handle_eager(from, envelope, std::mem::replace(bytes, spare));
+                let frame = self.buffers.exchange(bytes);
+                self.handle_eager(from, envelope, frame);
             }
-            Frame::Chunk(transfer) => self.handle_chunk(transfer, &bytes[wire::HEADER_LEN..]),
+            Frame::Chunk(transfer) => self.handle_chunk(transfer, bytes),
             Frame::Control(Control::Offer(envelope, offer)) => {
                 self.handle_offer(from, envelope, offer)
             }
@@ -315,12 +335,6 @@ impl<T: Transport> Engine<T> {
         // They go first, because later frames from their senders may be queued already.
         for early in self.unborn.remove(&id).into_iter().flatten().rev() {
             self.links.local.push_front(early);
-        }
-    }
-
-    fn recycle(&mut self, buffer: Vec<u8>) {
-        if self.spare_buffers.len() < SPARE_BUFFERS && buffer.capacity() <= 4 * send::EAGER_LIMIT {
-            self.spare_buffers.push(buffer);
         }
     }
 }

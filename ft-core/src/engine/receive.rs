@@ -6,10 +6,11 @@
 use std::task::{Poll, Waker};
 
 use super::Engine;
+use super::chunks::Chunks;
 use super::context::{Context, Life};
 use super::failures::in_use;
 use super::matching::{Filter, Message};
-use super::send::CHUNK_LEN;
+use super::send::PULL_LEN;
 use super::transport::{Patience, Transport};
 use super::wakes::Parked;
 use super::wire::{Channel, Control, Envelope, HEADER_LEN, Offer};
@@ -19,8 +20,8 @@ use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
 use crate::message::{Match, Sink, Status, Tag};
 
-/// How many chunks of one message are asked for ahead.
-const CHUNKS_IN_FLIGHT: usize = 4;
+/// How many pulls of one message may be unanswered.
+const PULLS_IN_FLIGHT: usize = 2;
 
 /// A message's sender and content.
 pub(super) struct Body {
@@ -36,9 +37,10 @@ enum Content {
     Pulling {
         offer: Offer,
         transfer: u64,
-        bytes: Vec<u8>,
+        chunks: Box<Chunks>,
     },
-    /// An offered message that has arrived.
+    Pulled(Box<Chunks>),
+    /// Read in place, while nobody was polling for it.
     Fetched(Vec<u8>),
 }
 
@@ -47,6 +49,7 @@ impl Body {
         match &self.content {
             Content::Eager(frame) => frame.len() - HEADER_LEN,
             Content::Offered(offer) | Content::Pulling { offer, .. } => offer.len,
+            Content::Pulled(chunks) => chunks.len,
             Content::Fetched(bytes) => bytes.len(),
         }
     }
@@ -67,7 +70,8 @@ fn status(message: &Message<Body>, first_peer: usize) -> Status {
 }
 
 /// Whether messages on this communicator can still be received.
-fn accepts_messages(context: &Context) -> bool {
+#[inline]
+pub(super) fn accepts_messages(context: &Context) -> bool {
     context.life == Life::InUse && context.revoked.is_none()
 }
 
@@ -110,12 +114,14 @@ impl<T: Transport> Engine<T> {
             self.wakes.clear(&mut self.receives[key].parked);
             self.linger(|engine| engine.receives[key].matched.is_some());
         }
-        if let Some(result) = self.try_complete(key, sink) {
-            return Poll::Ready(result);
-        }
-        self.progress();
-        if let Some(result) = self.try_complete(key, sink) {
-            return Poll::Ready(result);
+        // One event at a time: a chunk is copied while it is in the cache, and no look is wasted.
+        loop {
+            if let Some(result) = self.try_complete(key, sink) {
+                return Poll::Ready(result);
+            }
+            if !self.step() {
+                break;
+            }
         }
         let Receive { comm, channel, filter, ref matched, .. } = self.receives[key];
         let peer = matched.as_ref().map_or(filter.source, |message| message.source.into());
@@ -137,12 +143,19 @@ impl<T: Transport> Engine<T> {
     /// Ends the receive if its message can be had now.
     #[inline]
     fn try_complete(&mut self, key: usize, sink: &mut dyn Sink) -> Option<Result<Status>> {
-        let receive = &self.receives[key];
-        let message = receive.matched.as_ref()?;
+        let receive = &mut self.receives[key];
+        let message = receive.matched.as_mut()?;
         let result = match message.body.content {
             Content::Eager(ref frame) => copy(&frame[HEADER_LEN..], sink),
             Content::Fetched(ref bytes) => copy(bytes, sink),
-            Content::Pulling { .. } => return None,
+            Content::Pulling { offer, ref mut chunks, .. } => {
+                // A buffer that will not do is refused when the last chunk has come.
+                chunks.copy_new(sink.reserve(offer.len).ok()?);
+                return None;
+            }
+            Content::Pulled(ref mut chunks) => {
+                sink.reserve(chunks.len).map(|into| chunks.copy_new(into))
+            }
             Content::Offered(offer) => match (sink.reserve(offer.len), offer.loan) {
                 (Err(error), _) => Err(error),
                 (Ok(into), Some(loan)) => {
@@ -185,6 +198,7 @@ impl<T: Transport> Engine<T> {
                 self.transfers.remove(&transfer);
                 message.body.content = Content::Offered(offer);
             }
+            Content::Pulled(ref mut chunks) => chunks.rewind(),
             Content::Eager(_) | Content::Fetched(_) => {}
         }
         Some(message)
@@ -292,38 +306,34 @@ impl<T: Transport> Engine<T> {
         self.unfetched.retain(|&other| other != key);
         let Some(Message { body, .. }) = &mut self.receives[key].matched else { return };
         let Content::Offered(offer) = body.content else { return };
-        body.content = Content::Pulling { offer, transfer, bytes: Vec::with_capacity(offer.len) };
+        body.content = Content::Pulling { offer, transfer, chunks: Box::default() };
         self.transfers.insert(transfer, key);
-        // An empty message that found no credit still takes one empty chunk.
-        for offset in (0..offer.len.max(1)).step_by(CHUNK_LEN).take(CHUNKS_IN_FLIGHT) {
+        for offset in (0..offer.len.max(1)).step_by(PULL_LEN).take(PULLS_IN_FLIGHT) {
             let pull = Control::Pull { send: offer.send, transfer, offset };
             self.links.send_control(body.from, Patience::Urgent, &pull);
         }
     }
 
-    pub(super) fn handle_chunk(&mut self, transfer: u64, chunk: &[u8]) {
+    pub(super) fn handle_chunk(&mut self, transfer: u64, frame: &mut Vec<u8>) {
         let Some(&key) = self.transfers.get(&transfer) else { return };
         let Receive { matched: Some(Message { body, .. }), parked, .. } = &mut self.receives[key]
         else {
             return;
         };
-        let Content::Pulling { offer: Offer { send, len, .. }, ref mut bytes, .. } = body.content
+        let Content::Pulling { offer: Offer { send, len, .. }, ref mut chunks, .. } = body.content
         else {
             return;
         };
-        let offset = bytes.len() + CHUNKS_IN_FLIGHT * CHUNK_LEN;
-        bytes.extend_from_slice(chunk);
-        if bytes.len() >= len {
-            body.content = Content::Fetched(std::mem::take(bytes));
+        chunks.push(self.buffers.exchange(frame));
+        self.wakes.wake(parked);
+        let offset = chunks.len + (PULLS_IN_FLIGHT - 1) * PULL_LEN;
+        if chunks.len >= len {
+            body.content = Content::Pulled(std::mem::take(chunks));
             self.transfers.remove(&transfer);
-            self.wakes.wake(parked);
             self.links.send_control(body.from, Patience::Data, &Control::Taken { send });
-        } else if offset < len {
-            self.links.send_control(
-                body.from,
-                Patience::Urgent,
-                &Control::Pull { send, transfer, offset },
-            );
+        } else if offset.is_multiple_of(PULL_LEN) && offset < len {
+            let pull = Control::Pull { send, transfer, offset };
+            self.links.send_control(body.from, Patience::Urgent, &pull);
         }
     }
 
@@ -356,12 +366,13 @@ impl<T: Transport> Engine<T> {
         match content {
             Content::Eager(frame) => {
                 self.return_credit(from, frame.len());
-                self.recycle(frame);
+                self.buffers.recycle(frame);
             }
             Content::Offered(Offer { send, .. })
             | Content::Pulling { offer: Offer { send, .. }, .. } => {
                 self.links.send_control(from, Patience::Data, &Control::Taken { send });
             }
+            Content::Pulled(chunks) => chunks.recycle(&mut self.buffers),
             Content::Fetched(_) => {}
         }
     }

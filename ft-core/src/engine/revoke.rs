@@ -3,10 +3,15 @@
 //! A member that knows of a revoke tells its neighbours, and any that it gains later through
 //! deaths. The survivors' tree is connected once they all know of those deaths, so a revoke that
 //! reaches one survivor reaches all. It takes O(log n) steps and at most two messages an edge.
+//!
+//! If the tree has only one level, whoever revokes tells everyone, which saves a step.
 
-use super::Engine;
+use ulfm_agree::Rank;
+
+use super::context::{ARITY, Context};
 use super::transport::{Patience, Transport};
 use super::wire::{Channel, Control};
+use super::{Engine, Links};
 use crate::backend::Reach;
 use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
@@ -27,7 +32,11 @@ impl<T: Transport> Engine<T> {
             }
             tracing::debug!(me = %self.links.me, ?comm, ?reach, %from, "revoked");
             context.revoked = Some(reach);
-            context.revoke_shared_with = vec![sender as u64];
+            context.revoke_shared_with = vec![sender as Rank];
+            let size = context.layout.members.size() as Rank;
+            if from == self.links.me && size <= 1 + ARITY {
+                (0..size).for_each(|member| self.links.share_revoke(context, member, reach));
+            }
             self.spread_revoke(comm);
             self.abandon_traffic(comm);
             self.sends.retain(|_, send| !(send.abandoned && send.envelope.comm == comm));
@@ -42,13 +51,9 @@ impl<T: Transport> Engine<T> {
     pub(super) fn spread_revoke(&mut self, comm: CommId) {
         let Some(context) = self.contexts.get_mut(&comm) else { return };
         let Some(reach) = context.revoked else { return };
-        context.tree.for_each_neighbour(|neighbour| {
-            if let Err(at) = context.revoke_shared_with.binary_search(&neighbour) {
-                context.revoke_shared_with.insert(at, neighbour);
-                let to = context.layout.members.member(neighbour as usize);
-                self.links.send_control(to, Patience::Urgent, &Control::Revoke(comm, reach));
-            }
-        });
+        let mut neighbours = Vec::new();
+        context.tree.for_each_neighbour(|neighbour| neighbours.push(neighbour));
+        neighbours.into_iter().for_each(|member| self.links.share_revoke(context, member, reach));
     }
 
     /// No more messages will be received on `comm`.
@@ -56,5 +61,17 @@ impl<T: Transport> Engine<T> {
         self.discard_messages(comm, Channel::User, Match::Any);
         self.discard_messages(comm, Channel::Collective, Match::Any);
         self.wake_operations(comm);
+    }
+}
+
+impl<T: Transport> Links<T> {
+    fn share_revoke(&mut self, context: &mut Context, member: Rank, reach: Reach) {
+        if let Err(at) = context.revoke_shared_with.binary_search(&member)
+            && !context.tree.dead().contains(member)
+        {
+            context.revoke_shared_with.insert(at, member);
+            let revoke = Control::Revoke(context.id, reach);
+            self.send_control(context.process(member as usize), Patience::Urgent, &revoke);
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use super::Engine;
 use super::failures::in_use;
-use super::transport::{Loan, Patience, Transport};
+use super::transport::{LentPart, Loan, Patience, Transport};
 use super::wakes::Parked;
 use super::wire::{self, Channel, Control, Envelope, Offer};
 use crate::backend::{Reach, Request};
@@ -23,6 +23,8 @@ const CREDIT_WINDOW: usize = 1 << 20;
 const MESSAGE_OVERHEAD: usize = 112;
 /// The length of the chunks of an offered message that cannot be read in place.
 pub(super) const CHUNK_LEN: usize = 64 << 10;
+/// How much of such a message its receiver asks for at a time.
+pub(super) const PULL_LEN: usize = 16 * CHUNK_LEN;
 
 /// The eager bytes between this process and one peer.
 #[derive(Debug, Default)]
@@ -85,14 +87,18 @@ impl<T: Transport> Engine<T> {
             return Ok(None);
         }
 
-        let loan = self.links.transport.lend(to, data);
+        let (is_near, is_own) = (self.links.transport.is_near(to), to == self.links.me);
+        let loan = if is_own { None } else { self.links.transport.lend(data) };
         let content = loan
             .map_or_else(|| Content::Copied(data.to_vec()), |loan| Content::Lent(loan, data.len()));
         let send = self.next_number();
         let parked = Parked::Nobody;
         self.sends
             .insert(send, Outgoing { envelope, to, member, parked, abandoned: false, content });
-        let offer = Control::Offer(envelope, Offer { send, len: data.len(), loan });
+        let offer = Control::Offer(
+            envelope,
+            Offer { send, len: data.len(), loan: loan.filter(|_| is_near) },
+        );
         self.links.send_control(to, Patience::Data, &offer);
         Ok(Some(Request(send)))
     }
@@ -151,22 +157,28 @@ impl<T: Transport> Engine<T> {
     /// the receive too.
     pub(super) fn handle_pull(&mut self, number: u64, transfer: u64, offset: usize) {
         let Some(send) = self.sends.get(&number) else { return };
+        let len = match send.content {
+            Content::Copied(ref data) => data.len(),
+            Content::Lent(_, len) => len,
+            Content::Taken => return,
+        };
         let header = wire::chunk_header(transfer);
-        match send.content {
-            Content::Copied(ref data) => {
-                let chunk = &data[offset..data.len().min(offset + CHUNK_LEN)];
-                self.links.send(send.to, Patience::Data, &header, chunk);
+        // An empty message that found no credit still takes one empty chunk.
+        let end = len.max(1).min(offset + PULL_LEN);
+        for start in (offset..end).step_by(CHUNK_LEN) {
+            let (range, has_sequel) = (start..len.min(start + CHUNK_LEN), start + CHUNK_LEN < end);
+            if let Content::Copied(data) = &send.content {
+                self.links.send(send.to, Patience::Data, &header, &data[range]);
+            } else if let Content::Lent(loan, _) = send.content
+                && !self.links.transport.send_lent(
+                    send.to,
+                    &header,
+                    LentPart { loan, range, has_sequel },
+                )
+            {
+                tracing::error!("the buffer of a forgotten send is gone: revoking");
+                return self.revoke(send.envelope.comm, Reach::Alone);
             }
-            Content::Lent(loan, len) => {
-                let mut chunk = vec![0; CHUNK_LEN.min(len - offset)];
-                if self.links.transport.reread(loan, offset, &mut chunk) {
-                    self.links.send(send.to, Patience::Data, &header, &chunk);
-                } else {
-                    tracing::error!("the buffer of a forgotten send is gone: revoking");
-                    self.revoke(send.envelope.comm, Reach::Alone);
-                }
-            }
-            Content::Taken => {}
         }
     }
 

@@ -122,6 +122,16 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| engine.abandon_send(request, data));
     }
 
+    fn recv_promptly(
+        &self,
+        comm: CommId,
+        from: usize,
+        tag: Match<Tag>,
+        sink: &mut dyn Sink,
+    ) -> Option<Status> {
+        self.with(|engine| engine.recv_promptly((comm, Channel::User), from, tag, sink))
+    }
+
     fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request {
         self.with(|engine| engine.post_recv(comm, Channel::User, from, tag))
     }

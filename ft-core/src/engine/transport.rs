@@ -1,5 +1,6 @@
 //! The seam between the engine and whatever moves its frames.
 
+use std::ops::Range;
 use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,17 @@ pub struct Loan {
     pub epoch: u64,
 }
 
+/// Some bytes of a loan.
+#[derive(Clone, Debug)]
+pub struct LentPart {
+    /// The loan.
+    pub loan: Loan,
+    /// Which of its bytes.
+    pub range: Range<usize>,
+    /// Whether the next part follows at once, so that the two may share a packet.
+    pub has_sequel: bool,
+}
+
 /// Reliable, ordered links to every other process, and news of their deaths. Nothing here blocks.
 pub trait Transport: Send + 'static {
     /// Queues the frame made of `header` and `payload`. It arrives whole or, if either end dies,
@@ -72,9 +84,14 @@ pub trait Transport: Send + 'static {
         self.receive(frame)
     }
 
-    /// Lets `to` read `data` in place, if that is possible.
-    fn lend(&mut self, _to: ProcId, _data: &[u8]) -> Option<Loan> {
+    /// Lets `data` be read in place after this call has returned, if that is possible.
+    fn lend(&mut self, _data: &[u8]) -> Option<Loan> {
         None
+    }
+
+    /// Whether `peer` could [`fetch`](Self::fetch) a loan.
+    fn is_near(&mut self, _peer: ProcId) -> bool {
+        false
     }
 
     /// Fills `into` from a loan made by `lender`. If this fails, `into` holds garbage.
@@ -82,9 +99,9 @@ pub trait Transport: Send + 'static {
         false
     }
 
-    /// Fills `into` from `offset` in a buffer that this process lent and still has, for a receiver
-    /// whose own fetch failed.
-    fn reread(&mut self, _loan: Loan, _offset: usize, _into: &mut [u8]) -> bool {
+    /// [`send`](Self::send), with part of a buffer that this process has lent as the payload.
+    /// False if the buffer is gone.
+    fn send_lent(&mut self, _to: ProcId, _header: &[u8], _part: LentPart) -> bool {
         false
     }
 

@@ -86,6 +86,10 @@ impl<T: Transport> Engine<T> {
         self.enter_vote(comm, purpose, Some(key))
             .inspect_err(|_| drop(self.replies.remove(key)))?;
         self.drain_votes(comm);
+        // A quick decision then needs no call on the control thread to stand by.
+        if self.links.transport.take_idleness() {
+            self.linger(|engine| engine.replies[key].outcome.is_some());
+        }
         Ok(Request(key as u64))
     }
 

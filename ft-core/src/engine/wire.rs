@@ -1,10 +1,10 @@
 //! The frames that engines exchange.
 //!
-//! Frames that carry users' bytes have a fixed header, so that they cost no serializing. The rest
-//! are one byte of kind and a [`Control`] message.
+//! Frames that carry users' bytes have a fixed header, so that they cost no serializing. So do
+//! the votes of a communicator that has seen no failure. The rest are one byte of kind and a [`Control`] message.
 
 use serde::{Deserialize, Serialize};
-use ulfm_agree::Message;
+use ulfm_agree::{Message, RangeSet, Tally};
 
 use super::ballot::{Proposal, Vote};
 use super::transport::Loan;
@@ -22,6 +22,12 @@ const EAGER_USER: u8 = 0;
 const EAGER_COLLECTIVE: u8 = 1;
 const CHUNK: u8 = 2;
 const CONTROL: u8 = 3;
+/// These have the vote's calls in place of a tag, and then [`VoteWords`].
+const PLAIN_CONTRIBUTION: u8 = 4;
+const PLAIN_DECISION: u8 = 5;
+
+/// An agreement's number, flags, creations begun, creations settled and agreements settled.
+type VoteWords = [u64; 5];
 
 /// Keeps the messages of collectives apart from the user's, and from its wildcards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +63,7 @@ pub struct Offer {
 pub enum Control {
     /// Takes a large message's place in the order of messages.
     Offer(Envelope, Offer),
-    /// Asks for the chunk of an offered message that starts at `offset`.
+    /// Asks for the chunks of the part of an offered message that starts at `offset`.
     Pull {
         send: u64,
         transfer: u64,
@@ -109,6 +115,12 @@ impl Frame {
             EAGER_USER => eager(Channel::User),
             EAGER_COLLECTIVE => eager(Channel::Collective),
             CHUNK => Ok(Self::Chunk(id)),
+            PLAIN_CONTRIBUTION | PLAIN_DECISION => {
+                let message = decode_plain_vote(kind, tag, &bytes[HEADER_LEN..]);
+                let message =
+                    message.ok_or_else(|| error(ErrorKind::Codec, "a vote is damaged"))?;
+                Ok(Self::Control(Control::Vote(CommId(id), message)))
+            }
             _ => Err(error(ErrorKind::Codec, format_args!("a frame has the unknown kind {kind}"))),
         }
     }
@@ -137,6 +149,14 @@ pub fn eager_header(envelope: Envelope) -> [u8; HEADER_LEN] {
     header(kind, envelope.tag, envelope.comm.0)
 }
 
+/// The tag and payload of `frame`, if it is a [`Frame::Eager`] on this channel of `comm`.
+#[inline]
+pub fn eager_on(comm: CommId, channel: Channel, frame: &[u8]) -> Option<(Tag, &[u8])> {
+    let (header, payload) = frame.split_first_chunk()?;
+    let tag = (u128::from_le_bytes(*header) >> 32) as Tag;
+    (*header == eager_header(Envelope { comm, channel, tag })).then_some((tag, payload))
+}
+
 /// The header of a [`Frame::Chunk`].
 pub fn chunk_header(transfer: u64) -> [u8; HEADER_LEN] {
     header(CHUNK, 0, transfer)
@@ -150,6 +170,40 @@ fn header(kind: u8, tag: Tag, id: u64) -> [u8; HEADER_LEN] {
 /// Replaces the content of `bytes` with a [`Frame::Control`].
 pub fn encode_control(message: &Control, bytes: &mut Vec<u8>) {
     bytes.clear();
+    if let Control::Vote(comm, vote) = message
+        && let Some((kind, calls, words)) = plain_vote(vote)
+    {
+        bytes.extend_from_slice(&header(kind, calls.into(), comm.0));
+        return bytes.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+    }
     bytes.push(CONTROL);
     codec::encode_into(message, bytes).expect("control messages are plain data, and small");
+}
+
+/// The kind, calls and words of a message whose sets are all empty.
+#[inline]
+fn plain_vote(message: &Message<Vote>) -> Option<(u8, u8, VoteWords)> {
+    let (kind, &seq, Tally { value: vote, dead, settled }) = match message {
+        Message::Contribute { seq, tally } => (PLAIN_CONTRIBUTION, seq, tally),
+        Message::Decide { seq, tally } => (PLAIN_DECISION, seq, tally),
+        Message::Ask { .. } => return None,
+    };
+    let &Vote { calls, flags, ref acknowledged, ref absent, creations_begun, creations_settled } =
+        vote;
+    let is_plain = acknowledged.as_ref()?.is_empty() && absent.is_empty() && dead.is_empty();
+    is_plain.then_some((kind, calls, [seq, flags, creations_begun, creations_settled, *settled]))
+}
+
+#[inline]
+fn decode_plain_vote(kind: u8, calls: Tag, words: &[u8]) -> Option<Message<Vote>> {
+    let words: VoteWords = bytemuck::try_pod_read_unaligned(words).ok()?;
+    let [seq, flags, creations_begun, creations_settled, settled] = words.map(u64::from_le);
+    let (calls, acknowledged, absent) =
+        (calls.try_into().ok()?, Some(RangeSet::new()), RangeSet::new());
+    let value = Vote { calls, flags, acknowledged, absent, creations_begun, creations_settled };
+    let tally = Tally { value, dead: RangeSet::new(), settled };
+    Some(match kind {
+        PLAIN_DECISION => Message::Decide { seq, tally },
+        _ => Message::Contribute { seq, tally },
+    })
 }

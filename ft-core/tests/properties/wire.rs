@@ -23,7 +23,8 @@ fn comm() -> impl Strategy<Value = CommId> {
 }
 
 fn set() -> impl Strategy<Value = RangeSet> {
-    vec(0..300u64, 0..8).prop_map(RangeSet::from_iter)
+    // A vote whose sets are all empty has a format of its own.
+    prop_oneof![2 => Just(RangeSet::new()), 1 => vec(0..300u64, 0..8).prop_map(RangeSet::from_iter)]
 }
 
 fn envelope() -> impl Strategy<Value = Envelope> {

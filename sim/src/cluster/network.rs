@@ -105,11 +105,9 @@ impl Port {
 
     /// A loan that has been fetched is not kept. Only a transfer that its receiver had given up
     /// can still ask for it, and must ignore the answer.
-    pub fn reread(&self, loan: Loan, offset: usize, into: &mut [u8]) {
-        match self.loans.get(&loan.address) {
-            Some(data) => into.copy_from_slice(&data[offset..offset + into.len()]),
-            None => into.fill(GARBAGE),
-        }
+    pub fn reread(&self, loan: Loan, part: Range<usize>) -> Vec<u8> {
+        let data = self.loans.get(&loan.address);
+        data.map_or_else(|| vec![GARBAGE; part.len()], |data| data[part.clone()].to_vec())
     }
 }
 
@@ -267,10 +265,9 @@ impl Cluster {
         self.arrive(id, Arrival::Deaths(entries));
     }
 
-    pub(super) fn lend(&mut self, id: Id, to: Id, data: &[u8]) -> Option<Loan> {
-        let same_host = self.processes[id].host == self.processes[to].host;
+    pub(super) fn lend(&mut self, id: Id, data: &[u8]) -> Option<Loan> {
         let process = &mut self.processes[id];
-        (same_host && process.random.one_in(self.timing.loan)).then(|| {
+        process.random.one_in(self.timing.loan).then(|| {
             let address = process.random.next();
             process.port.loans.insert(address, data.to_vec());
             Loan { address, epoch: process.port.loan_epoch }

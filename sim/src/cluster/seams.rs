@@ -8,7 +8,7 @@ use std::sync::{Arc, MutexGuard};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use ulfm_core::engine::{self, Loan, Patience, Transport};
+use ulfm_core::engine::{self, LentPart, Loan, Patience, Transport};
 use ulfm_core::environment::{Environment, Host, Notice, RepairSettings};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
@@ -180,18 +180,26 @@ impl Transport for Links {
         cluster.wake(id);
     }
 
-    fn lend(&mut self, to: ProcId, data: &[u8]) -> Option<Loan> {
+    fn lend(&mut self, data: &[u8]) -> Option<Loan> {
         let (mut cluster, id) = self.cluster();
-        cluster.lend(id, to.0 as Id, data)
+        cluster.lend(id, data)
+    }
+
+    fn is_near(&mut self, peer: ProcId) -> bool {
+        let (cluster, id) = self.cluster();
+        cluster.processes[id].host == cluster.processes[peer.0 as Id].host
     }
 
     fn fetch(&mut self, lender: ProcId, loan: Loan, into: &mut [u8]) -> bool {
         self.cluster().0.fetch(lender.0 as Id, loan, into)
     }
 
-    fn reread(&mut self, loan: Loan, offset: usize, into: &mut [u8]) -> bool {
-        let (cluster, id) = self.cluster();
-        cluster.processes[id].port.reread(loan, offset, into);
+    fn send_lent(&mut self, to: ProcId, header: &[u8], part: LentPart) -> bool {
+        let payload = {
+            let (cluster, id) = self.cluster();
+            cluster.processes[id].port.reread(part.loan, part.range)
+        };
+        self.send(to, Patience::Data, header, &payload);
         true
     }
 

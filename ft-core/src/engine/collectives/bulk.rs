@@ -45,7 +45,6 @@ impl<T: Transport> Round<'_, T> {
         width: usize,
         combine: Combine<'_>,
     ) -> Result<()> {
-        self.check_same_cuts(data.len(), width).await?;
         let mut partials = vec![Vec::new(); self.size.next_power_of_two().ilog2() as usize];
         for slice in data.chunks_mut((MAX_SHARE_BYTES / width).max(1) * width * self.size) {
             let share_len = (slice.len() / width).div_ceil(self.size) * width;
@@ -67,7 +66,7 @@ impl<T: Transport> Round<'_, T> {
     }
 
     /// Ranks that cut their buffers differently, or not at all, would wait for each other.
-    async fn check_same_cuts(&self, len: usize, width: usize) -> Result<()> {
+    pub(super) async fn check_same_cuts(&self, len: usize, width: usize) -> Result<()> {
         // Of an odd length, so that it cannot pass for another rank's numbers.
         let mut claim = [&len.to_le_bytes()[..], &width.to_le_bytes(), &[1]].concat();
         let same = |own: &mut [u8], other: &[u8], _| {
@@ -75,7 +74,7 @@ impl<T: Transport> Round<'_, T> {
                 own.fill(0);
             }
         };
-        self.allreduce(&mut claim, &same).await?;
+        self.allreduce_first(&mut claim, &same).await?;
         let message = "the ranks disagree about the length or the elements of an allreduce";
         (claim.last() == Some(&1)).then_some(()).ok_or_else(|| error(ErrorKind::Truncated, message))
     }

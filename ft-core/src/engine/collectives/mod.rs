@@ -6,6 +6,7 @@
 //! copies data takes a tree that enters each host once.
 
 mod bulk;
+mod short;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::task::{Poll, ready};
 use futures::future::{try_join, try_join_all};
 
 use self::bulk::PIECE_BYTES;
+use self::short::SHORT_BYTES;
 use super::shared::SharedEngine;
 use super::transport::Transport;
 use super::trees::{Binomial, ByNode};
@@ -57,8 +59,13 @@ impl Sink for Exact<'_> {
 }
 
 /// Room for another rank's elements. A few of them need no allocation.
-#[derive(Default)]
-struct Scratch([u8; 32], Vec<u8>);
+struct Scratch([u8; 64], Vec<u8>);
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self([0; 64], Vec::new())
+    }
+}
 
 impl Scratch {
     fn of(&mut self, len: usize) -> &mut [u8] {
@@ -132,10 +139,12 @@ impl<'a, T: Transport> Round<'a, T> {
                 self.send_down(root, data).await
             }
             Collective::Reduce { root, data, combine } => self.reduce(root, data, combine).await,
-            Collective::Allreduce { data, width, combine } if self.is_bulky(data, width) => {
-                Box::pin(self.allreduce_by_shares(data, width, combine)).await
+            Collective::Allreduce { data, combine, .. } if data.len() <= SHORT_BYTES => {
+                self.allreduce_first(data, combine).await
             }
-            Collective::Allreduce { data, combine, .. } => self.allreduce(data, combine).await,
+            Collective::Allreduce { data, width, combine } => {
+                Box::pin(self.allreduce_long(data, width, combine)).await
+            }
             Collective::Scan { data, combine } => self.scan(data, combine).await,
             Collective::Gather { root, send, recv, blocks } => {
                 self.gather(root, send, recv, &blocks).await
@@ -175,9 +184,11 @@ impl<'a, T: Transport> Round<'a, T> {
 
     async fn recv_into(&self, from: usize, sink: &mut (impl Sink + Send)) -> Result<()> {
         let Envelope { comm, channel, tag } = self.envelope;
-        let request =
-            self.engine.with(|engine| engine.post_recv(comm, channel, from.into(), tag.into()));
-        let posted = Posted(Some(request), |request| self.engine.abandon_recv(request));
+        let request = self.engine.with(|engine| {
+            let received = engine.recv_promptly((comm, channel), from, tag.into(), sink);
+            received.is_none().then(|| engine.post_recv(comm, channel, from.into(), tag.into()))
+        });
+        let posted = Posted(request, |request| self.engine.abandon_recv(request));
         posted.finish(|request, cx| self.engine.poll_recv(request, sink, cx)).await
     }
 
@@ -195,8 +206,8 @@ impl<'a, T: Transport> Round<'a, T> {
     }
 
     async fn barrier(&self) -> Result<()> {
-        if self.doubles() {
-            return self.allreduce(&mut [], &|_, _, _| ()).await;
+        if self.nodes.is_none() || self.doubles() {
+            return self.allreduce_first(&mut [], &|_, _, _| ()).await;
         }
         self.report_to(0).await?;
         self.broadcast(0, &mut []).await
@@ -242,6 +253,31 @@ impl<'a, T: Transport> Round<'a, T> {
         let mut partial = data.to_vec();
         self.reduce_to_zero(&mut partial, combine).await?;
         if self.me == 0 { self.send(root, &partial).await } else { Ok(()) }
+    }
+
+    /// What every allreduce begins with, so that ranks that disagree about its length still meet.
+    async fn allreduce_first(&self, data: &mut [u8], combine: Combine<'_>) -> Result<()> {
+        match self.nodes {
+            None => self.allreduce_short(data, combine).await,
+            Some(_) => self.allreduce(data, combine).await,
+        }
+    }
+
+    async fn allreduce_long(
+        &self,
+        data: &mut [u8],
+        width: usize,
+        combine: Combine<'_>,
+    ) -> Result<()> {
+        let is_bulky = self.is_bulky(data, width);
+        if is_bulky || self.nodes.is_none() {
+            self.check_same_cuts(data.len(), width).await?;
+        }
+        if is_bulky {
+            self.allreduce_by_shares(data, width, combine).await
+        } else {
+            self.allreduce(data, combine).await
+        }
     }
 
     async fn allreduce(&self, data: &mut [u8], combine: Combine<'_>) -> Result<()> {

@@ -1,0 +1,32 @@
+//! Spent frame buffers, kept so that a message costs no allocation and no page fault.
+
+use super::send::EAGER_LIMIT;
+
+/// How many of each kind are kept. The long ones come to about 2 MiB.
+const KEPT: usize = 32;
+
+/// The short buffers, and those of chunks.
+#[derive(Default)]
+pub(super) struct Buffers([Vec<Vec<u8>>; 2]);
+
+impl Buffers {
+    /// Takes a frame, and leaves a buffer that suits another like it.
+    #[inline]
+    pub fn exchange(&mut self, frame: &mut Vec<u8>) -> Vec<u8> {
+        let spare = self.kind(frame.len()).pop().unwrap_or_default();
+        std::mem::replace(frame, spare)
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, buffer: Vec<u8>) {
+        let kept = self.kind(buffer.capacity());
+        if kept.len() < KEPT {
+            kept.push(buffer);
+        }
+    }
+
+    #[inline]
+    fn kind(&mut self, len: usize) -> &mut Vec<Vec<u8>> {
+        &mut self.0[usize::from(len > 4 * EAGER_LIMIT)]
+    }
+}

@@ -1,0 +1,48 @@
+//! The short way for a receive whose message is the next thing to arrive.
+
+use super::Engine;
+use super::receive::accepts_messages;
+use super::transport::{Event, Transport};
+use super::wire::{self, Channel};
+use crate::id::CommId;
+use crate::message::{Match, Sink, Status, Tag};
+
+impl<T: Transport> Engine<T> {
+    /// Takes one event, and if that is a small message that suits, hands it over with no request,
+    /// queue or match. On `None` the receive has not begun, and is to be posted.
+    #[inline]
+    pub(super) fn recv_promptly(
+        &mut self,
+        (comm, channel): (CommId, Channel),
+        source: usize,
+        tags: Match<Tag>,
+        sink: &mut dyn Sink,
+    ) -> Option<Status> {
+        self.note_work();
+        let context = self.contexts.get_mut(&comm)?;
+        let is_first_in_line = context.matcher(channel).is_empty() && self.links.local.is_empty();
+        let is_owing = !(self.dropped.is_empty() && self.unfetched.is_empty());
+        if !(is_first_in_line && accepts_messages(context) && context.failed.is_empty()) || is_owing
+        {
+            return None;
+        }
+        let from = context.process(context.member(channel, source));
+        let transport = &mut self.links.transport;
+        let event = match transport.take_idleness() {
+            true => transport.await_event(&mut self.frame),
+            false => transport.receive(&mut self.frame),
+        }?;
+        if matches!(event, Event::Frame(sender) if sender == from)
+            && let Some((tag, payload)) = wire::eager_on(comm, channel, &self.frame)
+            && tags.accepts(tag)
+            && let Ok(into) = sink.reserve(payload.len())
+        {
+            into.copy_from_slice(payload);
+            let status = Status { source, tag, bytes: payload.len() };
+            self.return_credit(from, self.frame.len());
+            return Some(status);
+        }
+        self.handle_event(event);
+        None
+    }
+}

@@ -1,0 +1,101 @@
+//! Cutting what comes from a socket into frames.
+
+use std::os::fd::BorrowedFd;
+
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
+
+/// The longest frame. Users' bytes travel in much shorter ones; a split's table is the longest.
+const MAX_FRAME_BYTES: usize = 64 << 20;
+/// The bytes that give a frame's length.
+pub(crate) const PREFIX: usize = size_of::<u32>();
+/// The least room that a read is given. A longer frame is read into a buffer of its own.
+const READ_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    /// What has been read, of which `bytes[taken..]` is not yet handed on.
+    bytes: Vec<u8>,
+    taken: usize,
+    /// A long frame that is under way, and how much of it has come. It is handed on uncopied.
+    long: Option<(Vec<u8>, usize)>,
+}
+
+impl Inbox {
+    /// Reads once. Call [`take_frame`](Self::take_frame) until it finds none before the next read.
+    pub fn fill(&mut self, socket: BorrowedFd<'_>) -> Result<usize, Errno> {
+        if let Some((frame, filled)) = &mut self.long {
+            let (read, _) = recv(socket, &mut frame[*filled..], RecvFlags::DONTWAIT)?;
+            *filled += read;
+            return Ok(read);
+        }
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        self.bytes.reserve(READ_BYTES);
+        recv(socket, spare_capacity(&mut self.bytes), RecvFlags::DONTWAIT).map(|(read, _)| read)
+    }
+
+    /// Puts the next frame in `frame`, if it is whole. A long one takes the buffer in `spare`, and
+    /// in the end leaves another there. The error is a length that is over the limit.
+    pub fn take_frame(&mut self, frame: &mut Vec<u8>, spare: &mut Vec<u8>) -> Result<bool, usize> {
+        if let Some((long, _)) = self.long.take_if(|(long, filled)| *filled == long.len()) {
+            *spare = std::mem::replace(frame, long);
+            return Ok(true);
+        }
+        let Some((prefix, rest)) = self.bytes[self.taken..].split_first_chunk::<PREFIX>() else {
+            return Ok(false);
+        };
+        let len = u32::from_le_bytes(*prefix) as usize;
+        if let Some(whole) = rest.get(..len) {
+            whole.clone_into(frame);
+            self.taken += PREFIX + len;
+            return Ok(true);
+        } else if len > MAX_FRAME_BYTES {
+            return Err(len);
+        } else if len > READ_BYTES {
+            let mut long = std::mem::take(spare);
+            long.resize(len, 0);
+            long[..rest.len()].copy_from_slice(rest);
+            (self.long, self.taken) = (Some((long, rest.len())), self.bytes.len());
+        }
+        Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn frames_come_out_whole_wherever_the_stream_is_cut() {
+        let lens = [0, 3, READ_BYTES, 70_000, READ_BYTES + 1, 1, 40_000, 0];
+        let frames = lens.map(|len| (0..len).map(|at| (at * 7 + len) as u8).collect::<Vec<_>>());
+        let with_prefix =
+            |frame: &Vec<u8>| [&(frame.len() as u32).to_le_bytes()[..], frame].concat();
+        let stream: Vec<u8> = frames.iter().flat_map(with_prefix).collect();
+        for cut in [3, 1000, READ_BYTES, 50_000] {
+            let (mut writer, reader) = UnixStream::pair().unwrap();
+            let (mut inbox, mut frame, mut spare, mut got) =
+                (Inbox::default(), vec![], vec![], vec![]);
+            for piece in stream.chunks(cut) {
+                writer.write_all(piece).unwrap();
+                while inbox.fill(reader.as_fd()).is_ok() {
+                    while inbox.take_frame(&mut frame, &mut spare).unwrap() {
+                        got.push(frame.clone());
+                    }
+                }
+            }
+            assert!(got == frames, "cut every {cut} bytes");
+        }
+    }
+
+    #[test]
+    fn a_length_over_the_limit_is_refused() {
+        let mut inbox = Inbox { bytes: vec![0xFF; PREFIX], ..Inbox::default() };
+        assert_eq!(inbox.take_frame(&mut vec![], &mut vec![]), Err(u32::MAX as usize));
+    }
+}
