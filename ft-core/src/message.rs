@@ -33,7 +33,8 @@ impl<T: PartialEq> Match<T> {
     pub(crate) fn accepts(&self, value: T) -> bool {
         match self {
             Self::Any => true,
-            Self::Exactly(wanted) => *wanted == value,
+            // Otherwise the compiler compares first, with the padding of `Any`, and valgrind objects.
+            Self::Exactly(wanted) => *std::hint::black_box(wanted) == value,
         }
     }
 }
