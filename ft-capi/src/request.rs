@@ -189,11 +189,11 @@ impl Request {
         ensure(!is_task, Class::REQUEST, "a collective request can only be completed")
     }
 
-    /// Only a receive whose message has not arrived is cancelled. A send completes as usual.
+    /// Only a receive whose message has not begun to arrive is cancelled. A send completes as usual.
     fn cancel(&self) -> Result<()> {
         self.check_not_collective()?;
         poll_once(|cx| self.advance(cx));
-        if matches!(*self.state.borrow(), State::Receiving(_)) {
+        if matches!(&*self.state.borrow(), State::Receiving(it) if !it.has_begun()) {
             let mut completion = Completion::from(Ok(()));
             completion.status.cancelled = 1;
             self.state.replace(State::Complete(completion));

@@ -201,7 +201,14 @@ impl Inbound {
         if filter.is_some() {
             comm.process().reached(Point::Operation(Operation::Recv));
         }
-        (Receiving { comm, landing: Landing { buffer, packed: Vec::new() }, posted: None }, filter)
+        (
+            Receiving {
+                comm,
+                landing: Landing { buffer, packed: Vec::new(), has_begun: false },
+                posted: None,
+            },
+            filter,
+        )
     }
 }
 
@@ -209,11 +216,13 @@ impl Inbound {
 struct Landing {
     buffer: Buffer,
     packed: Vec<u8>,
+    has_begun: bool,
 }
 
 impl Sink for Landing {
     #[inline]
     fn reserve(&mut self, len: usize) -> ulfm_core::Result<&mut [u8]> {
+        self.has_begun = true;
         if let Some(room) = self.buffer.in_place().and_then(|room| room.get_mut(..len)) {
             return Ok(room);
         }
@@ -238,6 +247,11 @@ impl Receiving {
             self.posted =
                 Some(self.comm.process().backend().post_recv(self.comm.id(), source, tag));
         }
+    }
+
+    /// Whether part of a message may be in the buffer already.
+    pub fn has_begun(&self) -> bool {
+        self.landing.has_begun
     }
 
     /// An error of class `PROC_FAILED_PENDING` does not finish it.

@@ -35,6 +35,11 @@ impl Inbox {
         recv(socket, spare_capacity(&mut self.bytes), RecvFlags::DONTWAIT).map(|(read, _)| read)
     }
 
+    /// Whether anything was read beyond the last frame taken.
+    pub fn has_more(&self) -> bool {
+        self.taken < self.bytes.len()
+    }
+
     /// Puts the next frame in `frame`, if it is whole. A long one takes the buffer in `spare`, and
     /// in the end leaves another there. The error is a length that is over the limit.
     pub fn take_frame(&mut self, frame: &mut Vec<u8>, spare: &mut Vec<u8>) -> Result<bool, usize> {

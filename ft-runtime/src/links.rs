@@ -268,6 +268,11 @@ impl Transport for Links {
         Some(Event::Spawned(id, result))
     }
 
+    #[inline]
+    fn has_buffered(&self) -> bool {
+        self.sockets.as_ref().is_some_and(Sockets::has_buffered)
+    }
+
     fn set_interest(&mut self, patience: Patience) {
         self.slot.doorbell.set_interest(patience as u32);
     }

@@ -152,15 +152,17 @@ impl Sockets {
     /// Puts the next frame in `frame`, and gives its sender. It also moves backlogs on.
     pub fn receive(&mut self, frame: &mut Vec<u8>, dead: &RangeSet) -> Option<ProcId> {
         loop {
-            while let Some(&key) = self.filled.last() {
-                if let Some(Connection { peer, inbox, .. }) = self.connections.get_mut(key) {
-                    match inbox.take_frame(frame, &mut self.spare) {
-                        Ok(true) => return Some(*peer),
-                        Ok(false) => {}
-                        Err(len) => die(format_args!("{peer} sent a frame of {len} bytes")),
-                    }
+            while let Some(key) = self.filled.pop() {
+                let Some(Connection { peer, inbox, .. }) = self.connections.get_mut(key) else {
+                    continue;
+                };
+                let taken = inbox.take_frame(frame, &mut self.spare);
+                if taken
+                    .unwrap_or_else(|len| die(format_args!("{peer} sent a frame of {len} bytes")))
+                {
+                    self.filled.extend(inbox.has_more().then_some(key));
+                    return Some(*peer);
                 }
-                self.filled.pop();
             }
             self.report_broken_links();
             let mut events = [MaybeUninit::uninit(); EVENTS];
@@ -173,6 +175,10 @@ impl Sockets {
                 }
             }
         }
+    }
+
+    pub fn has_buffered(&self) -> bool {
+        !self.filled.is_empty()
     }
 
     /// Closes whatever leads to a dead peer.

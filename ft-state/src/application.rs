@@ -11,6 +11,7 @@ use crate::saved::Saved;
 
 /// Whether a rank has more steps to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Step {
     /// Call the step again.
     Again,

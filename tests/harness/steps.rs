@@ -8,7 +8,7 @@ use ulfm::{Child, Comm, Error, ErrorKind, Match, Resilient, Result, Status, Step
 
 use super::die;
 
-/// The length of a message that waits for its receiver, and that takes several chunks.
+/// The length of a message that waits for its receiver, and that takes two chunks.
 pub const LARGE: usize = 300_001;
 
 /// No message has this tag.

@@ -40,7 +40,7 @@ pub type Handler = Arc<dyn Fn(&Comm, &Error) + Send + Sync>;
 /// | Dropped unfinished | Effect |
 /// |---|---|
 /// | A send | The message is still delivered, from a copy |
-/// | A receive or a probe | Cancelled. No message is lost |
+/// | A receive or a probe | Cancelled. No message is lost, though the buffer may hold part of one |
 /// | `agree` | The contribution still counts |
 /// | `shrink` | The others get a revoked communicator |
 /// | Any other collective call, once polled | This communicator is revoked, so that nobody waits |
@@ -101,6 +101,7 @@ impl Comm {
     }
 
     /// Whether this process has taken over a lost rank: a repair started it, or it was a spare rank.
+    /// With spare ranks, one that stands in before the program has begun anywhere does not count.
     pub fn is_replacement(&self) -> bool {
         self.process.is_replacement()
     }

@@ -2,8 +2,8 @@
 
 use super::send::EAGER_LIMIT;
 
-/// How many of each kind are kept. The long ones come to about 2 MiB.
-const KEPT: usize = 32;
+/// How many of each kind are kept. The long ones come to about 4 MiB.
+const KEPT: usize = 16;
 
 /// The short buffers, and those of chunks.
 #[derive(Default)]

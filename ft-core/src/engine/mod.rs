@@ -306,7 +306,7 @@ impl<T: Transport> Engine<T> {
                 self.interest = interest;
                 self.links.transport.set_interest(interest);
             }
-            if !widened && self.links.local.is_empty() {
+            if !widened && self.links.local.is_empty() && !self.links.transport.has_buffered() {
                 break;
             }
             self.progress();

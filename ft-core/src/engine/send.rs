@@ -22,9 +22,9 @@ const CREDIT_WINDOW: usize = 1 << 20;
 /// What an eager message costs on top of its frame, for its place in the receiver's queue.
 const MESSAGE_OVERHEAD: usize = 112;
 /// The length of the chunks of an offered message that cannot be read in place.
-pub(super) const CHUNK_LEN: usize = 64 << 10;
+pub(super) const CHUNK_LEN: usize = 256 << 10;
 /// How much of such a message its receiver asks for at a time.
-pub(super) const PULL_LEN: usize = 16 * CHUNK_LEN;
+pub(super) const PULL_LEN: usize = 4 * CHUNK_LEN;
 
 /// The eager bytes between this process and one peer.
 #[derive(Debug, Default)]

@@ -59,6 +59,11 @@ pub trait Transport: Send + 'static {
     /// The next event, if there is one. A frame replaces the content of `frame`.
     fn receive(&mut self, frame: &mut Vec<u8>) -> Option<Event>;
 
+    /// Whether [`receive`](Self::receive) may have frames in hand, for which nothing would ring.
+    fn has_buffered(&self) -> bool {
+        false
+    }
+
     /// Has the engine driven for frames of up to this patience, even while the application is not
     /// waiting. The engine looks for such frames itself right after this call.
     fn set_interest(&mut self, patience: Patience);
