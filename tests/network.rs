@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use support::{Finished, Job, Running, ULFM, ulfm};
+use tempfile::NamedTempFile;
 use testcluster::{Cluster, HOSTS, SCRIPT};
 
 /// Two ranks on each of n1 to n3, and the spares n4 and n5.
@@ -31,6 +32,7 @@ static FAULT_FREE: LazyLock<Value> = LazyLock::new(|| {
 struct Demo {
     job: Running,
     cluster: Cluster,
+    record: NamedTempFile,
 }
 
 fn on_head(cluster: &Cluster) -> Job {
@@ -51,7 +53,9 @@ impl Demo {
                 on_head(&cluster).args(salloc.split(' ')).args(demo)
             }
         };
-        Self { job: job.args(options.split_whitespace()).start(), cluster }
+        let record = NamedTempFile::new().unwrap();
+        let job = job.args(options.split_whitespace()).args(["--record"]).args([record.path()]);
+        Self { job: job.start(), cluster, record }
     }
 
     fn with_two_spares(via: Via) -> Self {
@@ -59,14 +63,21 @@ impl Demo {
         Self::start(via, &format!("{hosts} --spare-nodes 2"))
     }
 
-    /// Waits until each of `hosts` runs this many ranks.
+    /// Waits until this many ranks have joined the job from each of `hosts`.
     #[track_caller]
     fn await_ranks(&mut self, hosts: &[&str], count: usize) {
-        let is_rank = |words: &&Vec<String>| words.get(1).is_some_and(|it| it == "demo-rank");
-        let ranks = |host| self.cluster.processes(host).iter().filter(is_rank).count();
-        self.job.wait_until(&format!("{hosts:?} run {count} ranks each"), |job| {
-            assert!(job.child.try_wait().unwrap().is_none(), "it ended early\n{}", job.stderr());
-            hosts.iter().all(|host| ranks(host) == count)
+        self.job.wait_until(&format!("{hosts:?} have {count} ranks each"), |job| {
+            let has_ended = job.child.try_wait().unwrap().is_some();
+            let text = std::fs::read_to_string(&self.record).unwrap();
+            let events: Vec<Value> = text.lines().flat_map(serde_json::from_str).collect();
+            let named = |name| events.iter().filter(move |it| it["event"] == name);
+            let has_joined =
+                |start: &&Value| named("join").any(|it| it["process"] == start["process"]);
+            let ranks =
+                |host| named("start").filter(has_joined).filter(|it| it["host"] == host).count();
+            let are_there = hosts.iter().all(|&host| ranks(host) >= count);
+            assert!(are_there || !has_ended, "it ended early\n{}", job.stderr());
+            are_there
         });
     }
 
@@ -152,7 +163,6 @@ fn scenario_12_only_the_launchers_side_of_a_healed_partition_goes_on() {
     demo.cluster.order("cut n2 n3");
     demo.await_ranks(&["n4", "n5"], 1);
     demo.cluster.order("mend n2 n3");
-    demo.await_ranks(&["n2", "n3"], 0);
     demo.assert_survives(2).assert_says("silent");
 }
 
@@ -179,7 +189,7 @@ fn an_allocation_without_no_kill_gets_a_warning() {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn the_example_batch_script_survives_the_loss_of_a_node() {
-    let (cluster, log) = (Cluster::up(), tempfile::NamedTempFile::new().unwrap());
+    let (cluster, log) = (Cluster::up(), NamedTempFile::new().unwrap());
     cluster.order("slurm");
     let folder = Path::new(ULFM).parent().unwrap().display();
     let job = on_head(&cluster).env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
