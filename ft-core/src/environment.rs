@@ -14,6 +14,10 @@ use crate::id::{CommId, HostId, ProcId};
 use crate::nodes::Nodes;
 use crate::point::{Phase, Point};
 
+/// Children per member in the tree of agreement and revoke. A wider tree has fewer levels, each of
+/// which costs a wake-up, and a narrower one fewer messages at each member.
+pub const ARITY: u64 = 8;
+
 /// The clock, the launcher and the fault injector, as one process sees them.
 pub trait Environment: Send + Sync {
     /// The time since some fixed moment.
@@ -35,6 +39,11 @@ pub trait Environment: Send + Sync {
     /// get the same answer.
     fn nodes(&self, _group: &Group) -> Option<Nodes> {
         None
+    }
+
+    /// The [`ARITY`] to use. It is the same at every process.
+    fn arity(&self) -> u64 {
+        ARITY
     }
 
     /// How the user wants repairs done. It is the same at every process.

@@ -20,6 +20,9 @@ const SPINS: u32 = 200;
 const SOCKET_SPINS: u32 = 50;
 /// How long to keep looking before sleeping. Being woken costs both sides a few microseconds.
 const AWAKE: Duration = Duration::from_micros(200);
+/// With many ranks to a core, that time passes in one turn of the others. A turn costs this rank
+/// less than being woken, so it also takes this many.
+const TURNS: u32 = 32;
 
 const NO_SPIN: u8 = 0;
 const MAY_SPIN: u8 = 1;
@@ -141,12 +144,13 @@ impl Executor {
             std::hint::spin_loop();
         }
         // A rank that is serving a large message is about to be needed again.
-        let (mut quiet_since, mut handled_by_then) = (Instant::now(), handled);
+        let (mut quiet_since, mut turns, mut handled_by_then) = (Instant::now(), 0, handled);
         while !self.drive(&mut handled) {
             if std::mem::replace(&mut handled_by_then, handled) != handled {
-                quiet_since = Instant::now();
+                (quiet_since, turns) = (Instant::now(), 0);
             }
-            if quiet_since.elapsed() < AWAKE {
+            if turns < TURNS || quiet_since.elapsed() < AWAKE {
+                turns = TURNS.min(turns + 1);
                 std::thread::yield_now();
             } else {
                 self.alarm.doorbell.sleep_unless(|| {

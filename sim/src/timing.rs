@@ -1,5 +1,7 @@
 //! How long things take in one run.
 
+use ulfm_core::environment::ARITY;
+
 use crate::random::{Random, Stream};
 
 /// Virtual time.
@@ -44,8 +46,10 @@ pub(crate) struct Timing {
     pub near_miss: u64,
     /// That a process runs on an executor of the user's, which never drives the engine.
     pub foreign_executor: u64,
-    /// That a large message within a host is read in place.
+    /// That a large message is lent, and not copied.
     pub loan: u64,
+    /// The width of the tree. A narrow one gives a small job the depth of a large one.
+    pub arity: u64,
 }
 
 impl Timing {
@@ -64,6 +68,7 @@ impl Timing {
             near_miss: 0,
             foreign_executor: 0,
             loan: 1,
+            arity: ARITY,
         }
     }
 
@@ -87,6 +92,7 @@ impl Timing {
             near_miss: random.pick(&[0, 0, 3, 10]),
             foreign_executor: random.pick(&[0, 0, 1, 3]),
             loan: random.pick(&[0, 1, 1, 2]),
+            arity: random.pick(&[2, 4, ARITY]),
         }
     }
 }

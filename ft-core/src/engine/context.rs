@@ -18,10 +18,6 @@ use crate::id::{CommId, ProcId};
 use crate::message::Match;
 use crate::nodes::Nodes;
 
-/// Children per member in the tree of agreement and revoke. A wider tree has fewer levels, each of
-/// which costs a wake-up, and a narrower one fewer messages at each member.
-pub(super) const ARITY: u64 = 4;
-
 /// The members of a communicator. A *member* number counts through both groups of an
 /// intercommunicator, the parents' first, and equals the rank on any other.
 #[derive(Clone, Debug)]
@@ -99,6 +95,7 @@ impl Context {
         me: ProcId,
         origin: Option<CommId>,
         dead: &RangeSet,
+        arity: u64,
     ) -> Self {
         let member = layout.members.rank_of(me).expect("a process is in its own communicators");
         let side = usize::from(!layout.side(0).contains(&member));
@@ -108,7 +105,7 @@ impl Context {
             peers: layout.side(if layout.boundary.is_some() { 1 - side } else { 0 }),
             origin,
             life: Life::InUse,
-            tree: Tree::new(member as u64, layout.members.size() as u64, ARITY),
+            tree: Tree::new(member as u64, layout.members.size() as u64, arity),
             layout,
             failed: Vec::new(),
             absent: RangeSet::new(),

@@ -58,6 +58,7 @@ use crate::process::Start;
 pub struct Engine<T> {
     links: Links<T>,
     environment: Arc<dyn Environment>,
+    arity: u64,
     contexts: FxHashMap<CommId, Box<Context>>,
     /// The frames for communicators that this process is helping to make. No member can finish
     /// making one before all have begun, so any other unknown communicator is a forgotten one.
@@ -128,6 +129,7 @@ impl<T: Transport> Engine<T> {
         let Birth { me, world, origin, dead } = birth;
         let mut engine = Self {
             links: Links { me, transport, local: VecDeque::new(), encoded: Vec::new() },
+            arity: environment.arity(),
             environment,
             contexts: FxHashMap::default(),
             unborn: FxHashMap::default(),
@@ -323,7 +325,7 @@ impl<T: Transport> Engine<T> {
 
     /// Brings a communicator into being, and replays the frames that came before it.
     fn add_context(&mut self, id: CommId, layout: Layout, origin: Option<CommId>) -> Shape {
-        let context = Context::new(id, layout, self.links.me, origin, &self.dead);
+        let context = Context::new(id, layout, self.links.me, origin, &self.dead, self.arity);
         let shape = context.shape();
         self.contexts.insert(id, Box::new(context));
         self.stop_expecting(id);

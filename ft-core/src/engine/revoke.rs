@@ -8,7 +8,7 @@
 
 use ulfm_agree::Rank;
 
-use super::context::{ARITY, Context};
+use super::context::Context;
 use super::transport::{Patience, Transport};
 use super::wire::{Channel, Control};
 use super::{Engine, Links};
@@ -34,7 +34,7 @@ impl<T: Transport> Engine<T> {
             context.revoked = Some(reach);
             context.revoke_shared_with = vec![sender as Rank];
             let size = context.layout.members.size() as Rank;
-            if from == self.links.me && size <= 1 + ARITY {
+            if from == self.links.me && size <= 1 + self.arity {
                 (0..size).for_each(|member| self.links.share_revoke(context, member, reach));
             }
             self.spread_revoke(comm);

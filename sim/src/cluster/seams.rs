@@ -104,6 +104,10 @@ impl Environment for Handle {
         cluster.small.then(|| Nodes::new(hosts))
     }
 
+    fn arity(&self) -> u64 {
+        self.cluster.lock().timing.arity
+    }
+
     fn repair_settings(&self) -> RepairSettings {
         self.cluster.lock().settings
     }
