@@ -29,6 +29,9 @@ pub trait Environment: Send + Sync {
     /// The process is about to enter `point`. An injected fault strikes here.
     fn reached(&self, point: Point);
 
+    /// This process's repair enters a phase or, with `None`, is over.
+    fn note_phase(&self, _phase: Option<Phase>) {}
+
     /// The job's hosts, as far as this process knows.
     fn hosts(&self) -> Arc<[Host]>;
 

@@ -47,6 +47,12 @@ pub struct Status {
     pub(crate) bytes: usize,
 }
 
+/// The status of a message of `bytes`, for a backend.
+#[inline]
+pub fn status(source: usize, tag: Tag, bytes: usize) -> Status {
+    Status { source, tag, bytes }
+}
+
 impl Status {
     /// The sender's rank. On an intercommunicator, in the remote group.
     pub fn source(&self) -> usize {

@@ -11,7 +11,6 @@
 mod bell;
 mod clock;
 mod daemon;
-mod fault;
 mod greeting;
 mod handshake;
 mod job;
@@ -26,7 +25,6 @@ mod usage;
 mod wire;
 
 pub use daemon::{run_daemon, run_keeper};
-pub use fault::{Action, ENV_FAULT, Fault, FaultError, Target, When};
 pub use launcher::{DAEMON_SUBCOMMAND, KEEPER_SUBCOMMAND, launch};
 pub use outcome::{
     Cause, Death, EXIT_FAILURE, EXIT_USAGE, FaultRecord, HISTORY_LEN, Label, LostNode, Outcome,
@@ -35,4 +33,6 @@ pub use outcome::{
 #[doc(hidden)] // For the fuzz targets.
 pub use protocol::{Order, Report};
 pub use spec::{Binding, JobSpec, LauncherKind};
+use ulfm_core::fault;
+pub use ulfm_core::fault::{Action, ENV_FAULT, Fault, FaultError, Target, When};
 pub use usage::Usage;

@@ -133,6 +133,7 @@ impl<'a> Stopwatch<'a> {
         }
         tracing::debug!(%phase, "repair");
         self.current = Some((phase, self.lap()));
+        self.process.environment().note_phase(Some(phase));
         self.process.reached(Point::Repair(phase));
     }
 
@@ -147,5 +148,13 @@ impl<'a> Stopwatch<'a> {
             self.times[phase as usize] += now.saturating_sub(since);
         }
         now
+    }
+}
+
+impl Drop for Stopwatch<'_> {
+    fn drop(&mut self) {
+        if self.current.is_some() {
+            self.process.environment().note_phase(None);
+        }
     }
 }

@@ -6,21 +6,24 @@ use crate::message::{Match, Tag};
 
 /// What a receive or a probe accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Filter {
+#[allow(missing_docs)]
+pub struct Filter {
     pub source: Match<usize>,
     pub tag: Match<Tag>,
 }
 
 impl Filter {
+    /// Whether a message with this envelope matches.
     #[inline]
-    fn accepts<B>(&self, message: &Message<B>) -> bool {
-        self.source.accepts(message.source) && self.tag.accepts(message.tag)
+    pub fn accepts(&self, source: usize, tag: Tag) -> bool {
+        self.source.accepts(source) && self.tag.accepts(tag)
     }
 }
 
 /// A message that has arrived.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Message<B> {
+#[allow(missing_docs)]
+pub struct Message<B> {
     pub source: usize,
     pub tag: Tag,
     /// Rises with each arrival, so that a message can be put back in its place.
@@ -33,7 +36,7 @@ pub(super) struct Message<B> {
 /// Receives are as many as the application has posted. Messages are bounded by each sender's
 /// credit, plus one for each send that it has waiting.
 #[derive(Debug)]
-pub(super) struct Matcher<B> {
+pub struct Matcher<B> {
     receives: VecDeque<(Filter, usize)>,
     messages: VecDeque<Message<B>>,
 }
@@ -45,6 +48,7 @@ impl<B> Default for Matcher<B> {
 }
 
 impl<B> Matcher<B> {
+    /// Whether it has neither a receive nor a message.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.receives.is_empty() && self.messages.is_empty()
@@ -53,7 +57,8 @@ impl<B> Matcher<B> {
     /// Takes the oldest message that `filter` accepts, or else queues the receive `key`.
     #[inline]
     pub fn post(&mut self, filter: Filter, key: usize) -> Option<Message<B>> {
-        let found = self.messages.iter().position(|message| filter.accepts(message));
+        let found =
+            self.messages.iter().position(|message| filter.accepts(message.source, message.tag));
         if found.is_none() {
             self.receives.push_back((filter, key));
         }
@@ -63,7 +68,11 @@ impl<B> Matcher<B> {
     /// Gives `message` to the oldest receive that accepts it, or else queues it.
     #[inline]
     pub fn deliver(&mut self, message: Message<B>) -> Option<(usize, Message<B>)> {
-        match self.receives.iter().position(|(filter, _)| filter.accepts(&message)) {
+        match self
+            .receives
+            .iter()
+            .position(|(filter, _)| filter.accepts(message.source, message.tag))
+        {
             Some(at) => self.receives.remove(at).map(|(_, key)| (key, message)),
             None => {
                 let at = self.messages.partition_point(|queued| queued.arrival < message.arrival);
@@ -75,7 +84,19 @@ impl<B> Matcher<B> {
 
     /// The message that a receive with `filter` would take.
     pub fn peek(&self, filter: Filter) -> Option<&Message<B>> {
-        self.messages.iter().find(|message| filter.accepts(message))
+        self.messages.iter().find(|message| filter.accepts(message.source, message.tag))
+    }
+
+    /// Whether any receive is unmatched.
+    #[inline]
+    pub fn has_receives(&self) -> bool {
+        !self.receives.is_empty()
+    }
+
+    /// What the unmatched receive accepts, if there is exactly one.
+    #[inline]
+    pub fn only_receive(&self) -> Option<Filter> {
+        (self.receives.len() == 1).then(|| self.receives[0].0)
     }
 
     /// Withdraws an unmatched receive.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures::future::BoxFuture;
 
 use super::Engine;
-use super::collectives::Round;
+use super::collectives::{Courier, Round};
 use super::context::Layout;
 use super::transport::Transport;
 use super::wire::{Channel, Envelope};
@@ -68,6 +68,28 @@ impl<T: Transport> SharedEngine<T> {
         result
     }
 
+    fn begin_round(&self, comm: CommId) -> Result<Round<'_, Self>> {
+        let (tag, place, mut nodes, unplaced) = self.with(|engine| {
+            engine.check_interruption(comm, Channel::Collective, Match::Any)?;
+            let context = engine.contexts.get_mut(&comm).expect("it is not interrupted");
+            let tag = context.collectives_begun;
+            context.collectives_begun = tag.wrapping_add(1);
+            let (members, nodes) = (&context.layout.members, context.nodes.clone());
+            let unplaced = nodes.is_none().then(|| (engine.environment.clone(), members.clone()));
+            Result::<_>::Ok((tag, (context.me(), members.size()), nodes.flatten(), unplaced))
+        })?;
+        // The environment may have to wait for its answer, so it is not asked under the lock.
+        if let Some((environment, members)) = unplaced {
+            nodes = environment.nodes(&members).filter(|it| it.count() > 1).map(Arc::new);
+            self.with(|engine| {
+                if let Some(context) = engine.contexts.get_mut(&comm) {
+                    context.nodes = Some(nodes.clone());
+                }
+            });
+        }
+        Ok(Round::new(self, comm, tag, place, nodes))
+    }
+
     async fn spawn_children(
         &self,
         comm: CommId,
@@ -83,7 +105,7 @@ impl<T: Transport> SharedEngine<T> {
 
         let request = self.with(|engine| engine.post_spawn(comm, root))?;
         let unfinished = Unfinished(self, request);
-        Round::begin(self, comm)?.report_to(root).await?;
+        self.begin_round(comm)?.report_to(root).await?;
         if let Some(order) = order {
             self.with(|engine| engine.order_spawn(comm, request, order));
         }
@@ -93,6 +115,27 @@ impl<T: Transport> SharedEngine<T> {
             Outcome::Comm(Some(shape)) => Ok(shape),
             _ => unreachable!("a spawn yields a communicator"),
         }
+    }
+}
+
+impl<T: Transport> Courier for SharedEngine<T> {
+    fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
+        let envelope = Envelope { comm, channel: Channel::Collective, tag };
+        self.with(|engine| engine.post_send(envelope, to, data))
+    }
+
+    fn expect_part(
+        &self,
+        comm: CommId,
+        from: usize,
+        tag: Tag,
+        sink: &mut dyn Sink,
+    ) -> Option<Request> {
+        let channel = Channel::Collective;
+        self.with(|engine| {
+            let received = engine.recv_promptly((comm, channel), from, tag.into(), sink);
+            received.is_none().then(|| engine.post_recv(comm, channel, from.into(), tag.into()))
+        })
     }
 }
 
@@ -164,7 +207,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
         comm: CommId,
         operation: Collective<'a>,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { Round::begin(self, comm)?.run(operation).await })
+        Box::pin(async move { self.begin_round(comm)?.run(operation).await })
     }
 
     fn post_call(&self, comm: CommId, call: Call) -> Result<Request> {

@@ -16,14 +16,11 @@ use futures::future::{try_join, try_join_all};
 
 use self::bulk::PIECE_BYTES;
 use self::short::SHORT_BYTES;
-use super::shared::SharedEngine;
-use super::transport::Transport;
 use super::trees::{Binomial, ByNode};
-use super::wire::{Channel, Envelope};
 use crate::backend::{Backend, Blocks, Collective, Combine, Lower, Request};
 use crate::error::{ErrorKind, Result, error};
 use crate::id::CommId;
-use crate::message::{Match, Sink};
+use crate::message::{Sink, Tag};
 use crate::nodes::Nodes;
 
 /// Up to this many ranks, if a power of two, an allreduce takes log n exchanges. Above it, their
@@ -32,10 +29,26 @@ const DOUBLING_LIMIT: usize = 4;
 /// How many peers an all-to-all exchanges with at once.
 const ALLTOALL_WINDOW: usize = 16;
 
+/// A backend that carries the messages of collectives apart from the application's. They are polled
+/// and abandoned as any other, and any member's failure interrupts them.
+pub trait Courier: Backend {
+    /// Starts a send to a member. `None` means that it is already complete.
+    fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>>;
+    /// Starts a receive from a member. `None` means that `sink` has the message already.
+    fn expect_part(
+        &self,
+        comm: CommId,
+        from: usize,
+        tag: Tag,
+        sink: &mut dyn Sink,
+    ) -> Option<Request>;
+}
+
 /// One member's part in one collective. Ranks here are member numbers.
-pub(super) struct Round<'a, T> {
-    engine: &'a SharedEngine<T>,
-    envelope: Envelope,
+pub struct Round<'a, C> {
+    courier: &'a C,
+    comm: CommId,
+    tag: Tag,
     me: usize,
     size: usize,
     /// `None` if all are on one host.
@@ -100,31 +113,19 @@ impl<F: FnMut(Request)> Drop for Posted<F> {
     }
 }
 
-impl<'a, T: Transport> Round<'a, T> {
-    pub fn begin(engine: &'a SharedEngine<T>, comm: CommId) -> Result<Self> {
-        let (mut round, unplaced) = engine.with(|locked| {
-            locked.check_interruption(comm, Channel::Collective, Match::Any)?;
-            let context = locked.contexts.get_mut(&comm).expect("it is not interrupted");
-            let tag = context.collectives_begun;
-            context.collectives_begun = tag.wrapping_add(1);
-            let envelope = Envelope { comm, channel: Channel::Collective, tag };
-            let (members, nodes) = (&context.layout.members, context.nodes.clone());
-            let unplaced = nodes.is_none().then(|| (locked.environment.clone(), members.clone()));
-            let (me, size, nodes) = (context.me(), members.size(), nodes.flatten());
-            Result::<_>::Ok((Self { engine, envelope, me, size, nodes }, unplaced))
-        })?;
-        // The environment may have to wait for its answer, so it is not asked under the lock.
-        if let Some((environment, members)) = unplaced {
-            round.nodes = environment.nodes(&members).filter(|it| it.count() > 1).map(Arc::new);
-            engine.with(|locked| {
-                if let Some(context) = locked.contexts.get_mut(&comm) {
-                    context.nodes = Some(round.nodes.clone());
-                }
-            });
-        }
-        Ok(round)
+impl<'a, C: Courier> Round<'a, C> {
+    /// The part of member `me` of `size` in the collective that `comm` numbers `tag`.
+    pub fn new(
+        courier: &'a C,
+        comm: CommId,
+        tag: Tag,
+        (me, size): (usize, usize),
+        nodes: Option<Arc<Nodes>>,
+    ) -> Self {
+        Self { courier, comm, tag, me, size, nodes }
     }
 
+    /// Plays that part.
     pub async fn run(&self, operation: Collective<'_>) -> Result<()> {
         match operation {
             Collective::Barrier => self.barrier().await,
@@ -176,20 +177,16 @@ impl<'a, T: Transport> Round<'a, T> {
 
     /// Starts a send at once.
     fn send(&self, to: usize, data: &[u8]) -> impl Future<Output = Result<()>> {
-        let request = self.engine.with(|engine| engine.post_send(self.envelope, to, data));
-        let abandon = |request| self.engine.abandon_send(request, data);
+        let request = self.courier.post_part(self.comm, to, self.tag, data);
+        let abandon = |request| self.courier.abandon_send(request, data);
         let posted = request.map(|request| Posted(request, abandon));
-        async { posted?.finish(|request, cx| self.engine.poll_send(request, cx)).await }
+        async { posted?.finish(|request, cx| self.courier.poll_send(request, cx)).await }
     }
 
     async fn recv_into(&self, from: usize, sink: &mut (impl Sink + Send)) -> Result<()> {
-        let Envelope { comm, channel, tag } = self.envelope;
-        let request = self.engine.with(|engine| {
-            let received = engine.recv_promptly((comm, channel), from, tag.into(), sink);
-            received.is_none().then(|| engine.post_recv(comm, channel, from.into(), tag.into()))
-        });
-        let posted = Posted(request, |request| self.engine.abandon_recv(request));
-        posted.finish(|request, cx| self.engine.poll_recv(request, sink, cx)).await
+        let request = self.courier.expect_part(self.comm, from, self.tag, sink);
+        let posted = Posted(request, |request| self.courier.abandon_recv(request));
+        posted.finish(|request, cx| self.courier.poll_recv(request, sink, cx)).await
     }
 
     async fn recv(&self, from: usize, data: &mut [u8]) -> Result<()> {

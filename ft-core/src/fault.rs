@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ulfm_core::point::Point;
+
+use crate::point::Point;
 
 /// The variable that stands in for `--fault`. Ranks do not inherit it.
 pub const ENV_FAULT: &str = "ULFM_FAULT";
@@ -47,7 +48,8 @@ pub enum Target {
 }
 
 impl Target {
-    pub(crate) fn is_node(&self) -> bool {
+    /// Whether it is a whole node.
+    pub fn is_node(&self) -> bool {
         matches!(self, Self::Node(_) | Self::AnyNode)
     }
 }
