@@ -8,7 +8,7 @@ export PREFIX DESTDIR CARGO_TARGET_DIR
 .PHONY: all install
 
 all:
-	$(CARGO) build --release --locked -p ulfm -p ulfm-capi
+	$(CARGO) build --release --locked -p ulfm -p ulfm-capi -p ulfm-capi-openmpi
 
 install: all
 	ft-capi/install "$$PREFIX" "$$CARGO_TARGET_DIR/release/ulfm" "$$CARGO_TARGET_DIR/release/libulfm_capi.so"

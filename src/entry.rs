@@ -1,16 +1,20 @@
 //! Where a program enters the library.
 
 use std::fmt::Display;
+use std::io;
 use std::panic::AssertUnwindSafe;
+use std::pin::{Pin, pin};
 use std::process::ExitCode;
 
 use futures::FutureExt;
 use ulfm_core::Comm;
 use ulfm_respawn::run_program;
-use ulfm_runtime::{Runtime, init_logging};
+use ulfm_runtime::control::{ENV_CONTROL, EXIT_WRONG_VERSION};
+use ulfm_runtime::init_logging;
 
 /// Joins the job, runs `program` on this thread with the world communicator, and finalizes.
-/// Return the result from `main`. Started without `ulfm run`, the process is a job of one.
+/// Return the result from `main`. Under Open MPI's `mpirun` the job runs on that MPI. Started by
+/// neither that nor `ulfm run`, the process is a job of one.
 ///
 /// If `program` returns an error, the whole job ends with status 1 and nothing is respawned. If it
 /// panics, this process dies, and the others see a failure like any other. A process can call this
@@ -41,11 +45,44 @@ where
     }
 }
 
+/// What carries the job's messages. It follows from who started the process.
+enum Runtime {
+    Embedded(ulfm_runtime::Runtime),
+    OpenMpi(ulfm_openmpi::Runtime),
+}
+
+impl Runtime {
+    fn join() -> io::Result<(Self, Comm)> {
+        // `ulfm run` may itself be running under another launcher.
+        if std::env::var_os(ENV_CONTROL).is_none() && ulfm_openmpi::is_wanted()? {
+            ulfm_openmpi::Runtime::join().map(|(runtime, world)| (Self::OpenMpi(runtime), world))
+        } else {
+            ulfm_runtime::Runtime::join().map(|(runtime, world)| (Self::Embedded(runtime), world))
+        }
+    }
+
+    fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        // One type for both executors, so that the program is compiled once.
+        let future: Pin<&mut dyn Future<Output = T>> = pin!(future);
+        match self {
+            Self::Embedded(runtime) => runtime.block_on(future),
+            Self::OpenMpi(runtime) => runtime.block_on(future),
+        }
+    }
+
+    fn exit_after_panic(&self) -> ! {
+        match self {
+            Self::Embedded(runtime) => runtime.exit_after_panic(),
+            Self::OpenMpi(runtime) => runtime.exit_after_panic(),
+        }
+    }
+}
+
 fn join() -> Result<(Runtime, Comm), ExitCode> {
     init_logging();
     Runtime::join().map_err(|cause| {
         eprintln!("ulfm: cannot join the job: {cause}");
-        ExitCode::from(ulfm_runtime::control::EXIT_WRONG_VERSION)
+        ExitCode::from(EXIT_WRONG_VERSION)
     })
 }
 

@@ -8,6 +8,7 @@
 mod calls;
 mod job;
 mod nodes;
+mod openmpi;
 mod state;
 mod table;
 
@@ -23,6 +24,7 @@ const GROUPS: &[Group] = &[
     ("repair", calls::repair_rows),
     ("messages", calls::message_rows),
     ("nodes", nodes::node_rows),
+    ("openmpi", openmpi::latency_rows),
     ("protection", state::protection_rows),
     ("kills", state::kill_rows),
     ("restore", state::restore_rows),
@@ -46,7 +48,7 @@ async fn play(world: Comm, words: &[String]) -> Result<()> {
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    if std::env::var_os("ULFM_RANK").is_some() {
+    if ["ULFM_RANK", "OMPI_COMM_WORLD_RANK"].iter().any(|it| std::env::var_os(it).is_some()) {
         return ulfm::run(|world| play(world, &words));
     }
     let names: Vec<_> = GROUPS.iter().map(|(name, _)| *name).collect();

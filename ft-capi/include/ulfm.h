@@ -8,7 +8,10 @@
  *         ulfm_repair(&comm, NULL);
  *
  * Each call returns MPI_SUCCESS or an MPI error code. An error first goes to the handler of `comm`
- * or, for ulfm_join and ulfm_protect, to that of MPI_COMM_WORLD. */
+ * or, for ulfm_join and ulfm_protect, to that of MPI_COMM_WORLD.
+ *
+ * It also works with the mpicc of Open MPI 5, and the flags of `pkg-config ulfm-openmpi`. There
+ * ulfm_repair cannot revoke the communicators that the program has derived: revoke them first. */
 #ifndef ULFM_H
 #define ULFM_H
 

@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
+use crate::pointer::Ptr;
+
 pub const ANY_SOURCE: c_int = -1;
 pub const ANY_TAG: c_int = -2;
 pub const PROC_NULL: c_int = -3;
@@ -56,4 +58,24 @@ impl From<ulfm_core::message::Status> for Status {
 /// `value` as an `int`, or `MPI_UNDEFINED` if there is none or it does not fit.
 pub fn or_undefined(value: Option<usize>) -> c_int {
     value.and_then(|value| value.try_into().ok()).unwrap_or(UNDEFINED)
+}
+
+impl Ptr<Status> {
+    /// Writes a status if it is wanted, but for its error field, which most calls must leave alone.
+    #[inline]
+    pub fn report(self, status: Status) {
+        if !self.is_null() {
+            // SAFETY: it is not null, so it is valid, and the field need not be initialized.
+            let error = unsafe { (*self.raw()).error };
+            self.set_if_wanted(status.with_error(error));
+        }
+    }
+
+    /// Writes the error field, if the status is wanted.
+    pub fn report_error(self, code: c_int) {
+        if !self.is_null() {
+            // SAFETY: it is not null, so it is valid.
+            unsafe { (*self.raw()).error = MaybeUninit::new(code) };
+        }
+    }
 }

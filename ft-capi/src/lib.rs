@@ -2,10 +2,11 @@
 //!
 //! The headers are the interface; this crate has none for Rust. Every exported function hands its
 //! work to `entry`, which keeps panics out of C and runs the error handler. All that the C caller
-//! must guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `table::Serialized`.
+//! must guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `serialized::Serialized`.
 
 mod abi;
 mod attributes;
+mod binding;
 mod buffer;
 mod cartesian;
 mod collectives;
@@ -27,6 +28,7 @@ mod point_to_point;
 mod pointer;
 mod progress;
 mod request;
+mod serialized;
 mod spawn;
 mod table;
 mod toolkit;

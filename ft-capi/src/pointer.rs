@@ -1,9 +1,7 @@
 //! The pointers that C passes for arguments and results.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::mem::MaybeUninit;
 
-use crate::abi::Status;
 use crate::fault::{Class, Result, fail};
 
 /// A pointer from C. None is ever made in Rust, except from another.
@@ -23,6 +21,10 @@ impl<T> Clone for Ptr<T> {
 impl<T> Copy for Ptr<T> {}
 
 impl<T: Copy> Ptr<T> {
+    pub fn raw(self) -> *mut T {
+        self.0
+    }
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
@@ -84,26 +86,6 @@ impl Ptr<c_char> {
         let text = &text[..text.len().min(room - 1)];
         self.fill(text.iter().chain(&[0]).map(|&byte| byte as c_char))?;
         Ok(text.len() as c_int)
-    }
-}
-
-impl Ptr<Status> {
-    /// Writes a status if it is wanted, but for its error field, which most calls must leave alone.
-    #[inline]
-    pub fn report(self, status: Status) {
-        if !self.is_null() {
-            // SAFETY: it is not null, so it is valid, and the field need not be initialized.
-            let error = unsafe { (*self.0).error };
-            self.set_if_wanted(status.with_error(error));
-        }
-    }
-
-    /// Writes the error field, if the status is wanted.
-    pub fn report_error(self, code: c_int) {
-        if !self.is_null() {
-            // SAFETY: it is not null, so it is valid.
-            unsafe { (*self.0).error = MaybeUninit::new(code) };
-        }
     }
 }
 

@@ -2,26 +2,11 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::ops::Deref;
 use std::rc::Rc;
 
 use crate::fault::{Class, Result, fail};
 use crate::pointer::Ptr;
-
-/// A global that needs no lock, since the library grants `MPI_THREAD_SERIALIZED` at most.
-pub struct Serialized<T>(pub T);
-
-// SAFETY: at that level the C caller lets only one thread at a time into the library, and orders
-// their calls. The few functions that any thread may call at any time use atomics instead.
-unsafe impl<T> Sync for Serialized<T> {}
-
-impl<T> Deref for Serialized<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
+pub use crate::serialized::Serialized;
 
 /// Something that C holds by a handle.
 pub trait Object: Sized + 'static {

@@ -4,6 +4,7 @@ mod chaos;
 mod completions;
 mod config;
 mod demo;
+mod doctor;
 mod hosts;
 mod jobs;
 mod layout;
@@ -44,6 +45,11 @@ enum Command {
     Hosts(hosts::Hosts),
     /// Show where ranks would start, and where they would go after each failure
     Plan(plan::Plan),
+    /// Check this machine, the hosts and any Open MPI, by killing and repairing a small job on each
+    Doctor(doctor::Doctor),
+    /// Be one process of such a job. The doctor starts this
+    #[command(name = doctor::RANK_SUBCOMMAND, hide = true)]
+    DoctorRank,
     /// List your jobs, running and ended
     Jobs,
     /// Show the processes of a job, running or ended
@@ -78,6 +84,8 @@ fn main() -> ExitCode {
         Command::Chaos(chaos) => chaos.execute().map_err(usage),
         Command::Hosts(hosts) => hosts.execute().map_err(usage),
         Command::Plan(plan) => plan.execute().map_err(usage),
+        Command::Doctor(doctor) => doctor.execute().map_err(usage),
+        Command::DoctorRank => return doctor::be_a_rank(),
         Command::Jobs => jobs::list().map_err(usage),
         Command::Ps(ps) => ps.execute().map_err(usage),
         Command::Kill(kill) => kill.execute().map_err(usage),

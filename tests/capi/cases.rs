@@ -16,10 +16,10 @@ const ENV_OPEN_MPI: &str = "ULFM_TEST_OPENMPI";
 const NOT_ON_OPEN_MPI: [(&str, &str); 6] = [
     ("a_failed_spawn_raises_at_every_parent", "rule 44: a failed spawn ends its job"),
     ("nonblocking_shrink_in_the_older_spelling", "it has no MPIX_Comm_ishrink"),
-    ("repair_restores_ranks_and_buffers", "this library's ulfm.h is for its own mpi.h"),
-    ("repair_releases_ranks_from_intercommunicators", "this library's ulfm.h is for its own mpi.h"),
-    ("lost_state_is_an_error", "this library's ulfm.h is for its own mpi.h"),
-    ("bad_arguments_to_the_toolkit", "this library's ulfm.h is for its own mpi.h"),
+    ("repair_restores_ranks_and_buffers", "tests/openmpi runs it, with ulfm.h for Open MPI"),
+    ("repair_releases_ranks_from_intercommunicators", "ulfm.h cannot see what Open MPI derives"),
+    ("lost_state_is_an_error", "tests/openmpi runs it, with ulfm.h for Open MPI"),
+    ("bad_arguments_to_the_toolkit", "tests/openmpi runs it, with ulfm.h for Open MPI"),
 ];
 
 #[derive(Clone)]

@@ -17,6 +17,7 @@ mod lifecycle;
 mod listing;
 mod message_failures;
 mod messages;
+mod openmpi;
 mod recovery;
 mod revoke;
 mod shrink;
@@ -51,5 +52,6 @@ fn main() -> std::process::ExitCode {
     let complete = harness::test("every_rule_has_a_case", move || {
         assert!(missing.is_empty(), "no case for rules {missing:?}");
     });
-    harness::main(cases.into_iter().map(harness::Case::simulated).collect(), vec![complete])
+    let cases = cases.into_iter().map(harness::Case::simulated).map(openmpi::include).collect();
+    harness::main(cases, vec![complete])
 }

@@ -21,8 +21,18 @@ pub enum Runner {
     Tcp,
     /// Real processes that enter through `ulfm::run_async`, in a multi-threaded tokio runtime.
     Tokio,
+    /// Real processes under Open MPI's `mpirun`.
+    OpenMpi,
+    /// The same, entering as [`Self::Tokio`] does.
+    OpenMpiTokio,
     /// The simulator, with many seeds.
     Simulator,
+}
+
+impl Runner {
+    pub fn needs_openmpi(self) -> bool {
+        matches!(self, Self::OpenMpi | Self::OpenMpiTokio)
+    }
 }
 
 /// `case!(function, ranks)` is a case named for its function. Any more arguments are passed to the
@@ -58,6 +68,8 @@ pub struct Case {
     pub optional_finishers: usize,
     pub output: String,
     pub status: i32,
+    /// The status under `mpirun`, if it is another.
+    pub mpirun_status: Option<i32>,
     /// Starts and judges the job, in place of the expectations above.
     pub script: Option<fn(&Launch)>,
 }
@@ -81,6 +93,7 @@ impl Case {
             optional_finishers: 0,
             output: String::new(),
             status: 0,
+            mpirun_status: None,
             script: None,
         }
     }

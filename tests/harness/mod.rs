@@ -15,6 +15,7 @@
 )]
 
 mod case;
+mod openmpi;
 mod processes;
 mod simulator;
 mod steps;
@@ -42,7 +43,16 @@ pub fn main(cases: Vec<Case>, others: Vec<Trial>) -> ExitCode {
         let mut runs = runs;
         return runs.find(|run| run.name() == wanted).expect("the test exists").be_a_rank();
     }
-    let trials = runs.map(|run| test(run.name(), move || run.check())).chain(others);
+    let trial = |run: Launch| {
+        let needs_openmpi = run.runner.needs_openmpi();
+        let trial = test(run.name(), move || run.check());
+        if needs_openmpi {
+            trial.with_ignored_flag(true).with_kind("needs Open MPI")
+        } else {
+            trial
+        }
+    };
+    let trials = runs.map(trial).chain(others);
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }
 

@@ -19,6 +19,7 @@ pub fn wanted_test() -> Option<String> {
 }
 
 pub fn kill_self() -> ! {
+    super::openmpi::announce_death();
     kill_process(getpid(), Signal::KILL).expect("a process may signal itself");
     unreachable!("SIGKILL cannot be survived")
 }
@@ -69,6 +70,7 @@ impl Launch {
         match self.case.script {
             Some(script) => script(self),
             None if self.runner == Runner::Simulator => super::simulator::check(&self.case),
+            None if self.runner.needs_openmpi() => super::openmpi::check(self),
             None => drop(self.judge(self.job(""))),
         }
     }
@@ -112,9 +114,9 @@ impl Launch {
             (self.case.program)(world).await.map(|()| eprint!("{line}"))
         };
         match self.runner {
-            Runner::Processes | Runner::Hosts | Runner::Tcp => ulfm::run(program),
+            Runner::Processes | Runner::Hosts | Runner::Tcp | Runner::OpenMpi => ulfm::run(program),
             Runner::Simulator => unreachable!("the simulator starts no process"),
-            Runner::Tokio => {
+            Runner::Tokio | Runner::OpenMpiTokio => {
                 let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build();
                 tokio.unwrap().block_on(ulfm::run_async(program))
             }

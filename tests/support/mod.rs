@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod mpirun;
+
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -211,7 +213,7 @@ impl Drop for Running {
 }
 
 /// Whether a file of `/proc/PID` that lists strings has this one.
-fn has_entry(pid: Pid, file: &str, entry: &str) -> bool {
+pub fn has_entry(pid: Pid, file: &str, entry: &str) -> bool {
     fs::read(format!("/proc/{}/{file}", pid.as_raw_pid()))
         .is_ok_and(|list| list.split(|&byte| byte == 0).any(|it| it == entry.as_bytes()))
 }

@@ -1,8 +1,8 @@
 //! `ulfm.h`: repair in one call, and buffers that outlive their process.
 //!
 //! It works on [`Comm`](ulfm_core::Comm), and reaches MPI's handles only through [`binding`].
+//! The library for Open MPI compiles these same files over a binding of its own.
 
-mod binding;
 mod report;
 
 use std::cell::{Cell, RefCell};
@@ -15,11 +15,11 @@ use ulfm_core::comm::CommExt;
 use ulfm_respawn::{Entrance, enter, repair};
 use ulfm_state::Vault;
 
-use self::binding::{MpiComm, WORLD, adopt, block_on, borrow, call, on, release};
 use self::report::{Published, View};
+use crate::binding::{self, MpiComm, WORLD, adopt, block_on, borrow, call, on, release};
 use crate::fault::{Class, Result, ensure};
 use crate::pointer::Ptr;
-use crate::table::Serialized;
+use crate::serialized::Serialized;
 
 static JOINED: Serialized<Cell<bool>> = Serialized(Cell::new(false));
 static REPORT: Serialized<RefCell<Option<Published>>> = Serialized(RefCell::new(None));
@@ -83,6 +83,9 @@ extern "C-unwind" fn ulfm_repair(comm: Ptr<MpiComm>, out: Ptr<*const View>) -> c
         return call(|| comm.check());
     }
     let handle = comm.get().unwrap_or(WORLD);
+    if JOINED.get() {
+        binding::summon(handle);
+    }
     on(handle, |broken| {
         check_joined().and(check_intra(broken))?;
         let (repaired, report) = block_on(repair(broken))?;

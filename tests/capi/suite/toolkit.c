@@ -1,7 +1,7 @@
 /* ulfm.h. A replacement runs its case from the top, as a spawned child does. */
 #include "check.h"
 
-#ifdef ULFM_MPI
+#if __has_include(<ulfm.h>)
 #include <signal.h>
 #include <ulfm.h>
 

@@ -1,0 +1,50 @@
+//! What the Rust layer adds to a message on Open MPI, whose prefix is in `ULFM_TEST_OPENMPI`.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::job::Output;
+use crate::table::{Table, Target};
+
+/// How often each side runs. They take turns, since a machine's speed drifts.
+const JOBS: usize = 15;
+
+const FLAGS: &str = "-n 2 --allow-run-as-root --with-ft ulfm --map-by hwthread --bind-to hwthread \
+    --mca btl self,sm --mca mpi_yield_when_idle 0 --mca accelerator null";
+
+pub fn latency_rows(table: &mut Table) {
+    let Some(prefix) = std::env::var_os("ULFM_TEST_OPENMPI").map(PathBuf::from) else {
+        return println!("no rows for Open MPI: set ULFM_TEST_OPENMPI to its prefix");
+    };
+    let plain = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ping_pong");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/ping_pong.c");
+    let mut mpicc = Command::new(prefix.join("bin/mpicc"));
+    stdout(mpicc.env("OMPI_CC", "cc").args(["-O2", source, "-o"]).arg(&plain));
+    let rust = std::env::current_exe().expect("this program has a path");
+
+    for (size, bytes, target) in
+        [("8 B", "8", Target::Under(1.1)), ("1 MiB", "1048576", Target::None)]
+    {
+        let median = |program: &Path| {
+            let mut mpirun = Command::new(prefix.join("bin/mpirun"));
+            mpirun.args(FLAGS.split_whitespace()).arg(program).args(["ping-pong", bytes]);
+            let output =
+                Output { stdout: stdout(&mut mpirun), stderr: String::new(), seconds: 0.0 };
+            let mut samples = output.values();
+            samples.sort_by(f64::total_cmp);
+            samples[samples.len() / 2]
+        };
+        let (c, ours): (Vec<_>, Vec<_>) =
+            (0..JOBS).map(|_| (median(&plain), median(&rust))).unzip();
+        let ratios = std::iter::zip(&ours, &c).map(|(ours, c)| ours / c).collect();
+        table.row(&format!("Open MPI, one way {size}, plain C (µs)"), 2, c, Target::None);
+        table.row(&format!("Open MPI, one way {size}, ulfm (µs)"), 2, ours, Target::None);
+        table.row(&format!("Open MPI, one way {size}, ulfm over C"), 2, ratios, target);
+    }
+}
+
+fn stdout(command: &mut Command) -> String {
+    let output = command.stdin(Stdio::null()).output().expect("the command starts");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}

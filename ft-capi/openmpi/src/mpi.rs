@@ -1,0 +1,134 @@
+//! The calls that concern the program's own handles: their attributes and error handlers.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use ulfm_openmpi::Raw;
+
+use crate::fault::{Class, Result, ensure};
+
+/// `MPI_Comm`. The C caller vouches that one which it passes is live, or null.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct MpiComm(*mut c_void);
+
+type Pointer = *mut c_void;
+type OnCopy = extern "C" fn(MpiComm, c_int, Pointer, Pointer, Pointer, &mut c_int) -> c_int;
+pub type OnFree = extern "C" fn(MpiComm, c_int, Pointer, Pointer) -> c_int;
+
+// SAFETY: these are the signatures of Open MPI 5. Those marked safe take only live handles and
+// references, and keep no pointer.
+unsafe extern "C" {
+    static mut ompi_mpi_comm_world: c_void;
+    static mut ompi_mpi_comm_self: c_void;
+    static mut ompi_mpi_comm_null: c_void;
+    static mut ompi_mpi_errors_return: c_void;
+
+    safe fn MPI_Initialized(flag: &mut c_int) -> c_int;
+    safe fn MPI_Finalized(flag: &mut c_int) -> c_int;
+    safe fn MPI_Finalize() -> c_int;
+    safe fn MPI_Comm_test_inter(comm: MpiComm, flag: &mut c_int) -> c_int;
+    safe fn MPIX_Comm_revoke(comm: MpiComm) -> c_int;
+    safe fn MPI_Comm_create_keyval(
+        copy: OnCopy,
+        free: OnFree,
+        key: &mut c_int,
+        _: Pointer,
+    ) -> c_int;
+    safe fn MPI_Comm_set_attr(comm: MpiComm, key: c_int, value: Pointer) -> c_int;
+    safe fn MPI_Comm_get_errhandler(comm: MpiComm, handler: &mut Pointer) -> c_int;
+    safe fn MPI_Comm_set_errhandler(comm: MpiComm, handler: Pointer) -> c_int;
+    safe fn MPI_Errhandler_free(handler: &mut Pointer) -> c_int;
+}
+
+// SAFETY: as above. The program's handler may throw.
+unsafe extern "C-unwind" {
+    pub safe fn MPI_Comm_call_errhandler(comm: MpiComm, code: c_int) -> c_int;
+    pub safe fn PMPI_Abort(comm: MpiComm, code: c_int) -> c_int;
+}
+
+pub const WORLD: MpiComm = MpiComm(&raw mut ompi_mpi_comm_world);
+pub const SELF: MpiComm = MpiComm(&raw mut ompi_mpi_comm_self);
+pub const NULL: MpiComm = MpiComm(&raw mut ompi_mpi_comm_null);
+
+fn check(function: &str, code: c_int) -> Result<()> {
+    ensure(code == 0, Class(code), format_args!("{function} has failed"))
+}
+
+/// Whether the program is between `MPI_Init` and `MPI_Finalize`.
+pub fn is_running() -> bool {
+    let (mut begun, mut ended) = (0, 0);
+    MPI_Initialized(&mut begun) == 0 && MPI_Finalized(&mut ended) == 0 && begun != 0 && ended == 0
+}
+
+pub fn finalize() -> Result<()> {
+    check("MPI_Finalize", MPI_Finalize())
+}
+
+/// A key for attributes that no copy inherits, and whose end calls `on_free`.
+pub fn new_key(on_free: OnFree) -> Result<c_int> {
+    extern "C" fn skip(
+        _: MpiComm,
+        _: c_int,
+        _: Pointer,
+        _: Pointer,
+        _: Pointer,
+        copy: &mut c_int,
+    ) -> c_int {
+        *copy = 0;
+        0
+    }
+    let mut key = 0;
+    check("MPI_Comm_create_keyval", MPI_Comm_create_keyval(skip, on_free, &mut key, null_mut()))?;
+    Ok(key)
+}
+
+/// An `MPI_Errhandler` that has been taken from a communicator.
+pub struct Handler(Pointer);
+
+impl MpiComm {
+    pub fn from_raw(handle: Raw) -> Self {
+        Self(handle.get())
+    }
+
+    pub fn raw(self) -> Raw {
+        // SAFETY: it is live. See the type.
+        unsafe { Raw::new(self.0) }
+    }
+
+    pub fn is_null(self) -> bool {
+        self == NULL || self.0.is_null()
+    }
+
+    pub fn is_inter(self) -> Result<bool> {
+        let mut flag = 0;
+        check("MPI_Comm_test_inter", MPI_Comm_test_inter(self, &mut flag)).map(|()| flag != 0)
+    }
+
+    pub fn revoke(self) -> Result<()> {
+        check("MPIX_Comm_revoke", MPIX_Comm_revoke(self))
+    }
+
+    pub fn mark(self, key: c_int) -> Result<()> {
+        check("MPI_Comm_set_attr", MPI_Comm_set_attr(self, key, null_mut()))
+    }
+
+    pub fn handler(self) -> Result<Handler> {
+        let mut handler = Handler(null_mut());
+        check("MPI_Comm_get_errhandler", MPI_Comm_get_errhandler(self, &mut handler.0))?;
+        Ok(handler)
+    }
+
+    pub fn set_handler(self, mut handler: Handler) -> Result<()> {
+        check("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler(self, handler.0))?;
+        check("MPI_Errhandler_free", MPI_Errhandler_free(&mut handler.0))
+    }
+
+    /// Runs `work` with the errors of this communicator returned, whatever its handler.
+    pub fn quietly<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (handler, returns) = (self.handler()?, &raw mut ompi_mpi_errors_return);
+        check("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler(self, returns))?;
+        let outcome = work();
+        self.set_handler(handler).and(outcome)
+    }
+}

@@ -1,0 +1,158 @@
+//! The blocking calls that make communicators.
+//!
+//! A vote has shown that every live member is here, and that none will revoke the parent meanwhile.
+//! Each creation ends with an agreement, since Open MPI can crash on a revoke of a communicator that
+//! it is still building. So it succeeds at all survivors or at none.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHasher;
+use ulfm_core::backend::{Outcome, Reach, Shape, SpawnRequest};
+use ulfm_core::engine::wire::Channel;
+use ulfm_core::id::CommId;
+use ulfm_core::message::Match;
+use ulfm_core::{Error, Group, Result};
+
+use super::context::Layout;
+use super::state::State;
+use crate::mpi::{Code, Handle};
+
+pub enum Recipe {
+    Dup,
+    Split { color: Option<u32>, key: i64 },
+    Subset(Group),
+    Merge { high: bool },
+    Spawn { root: usize, request: Option<SpawnRequest> },
+}
+
+impl Recipe {
+    /// A hash of what must be the same at every member.
+    pub fn signature(&self) -> u32 {
+        let mut hasher = FxHasher::default();
+        std::mem::discriminant(self).hash(&mut hasher);
+        match self {
+            Self::Subset(group) => group.hash(&mut hasher),
+            Self::Spawn { root, .. } => root.hash(&mut hasher),
+            _ => {}
+        }
+        CommId(hasher.finish()).derive(&[]).0 as u32
+    }
+}
+
+impl State {
+    pub(super) fn create(&mut self, comm: CommId, id: CommId, recipe: Recipe) -> Result<Outcome> {
+        let _timing = self.site.watchdog.time("making a communicator");
+        let context = &self.contexts[&comm];
+        let (handle, me, size) = (context.handle, context.me, context.size());
+        let mut layout = Layout::intra(context.layout.members.clone());
+        let members = match recipe {
+            Recipe::Spawn { root, request } => return self.spawn(comm, id, root, request),
+            Recipe::Dup => {
+                layout = context.layout.clone();
+                (0..size).collect()
+            }
+            Recipe::Subset(group) => group.ranks_in(&layout.members),
+            Recipe::Merge { high } => {
+                // Each group clears its own bit unless it is high.
+                let highs = self.mpi.agree(handle, !(u32::from(!high) << context.side)).flag;
+                let [first, second] = context.layout.sides();
+                if highs & 0b11 == 0b01 { second.chain(first) } else { first.chain(second) }
+                    .collect()
+            }
+            Recipe::Split { color, key } => {
+                let own = (i128::from(color.map_or(-1, i64::from)) << 64) + i128::from(key as u64);
+                let all = self.mpi.allgather(handle, own.to_le_bytes());
+                let all = self.all_succeed(comm, all)?.into_iter().map(i128::from_le_bytes);
+                let fellows = all.zip(0..).filter(|(it, _)| own >= 0 && it >> 64 == own >> 64);
+                let mut order: Vec<_> = fellows.map(|(it, member)| (it as i64, member)).collect();
+                order.sort_unstable();
+                return self.finish(comm, id, order.into_iter().map(|it| it.1).collect(), true);
+            }
+        };
+        if !members.iter().copied().eq(0..size) {
+            let divides = members.len() < size;
+            return self.finish(comm, id, members, divides);
+        }
+
+        // Of all the ways to copy a communicator, only this one is meant to meet a death.
+        let copy = self.mpi.shrink(handle);
+        if self.mpi.place(copy) != (me, size) {
+            self.retire(copy);
+            return Err(self.explain(comm, (Channel::Collective, Match::Any), None));
+        }
+        Ok(Outcome::Comm(Some(self.derive(comm, id, copy, layout))))
+    }
+
+    /// Makes the communicator of `members`. If it `divides` the parent, some members of that lack it.
+    fn finish(
+        &mut self,
+        comm: CommId,
+        id: CommId,
+        members: Vec<usize>,
+        divides: bool,
+    ) -> Result<Outcome> {
+        let context = self.contexts.get_mut(&comm).expect("it has just voted");
+        if divides && context.bell.is_none() {
+            context.bell = Some(self.mpi.shrink(context.handle));
+        }
+        let layout = Layout::intra(context.layout.of(&members).members);
+        let made = self.mpi.create(context.handle, &members);
+        let made = self.all_succeed(comm, made).inspect_err(|_| {
+            made.into_iter().flatten().for_each(|unwanted| self.retire(unwanted));
+        })?;
+        let id = id.derive(&[members.first().map_or(0, |&first| first as u64)]);
+        Ok(Outcome::Comm(made.map(|handle| self.derive(comm, id, handle, layout))))
+    }
+
+    /// Gives `own` if the call that it came from has succeeded at every live member of `comm`.
+    pub(super) fn all_succeed<T>(&mut self, comm: CommId, own: Result<T, Code>) -> Result<T> {
+        match (self.mpi.all(self.contexts[&comm].handle, own.is_ok()), own) {
+            (true, Ok(value)) => Ok(value),
+            (_, own) => Err(self.failed_creation(comm, own.err())),
+        }
+    }
+
+    fn failed_creation(&mut self, comm: CommId, code: Option<Code>) -> Error {
+        self.explain(comm, (Channel::Collective, Match::Any), code)
+    }
+
+    pub(super) fn derive(
+        &mut self,
+        comm: CommId,
+        id: CommId,
+        new: Handle,
+        layout: Layout,
+    ) -> Shape {
+        let shape = self.add(id, new, layout, Some(comm));
+        if self.contexts[&comm].revoked == Some(Reach::WithDerived) {
+            self.revoke(id, Reach::WithDerived);
+        }
+        shape
+    }
+
+    /// The communicator of the survivors that are not `absent`, if this process is one.
+    pub(super) fn shrink(&mut self, comm: CommId, id: CommId, absent: &[usize]) -> Option<Shape> {
+        let _timing = self.site.watchdog.time("shrink");
+        let handle = self.contexts[&comm].handle;
+        loop {
+            let survivors = self.mpi.shrink(handle);
+            let members = self.mpi.ranks_in(survivors, handle);
+            let is_present = |member: &usize| !absent.contains(member);
+            let kept: Vec<_> = (0..members.len()).filter(|&it| is_present(&members[it])).collect();
+            let mut new = Some(survivors);
+            if kept.len() < members.len() {
+                let made = self.mpi.create(survivors, &kept);
+                let all_have_it = self.mpi.all(survivors, made.is_ok());
+                self.retire(survivors);
+                new = made.ok().flatten();
+                if !all_have_it {
+                    new.into_iter().for_each(|unwanted| self.retire(unwanted));
+                    continue;
+                }
+            }
+            let members: Vec<_> = members.into_iter().filter(is_present).collect();
+            let layout = self.contexts[&comm].layout.of(&members);
+            return new.map(|new| self.add(id, new, layout, None));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Working inside a C program, which has communicators of its own.
+//!
+//! The program may agree, shrink and receive with wildcards on those, so nothing of ours travels on
+//! them. Each gets a *twin* of the same members, whose bell it is: revoking one revokes the other.
+
+use ulfm_core::backend::{Reach, Shape};
+use ulfm_core::error::invalid;
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::{CommId, ProcId};
+use ulfm_core::{Group, Result};
+
+use super::context::Layout;
+use super::state::State;
+use crate::mpi::{Handle, Members, Mpi};
+
+pub struct Guest {
+    me: ProcId,
+    /// Every process that this one has met, as Open MPI and as we know them, in the same order.
+    known: (Members, Group),
+    twins_made: u64,
+}
+
+impl Guest {
+    pub(super) fn leave(self, mpi: &Mpi) {
+        mpi.release(self.known.0);
+    }
+}
+
+impl State {
+    /// Gives the twin of `MPI_COMM_WORLD`, whose members are `world`.
+    pub fn begin_as_guest(&mut self, world: Group) -> Shape {
+        let handle = self.mpi.world();
+        let me = world.member(self.mpi.place(handle).0);
+        self.guest = Some(Guest { me, known: (self.mpi.members(handle), world), twins_made: 0 });
+        let (id, group) = self.make_twin(handle).expect("its members are known");
+        self.twin_shape(id, &group).expect("it has just been made")
+    }
+
+    pub fn get_to_know(&mut self, handle: Handle, members: &Group) {
+        if let Some(Guest { known, .. }) = &mut self.guest {
+            self.mpi.extend(&mut known.0, handle);
+            known.1 = known.1.union(members);
+        }
+    }
+
+    /// Makes the twin of `handle`, with all its live members, and gives the group of `handle`.
+    pub fn make_twin(&mut self, handle: Handle) -> Result<(CommId, Group)> {
+        let guest = self.guest.as_mut().ok_or_else(|| invalid("this process has finalized"))?;
+        let members = self.mpi.members(handle);
+        let places = self.mpi.translate(&members, &guest.known.0);
+        self.mpi.release(members);
+        let places: Option<Vec<_>> = places.into_iter().collect();
+        let places =
+            places.ok_or_else(|| invalid("it has members that the program has spawned"))?;
+        let all = Layout::intra(guest.known.1.clone()).of(&places);
+        guest.twins_made += 1;
+        let id = CommId::WORLD.derive(&[guest.me.0, guest.twins_made]);
+
+        let twin = self.mpi.shrink(handle);
+        let live = self.mpi.ranks_in(twin, handle);
+        self.add(id, twin, all.of(&live), None);
+        self.contexts.get_mut(&id).expect("it has just been added").bell = Some(handle);
+        if live.len() < places.len() {
+            // Its ranks are not those of `handle`, so it may serve only to agree and to shrink.
+            self.revoke(id, Reach::WithDerived);
+        }
+        Ok((id, all.members))
+    }
+
+    /// A twin as the program sees it, with the dead that it lacks.
+    pub(super) fn twin_shape(&self, id: CommId, group: &Group) -> Option<Shape> {
+        let rank = group.rank_of(self.guest.as_ref()?.me)?;
+        self.contexts.get(&id).map(|_| Shape { id, local: group.clone(), remote: None, rank })
+    }
+
+    /// The communicator of which `twin` is the twin is about to be freed.
+    pub fn separate(&mut self, twin: CommId) {
+        self.contexts.get_mut(&twin).into_iter().for_each(|context| context.bell = None);
+    }
+
+    /// Gives up a communicator that nobody has sent on, and whose votes are over.
+    pub fn hand_over(&mut self, comm: CommId) -> Handle {
+        self.abandon_traffic(comm);
+        self.contexts.remove(&comm).expect("the caller holds it").handle
+    }
+}

@@ -1,0 +1,399 @@
+//! Send, receive and probe.
+//!
+//! A small message is sent at once, and waits at its receiver with no bound but memory, as it would
+//! inside Open MPI. A large one waits at its sender, in a copy, until a receive has matched it.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::task::Poll;
+
+use ulfm_core::backend::Request;
+use ulfm_core::engine::matching::{Filter, Message};
+use ulfm_core::engine::wire::{Channel, Envelope};
+use ulfm_core::error::{failure, invalid};
+use ulfm_core::id::CommId;
+use ulfm_core::message::{Match, Sink, Status, Tag, status};
+use ulfm_core::nodes::Nodes;
+use ulfm_core::{ErrorKind, Result};
+
+use super::context::in_use;
+use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, body_tag};
+use super::state::State;
+use crate::executor::Patience;
+use crate::mpi::{MAX_BODY_BYTES, Transfer};
+
+/// How much memory the frames that Open MPI has not sent yet may hold before sends wait for them.
+const MAX_BACKLOG: usize = 16 << 20;
+/// How many frames one look takes from one communicator.
+const FRAMES_PER_LOOK: usize = 256;
+/// How often a patient receive tests for its frame: some microseconds' worth.
+const PATIENT_TESTS: u32 = 128;
+/// Patient receives may keep the executor from ever waiting, so one in this many looks for it.
+const PATIENT_RECEIVES_PER_LOOK: u64 = 256;
+
+pub struct Outgoing {
+    comm: CommId,
+    channel: Channel,
+    member: usize,
+    transfer: Transfer,
+}
+
+pub struct Receive {
+    comm: CommId,
+    channel: Channel,
+    source: Match<usize>,
+    message: Option<Message<Body>>,
+}
+
+pub enum Body {
+    Whole(Vec<u8>),
+    Announced { len: usize, body_tag: c_int },
+    Arriving { len: usize, transfer: Box<Transfer> },
+}
+
+impl Body {
+    fn len(&self) -> usize {
+        match self {
+            Self::Whole(data) => data.len(),
+            Self::Announced { len, .. } | Self::Arriving { len, .. } => *len,
+        }
+    }
+}
+
+impl State {
+    /// The collective's tag, this member's number among how many, and who shares a host.
+    #[allow(clippy::type_complexity)]
+    pub(super) fn begin_collective(
+        &mut self,
+        comm: CommId,
+    ) -> Result<(Tag, (usize, usize), Option<Arc<Nodes>>)> {
+        self.check_interruption(comm, Channel::Collective, Match::Any)?;
+        let context = in_use(&mut self.contexts, comm)?;
+        context.collectives_begun = context.collectives_begun.wrapping_add(1);
+        Ok((context.collectives_begun, (context.me, context.size()), context.nodes.clone()))
+    }
+
+    #[inline]
+    pub(super) fn post_send(
+        &mut self,
+        Envelope { comm, channel, tag }: Envelope,
+        rank: usize,
+        data: &[u8],
+        awaits_match: bool,
+    ) -> Result<Option<Request>> {
+        let context = in_use(&mut self.contexts, comm)?;
+        let (handle, member) = (context.handle, context.member(channel, rank));
+        // A collective may still pass on what it has after a third member's death.
+        if context.revoked.is_some() || context.has_failed(member) {
+            return self.check_interruption(comm, channel, member.into()).map(|()| None);
+        } else if data.len() > MAX_BODY_BYTES {
+            return Err(invalid("a message on Open MPI must be shorter than 32 GiB"));
+        }
+        let content = if data.len() <= EAGER_LIMIT && !awaits_match {
+            Content::Whole(data)
+        } else {
+            context.bodies_sent = context.bodies_sent.wrapping_add(1);
+            Content::Announced { len: data.len(), body_tag: body_tag(context.bodies_sent) }
+        };
+        let write = |bytes: &mut _| Frame { channel, tag, content }.write(bytes);
+        self.outlet.send_frame(&self.mpi, (handle, member, FRAME_TAG), write);
+
+        let mut awaited = None;
+        match self.outlet.test(&self.mpi) {
+            Poll::Ready(Ok(())) => {}
+            Poll::Ready(Err(code)) => {
+                return Err(self.explain(comm, (channel, member.into()), Some(code)));
+            }
+            Poll::Pending => {
+                let frame = std::mem::take(&mut self.outlet);
+                match (content, frame.footprint()) {
+                    (Content::Whole(_), _) if self.backlog > MAX_BACKLOG => awaited = Some(frame),
+                    (_, bytes) => self.orphan(frame, bytes),
+                }
+            }
+        }
+        if let Content::Announced { body_tag, .. } = content {
+            awaited = Some(Transfer::send_body(&self.mpi, (handle, member, body_tag), data));
+        }
+        let outgoing = awaited.map(|transfer| Outgoing { comm, channel, member, transfer });
+        Ok(outgoing.map(|outgoing| Request(self.sends.insert(outgoing) as u64)))
+    }
+
+    pub(super) fn poll_send(&mut self, request: Request) -> Poll<Result<()>> {
+        let Outgoing { comm, channel, member, ref mut transfer } = self.sends[request.0 as usize];
+        let tested = if self.finalized { Poll::Pending } else { transfer.test(&self.mpi) };
+        let outcome = match tested {
+            Poll::Ready(Ok(())) => self.check_not_revoked(comm),
+            Poll::Ready(Err(code)) => Err(self.explain(comm, (channel, member.into()), Some(code))),
+            Poll::Pending => match self.check_interruption(comm, channel, member.into()) {
+                Ok(()) => return Poll::Pending,
+                interrupted => interrupted,
+            },
+        };
+        self.remove_send(request);
+        Poll::Ready(outcome)
+    }
+
+    pub(super) fn remove_send(&mut self, request: Request) {
+        let Outgoing { transfer, .. } = self.sends.remove(request.0 as usize);
+        self.orphan(transfer, 0);
+    }
+
+    #[inline]
+    pub(super) fn post_recv(
+        &mut self,
+        comm: CommId,
+        channel: Channel,
+        from: Match<usize>,
+        tag: Match<Tag>,
+    ) -> Request {
+        let key = self.receives.insert(Receive { comm, channel, source: from, message: None });
+        if let Ok(context) = in_use(&mut self.contexts, comm) {
+            let source = context.source(channel, from);
+            self.receives[key].source = source;
+            if let Some(it) = context.matchers[channel as usize].post(Filter { source, tag }, key) {
+                self.accept(key, it);
+            }
+        }
+        Request(key as u64)
+    }
+
+    #[inline]
+    pub(super) fn poll_recv(
+        &mut self,
+        request: Request,
+        sink: &mut dyn Sink,
+        patience: &Patience,
+    ) -> Poll<Result<Status>> {
+        let key = request.0 as usize;
+        let Receive { comm, channel, mut source, ref message } = self.receives[key];
+        if message.is_none() {
+            let is_alone = self.receives.len() + self.sends.len() + self.replies.len() == 1;
+            if is_alone && patience.take() {
+                if let Some(outcome) = self.linger(key, sink) {
+                    patience.reward();
+                    return Poll::Ready(outcome);
+                }
+            } else {
+                self.take_frames(comm);
+            }
+        }
+
+        let mut broken = None;
+        let context = self.contexts.get(&comm);
+        let is_revoked = || context.is_some_and(|context| self.mpi.is_revoked(context.handle));
+        if let Some(Message { source: sender, tag, body, .. }) = &mut self.receives[key].message {
+            source = (*sender).into();
+            let data = match body {
+                Body::Whole(data) => Some(&data[..]),
+                Body::Arriving { len, transfer } if !self.finalized => {
+                    match transfer.test(&self.mpi) {
+                        // A revoke can end a transfer half-way, with no error.
+                        Poll::Ready(Ok(())) if is_revoked() => broken.replace(None).and(None),
+                        Poll::Ready(Ok(())) if transfer.received().1.len() >= *len => {
+                            Some(&transfer.received().1[..*len])
+                        }
+                        Poll::Ready(outcome) => broken.replace(outcome.err()).and(None),
+                        Poll::Pending => None,
+                    }
+                }
+                _ => None,
+            };
+            if let Some(data) = data {
+                let rank = context.and_then(|context| context.rank(*sender));
+                let outcome = fill(sink, rank, *tag, data);
+                self.receives.remove(key);
+                return Poll::Ready(outcome);
+            }
+        }
+
+        let error = match (broken, self.check_interruption(comm, channel, source)) {
+            (_, Err(error)) => error,
+            (Some(code), _) => self.explain(comm, (channel, source), code),
+            (None, Ok(())) => return Poll::Pending,
+        };
+        if error.kind() != ErrorKind::ProcFailedPending
+            && let Some(message) = self.remove_receive(key)
+        {
+            self.discard(message);
+        }
+        Poll::Ready(Err(error))
+    }
+
+    /// Waits a moment for the one receive that there is, and copies a small message straight to it.
+    #[inline]
+    fn linger(&mut self, key: usize, sink: &mut dyn Sink) -> Option<Result<Status>> {
+        let Receive { comm, channel, .. } = self.receives[key];
+        if self.arrivals.is_multiple_of(PATIENT_RECEIVES_PER_LOOK) {
+            self.progress();
+        }
+        let context = in_use(&mut self.contexts, comm).ok().filter(|it| it.is_healthy())?;
+        let filter = context.matchers[channel as usize].only_receive()?;
+        if !context.intake.is_active() {
+            context.intake.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
+        }
+        let tests = (0..PATIENT_TESTS).map(|_| context.intake.test(&self.mpi));
+        if let Poll::Ready(Ok(())) = { tests }.find(Poll::is_ready)? {
+            let (source, bytes) = context.intake.received();
+            if let Some(Frame { channel: on, tag, content: Content::Whole(data) }) =
+                Frame::read(bytes)
+                && on == channel
+                && filter.accepts(source, tag)
+            {
+                let outcome = fill(sink, context.rank(source), tag, data);
+                context.matchers[channel as usize].cancel(key);
+                self.receives.remove(key);
+                self.arrivals += 1;
+                return Some(outcome);
+            }
+        }
+        self.handle_frame(comm);
+        None
+    }
+
+    pub(super) fn abandon_recv(&mut self, request: Request) {
+        let Receive { comm, channel, .. } = self.receives[request.0 as usize];
+        if let Some(message) = self.remove_receive(request.0 as usize) {
+            self.deliver(comm, channel, message);
+        }
+    }
+
+    fn remove_receive(&mut self, key: usize) -> Option<Message<Body>> {
+        let Receive { comm, channel, message, .. } = self.receives.remove(key);
+        if let (None, Some(context)) = (&message, self.contexts.get_mut(&comm)) {
+            context.matchers[channel as usize].cancel(key);
+        }
+        message
+    }
+
+    pub(super) fn poll_probe(
+        &mut self,
+        comm: CommId,
+        from: Match<usize>,
+        tag: Match<Tag>,
+    ) -> Poll<Result<Status>> {
+        self.take_frames(comm);
+        let context = in_use(&mut self.contexts, comm)?;
+        let source = context.source(Channel::User, from);
+        if let Some(it) = context.matchers[Channel::User as usize].peek(Filter { source, tag }) {
+            return Poll::Ready(Ok(status(it.source - context.peers.start, it.tag, it.body.len())));
+        }
+        context.is_probed = true;
+        self.check_interruption(comm, Channel::User, source).map_err(|it| match it.kind() {
+            ErrorKind::ProcFailedPending => failure(ErrorKind::ProcFailed, it.failed_rank()),
+            _ => it,
+        })?;
+        Poll::Pending
+    }
+
+    /// Takes in the frames that have arrived on `comm`.
+    #[inline]
+    pub(super) fn take_frames(&mut self, comm: CommId) {
+        for _ in 0..FRAMES_PER_LOOK {
+            let context = self.contexts.get_mut(&comm);
+            let Some(context) = context.filter(|it| !it.is_freed && it.revoked.is_none()) else {
+                return;
+            };
+            if !context.intake.is_active() {
+                context.intake.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
+            }
+            if context.intake.test(&self.mpi).is_pending() || !self.handle_frame(comm) {
+                return;
+            }
+        }
+    }
+
+    /// Acts on an intake that has completed, and tells whether it had a frame.
+    fn handle_frame(&mut self, comm: CommId) -> bool {
+        let context = self.contexts.get_mut(&comm).expect("it has an intake");
+        // It was revoked, or the sender died half-way. The next refresh finds out which.
+        let Poll::Ready(Ok(())) = context.intake.test(&self.mpi) else { return false };
+        let (source, bytes) = context.intake.received();
+        let Some(Frame { channel, tag, content }) = Frame::read(bytes) else {
+            self.site.job.abort(1, Some(format!("a corrupt frame from rank {source}")))
+        };
+        let body = match content {
+            Content::Whole(data) => Body::Whole(data.to_vec()),
+            Content::Announced { len, body_tag } => Body::Announced { len, body_tag },
+        };
+        self.arrivals += 1;
+        if !context.has_failed(source) {
+            self.deliver(comm, channel, Message { source, tag, arrival: self.arrivals, body });
+        }
+        true
+    }
+
+    fn deliver(&mut self, comm: CommId, channel: Channel, message: Message<Body>) {
+        let Some(context) = in_use(&mut self.contexts, comm).ok().filter(|it| it.revoked.is_none())
+        else {
+            return self.discard(message);
+        };
+        self.changed |= std::mem::take(&mut context.is_probed);
+        if let Some((key, message)) = context.matchers[channel as usize].deliver(message) {
+            self.accept(key, message);
+            self.changed = true;
+        }
+    }
+
+    /// Gives a receive its message, and asks for the body if there is one.
+    fn accept(&mut self, key: usize, mut message: Message<Body>) {
+        let receive = &mut self.receives[key];
+        if let Body::Announced { len, body_tag } = message.body {
+            let from = (self.contexts[&receive.comm].handle, message.source, body_tag);
+            let transfer = Box::new(Transfer::receive_body(&self.mpi, from, len));
+            message.body = Body::Arriving { len, transfer };
+        }
+        receive.message = Some(message);
+    }
+
+    fn bodies(&mut self) -> (impl Iterator<Item = &mut Transfer>, &crate::mpi::Mpi) {
+        let arriving = self.receives.iter_mut().filter_map(|(_, it)| match &mut it.message {
+            Some(Message { body: Body::Arriving { transfer, .. }, .. }) => Some(&mut **transfer),
+            _ => None,
+        });
+        let all = self.sends.iter_mut().map(|(_, send)| &mut send.transfer).chain(arriving);
+        (all.filter(|transfer| transfer.is_active()), &self.mpi)
+    }
+
+    pub(super) fn test_bodies(&mut self) {
+        let (bodies, mpi) = self.bodies();
+        self.changed |=
+            bodies.filter_map(|body| body.test(mpi).is_ready().then_some(())).count() > 0;
+    }
+
+    pub(super) fn has_bodies_under_way(&mut self) -> bool {
+        self.bodies().0.next().is_some()
+    }
+
+    fn discard(&mut self, message: Message<Body>) {
+        if let Body::Arriving { transfer, .. } = message.body {
+            self.orphan(*transfer, 0);
+        }
+    }
+
+    pub(super) fn discard_messages(&mut self, comm: CommId, channel: Channel, from: Match<usize>) {
+        let context = self.contexts.get_mut(&comm).expect("callers have checked");
+        for message in context.matchers[channel as usize].remove_from(from) {
+            self.discard(message);
+        }
+    }
+
+    /// No more messages will be received on `comm`.
+    pub(super) fn abandon_traffic(&mut self, comm: CommId) {
+        self.discard_messages(comm, Channel::User, Match::Any);
+        self.discard_messages(comm, Channel::Collective, Match::Any);
+        let context = self.contexts.get_mut(&comm).expect("callers have checked");
+        let mut intake = std::mem::take(&mut context.intake);
+        intake.cancel(&self.mpi);
+        let _ = intake.test(&self.mpi);
+        self.orphan(intake, 0);
+        self.changed = true;
+    }
+}
+
+#[inline]
+fn fill(sink: &mut dyn Sink, rank: Option<usize>, tag: Tag, data: &[u8]) -> Result<Status> {
+    sink.reserve(data.len())?.copy_from_slice(data);
+    // Only a collective hears from its own group of an intercommunicator, and it wants no status.
+    Ok(status(rank.unwrap_or(0), tag, data.len()))
+}

@@ -1,0 +1,299 @@
+//! The backend seam, on Open MPI's communicators and its MPIX calls.
+//!
+//! Each communicator is one of Open MPI's intracommunicators, even if the program sees two groups:
+//! agreement on a real intercommunicator can hang once a member is dead.
+
+mod context;
+mod creation;
+mod failures;
+mod frame;
+mod guests;
+mod messages;
+mod spawn;
+mod state;
+mod votes;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::thread::Thread;
+
+use futures::future::{BoxFuture, poll_fn};
+use ulfm_core::backend::{Backend, Call, Collective, Outcome, Reach, Request, Shape, SpawnRequest};
+use ulfm_core::engine::collectives::{Courier, Round};
+use ulfm_core::engine::wire::{Channel, Envelope};
+use ulfm_core::error::invalid;
+use ulfm_core::id::CommId;
+use ulfm_core::message::{Match, Sink, Status, Tag};
+use ulfm_core::{Group, Result};
+
+pub use self::context::Layout;
+use self::creation::Recipe;
+pub use self::spawn::{export_environment, gather_hosts, is_own_child, meet_parents};
+pub use self::state::State;
+use self::votes::Purpose;
+use crate::executor::Patience;
+use crate::mpi::Mpi;
+
+/// The [`State`] behind a lock, which also keeps the calls into Open MPI one at a time.
+pub struct OpenMpi {
+    state: Mutex<State>,
+    pub patience: Patience,
+    /// Whether spinning would keep another rank from its core.
+    pub is_crowded: bool,
+    /// Whether our own executor is running, and so calls [`Self::progress`] when it waits.
+    pub is_driven: AtomicBool,
+    /// The thread that does so otherwise.
+    pub helper: OnceLock<Thread>,
+}
+
+impl OpenMpi {
+    pub fn new(state: State) -> Self {
+        let (patience, is_driven, helper) = Default::default();
+        Self {
+            is_crowded: state.mpi.is_crowded(),
+            state: Mutex::new(state),
+            patience,
+            is_driven,
+            helper,
+        }
+    }
+
+    /// Runs `act` on the state, and then wakes every waiting task if anything has changed.
+    #[inline]
+    pub fn with<R>(&self, act: impl FnOnce(&mut State) -> R) -> R {
+        // Futures are dropped while a panic unwinds, and must not turn it into an abort.
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = act(&mut state);
+        if state.changed {
+            let waiters = state.take_waiters();
+            drop(state);
+            waiters.into_iter().for_each(Waker::wake);
+        }
+        result
+    }
+
+    /// Runs `act`, unless this process has finalized.
+    pub fn with_mpi<R>(&self, act: impl FnOnce(&Mpi) -> R) -> Option<R> {
+        self.with(|state| (!state.finalized).then(|| act(&state.mpi)))
+    }
+
+    /// Lets Open MPI work, `extra` times more than once. It tells whether a wait should stay awake,
+    /// because a large message may need this process to keep moving.
+    pub fn progress(&self, extra: u32) -> bool {
+        self.with(|state| {
+            if extra > 0 && !state.finalized {
+                (0..extra).for_each(|_| state.mpi.progress());
+                state.refresh();
+            }
+            state.progress();
+            state.has_bodies_under_way()
+        })
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.with(|state| !state.waiters.is_empty())
+    }
+
+    /// How often waiting tasks have been woken.
+    pub fn wakes(&self) -> u64 {
+        self.with(|state| state.wakes)
+    }
+
+    pub fn is_finalized(&self) -> bool {
+        self.with(|state| state.finalized)
+    }
+
+    /// Polls an operation, and has `waker` woken by the next change if it is pending.
+    #[inline]
+    fn poll<R>(&self, waker: &Waker, mut poll: impl FnMut(&mut State) -> Poll<R>) -> Poll<R> {
+        self.with(|state| {
+            let mut outcome = poll(state);
+            if outcome.is_pending() && !self.is_driven.load(Relaxed) {
+                state.progress();
+                outcome = poll(state);
+                self.helper.get().inspect(|helper| helper.unpark());
+            }
+            if outcome.is_pending() && !state.waiters.iter().any(|it| it.will_wake(waker)) {
+                state.waiters.push(waker.clone());
+            }
+            outcome
+        })
+    }
+}
+
+fn user(comm: CommId, tag: Tag) -> Envelope {
+    Envelope { comm, channel: Channel::User, tag }
+}
+
+impl Courier for OpenMpi {
+    fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
+        let envelope = Envelope { comm, channel: Channel::Collective, tag };
+        self.with(|state| state.post_send(envelope, to, data, false))
+    }
+
+    fn expect_part(
+        &self,
+        comm: CommId,
+        from: usize,
+        tag: Tag,
+        _: &mut dyn Sink,
+    ) -> Option<Request> {
+        Some(self.with(|state| state.post_recv(comm, Channel::Collective, from.into(), tag.into())))
+    }
+}
+
+impl Backend for OpenMpi {
+    fn post_send(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
+        self.with(|state| state.post_send(user(comm, tag), to, data, false))
+    }
+
+    fn post_synchronous_send(
+        &self,
+        comm: CommId,
+        to: usize,
+        tag: Tag,
+        data: &[u8],
+    ) -> Result<Option<Request>> {
+        self.with(|state| state.post_send(user(comm, tag), to, data, true))
+    }
+
+    fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.poll(cx.waker(), |state| state.poll_send(request))
+    }
+
+    fn abandon_send(&self, request: Request, _data: &[u8]) {
+        self.with(|state| state.remove_send(request));
+    }
+
+    fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request {
+        self.with(|state| state.post_recv(comm, Channel::User, from, tag))
+    }
+
+    fn poll_recv(
+        &self,
+        request: Request,
+        sink: &mut dyn Sink,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Status>> {
+        self.poll(cx.waker(), |state| state.poll_recv(request, sink, &self.patience))
+    }
+
+    fn abandon_recv(&self, request: Request) {
+        self.with(|state| state.abandon_recv(request));
+    }
+
+    fn poll_probe(
+        &self,
+        comm: CommId,
+        from: Match<usize>,
+        tag: Match<Tag>,
+        cx: Option<&mut Context<'_>>,
+    ) -> Poll<Result<Status>> {
+        match cx {
+            Some(cx) => self.poll(cx.waker(), |state| state.poll_probe(comm, from, tag)),
+            None => self.with(|state| {
+                state.progress();
+                state.poll_probe(comm, from, tag)
+            }),
+        }
+    }
+
+    /// The algorithms are those of the embedded runtime. A reduction then gives the same bits on
+    /// both, and nothing rests on how Open MPI's nonblocking collectives take a failure.
+    fn collective<'a>(
+        &'a self,
+        comm: CommId,
+        operation: Collective<'a>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (tag, place, nodes) = self.with(|state| state.begin_collective(comm))?;
+            Round::new(self, comm, tag, place, nodes).run(operation).await
+        })
+    }
+
+    fn post_call(&self, comm: CommId, call: Call) -> Result<Request> {
+        let purpose = match call {
+            Call::Agree { flag } => Purpose::Agree { flag },
+            Call::Shrink => Purpose::Shrink,
+            Call::Dup => Purpose::Create(Recipe::Dup),
+            Call::Split { color, key } => Purpose::Create(Recipe::Split { color, key }),
+            Call::Create { group } => Purpose::Create(Recipe::Subset(group)),
+            Call::Merge { high } => Purpose::Create(Recipe::Merge { high }),
+        };
+        self.with(|state| state.post_vote(comm, purpose))
+    }
+
+    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
+        self.poll(cx.waker(), |state| state.poll_vote(request))
+    }
+
+    fn abandon_call(&self, request: Request) {
+        self.with(|state| state.abandon_vote(request));
+    }
+
+    fn spawn(
+        &self,
+        comm: CommId,
+        root: usize,
+        request: Option<SpawnRequest>,
+    ) -> BoxFuture<'_, Result<Shape>> {
+        struct Unfinished<'a>(&'a OpenMpi, Request);
+        impl Drop for Unfinished<'_> {
+            fn drop(&mut self) {
+                self.0.abandon_call(self.1);
+            }
+        }
+
+        Box::pin(async move {
+            let purpose = Purpose::Create(Recipe::Spawn { root, request });
+            let call = Unfinished(self, self.with(|state| state.post_vote(comm, purpose))?);
+            let outcome = poll_fn(|cx| self.poll_call(call.1, cx)).await;
+            std::mem::forget(call);
+            match outcome? {
+                Outcome::Comm(Some(shape)) => Ok(shape),
+                _ => unreachable!("a spawn yields a communicator"),
+            }
+        })
+    }
+
+    /// Open MPI makes no communicator at one process alone, so it must be a twin that exists.
+    fn establish(&self, id: CommId, first: &Group, _second: Option<&Group>) -> Result<Shape> {
+        let shape = self.with(|state| state.twin_shape(id, first));
+        shape.ok_or_else(|| invalid("on Open MPI, all members must make a communicator together"))
+    }
+
+    fn retract(&self, comm: CommId) {
+        self.revoke(comm, Reach::Alone);
+    }
+
+    fn revoke(&self, comm: CommId, reach: Reach) {
+        self.with(|state| state.revoke(comm, reach));
+    }
+
+    fn is_revoked(&self, comm: CommId) -> bool {
+        self.with(|state| state.fresh(comm).is_some_and(|context| context.revoked.is_some()))
+    }
+
+    fn failed(&self, comm: CommId) -> Group {
+        self.with(|state| state.fresh(comm).map(|it| it.failed_group()).unwrap_or_default())
+    }
+
+    fn acknowledge(&self, comm: CommId, count: usize) -> usize {
+        self.with(|state| state.acknowledge(comm, count))
+    }
+
+    /// Nothing is sent yet. A program that returns an error drops its communicators just before
+    /// it aborts, and its peers should not take it for lost and replace it in between.
+    fn free(&self, comm: CommId) {
+        self.with(|state| state.dropped.push(comm));
+    }
+
+    /// `mpirun` decides the job's status by itself.
+    fn excuse(&self, _group: &Group) {}
+
+    fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll(cx.waker(), State::poll_finalize)
+    }
+}

@@ -1,0 +1,205 @@
+//! All that one process has under way, and the progress of it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use slab::Slab;
+use ulfm_core::backend::Shape;
+use ulfm_core::id::CommId;
+
+use super::context::{Context, Contexts, Layout, in_use};
+use super::guests::Guest;
+use super::messages::{Outgoing, Receive};
+use super::votes::Reply;
+use crate::environment::Site;
+use crate::mpi::{Handle, Mpi, Transfer};
+
+/// Listing the dead allocates, so a wait does it only in one look of this many.
+const LOOKS_PER_REFRESH: u32 = 16;
+
+/// How many closed communicators are kept from Open MPI. It gives a freed one's number to the next,
+/// which would then get any message that was still on its way.
+const QUARANTINE: usize = 64;
+
+pub struct State {
+    pub mpi: Mpi,
+    pub site: Arc<Site>,
+    pub(super) contexts: Contexts,
+    /// Communicators that the application has dropped since the last progress.
+    pub(super) dropped: Vec<CommId>,
+    retired: VecDeque<Handle>,
+    /// The communicator for which this process has promised to make blocking calls next.
+    pub(super) builder: Option<CommId>,
+    /// Whether the job has processes that were not started together.
+    pub has_family: bool,
+    /// Set if a C program has initialized Open MPI, and is to finalize it.
+    pub(super) guest: Option<Guest>,
+
+    pub(super) sends: Slab<Outgoing>,
+    pub(super) receives: Slab<Receive>,
+    pub(super) replies: Slab<Reply>,
+    /// The send of the last frame, whose buffer the next one takes.
+    pub(super) outlet: Transfer,
+    /// The transfers that nobody waits for, and the memory of those that are frames.
+    orphans: VecDeque<(Transfer, usize)>,
+    pub(super) backlog: usize,
+    pub(super) arrivals: u64,
+
+    /// Whether any pending operation may have become ready.
+    pub(super) changed: bool,
+    pub(super) waiters: Vec<Waker>,
+    pub(super) wakes: u64,
+    pub(super) looks: u32,
+    visited: Vec<CommId>,
+    is_finalizing: bool,
+    pub finalized: bool,
+}
+
+impl State {
+    pub fn new(mpi: Mpi, site: Arc<Site>) -> Self {
+        Self {
+            mpi,
+            site,
+            contexts: Contexts::default(),
+            dropped: Vec::new(),
+            retired: VecDeque::new(),
+            builder: None,
+            has_family: false,
+            guest: None,
+            sends: Slab::new(),
+            receives: Slab::new(),
+            replies: Slab::new(),
+            outlet: Transfer::default(),
+            orphans: VecDeque::new(),
+            backlog: 0,
+            arrivals: 0,
+            changed: false,
+            waiters: Vec::new(),
+            wakes: 0,
+            looks: 0,
+            visited: Vec::new(),
+            is_finalizing: false,
+            finalized: false,
+        }
+    }
+
+    /// Takes on a communicator that all its members have.
+    pub fn add(
+        &mut self,
+        id: CommId,
+        handle: Handle,
+        layout: Layout,
+        origin: Option<CommId>,
+    ) -> Shape {
+        let mut context = Context::new(id, handle, layout, self.mpi.place(handle).0);
+        context.nodes = self.site.nodes(&context.layout.members).map(Arc::new);
+        context.origin = origin;
+        let shape = context.shape();
+        self.contexts.insert(id, Box::new(context));
+        self.refresh();
+        shape
+    }
+
+    pub(super) fn take_waiters(&mut self) -> Vec<Waker> {
+        self.changed = false;
+        self.wakes += 1;
+        std::mem::take(&mut self.waiters)
+    }
+
+    /// Runs `visit` for each communicator that there is now.
+    pub(super) fn for_each_comm(&mut self, mut visit: impl FnMut(&mut Self, CommId)) {
+        let mut comms = std::mem::take(&mut self.visited);
+        comms.extend(self.contexts.keys());
+        for comm in comms.drain(..) {
+            if self.contexts.contains_key(&comm) {
+                visit(self, comm);
+            }
+        }
+        self.visited = comms;
+    }
+
+    /// Takes one look at everything.
+    pub(super) fn progress(&mut self) {
+        if self.finalized {
+            return;
+        }
+        while let Some(comm) = self.dropped.pop() {
+            self.free(comm);
+        }
+        self.mpi.progress();
+        self.for_each_comm(|state, comm| {
+            if state.contexts[&comm].is_listening() {
+                state.take_frames(comm);
+            }
+            state.advance_votes(comm);
+        });
+        self.test_bodies();
+        while let Some((mut orphan, counted)) = self.orphans.pop_front() {
+            if orphan.test(&self.mpi).is_pending() {
+                self.orphans.push_back((orphan, counted));
+                break;
+            }
+            self.backlog -= counted;
+        }
+        self.looks = self.looks.wrapping_add(1);
+        if self.looks.is_multiple_of(LOOKS_PER_REFRESH) {
+            self.refresh();
+        }
+    }
+
+    /// Keeps `transfer` until Open MPI is done with it. `counted` of its bytes are backlog.
+    pub(super) fn orphan(&mut self, transfer: Transfer, counted: usize) {
+        if transfer.is_active() {
+            self.backlog += counted;
+            self.orphans.push_back((transfer, counted));
+        }
+    }
+
+    fn free(&mut self, comm: CommId) {
+        if let Ok(context) = in_use(&mut self.contexts, comm) {
+            context.is_freed = true;
+            self.abandon_traffic(comm);
+        }
+    }
+
+    /// Every member has freed `comm`.
+    pub(super) fn forget(&mut self, comm: CommId) {
+        let Some(context) = self.contexts.remove(&comm) else { return };
+        for derived in self.contexts.values_mut().filter(|it| it.origin == Some(comm)) {
+            derived.origin = context.origin;
+        }
+        context.bell.into_iter().chain([context.handle]).for_each(|it| self.retire(it));
+        self.changed = true;
+    }
+
+    /// Frees a communicator of Open MPI's, some time later.
+    pub fn retire(&mut self, handle: Handle) {
+        self.retired.push_back(handle);
+        if self.retired.len() > QUARANTINE {
+            self.mpi.free(self.retired.pop_front().expect("it is not empty"));
+        }
+    }
+
+    pub(super) fn poll_finalize(&mut self) -> Poll<()> {
+        if !std::mem::replace(&mut self.is_finalizing, true) {
+            *self.site.injector.rank() = None;
+            self.dropped.extend(self.contexts.keys());
+        }
+        self.progress();
+        if !self.contexts.is_empty() {
+            return Poll::Pending;
+        }
+        if !std::mem::replace(&mut self.finalized, true) {
+            // Open MPI hangs or crashes if a communicator with spawned members is left.
+            self.retired.drain(..).for_each(|handle| self.mpi.free(handle));
+            if let Some(guest) = self.guest.take() {
+                guest.leave(&self.mpi);
+            } else {
+                let _timing = self.site.watchdog.time("finalize");
+                self.mpi.finalize();
+            }
+        }
+        Poll::Ready(())
+    }
+}

@@ -1,0 +1,120 @@
+//! The job as one process under `mpirun` sees it.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ulfm_core::environment::{Environment, Host, Notice, RepairSettings, RepairSummary};
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::nodes::Nodes;
+use ulfm_core::point::{Phase, Point};
+use ulfm_core::{Group, Result};
+
+use crate::backend::OpenMpi;
+use crate::faults::Injector;
+use crate::hosts::Directory;
+use crate::mpi::Job;
+use crate::say;
+use crate::settings::Settings;
+use crate::watchdog::Watchdog;
+
+/// What the backend and the environment share.
+pub struct Site {
+    pub job: Job,
+    pub settings: Settings,
+    pub injector: Arc<Injector>,
+    pub watchdog: Watchdog,
+    pub directory: Mutex<Directory>,
+}
+
+impl Site {
+    pub fn directory(&self) -> MutexGuard<'_, Directory> {
+        self.directory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Which members of `group` share a host, unless all do.
+    pub fn nodes(&self, group: &Group) -> Option<Nodes> {
+        let directory = self.directory();
+        let hosts = (0..group.size()).map(|rank| directory.host_of(group.member(rank)));
+        Some(Nodes::new(hosts)).filter(|nodes| nodes.count() > 1)
+    }
+}
+
+pub struct RankEnvironment {
+    pub site: Arc<Site>,
+    pub backend: Arc<OpenMpi>,
+}
+
+impl RankEnvironment {
+    /// Does `act`, unless some process has. The record of that is in `mpirun`, and outlives them.
+    fn once<T>(&self, name: &str, act: impl FnOnce() -> T) -> Option<T> {
+        self.backend.with_mpi(|mpi| {
+            let done = mpi.look_up(name).is_none().then(act)?;
+            mpi.publish(name);
+            Some(done)
+        })?
+    }
+}
+
+impl Environment for RankEnvironment {
+    fn now(&self) -> Duration {
+        self.site.injector.age()
+    }
+
+    fn watches_points(&self) -> bool {
+        self.site.injector.watches_points()
+    }
+
+    fn reached(&self, point: Point) {
+        let is_first = |fault| self.once(&format!("ulfm-fault-{fault}"), || ()).is_some();
+        self.site.injector.reached(point, is_first);
+    }
+
+    fn note_phase(&self, phase: Option<Phase>) {
+        self.site.watchdog.note_phase(phase);
+    }
+
+    fn hosts(&self) -> Arc<[Host]> {
+        self.site.directory().hosts.as_slice().into()
+    }
+
+    fn host_of(&self, process: ProcId) -> HostId {
+        self.site.directory().host_of(process)
+    }
+
+    fn repair_settings(&self) -> RepairSettings {
+        self.site.settings.repair
+    }
+
+    /// There is no launcher of ours to tell. Children that are not wanted find out, and leave.
+    fn notify(&self, notice: Notice) {
+        match notice {
+            Notice::TookOver(rank) => *self.site.injector.rank() = Some(rank),
+            Notice::Repaired(summary) if !summary.lost.is_empty() => announce(&summary),
+            _ => {}
+        }
+    }
+
+    fn print_once(&self, key: u64, text: &str) -> Result<()> {
+        let print = || io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
+        Ok(self.once(&format!("ulfm-printed-{key}"), print).unwrap_or(Ok(()))?)
+    }
+
+    fn abort(&self, code: i32, reason: Option<String>) -> ! {
+        let _ = io::stdout().flush();
+        self.backend.with(|state| match (state.finalized, state.has_family) {
+            (true, _) => reason.into_iter().for_each(say),
+            (false, true) => self.site.job.abort(code, reason),
+            (false, false) => self.site.job.abort_by_force(code, reason),
+        });
+        std::process::exit(if code != 0 && code as u8 == 0 { 1 } else { code })
+    }
+}
+
+fn announce(summary: &RepairSummary) {
+    let verb = if summary.shrank { "shrank by" } else { "replaced" };
+    let ranks: Vec<_> = summary.lost.iter().map(|lost| lost.0).collect();
+    let time: Duration = summary.phases.iter().map(|phase| phase.1).sum();
+    say(format_args!("{verb} ranks {ranks:?} in {time:.1?}"));
+}

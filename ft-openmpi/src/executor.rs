@@ -1,0 +1,158 @@
+//! Drives Open MPI, which works only while it is called and has nothing to sleep on.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crate::backend::OpenMpi;
+
+/// How many looks a wait takes before it offers the core to others between them.
+const SPINS: u32 = 64;
+/// How long a wait goes on before it sleeps between its looks.
+const AWAKE: Duration = Duration::from_millis(2);
+/// A sleep is this part of the wait so far, which is also the most that it delays anything.
+const SLEEP_DIVISOR: u32 = 16;
+const MIN_SLEEP: Duration = Duration::from_micros(50);
+const MAX_SLEEP: Duration = Duration::from_millis(10);
+/// Open MPI reads its sockets, and news of deaths, only in some of its calls.
+const LOOKS_PER_WAKE: u32 = 10;
+/// How often the helper looks while no task of another executor waits.
+const HELPER_TICK: Duration = Duration::from_millis(50);
+
+/// A yield that lasts this long has gone to a process that computes. Such a one keeps the core for
+/// its whole turn, but gives way to a sleeper, so for a while waits sleep instead.
+const SLOW_YIELD: Duration = Duration::from_millis(2);
+const NO_YIELD: Duration = Duration::from_millis(100);
+
+/// The pace of a thread's waits.
+#[derive(Default)]
+struct Backoff {
+    looks: u32,
+    since: Option<Instant>,
+    slow_yield: Option<Instant>,
+}
+
+impl Backoff {
+    fn restart(&mut self) {
+        (self.looks, self.since) = (0, None);
+    }
+
+    fn look(&mut self, backend: &OpenMpi, is_over: impl Fn() -> bool) {
+        self.looks = self.looks.saturating_add(1);
+        if backend.progress(0) {
+            self.since = None;
+        }
+        if self.looks < SPINS && !backend.is_crowded || is_over() {
+            return;
+        }
+        let now = Instant::now();
+        let waited = now - *self.since.get_or_insert(now);
+        if waited < AWAKE && self.slow_yield.is_none_or(|at| now - at > NO_YIELD) {
+            thread::yield_now();
+            self.slow_yield = Some(now).filter(|_| now.elapsed() > SLOW_YIELD);
+            return;
+        }
+        thread::park_timeout((waited / SLEEP_DIVISOR).clamp(MIN_SLEEP, MAX_SLEEP));
+        if backend.progress(LOOKS_PER_WAKE) {
+            self.since = None;
+        }
+    }
+}
+
+struct Alarm {
+    raised: AtomicBool,
+    thread: Thread,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.raised.store(true, Release);
+        self.thread.unpark();
+    }
+}
+
+/// Runs `future` on this thread. Only one thread may do so at a time.
+pub fn block_on<T>(backend: &OpenMpi, future: impl Future<Output = T>) -> T {
+    let alarm = Arc::new(Alarm { raised: AtomicBool::new(false), thread: thread::current() });
+    let (waker, is_raised) = (Waker::from(alarm.clone()), || alarm.raised.load(Acquire));
+    backend.is_driven.store(true, Relaxed);
+    let (mut future, mut idle) = (pin!(future), false);
+    let mut backoff = Backoff::default();
+    let output = loop {
+        backend.patience.grant(idle);
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            break output;
+        }
+        // An idle poll may wait for a quick answer itself, and so save it the trip through here.
+        idle = (!idle || backend.patience.was_rewarded()) && !is_raised() && !backend.is_crowded;
+        if !idle {
+            backend.patience.grant(false);
+            backoff.restart();
+            while !is_raised() {
+                backoff.look(backend, is_raised);
+            }
+            alarm.raised.swap(false, Acquire);
+        }
+    };
+    backend.patience.grant(false);
+    backend.is_driven.store(false, Relaxed);
+    output
+}
+
+/// Starts the thread that wakes the tasks of other executors, and that passes on revokes and
+/// agreements while the application computes.
+pub fn start_helper(backend: Arc<OpenMpi>) -> std::io::Result<()> {
+    thread::Builder::new().name("ulfm-progress".into()).spawn(move || {
+        backend.helper.get_or_init(thread::current);
+        let is_unneeded = || backend.is_driven.load(Relaxed) || !backend.has_waiters();
+        let (mut backoff, mut wakes) = (Backoff::default(), 0);
+        while !backend.is_finalized() {
+            if is_unneeded() {
+                thread::park_timeout(HELPER_TICK);
+                backend.progress(LOOKS_PER_WAKE);
+            } else {
+                if std::mem::replace(&mut wakes, backend.wakes()) != wakes {
+                    backoff.restart();
+                }
+                backoff.look(&backend, is_unneeded);
+            }
+        }
+    })?;
+    Ok(())
+}
+
+/// The executor's leave for one receive to spin inside its poll.
+#[derive(Default)]
+pub struct Patience {
+    granted: AtomicBool,
+    rewarded: AtomicBool,
+}
+
+impl Patience {
+    #[inline]
+    fn grant(&self, granted: bool) {
+        self.granted.store(granted, Relaxed);
+        self.rewarded.store(false, Relaxed);
+    }
+
+    #[inline]
+    fn was_rewarded(&self) -> bool {
+        self.rewarded.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn take(&self) -> bool {
+        let granted = self.granted.load(Relaxed);
+        self.granted.store(false, Relaxed);
+        granted
+    }
+
+    #[inline]
+    pub fn reward(&self) {
+        self.rewarded.store(true, Relaxed);
+    }
+}

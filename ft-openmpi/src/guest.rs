@@ -1,0 +1,31 @@
+//! What `ulfm.h` needs to take and give the `MPI_Comm` of a C program.
+
+use ulfm_core::comm::CommExt;
+use ulfm_core::{Comm, Result};
+
+use crate::Runtime;
+use crate::mpi::{Handle, Raw};
+
+impl Runtime {
+    /// A communicator with the members of `handle`, which is revoked whenever that is. All live
+    /// members call it together. `any` is any communicator of this process.
+    pub fn twin(&self, handle: Raw, any: &Comm) -> Result<Comm> {
+        let (id, group) = self.backend.with(|state| state.make_twin(Handle(handle)))?;
+        any.establish(id, &group, None)
+    }
+
+    /// Ends the tie between `twin` and its handle, which must come before that is freed.
+    pub fn separate(&self, twin: &Comm) {
+        self.backend.with(|state| state.separate(twin.id()));
+    }
+
+    /// Gives the program a communicator that has just been made.
+    pub fn hand_over(&self, comm: Comm) -> Raw {
+        self.backend.with(|state| state.hand_over(comm.id())).0
+    }
+
+    /// Frees a communicator of the program's, once no message can still be on its way to it.
+    pub fn retire(&self, handle: Raw) {
+        self.backend.with(|state| state.retire(Handle(handle)));
+    }
+}

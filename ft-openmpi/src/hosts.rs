@@ -1,0 +1,106 @@
+//! The job's hosts, and where each process runs.
+
+use std::io::Read;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use ulfm_core::environment::Host;
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::{Group, RangeSet};
+use ulfm_respawn::hostlist::{self, Allocation, HostList};
+
+use crate::settings::variable;
+
+const MAX_HOSTFILE_BYTES: u64 = 64 << 20;
+
+/// What the planner needs. Open MPI does not tell its own host list, so this is the user's or the
+/// scheduler's, followed by any other host on which a process turns up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Directory {
+    /// One that no list names has a slot for each process that it began with.
+    pub hosts: Vec<Host>,
+    /// The hosts that have run a process, and so are known to `mpirun`.
+    pub visited: RangeSet,
+    placement: FxHashMap<ProcId, HostId>,
+}
+
+impl Directory {
+    pub fn read() -> Result<Self, String> {
+        let entries = read_list()?.map(|list| list.hosts).unwrap_or_default();
+        let hosts: Vec<_> = entries
+            .into_iter()
+            .map(|entry| Host { name: entry.name.into(), slots: entry.slots, alive: true })
+            .collect();
+        Ok(Self { hosts, ..Self::default() })
+    }
+
+    /// The host that a list or a process calls `name`, with or without its domain.
+    pub fn find(&self, name: &str) -> Option<HostId> {
+        let is_short_for = |short: &str, long: &str| {
+            long.split_once('.').is_some_and(|(start, _)| start.eq_ignore_ascii_case(short))
+        };
+        let names = || self.hosts.iter().map(|host| &*host.name);
+        names()
+            .position(|known| known.eq_ignore_ascii_case(name))
+            .or_else(|| names().position(|it| is_short_for(it, name) || is_short_for(name, it)))
+    }
+
+    /// Notes that the members of `group` run on the hosts with these names.
+    pub fn place(&mut self, group: &Group, names: &[String]) {
+        let (mut found, known) = (FxHashMap::default(), self.hosts.len());
+        for (rank, name) in names.iter().enumerate() {
+            let host = *found.entry(name).or_insert_with(|| {
+                self.find(name).unwrap_or_else(|| {
+                    self.hosts.push(Host { name: name.as_str().into(), slots: 0, alive: true });
+                    self.hosts.len() - 1
+                })
+            });
+            if host >= known {
+                self.hosts[host].slots += 1;
+            }
+            self.visited.insert(host as u64);
+            self.placement.insert(group.member(rank), host);
+        }
+    }
+
+    pub fn host_of(&self, process: ProcId) -> HostId {
+        self.placement[&process]
+    }
+
+    /// The part that the children of `parents` need.
+    pub fn excerpt(&self, parents: &Group) -> Self {
+        let mut excerpt = self.clone();
+        excerpt.placement.retain(|&process, _| parents.rank_of(process).is_some());
+        excerpt
+    }
+}
+
+fn read_list() -> Result<Option<HostList>, String> {
+    let list = match (variable("ULFM_HOSTFILE"), variable("ULFM_HOST")) {
+        (Some(_), Some(_)) => return Err("set ULFM_HOSTFILE or ULFM_HOST, not both".into()),
+        (Some(path), None) => read_file("ULFM_HOSTFILE", &path)?,
+        (None, Some(text)) => hostlist::read_inline("ULFM_HOST", &text).map_err(text_of)?,
+        (None, None) => match hostlist::allocation(variable).map_err(text_of)? {
+            Some(Allocation::Listed(list)) => list,
+            Some(Allocation::File { variable, path }) => read_file(variable, &path)?,
+            None => return Ok(None),
+        },
+    };
+    Ok(Some(list))
+}
+
+fn read_file(variable: &str, path: &str) -> Result<HostList, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_HOSTFILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| format!("{variable}: cannot read {path}: {cause}"))?;
+    if bytes.len() as u64 > MAX_HOSTFILE_BYTES {
+        return Err(format!("{variable}: {path} is over {} MiB", MAX_HOSTFILE_BYTES >> 20));
+    }
+    hostlist::read_file(path, &String::from_utf8_lossy(&bytes)).map_err(text_of)
+}
+
+fn text_of(cause: hostlist::HostListError) -> String {
+    cause.to_string()
+}

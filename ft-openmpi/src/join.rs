@@ -1,0 +1,210 @@
+//! Start-up: telling who started this process, checking that MPI, and meeting the other ranks.
+
+use std::io::{self, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ulfm_core::group::GroupExt;
+use ulfm_core::id::CommId;
+use ulfm_core::process::{Process, Start};
+use ulfm_core::{Comm, Group, codec};
+
+use crate::backend::{
+    Layout, OpenMpi, State, export_environment, gather_hosts, is_own_child, meet_parents,
+};
+use crate::environment::{RankEnvironment, Site};
+use crate::faults::{Injector, crash};
+use crate::hosts::Directory;
+use crate::mpi::{Handle, Mpi};
+use crate::settings::{self, Settings, variable};
+use crate::watchdog::Watchdog;
+use crate::{executor, say};
+
+/// Whether Open MPI's `mpirun` started this process. Another MPI's launcher is an error, since
+/// each of its processes would otherwise run as a job of one.
+pub fn is_wanted() -> io::Result<bool> {
+    let number = |name| variable(name).and_then(|text| text.parse::<u64>().ok());
+    if variable("OMPI_COMM_WORLD_SIZE").is_some() {
+        Ok(true)
+    } else if number("PMI_SIZE") > Some(1) || number("PMIX_RANK") > Some(0) {
+        Err(io::Error::other(
+            "the launcher that started this process is not Open MPI's: use `ulfm run`, or the \
+             `mpirun --with-ft ulfm` of Open MPI 5",
+        ))
+    } else {
+        Ok(false)
+    }
+}
+
+/// The runtime of a process that has joined a job of `mpirun`.
+pub struct Runtime {
+    pub(crate) backend: Arc<OpenMpi>,
+}
+
+/// What a process learns from the others when it starts.
+struct Introduction {
+    settings: Settings,
+    directory: Directory,
+    age: Duration,
+    /// The rank that faults know it by.
+    rank: Option<usize>,
+    world: (CommId, Group),
+    parent: Option<(CommId, Handle, Layout)>,
+    ticket: Option<Vec<u8>>,
+    /// The communicators that served only for this.
+    spent: Vec<Handle>,
+}
+
+impl Runtime {
+    /// Initializes Open MPI, and gives the world communicator. A process can do this once.
+    pub fn join() -> io::Result<(Self, Comm)> {
+        let (mpi, watchdog) = prepare()?;
+        // A child whose parents have died would wait in here for ever.
+        let timing = is_own_child().then(|| watchdog.time("start-up"));
+        mpi.initialize().map_err(io::Error::other)?;
+        drop(timing);
+        mpi.tame(mpi.world());
+        let (runtime, world) = Self::start(mpi, watchdog, false)?;
+        executor::start_helper(runtime.backend.clone())?;
+        Ok((runtime, world))
+    }
+
+    /// Joins the job from inside a C program that has initialized Open MPI. The communicator is the
+    /// [twin](Self::twin) of its `MPI_COMM_WORLD`. Nothing happens between the calls that it makes.
+    pub fn join_as_guest() -> io::Result<(Self, Comm)> {
+        let (mpi, watchdog) = prepare()?;
+        Self::start(mpi, watchdog, true)
+    }
+
+    fn start(mut mpi: Mpi, watchdog: Watchdog, is_guest: bool) -> io::Result<(Self, Comm)> {
+        let world = mpi.world();
+        mpi.tune();
+        if !mpi.survives_failures() {
+            refuse(
+                &mpi,
+                world,
+                "this job would not survive a failure: add `--with-ft ulfm` to mpirun",
+            );
+        }
+        let introduction = match is_own_child().then(|| mpi.parents()).flatten() {
+            None => meet_peers(&mpi, world),
+            Some(bridge) => {
+                let _timing = watchdog.time("start-up");
+                introduce_child(&mpi, bridge).unwrap_or_else(|| crash())
+            }
+        };
+        let Introduction { settings, directory, age, rank, parent, ticket, spent, .. } =
+            introduction;
+        watchdog.set(settings.timeout, false);
+
+        let (job, injector) = (mpi.job(), Injector::start(&settings, age, rank)?);
+        let directory = Mutex::new(directory);
+        let site = Arc::new(Site { job, settings, injector, watchdog, directory });
+        let mut state = State::new(mpi, site.clone());
+        state.has_family = parent.is_some();
+        spent.into_iter().for_each(|handle| state.retire(handle));
+        let (id, members) = introduction.world;
+        let world = match is_guest {
+            true => state.begin_as_guest(members),
+            false => state.add(id, world, Layout::intra(members), None),
+        };
+        let parent = parent.map(|(id, handle, layout)| {
+            state.get_to_know(handle, &layout.members);
+            state.add(id, handle, layout, None)
+        });
+        let start = Start { world, parent, ticket };
+        let backend = Arc::new(OpenMpi::new(state));
+        let environment = Arc::new(RankEnvironment { site, backend: backend.clone() });
+        Ok((Self { backend: backend.clone() }, Process::start(backend, environment, start)))
+    }
+
+    /// Runs `future` on this thread. Only one thread may do so at a time.
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        executor::block_on(&self.backend, future)
+    }
+
+    /// Ends the process after a panic, as a failure that the others see.
+    pub fn exit_after_panic(&self) -> ! {
+        let _ = io::stdout().flush();
+        crash()
+    }
+}
+
+fn prepare() -> io::Result<(Mpi, Watchdog)> {
+    static JOINED: AtomicBool = AtomicBool::new(false);
+    if JOINED.swap(true, Relaxed) {
+        return Err(io::Error::other("this process has already joined its job"));
+    }
+    // SAFETY: `MPI_Init` sets variables too, so a program under mpirun must already keep its other
+    // threads from reading them in C as it starts. Those that read them in Rust take a lock.
+    unsafe { export_environment() };
+    let mpi = Mpi::load().map_err(io::Error::other)?;
+    let watchdog = Watchdog::start(mpi.job())?;
+    watchdog.set(settings::timeout().unwrap_or(Duration::MAX), true);
+    Ok((mpi, watchdog))
+}
+
+/// Ends a job that cannot run, which all members of `comm` do together. One of them says why.
+fn refuse(mpi: &Mpi, comm: Handle, cause: &str) -> ! {
+    const EXIT_USAGE: i32 = 2;
+    if mpi.place(comm).0 == 0 {
+        say(cause);
+    }
+    mpi.all(comm, true);
+    mpi.finalize();
+    std::process::exit(EXIT_USAGE)
+}
+
+/// The first processes share the settings of the lowest that lives, and tell each other their hosts.
+fn meet_peers(mpi: &Mpi, world: Handle) -> Introduction {
+    let ((rank, size), mut spent) = (mpi.place(world), Vec::new());
+    loop {
+        let live = mpi.shrink(world);
+        spent.push(live);
+        let read = || Ok::<_, String>((Settings::read(size)?, Directory::read()?));
+        let own = (mpi.place(live).0 == 0).then(|| codec::encode(&read()).expect("plain data"));
+        let shared = mpi.broadcast(live, 0, own.unwrap_or_default());
+        let shared = shared.and_then(|bytes| Ok((bytes, gather_hosts(mpi, live)?)));
+        let (true, Ok((bytes, hosts))) = (mpi.all(live, shared.is_ok()), shared) else { continue };
+
+        let decoded = codec::decode(&bytes).map_err(|it| format!("the ranks' builds differ: {it}"));
+        let (settings, mut directory): (Settings, Directory) =
+            decoded.and_then(|read| read).unwrap_or_else(|cause| refuse(mpi, live, &cause));
+        // One that is dead already is taken to have been with the next that lives.
+        let ranks = mpi.ranks_in(live, world);
+        let host =
+            |rank| hosts[ranks.partition_point(|&it| it < rank).min(ranks.len() - 1)].clone();
+        let members = Group::from_runs(std::iter::once(0..size as u64));
+        directory.place(&members, &Vec::from_iter((0..size).map(host)));
+        return Introduction {
+            rank: Some(rank).filter(|&rank| rank < settings.workers),
+            settings,
+            directory,
+            age: Duration::ZERO,
+            world: (CommId::WORLD, members),
+            parent: None,
+            ticket: None,
+            spent,
+        };
+    }
+}
+
+fn introduce_child(mpi: &Mpi, bridge: Handle) -> Option<Introduction> {
+    let (merged, briefing) = meet_parents(mpi, bridge)?;
+    let rank = briefing.takes_rank[mpi.place(mpi.world()).0];
+    if let Some(rank) = rank {
+        say(format_args!("rank {rank} has been spawned on {}", mpi.host_name()));
+    }
+    Some(Introduction {
+        rank,
+        world: (briefing.id.derive(&[]), briefing.children()),
+        parent: Some((briefing.id, merged, briefing.layout())),
+        settings: briefing.settings,
+        directory: briefing.directory,
+        age: briefing.age,
+        ticket: briefing.ticket,
+        spent: vec![bridge],
+    })
+}

@@ -1,0 +1,246 @@
+//! The calls that concern the whole job: start, spawn, published names, finalize and abort.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::library::{self, Symbols};
+use super::{Code, Handle, Mpi, Raw, count_of};
+use crate::say;
+
+const THREAD_SERIALIZED: c_int = 2;
+/// The key of the attribute `MPI_FT`.
+const FAULT_TOLERANCE: c_int = 12;
+/// Room for the longest text that any call here writes: a port's name.
+const MAX_TEXT: usize = 1024 + 1;
+/// The name under which an abort's code is published.
+const ABORTED: &str = "ulfm-aborted";
+/// How long an abort may take before this process ends itself.
+const ABORT_SECONDS: u32 = 10;
+
+/// One child of a spawn.
+#[derive(Debug)]
+pub struct Command {
+    pub program: CString,
+    pub args: Vec<CString>,
+    pub info: Vec<(&'static CStr, CString)>,
+}
+
+impl Mpi {
+    /// Loads the library. It may be called once.
+    pub fn load() -> Result<Self, String> {
+        library::load().map(|symbols| Self { symbols, yields: None, not_shared: PhantomData })
+    }
+
+    pub fn initialize(&self) -> Result<(), String> {
+        let mut level = 0;
+        match call!(self, MPI_Init_thread(null_mut(), null_mut(), THREAD_SERIALIZED, &mut level)) {
+            Err(Code(code)) => Err(format!("MPI_Init_thread failed with code {code}")),
+            Ok(()) if level < THREAD_SERIALIZED => Err("Open MPI allows only one thread".into()),
+            Ok(()) => {
+                self.tame(Handle(self.symbols.alone));
+                Ok(())
+            }
+        }
+    }
+
+    /// Whether the job was started with `--with-ft ulfm`. If not, the MPIX calls only pretend.
+    pub fn survives_failures(&self) -> bool {
+        let (mut value, mut found) = (null::<c_int>(), 0);
+        let out = (&raw mut value).cast::<c_void>();
+        must!(self, MPI_Comm_get_attr(self.symbols.world, FAULT_TOLERANCE, out, &mut found));
+        // SAFETY: the value of a predefined attribute points to an integer in the library.
+        found != 0 && unsafe { *value } != 0
+    }
+
+    /// Takes hold of two of the library's settings, once it is initialized. Neither is essential.
+    pub fn tune(&mut self) {
+        // SAFETY: each is a `bool` that lasts for ever, and that only calls into the library read.
+        let switch = |name| unsafe { library::find(name).ok().map(|it| AtomicBool::from_ptr(it)) };
+        // Finalize otherwise waits at a barrier, which hangs once a host has lost all its ranks.
+        switch("ompi_async_mpi_finalize").inspect(|skips| skips.store(true, Relaxed));
+        self.yields = switch("opal_progress_yield_when_idle").filter(|it| it.load(Relaxed));
+    }
+
+    pub fn finalize(&self) {
+        must!(self, MPI_Finalize());
+    }
+
+    pub fn explain(&self, Code(code): Code) -> String {
+        let (mut text, mut len) = ([0; MAX_TEXT], 0);
+        let known = call!(self, MPI_Error_string(code, text.as_mut_ptr(), &mut len));
+        known.map_or_else(|_| format!("code {code}"), |()| to_string(&text))
+    }
+
+    pub fn host_name(&self) -> String {
+        let (mut name, mut len) = ([0; MAX_TEXT], 0);
+        must!(self, MPI_Get_processor_name(name.as_mut_ptr(), &mut len));
+        to_string(&name)
+    }
+
+    /// The intercommunicator to the processes that spawned this one.
+    pub fn parents(&self) -> Option<Handle> {
+        let mut bridge = Raw::UNSET;
+        must!(self, MPI_Comm_get_parent(&mut bridge));
+        self.made(bridge)
+    }
+
+    /// Starts the `children` of `root`, and blocks until they have initialized.
+    pub fn spawn(&self, comm: Handle, root: usize, children: &[Command]) -> Result<Handle, Code> {
+        let programs: Vec<_> = children.iter().map(|child| child.program.as_ptr()).collect();
+        let list = |it: &Command| it.args.iter().map(|arg| arg.as_ptr()).chain([null()]).collect();
+        let lists: Vec<Vec<_>> = children.iter().map(list).collect();
+        let args: Vec<_> = lists.iter().map(|list| list.as_ptr()).collect();
+        let infos: Vec<_> = children.iter().map(|child| self.job().info(&child.info)).collect();
+        let (counts, mut bridge) = (vec![1; children.len()], Handle(Raw::UNSET));
+        let outcome = call!(
+            self,
+            MPI_Comm_spawn_multiple(
+                count_of(children),
+                programs.as_ptr(),
+                args.as_ptr(),
+                counts.as_ptr(),
+                infos.as_ptr(),
+                root as c_int,
+                comm.0,
+                &mut bridge.0,
+                null_mut()
+            )
+        );
+        for mut info in infos {
+            must!(self, MPI_Info_free(&mut info));
+        }
+        outcome.map(|()| self.tame(bridge))
+    }
+
+    /// Opens a connection from each child to each parent, which are the first `parents` ranks.
+    ///
+    /// `mpirun` tells of a death only those that were started with the victim. The rest find out
+    /// when their connection to it breaks, and so never if they have none.
+    pub fn connect_family(&self, merged: Handle, parents: usize) -> Result<(), Code> {
+        let ((rank, size), byte, mut status) =
+            (self.place(merged), self.symbols.byte, Default::default());
+        let greet = |to| call!(self, MPI_Send(null(), 0, byte, to as c_int, 0, merged.0));
+        let hear = |from| {
+            call!(self, MPI_Recv(null_mut(), 0, byte, from as c_int, 0, merged.0, &mut status))
+        };
+        if rank < parents {
+            (parents..size).try_for_each(hear)
+        } else {
+            (0..parents).try_for_each(greet)
+        }
+    }
+
+    pub fn job(&self) -> Job {
+        Job { symbols: self.symbols }
+    }
+
+    /// The value that any process of the job, dead or alive, has published under `name`.
+    pub fn look_up(&self, name: &str) -> Option<String> {
+        let (name, mut value) = (to_c(name), [0; MAX_TEXT]);
+        let mut info = self.job().info(&[]);
+        // Finding nothing is an error, which must not reach a C program's handlers.
+        let handlers = [self.symbols.world, self.symbols.alone].map(|comm| {
+            let mut handler = Raw::UNSET;
+            must!(self, MPI_Comm_get_errhandler(comm, &mut handler));
+            (self.tame(Handle(comm)), handler)
+        });
+        let outcome = call!(self, MPI_Lookup_name(name.as_ptr(), info, value.as_mut_ptr()));
+        for (comm, mut handler) in handlers {
+            must!(self, MPI_Comm_set_errhandler(comm.0, handler));
+            must!(self, MPI_Errhandler_free(&mut handler));
+        }
+        must!(self, MPI_Info_free(&mut info));
+        match outcome {
+            Ok(()) => Some(to_string(&value)),
+            Err(Code::NAME) => None,
+            Err(code) => self.give_up("MPI_Lookup_name", code),
+        }
+    }
+
+    pub fn publish(&self, name: &str) {
+        self.job().publish(name, "yes").unwrap_or_else(|it| self.give_up("MPI_Publish_name", it));
+    }
+
+    /// Exits, if another process has aborted the job.
+    pub fn follow_abort(&self) {
+        if let Some(code) = self.look_up(ABORTED) {
+            exit(code.parse().unwrap_or(1));
+        }
+    }
+}
+
+/// The means to end the job, even while another thread is stuck inside the library. Its calls only
+/// talk to `mpirun`, over a link that has a lock of its own.
+#[derive(Clone, Copy)]
+pub struct Job {
+    symbols: &'static Symbols,
+}
+
+impl Job {
+    fn give_up(self, function: &str, Code(code): Code) -> ! {
+        say(format_args!("{function} failed with code {code}"));
+        std::process::abort()
+    }
+
+    fn info(self, entries: &[(&CStr, CString)]) -> Raw {
+        let mut info = Raw::UNSET;
+        must!(self, MPI_Info_create(&mut info));
+        for (key, value) in entries {
+            must!(self, MPI_Info_set(info, key.as_ptr(), value.as_ptr()));
+        }
+        info
+    }
+
+    fn publish(self, name: &str, value: &str) -> Result<(), Code> {
+        let (name, value) = (to_c(name), to_c(value));
+        let mut info = self.info(&[(c"persistence", c"indef".into())]);
+        let outcome = call!(self, MPI_Publish_name(name.as_ptr(), info, value.as_ptr()));
+        must!(self, MPI_Info_free(&mut info));
+        outcome
+    }
+
+    /// Exits, after leaving word that makes every other process follow once it hears of this death.
+    ///
+    /// `MPI_Abort` would end only those that were started with this one. In a job that has spawned,
+    /// it can also hang `mpirun`, or have it exit with 0.
+    pub fn abort(self, code: i32, reason: Option<String>) -> ! {
+        exit(self.announce(code, reason))
+    }
+
+    /// Has `mpirun` kill those that were started with this process too, even if they are stuck.
+    pub fn abort_by_force(self, code: i32, reason: Option<String>) -> ! {
+        let code = self.announce(code, reason);
+        // The library for C has an `MPI_Abort` of its own, which leads here.
+        must!(self, PMPI_Abort(self.symbols.world, code));
+        exit(code)
+    }
+
+    fn announce(self, code: i32, reason: Option<String>) -> i32 {
+        // SAFETY: it only sets a timer, whose signal ends the process.
+        unsafe { libc::alarm(ABORT_SECONDS) };
+        reason.into_iter().for_each(say);
+        // Only the low byte survives, and a failure must not turn into success.
+        let code = if code != 0 && code as u8 == 0 { 1 } else { code };
+        if let Err(code) = self.publish(ABORTED, &code.to_string()) {
+            tracing::warn!(?code, "cannot tell the other processes of the abort");
+        }
+        code
+    }
+}
+
+fn exit(code: i32) -> ! {
+    // SAFETY: it runs no exit handler, which could wait for another thread.
+    unsafe { libc::_exit(code) }
+}
+
+fn to_c(text: &str) -> CString {
+    CString::new(text).expect("it is one of this crate's own names")
+}
+
+fn to_string(text: &[c_char]) -> String {
+    let bytes: Vec<u8> = text.iter().take_while(|&&it| it != 0).map(|&it| it as u8).collect();
+    String::from_utf8_lossy(&bytes).into_owned()
+}

@@ -1,0 +1,96 @@
+//! The variables that stand in for the options of `ulfm run`.
+
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use ulfm_core::environment::{Policy, RepairSettings, WhenExhausted};
+use ulfm_core::fault::{ENV_FAULT, Fault, Target};
+
+pub const ENV_TIMEOUT: &str = "ULFM_REPAIR_TIMEOUT";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The job's settings. One process reads them for all, since `mpirun` passes its variables only to
+/// the ranks on its own host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub repair: RepairSettings,
+    pub timeout: Duration,
+    /// The text of `ULFM_FAULT`, which is valid.
+    faults: String,
+    pub seed: u64,
+    /// How many ranks run the program.
+    pub workers: usize,
+}
+
+impl Settings {
+    pub fn read(processes: usize) -> Result<Self, String> {
+        let policies = [
+            ("same-node", Policy::SameNode),
+            ("spare-node", Policy::SpareNode),
+            ("shrink", Policy::Shrink),
+        ];
+        let endings = [("fail", WhenExhausted::Fail), ("shrink", WhenExhausted::Shrink)];
+        let repair = RepairSettings {
+            policy: choice("ULFM_POLICY", &policies)?,
+            when_exhausted: choice("ULFM_WHEN_EXHAUSTED", &endings)?,
+            max_repairs: number("ULFM_MAX_REPAIRS")?,
+            spare_ranks: number("ULFM_SPARE_RANKS")?.unwrap_or(0),
+        };
+        let spares = repair.spare_ranks;
+        let workers = processes.checked_sub(spares).filter(|&it| it > 0).ok_or_else(|| {
+            format!("ULFM_SPARE_RANKS={spares} leaves none of {processes} processes to do the work")
+        })?;
+
+        let faults = variable(ENV_FAULT).unwrap_or_default();
+        for fault in Fault::parse_list(&faults).map_err(|cause| format!("{ENV_FAULT}: {cause}"))? {
+            let cause = match fault.target {
+                Target::Rank(rank) if rank >= workers => format!("the job has {workers} ranks"),
+                ref target if target.is_node() => "Open MPI does not survive a node's loss".into(),
+                _ => continue,
+            };
+            return Err(format!("{ENV_FAULT}: bad fault `{fault}`: {cause}"));
+        }
+        let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos().into();
+        let seed = number("ULFM_SEED")?.unwrap_or_else(clock);
+        Ok(Self { repair, timeout: timeout()?, faults, seed, workers })
+    }
+
+    pub fn faults(&self) -> Vec<Fault> {
+        Fault::parse_list(&self.faults).expect("it has been read once")
+    }
+}
+
+/// How long a phase of repair, or a blocking call, may take.
+pub fn timeout() -> Result<Duration, String> {
+    match variable(ENV_TIMEOUT).as_deref() {
+        None => Ok(DEFAULT_TIMEOUT),
+        Some("off") => Ok(Duration::MAX),
+        Some(text) => humantime::parse_duration(text)
+            .ok()
+            .filter(|time| !time.is_zero())
+            .ok_or_else(|| bad(ENV_TIMEOUT, text, "a time such as `30s`, or `off`")),
+    }
+}
+
+/// A variable's value, unless it is unset or empty.
+pub fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned()).filter(|text| !text.is_empty())
+}
+
+fn number<T: FromStr>(name: &str) -> Result<Option<T>, String> {
+    let parse = |text: String| text.parse().map_err(|_| bad(name, &text, "a whole number"));
+    variable(name).map(parse).transpose()
+}
+
+fn choice<T: Copy + Default>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let Some(text) = variable(name) else { return Ok(T::default()) };
+    choices.iter().find(|choice| choice.0 == text).map(|choice| choice.1).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|choice| choice.0).collect();
+        bad(name, &text, &format!("one of {}", words.join(", ")))
+    })
+}
+
+fn bad(name: &str, text: &str, wanted: &str) -> String {
+    format!("{name} is `{}`, and must be {wanted}", text.escape_debug())
+}
