@@ -45,8 +45,11 @@ impl<C: Courier> Round<'_, C> {
         width: usize,
         combine: Combine<'_>,
     ) -> Result<()> {
-        let mut partials = vec![Vec::new(); self.size.next_power_of_two().ilog2() as usize];
-        for slice in data.chunks_mut((MAX_SHARE_BYTES / width).max(1) * width * self.size) {
+        let longest =
+            (MAX_SHARE_BYTES / width).clamp(1, (data.len() / width).div_ceil(self.size)) * width;
+        // One block, which the allocator keeps for the next call. Several would be fresh pages.
+        let mut partials = vec![0; self.size.next_power_of_two().ilog2() as usize * longest];
+        for slice in data.chunks_mut(longest * self.size) {
             let share_len = (slice.len() / width).div_ceil(self.size) * width;
             let mut shares: Vec<_> = slice.chunks_mut(share_len).collect();
             shares.resize_with(self.size, Default::default);
@@ -89,16 +92,14 @@ impl<C: Courier> Round<'_, C> {
     async fn reduce_share(
         &self,
         own: &mut [u8],
-        partials: &mut [Vec<u8>],
+        partials: &mut [u8],
         combine: Combine<'_>,
     ) -> Result<()> {
         // The first rank seen of each unfinished subtree, whose result so far is in `partials`.
         let mut open: Vec<usize> = Vec::new();
         let (len, mut peers) = (own.len(), self.peers().peekable());
         while let Some(peer) = peers.next() {
-            let partial = &mut partials[open.len()];
-            partial.resize(len, 0);
-            self.recv(peer, partial).await?;
+            self.recv(peer, &mut partials[open.len() * len..][..len]).await?;
             open.push(peer);
             while let Some((&last, before)) = open.split_last() {
                 // Two ranks' subtrees join at the level of the highest bit in which they differ.
@@ -107,9 +108,14 @@ impl<C: Courier> Round<'_, C> {
                 if peers.peek().is_some_and(|&next| level(next) < level(previous)) {
                     break;
                 }
-                let (earlier, later) = partials.split_at_mut(before.len());
-                let into = earlier.last_mut().map_or(&mut *own, Vec::as_mut_slice);
-                combine(into, &later[0], if previous < last { Lower::Own } else { Lower::Other });
+                let (earlier, later) = partials.split_at_mut(before.len() * len);
+                let into =
+                    before.len().checked_sub(1).map_or(&mut *own, |at| &mut earlier[at * len..]);
+                combine(
+                    into,
+                    &later[..len],
+                    if previous < last { Lower::Own } else { Lower::Other },
+                );
                 open.pop();
             }
         }
