@@ -130,6 +130,9 @@ impl State {
                 interrupted => interrupted,
             },
         };
+        if outcome.is_ok() {
+            self.sends[request.0 as usize].transfer.vouch();
+        }
         self.remove_send(request);
         Poll::Ready(outcome)
     }
@@ -191,6 +194,7 @@ impl State {
                         // A revoke can end a transfer half-way, with no error.
                         Poll::Ready(Ok(())) if is_revoked() => broken.replace(None).and(None),
                         Poll::Ready(Ok(())) if transfer.received().1.len() >= *len => {
+                            transfer.vouch();
                             Some(&transfer.received().1[..*len])
                         }
                         Poll::Ready(outcome) => broken.replace(outcome.err()).and(None),

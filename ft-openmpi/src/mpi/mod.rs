@@ -23,6 +23,7 @@ macro_rules! must {
 
 mod job;
 mod library;
+mod quarantine;
 mod transfer;
 
 use std::cell::Cell;

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::task::Poll;
 
 use super::library::RawStatus;
-use super::{Code, Decision, Handle, Mpi, Raw, check};
+use super::{Code, Decision, Handle, Mpi, Raw, check, quarantine};
 
 const ANY_SOURCE: c_int = -1;
 
@@ -17,31 +17,46 @@ pub const MAX_BODY_BYTES: usize = c_int::MAX as usize * UNIT;
 /// A failure does not always make Open MPI let go of a buffer, so it gets none of the caller's.
 /// One that is dropped too early is leaked.
 #[derive(Debug)]
-pub struct Transfer<T = u8> {
+pub struct Transfer<T: Send + 'static = u8> {
     buffer: Vec<T>,
+    /// It is a body, and nobody has [vouched](Self::vouch) for its end.
+    is_suspect: bool,
     request: Option<Raw>,
     status: RawStatus,
     outcome: Result<(), Code>,
 }
 
-impl<T> Default for Transfer<T> {
+impl<T: Send + 'static> Default for Transfer<T> {
     fn default() -> Self {
-        Self { buffer: Vec::new(), request: None, status: RawStatus::default(), outcome: Ok(()) }
-    }
-}
-
-impl<T> Drop for Transfer<T> {
-    fn drop(&mut self) {
-        if self.is_active() {
-            std::mem::forget(std::mem::take(&mut self.buffer));
+        Self {
+            buffer: Vec::new(),
+            is_suspect: false,
+            request: None,
+            status: RawStatus::default(),
+            outcome: Ok(()),
         }
     }
 }
 
-impl<T> Transfer<T> {
+impl<T: Send + 'static> Drop for Transfer<T> {
+    fn drop(&mut self) {
+        if self.is_active() {
+            std::mem::forget(std::mem::take(&mut self.buffer));
+        } else if self.is_suspect {
+            quarantine::admit(std::mem::take(&mut self.buffer));
+        }
+    }
+}
+
+impl<T: Send + 'static> Transfer<T> {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.request.is_some()
+    }
+
+    /// It has succeeded on a communicator that is not revoked, so its buffer is truly free.
+    pub fn vouch(&mut self) {
+        self.is_suspect = false;
     }
 
     /// Lets the library work, and gives the outcome if there is one.
@@ -121,6 +136,7 @@ impl Transfer {
             // SAFETY: the buffer is neither touched nor freed while the request is active.
             unsafe { (mpi.symbols.MPI_Issend)(at, len, unit, to as c_int, tag, comm.0, request) }
         });
+        transfer.is_suspect = true;
         transfer
     }
 
@@ -136,6 +152,7 @@ impl Transfer {
                 unsafe { (mpi.symbols.MPI_Irecv)(at, len, unit, from, tag, comm.0, request) }
             },
         );
+        transfer.is_suspect = true;
         transfer
     }
 
