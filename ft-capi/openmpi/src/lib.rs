@@ -1,15 +1,13 @@
 //! `ulfm.h` on the Open MPI that the program is linked with.
 //!
-//! The calls are those of the other C library, compiled over another [`binding`]. This one leaves
-//! its MPI symbols for the program's library to supply, so building it needs no MPI.
+//! The calls are those of the other C library, compiled over another [`binding`]. The files that
+//! the two share are symbolic links here, which `cargo package` follows. This library leaves its
+//! MPI symbols for the program's library to supply, so building it needs no MPI.
 
 mod binding;
 mod fault;
 mod mpi;
 #[allow(dead_code, reason = "mpi.h needs more of it than ulfm.h does")]
-#[path = "../../src/pointer.rs"]
 mod pointer;
-#[path = "../../src/serialized.rs"]
 mod serialized;
-#[path = "../../src/toolkit/mod.rs"]
 mod toolkit;
