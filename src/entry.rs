@@ -19,6 +19,9 @@ use ulfm_runtime::init_logging;
 /// If `program` returns an error, the whole job ends with status 1 and nothing is respawned. If it
 /// panics, this process dies, and the others see a failure like any other. A process can call this
 /// once.
+///
+/// Under `mpirun`, joining sets environment variables, as `MPI_Init` does. No other thread may be
+/// in a C function that reads them, such as `getaddrinfo`, until `program` is called.
 pub fn run<E, Program>(program: impl FnOnce(Comm) -> Program) -> ExitCode
 where
     E: Display,

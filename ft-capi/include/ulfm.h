@@ -4,14 +4,18 @@
  *     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
  *     ulfm_join(&comm, NULL);
  *     ulfm_protect(0, &state, sizeof state);
- *     while (ulfm_restore(comm, NULL) || compute(comm) || ulfm_finish(comm, text))
- *         ulfm_repair(&comm, NULL);
+ *     while ((code = ulfm_restore(comm, NULL)) || (code = compute(comm)) ||
+ *            (code = ulfm_finish(comm, text)))
+ *         if (!is_failure(code) || ulfm_repair(&comm, NULL)) MPI_Abort(comm, 1);
+ *
+ * Here is_failure tests for the classes MPIX_ERR_PROC_FAILED and MPIX_ERR_REVOKED.
  *
  * Each call returns MPI_SUCCESS or an MPI error code. An error first goes to the handler of `comm`
  * or, for ulfm_join and ulfm_protect, to that of MPI_COMM_WORLD.
  *
  * It also works with the mpicc of Open MPI 5, and the flags of `pkg-config ulfm-openmpi`. There
- * ulfm_repair cannot revoke the communicators that the program has derived: revoke them first. */
+ * ulfm_repair cannot revoke the communicators that the program has derived: revoke them first. The
+ * thread level may be MPI_THREAD_SERIALIZED at most. */
 #ifndef ULFM_H
 #define ULFM_H
 
@@ -46,7 +50,7 @@ typedef struct ulfm_report {
     int shrank;                    /* Whether the job goes on smaller, as its policy may say. */
     int attempts;                  /* 1, unless more went wrong during the repair. */
     double seconds;                /* The whole call, at this rank. */
-    double phase_seconds[ULFM_PHASE_COMMIT + 1];
+    double phase_seconds[16];      /* By ULFM_PHASE_*. The rest is 0. */
 } ulfm_report;
 
 /* Gives the communicator to compute on. Call it once, after MPI_Init and before communicating.
@@ -67,9 +71,10 @@ int ulfm_join(MPI_Comm *comm, int *is_replacement);
  * it can shrink. `report` may be NULL. */
 int ulfm_repair(MPI_Comm *comm, const ulfm_report **report);
 
-/* Makes a buffer part of this rank's state, under a number of the program's choosing. It is local,
- * and copies nothing. Protecting the same `id` again replaces its buffer, and 0 bytes removes it.
- * The buffer must stay valid until then, or until the last commit and restore. */
+/* Makes a buffer part of this rank's state, under a number of the program's choosing. After
+ * ulfm_join it is local, and copies nothing. Protecting the same `id` again replaces its buffer,
+ * and 0 bytes removes it. The buffer must stay valid until then, or until the last commit and
+ * restore. */
 int ulfm_protect(int id, void *buffer, size_t bytes);
 
 /* Copies the protected buffers to two other ranks, on other hosts if there are any, as the version

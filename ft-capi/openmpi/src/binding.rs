@@ -98,6 +98,12 @@ fn enter(handle: MpiComm, work: impl FnOnce() -> Result<()>) -> c_int {
         say("ulfm.h works only between MPI_Init and MPI_Finalize");
         return Class::OTHER.0;
     }
+    // The state here has no lock, and `MPI_Comm_free` reaches it from any thread.
+    if mpi::has_concurrent_calls() {
+        say("ulfm.h needs a thread level of at most MPI_THREAD_SERIALIZED");
+        mpi::MPI_Comm_call_errhandler(handle, Class::OTHER.0);
+        return Class::OTHER.0;
+    }
     let outcome = catch_unwind(AssertUnwindSafe(work));
     let Err(fault) = outcome.unwrap_or_else(|_| std::process::abort()) else { return 0 };
     // `MPI_Error_string` knows only the class.

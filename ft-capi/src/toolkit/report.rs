@@ -17,7 +17,7 @@ pub struct View {
     shrank: c_int,
     attempts: c_int,
     seconds: f64,
-    phase_seconds: [f64; PHASES.len()],
+    phase_seconds: [f64; 16],
 }
 
 /// In the order of `ULFM_PHASE_*`.
@@ -60,7 +60,9 @@ impl Published {
             shrank: report.shrank().into(),
             attempts: report.attempts() as c_int,
             seconds: report.total_time().as_secs_f64(),
-            phase_seconds: PHASES.map(|phase| report.time_in(phase).as_secs_f64()),
+            phase_seconds: std::array::from_fn(|at| {
+                PHASES.get(at).map_or(0.0, |&phase| report.time_in(phase).as_secs_f64())
+            }),
         };
         Self { view, _memory: (ranks, hosts, strings) }
     }
