@@ -35,6 +35,7 @@ async fn play(world: Comm, words: &[String]) -> Result<()> {
     match words[0].as_str() {
         "repair" => calls::repair(world).await,
         "ping-pong" => calls::ping_pong(&world, number(1)?).await,
+        "volley" => openmpi::volley(&world, number(1)?).await,
         "agree" => calls::agree(&world).await,
         "allreduce" => calls::allreduce(&world, number(1)?).await,
         "blocked" => calls::blocked(&world).await,

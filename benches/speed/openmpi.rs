@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
-use crate::job::Output;
+use ulfm::{Comm, Result};
+
 use crate::table::{Table, Target};
 
 /// How often each side runs. They take turns, since a machine's speed drifts.
@@ -27,12 +29,8 @@ pub fn latency_rows(table: &mut Table) {
     {
         let median = |program: &Path| {
             let mut mpirun = Command::new(prefix.join("bin/mpirun"));
-            mpirun.args(FLAGS.split_whitespace()).arg(program).args(["ping-pong", bytes]);
-            let output =
-                Output { stdout: stdout(&mut mpirun), stderr: String::new(), seconds: 0.0 };
-            let mut samples = output.values();
-            samples.sort_by(f64::total_cmp);
-            samples[samples.len() / 2]
+            mpirun.args(FLAGS.split_whitespace()).arg(program).args(["volley", bytes]);
+            stdout(&mut mpirun).trim().parse::<f64>().expect("it prints a number")
         };
         let (c, ours): (Vec<_>, Vec<_>) =
             (0..JOBS).map(|_| (median(&plain), median(&rust))).unzip();
@@ -47,4 +45,29 @@ fn stdout(command: &mut Command) -> String {
     let output = command.stdin(Stdio::null()).output().expect("the command starts");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// Prints the median microseconds one way, as `ping_pong.c` does. The batches are so short that
+/// few are interrupted, even on a busy machine.
+pub async fn volley(comm: &Comm, bytes: usize) -> Result<()> {
+    let (batches, trips) = if bytes <= 1024 { (1001, 50) } else { (101, 1) };
+    let (mut buffer, mut times) = (vec![1u8; bytes], Vec::with_capacity(batches));
+    for _ in 0..batches {
+        let started = Instant::now();
+        for _ in 0..trips {
+            if comm.rank() == 0 {
+                comm.send(1, 0, &buffer).await?;
+            }
+            comm.recv(1 - comm.rank(), 0, &mut buffer).await?;
+            if comm.rank() == 1 {
+                comm.send(0, 0, &buffer).await?;
+            }
+        }
+        times.push(started.elapsed());
+    }
+    times.sort_unstable();
+    if comm.rank() == 0 {
+        println!("{}", times[batches / 2].as_secs_f64() * 1e6 / f64::from(2 * trips));
+    }
+    Ok(())
 }
