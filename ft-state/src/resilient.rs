@@ -140,7 +140,9 @@ async fn check_curable(comm: &Comm, halt: Halt) -> Result<()> {
     loop {
         match share_error(comm, own.as_ref()).await {
             Err(error) if error.is_failure() => {}
-            Ok(error) | Err(error) => {
+            // It died with its error. If the cause remains, the survivors will meet it again.
+            Ok(None) => return Ok(()),
+            Ok(Some(error)) | Err(error) => {
                 comm.process().environment().note_defeat(&error);
                 return Err(error);
             }
@@ -148,8 +150,8 @@ async fn check_curable(comm: &Comm, halt: Halt) -> Result<()> {
     }
 }
 
-/// The error of the lowest rank that has one, so that whichever rank reports first names the cause.
-async fn share_error(comm: &Comm, own: Option<&Error>) -> Result<Error> {
+/// The error of the lowest live rank that has one, so that whichever rank reports first names the cause.
+async fn share_error(comm: &Comm, own: Option<&Error>) -> Result<Option<Error>> {
     let survivors = comm.shrink().await?;
     let mut cause = own.map(|own| match own.kind() {
         ErrorKind::StateLost => (own.kind(), own.to_string()),
@@ -163,8 +165,5 @@ async fn share_error(comm: &Comm, own: Option<&Error>) -> Result<Error> {
     // A rank fails above only by a death, and then this raises at all of them.
     let shared = shared.await;
     survivors.agree(0).await.and(shared)?;
-    Ok(match cause {
-        Some((kind, message)) => error(kind, message),
-        None => Error::other("the loop ended with an error at a rank that has since died"),
-    })
+    Ok(cause.map(|(kind, message)| error(kind, message)))
 }

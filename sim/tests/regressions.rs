@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 
-use ulfm_core::{Comm, Result};
+use ulfm_core::{Comm, Error, Result};
 use ulfm_respawn::repair;
 use ulfm_sim::{Simulation, crash};
+use ulfm_state::{Resilient, Step};
 
 #[test]
 fn a_root_that_dies_as_it_returns_from_shrink_has_the_survivors_group() {
@@ -49,6 +50,21 @@ fn a_replacement_outlives_the_node_that_had_yet_to_report_its_adoption() {
     let job = job.fault("kill:process=0@init").fault("kill:node=b@recv");
     job.explore(500, program, |outcome| {
         assert_eq!((outcome.cause(), outcome.deaths().len()), (None, 2))
+    })
+    .unwrap();
+}
+
+#[test]
+fn an_error_that_dies_with_its_rank_is_met_again() {
+    let step = async |comm: &Comm, (): &mut ()| match comm.rank() {
+        1 => Err(Error::other("bad input")),
+        _ => Ok(Step::Done),
+    };
+    let program =
+        |world| Resilient::new(world).run(async |_| Ok(()), step, async |_, ()| Ok("".into()));
+    let job = Simulation::new(3).fault("kill:process=1@shrink");
+    job.explore(100, program, |outcome| {
+        assert_eq!((outcome.cause(), outcome.deaths().len()), (Some("at rank 1: bad input"), 1))
     })
     .unwrap();
 }
