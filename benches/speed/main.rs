@@ -40,8 +40,8 @@ async fn play(world: Comm, words: &[String]) -> Result<()> {
         "allreduce" => calls::allreduce(&world, number(1)?).await,
         "blocked" => calls::blocked(&world).await,
         "await-loss" => nodes::await_loss(world).await,
-        "heat" => state::heat(world, number(1)?).await,
-        "bare-heat" => state::bare_heat(&world, number(1)?).await,
+        "heat" => state::heat(world, number(1)?, number(2)?).await,
+        "bare-heat" => state::bare_heat(&world, number(1)?, number(2)?).await,
         "restore" => state::restore(world, number(1)?).await,
         part => Err(Error::other(format!("there is no part {part:?}"))),
     }

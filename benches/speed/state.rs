@@ -15,35 +15,41 @@ use crate::job::{Output, now, run};
 use crate::table::{Table, Target};
 
 const RANKS: usize = 4;
-/// 8 MiB of cells in all.
-const SIDE: usize = 1024;
+/// The example's own size, with 2 MiB of cells in all, and one that outgrows the cores' caches.
+const SIDES: [usize; 2] = [512, 1024];
 
-/// The steps that take about this long with no fault.
-fn steps_for(seconds: f64) -> usize {
-    const TRIAL_STEPS: usize = 2000;
-    (TRIAL_STEPS as f64 * seconds / run(RANKS, "", &format!("heat {TRIAL_STEPS}")).seconds) as usize
+/// The side and the steps of a solve that takes about this long with no fault.
+fn problem(side: usize, seconds: f64) -> String {
+    let trial_steps = (2 << 30) / (side * side);
+    let trial = run(RANKS, "", &format!("heat {side} {trial_steps}"));
+    format!("{side} {}", (trial_steps as f64 * seconds / trial.seconds) as usize)
 }
 
 pub fn protection_rows(table: &mut Table) {
-    let steps = steps_for(2.5);
-    // Each pair runs back to back, so that the machine's drift cancels out.
-    let overheads = (0..9).map(|_| {
-        let [bare, protected] =
-            ["bare-heat", "heat"].map(|part| run(RANKS, "", &format!("{part} {steps}")));
-        assert_eq!(bare.stdout, protected.stdout);
-        100.0 * (protected.seconds / bare.seconds - 1.0)
-    });
-    table.row("heat: cost of protection (%)", RANKS, overheads.collect(), Target::Under(5.0));
+    for side in SIDES {
+        let problem = problem(side, 2.0);
+        // Each pair runs back to back, so that the machine's drift cancels out.
+        let overheads = (0..9).map(|_| {
+            let [bare, protected] =
+                ["bare-heat", "heat"].map(|part| run(RANKS, "", &format!("{part} {problem}")));
+            assert_eq!(bare.stdout, protected.stdout);
+            100.0 * (protected.seconds / bare.seconds - 1.0)
+        });
+        let name = format!("heat {side}: cost of protection (%)");
+        table.row(&name, RANKS, overheads.collect(), Target::Under(5.0));
+    }
 }
 
 pub fn kill_rows(table: &mut Table) {
-    let part = format!("heat {}", steps_for(60.0));
-    let calm = run(RANKS, "", &part);
-    let stormy = run(RANKS, "--seed 1 --fault kill:rank=any@every=200ms", &part);
-    assert_eq!(stormy.stdout, calm.stdout, "the answer has changed");
-    let kills = stormy.stderr.matches(" fired on ").count();
-    let name = format!("heat: speed kept, {kills} kills in {:.0} s (%)", stormy.seconds);
-    table.row(&name, RANKS, vec![100.0 * calm.seconds / stormy.seconds], Target::AtLeast(80.0));
+    for side in SIDES {
+        let part = format!("heat {}", problem(side, 52.0));
+        let calm = run(RANKS, "", &part);
+        let stormy = run(RANKS, "--seed 1 --fault kill:rank=any@every=200ms", &part);
+        assert_eq!(stormy.stdout, calm.stdout, "the answer has changed");
+        let kills = stormy.stderr.matches(" fired on ").count();
+        let name = format!("heat {side}: speed kept, {kills} kills in {:.0} s (%)", stormy.seconds);
+        table.row(&name, RANKS, vec![100.0 * calm.seconds / stormy.seconds], Target::AtLeast(80.0));
+    }
 }
 
 pub fn restore_rows(table: &mut Table) {
@@ -59,17 +65,13 @@ pub fn restore_rows(table: &mut Table) {
     }
 }
 
-fn plate(steps: usize) -> Plate {
-    Plate { side: SIDE, steps: steps as u32 }
-}
-
-pub async fn heat(world: Comm, steps: usize) -> Result<()> {
-    Resilient::new(world).run_application(plate(steps)).await
+pub async fn heat(world: Comm, side: usize, steps: usize) -> Result<()> {
+    Resilient::new(world).run_application(Plate { side, steps: steps as u32 }).await
 }
 
 /// The same solve with no copies and no commits.
-pub async fn bare_heat(comm: &Comm, steps: usize) -> Result<()> {
-    let mut plate = plate(steps);
+pub async fn bare_heat(comm: &Comm, side: usize, steps: usize) -> Result<()> {
+    let mut plate = Plate { side, steps: steps as u32 };
     let ((), mut band) = plate.init(comm).await?;
     while plate.step(comm, &(), &mut band).await? == Step::Again {}
     let result = plate.finish(comm, &(), &band).await?;

@@ -9,6 +9,9 @@ pub(crate) const MAX_LEVEL: u32 = 24;
 const WORK_PER_COMMIT: u32 = 50;
 /// There is little point in saving less work than a repair takes.
 const MIN_WORK: Duration = Duration::from_millis(5);
+/// About how much longer than wanted an interval comes out: it is rounded up to a power of two,
+/// and follows the rank whose commit was held up longest.
+const OVERSHOOT: f64 = 3.0;
 
 /// What a rank measured over one interval.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +35,7 @@ impl Timing {
             // Young's optimum, √(2 × cost × time between failures), taking the calm so far to be
             // half over. So commits are frequent while failures are.
             let optimum = (4.0 * self.commit.as_secs_f64() * calm.as_secs_f64()).sqrt();
-            wanted = wanted.min(Duration::from_secs_f64(optimum));
+            wanted = wanted.min(Duration::from_secs_f64(optimum / OVERSHOOT));
         }
         let steps =
             (wanted.max(MIN_WORK).as_nanos() << self.level).div_ceil(self.work.as_nanos().max(1));
@@ -60,7 +63,7 @@ mod tests {
 
     #[test]
     fn commits_are_frequent_after_a_failure_and_grow_rare_again() {
-        assert_eq!(settled(Some(MS * 100)), 32);
+        assert_eq!(settled(Some(MS * 100)), 16);
         assert_eq!(settled(Some(Duration::from_secs(60))), 128);
     }
 
