@@ -30,6 +30,23 @@ fn dead_ranks(outcome: &Outcome) -> Vec<usize> {
 }
 
 #[test]
+fn a_state_that_could_not_be_restored_is_refused_before_any_failure() {
+    let program = async |world| {
+        let init = async |_: &Comm| Ok(serde_json::json!({ "steps": 0 }));
+        let run = Resilient::new(world).run(
+            init,
+            async |_, _| Ok(Step::Done),
+            async |_, _| Ok("done".into()),
+        );
+        let error = run.await.unwrap_err();
+        sim::println(format_args!("{:?}", error.kind()));
+        assert!(error.to_string().contains("could not be restored"), "{error}");
+        Result::<()>::Ok(())
+    };
+    assert_eq!(Simulation::new(2).run(program).unwrap().output(), "Codec\nCodec\n");
+}
+
+#[test]
 fn random_kills_do_not_change_a_resilient_programs_answer() {
     let deaths = Cell::new(0);
     let check = |outcome: &Outcome| {

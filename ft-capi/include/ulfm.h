@@ -4,11 +4,12 @@
  *     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
  *     ulfm_join(&comm, NULL);
  *     ulfm_protect(0, &state, sizeof state);
- *     while ((code = ulfm_restore(comm, NULL)) || (code = compute(comm)) ||
+ *     while ((code = ulfm_restore(comm, &restored)) || (code = compute(comm, restored)) ||
  *            (code = ulfm_finish(comm, text)))
  *         if (!is_failure(code) || ulfm_repair(&comm, NULL)) MPI_Abort(comm, 1);
  *
- * Here is_failure tests for the classes MPIX_ERR_PROC_FAILED and MPIX_ERR_REVOKED.
+ * Here compute sets the state to its start unless it was restored, and calls ulfm_commit now and
+ * then. is_failure tests for the classes MPIX_ERR_PROC_FAILED and MPIX_ERR_REVOKED.
  *
  * Each call returns MPI_SUCCESS or an MPI error code. An error first goes to the handler of `comm`
  * or, for ulfm_join and ulfm_protect, to that of MPI_COMM_WORLD.

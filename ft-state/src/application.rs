@@ -31,6 +31,9 @@ pub trait Application {
     type Constant: Serialize + DeserializeOwned;
 
     /// A rank's data that steps change. Mark large arrays with [`raw`](crate::raw).
+    ///
+    /// Both types have the limits of [`Comm::send_value`]. The loop reads its first version back,
+    /// and fails at once if it cannot.
     type State: Serialize + DeserializeOwned;
 
     /// Runs first, and again after each repair. Make whatever depends on the communicator here,

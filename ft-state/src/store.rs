@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::{try_join, try_join_all};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use ulfm_core::error::error;
 use ulfm_core::message::Tag;
 use ulfm_core::op::Max;
@@ -77,6 +78,20 @@ impl Store {
         codec::encode_into(state, bytes)
     }
 
+    /// Checks that a first draft can be read back. Some types cannot, which would otherwise come
+    /// to light only after the first failure.
+    pub fn check_draft<C: DeserializeOwned, S: DeserializeOwned>(&self, me: usize) -> Result<()> {
+        let constant = self.next_constants.iter().map(|it| codec::decode::<C>(&it[&me]).map(drop));
+        let state = codec::decode::<S>(&self.next_states[&me]).map(drop);
+        constant.chain([state]).collect::<Result<()>>().map_err(|cause| {
+            let hint = "its serde format must not rely on field names or describe itself";
+            error(
+                ErrorKind::Codec,
+                format_args!("the state could not be restored: {hint} ({cause})"),
+            )
+        })
+    }
+
     /// Exchanges the new version with the other holders.
     pub async fn share(&mut self, comm: &Comm, holders: &Holders) -> Result<()> {
         for shelf in self.next_constants.iter_mut().chain([&mut self.next_states]) {
@@ -120,7 +135,7 @@ impl Store {
         }
         let mut entries = vec![[NOBODY, 0]; self.size];
         self.states.keys().for_each(|&owner| entries[owner][0] = comm.rank() as u32);
-        for (owner, place) in holders.held_by(comm.rank()) {
+        for (owner, place) in holders.held_by(comm.rank()).filter(|it| it.0 < self.size) {
             entries[owner][1] = u32::from(!self.states.contains_key(&owner)) << place;
         }
         comm.allreduce(&mut entries, |a: Entry, b: Entry| [a[0].min(b[0]), a[1] | b[1]]).await?;

@@ -89,6 +89,9 @@ impl Stretch<'_> {
                 self.reached(Stage::Save);
                 let constant = (unsaved == Unsaved::Everything).then_some(&constant);
                 store.draft(self.comm.rank(), constant, &snapshot)?;
+                if constant.is_some() && self.repaired_at.is_none() {
+                    store.check_draft::<A::Constant, Snapshot<A::State>>(self.comm.rank())?;
+                }
             }
             let mut committing = self.now() - started;
 

@@ -4,7 +4,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ulfm_core::comm::CommExt;
 use ulfm_core::environment::Notice;
-use ulfm_core::error::error;
 use ulfm_core::point::{Point, Stage};
 use ulfm_core::{Comm, ErrorKind, Result, codec};
 
@@ -56,13 +55,16 @@ impl Vault {
         let comm = &comm.dup().await?;
         reached(comm, Stage::Restore);
         let holders = Holders::of(comm, COPIES);
-        let Some(inventory) = self.store.take_inventory(comm, &holders).await? else {
-            return Ok(None);
-        };
+        let inventory = self.store.take_inventory(comm, &holders).await;
+        let inventory = inventory.map_err(|error| match error.kind() {
+            ErrorKind::StateLost => comm.state_lost(error),
+            _ => error,
+        });
+        let Some(inventory) = inventory? else { return Ok(None) };
         let (then, now) = (inventory.size(), comm.size());
         if then != now {
             let cause = format!("the state was committed by {then} ranks, and there are now {now}");
-            return Err(error(ErrorKind::StateLost, cause));
+            return Err(comm.state_lost(cause));
         }
         // A live rank may be waiting for this one.
         self.store.restore(comm, &holders, &inventory).await.inspect_err(|_| comm.revoke())?;

@@ -13,12 +13,13 @@ const RANKS: usize = 4;
 const ENV_OPEN_MPI: &str = "ULFM_TEST_OPENMPI";
 
 /// The cases that are not run on Open MPI, and why. `UNLESS_OPEN_MPI` marks single checks.
-const NOT_ON_OPEN_MPI: [(&str, &str); 6] = [
+const NOT_ON_OPEN_MPI: [(&str, &str); 7] = [
     ("a_failed_spawn_raises_at_every_parent", "rule 44: a failed spawn ends its job"),
     ("nonblocking_shrink_in_the_older_spelling", "it has no MPIX_Comm_ishrink"),
     ("repair_restores_ranks_and_buffers", "tests/openmpi runs it, with ulfm.h for Open MPI"),
     ("repair_releases_ranks_from_intercommunicators", "ulfm.h cannot see what Open MPI derives"),
     ("lost_state_is_an_error", "tests/openmpi runs it, with ulfm.h for Open MPI"),
+    ("restoring_on_more_ranks_than_committed_is_an_error", "tests/openmpi runs it"),
     ("bad_arguments_to_the_toolkit", "tests/openmpi runs it, with ulfm.h for Open MPI"),
 ];
 

@@ -94,6 +94,16 @@ pub fn repair_follows_the_jobs_policy() {
     }
 }
 
+pub fn lost_state_is_recorded_as_such() {
+    let directory = tempfile::tempdir().unwrap();
+    let record = directory.path().join("record").display().to_string();
+    let options = ["--policy=shrink", "--fault=kill:rank=1@loop.save#2", "--record", &record];
+    let finished = run(&options, &*HEAT).args(["400"]).run();
+    assert_eq!(finished.assert_status(1).faults_fired(), 1, "{finished}");
+    let record = std::fs::read_to_string(record).unwrap();
+    assert!(record.lines().last().unwrap().contains(r#""reason":"state_lost""#), "{record}");
+}
+
 pub fn heat_prints_the_same_line_whoever_dies() {
     let calm = succeed(run(&[], &*HEAT).args(["400"])).stdout;
     assert!(calm.starts_with("sum of squares after 400 steps") && calm.lines().count() == 1);

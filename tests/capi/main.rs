@@ -40,6 +40,7 @@ fn main() {
         jobs::intercomm_split_survives_a_death_at_each_point,
         jobs::a_child_that_was_given_up_fails_the_job_only_if_it_had_worked,
         jobs::repair_follows_the_jobs_policy,
+        jobs::lost_state_is_recorded_as_such,
         jobs::heat_prints_the_same_line_whoever_dies,
         jobs::repair_by_hand_survives_ranks_and_nodes,
         jobs::repair_by_hand_survives_a_node_of_the_test_cluster: "root and sshd",

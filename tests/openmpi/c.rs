@@ -47,6 +47,7 @@ fn the_suites_cases_for_the_toolkit_pass() {
     for (case, policy, passing) in [
         ("repair_restores_ranks_and_buffers", "same-node", 4),
         ("lost_state_is_an_error", "same-node", 4),
+        ("restoring_on_more_ranks_than_committed_is_an_error", "same-node", 4),
         ("bad_arguments_to_the_toolkit", "same-node", 4),
         ("repair_with_no_room", "spare-node", 3),
         ("repair_by_shrinking", "shrink", 3),

@@ -87,6 +87,14 @@ DISRUPTIVE(lost_state_is_an_error, 3, 4) {
     FAILS(MPI_ERR_OTHER, ulfm_restore(comm, NULL));
 }
 
+DISRUPTIVE(restoring_on_more_ranks_than_committed_is_an_error, 0, 4) {
+    MPI_Comm fewer;
+    join();
+    MPI_Comm_split(comm, rank < 3 ? 0 : MPI_UNDEFINED, 0, &fewer);
+    if (rank < 3) ulfm_commit(fewer);
+    FAILS(MPI_ERR_OTHER, ulfm_restore(comm, NULL));
+}
+
 DISRUPTIVE(bad_arguments_to_the_toolkit, 0, 4) {
     comm = WORLD;
     FAILS(MPI_ERR_OTHER, ulfm_repair(&comm, NULL));
