@@ -261,12 +261,13 @@ static void collective(const char *op) {
 
 /* 8 MiB for a reduction or a broadcast, and 64 KiB between each pair for an all-to-all. */
 static void bulk(const char *op) {
-    int count = IS(op, "alltoall") ? 8 << 10 : 1 << 20, iters = n <= 4 ? 4 : 1;
+    int count = IS(op, "alltoall") ? 8 << 10 : 1 << 20, iters = n <= 4 ? 8 : 3;
     size_t bytes = (IS(op, "alltoall") ? n : 1) * count * sizeof(double);
     double *in = malloc(bytes), *out = memset(malloc(bytes), 0, bytes);
     for (size_t i = 0; i < bytes / sizeof *in; i++) in[i] = id;
     for (int batch = -1; batch < 5; batch++) {
-        MPI_Barrier(comm);
+        /* Others may leave the last batch's barrier, and start, long before rank 0 does. So a batch
+         * is several calls, and no time passes uncounted between two batches. */
         double t = now();
         for (int i = 0; i < iters; i++)
             if (IS(op, "allreduce")) MPI_Allreduce(in, out, count, MPI_DOUBLE, MPI_SUM, comm);

@@ -108,6 +108,13 @@ pub enum Lower {
 /// Combines another rank's elements (the second argument) into this rank's (the first).
 pub type Combine<'a> = &'a (dyn Fn(&mut [u8], &[u8], Lower) + Sync);
 
+/// `data`, with the content of `source` if there is one.
+#[inline]
+pub fn filled<'a>(data: &'a mut [u8], source: Option<&[u8]>) -> &'a mut [u8] {
+    source.inspect(|source| data.copy_from_slice(source));
+    data
+}
+
 /// A collective operation on bytes. Buffers and blocks that only the root needs are empty elsewhere.
 #[allow(missing_docs)]
 pub enum Collective<'a> {
@@ -128,6 +135,8 @@ pub enum Collective<'a> {
     },
     /// `data` may be cut at any multiple of `width`, and each part combined by itself.
     Allreduce {
+        /// The rank's elements, if they are not in `data` yet.
+        source: Option<&'a [u8]>,
         data: &'a mut [u8],
         width: usize,
         combine: Combine<'a>,

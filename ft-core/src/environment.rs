@@ -57,9 +57,9 @@ pub trait Environment: Send + Sync {
     /// Tells the launcher something, in order and without waiting. It may not call the engine.
     fn notify(&self, notice: Notice);
 
-    /// Puts `text` on the job's standard output, unless some process has done so with this `key`.
+    /// Puts `text` on the job's standard output, unless some process has called this before.
     /// Once it returns, this process's death cannot lose the text.
-    fn print_once(&self, key: u64, text: &str) -> Result<()>;
+    fn print_once(&self, text: &str) -> Result<()>;
 
     /// Recovery is giving up with `error`, which may be why the job ends.
     fn note_defeat(&self, _error: &Error) {}

@@ -26,13 +26,10 @@ mod wire;
 
 pub use daemon::{run_daemon, run_keeper};
 pub use launcher::{DAEMON_SUBCOMMAND, KEEPER_SUBCOMMAND, launch};
-pub use outcome::{
-    Cause, Death, EXIT_FAILURE, EXIT_USAGE, FaultRecord, HISTORY_LEN, Label, LostNode, Outcome,
-    Repair, name_ranks,
-};
+pub use outcome::{EXIT_FAILURE, EXIT_USAGE, Label, Outcome, Repair, name_ranks};
 #[doc(hidden)] // For the fuzz targets.
 pub use protocol::{Order, Report};
 pub use spec::{Binding, JobSpec, LauncherKind};
 use ulfm_core::fault;
-pub use ulfm_core::fault::{Action, ENV_FAULT, Fault, FaultError, Target, When};
+pub use ulfm_core::fault::{ENV_FAULT, Fault};
 pub use usage::Usage;

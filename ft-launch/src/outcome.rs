@@ -30,13 +30,11 @@ pub struct Outcome {
     pub cause: Option<String>,
     /// How many processes were lost.
     pub death_count: u64,
-    /// The latest [`HISTORY_LEN`] deaths.
+    /// The latest `HISTORY_LEN` deaths.
     pub deaths: Vec<Death>,
-    /// The nodes that were lost after the launch, in order. Their ranks are among the deaths.
-    pub lost_nodes: Vec<LostNode>,
     /// How many repairs were completed.
     pub repair_count: u64,
-    /// The latest [`HISTORY_LEN`] repairs.
+    /// The latest `HISTORY_LEN` repairs.
     pub repairs: Vec<Repair>,
     /// Each fault of the job, in the order given.
     pub faults: Vec<FaultRecord>,

@@ -96,9 +96,9 @@ impl Environment for RankEnvironment {
         }
     }
 
-    fn print_once(&self, key: u64, text: &str) -> Result<()> {
+    fn print_once(&self, text: &str) -> Result<()> {
         let print = || io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
-        Ok(self.once(&format!("ulfm-printed-{key}"), print).unwrap_or(Ok(()))?)
+        Ok(self.once("ulfm-printed", print).unwrap_or(Ok(()))?)
     }
 
     fn abort(&self, code: i32, reason: Option<String>) -> ! {

@@ -80,25 +80,20 @@ pub fn block_on<T>(backend: &OpenMpi, future: impl Future<Output = T>) -> T {
     let alarm = Arc::new(Alarm { raised: AtomicBool::new(false), thread: thread::current() });
     let (waker, is_raised) = (Waker::from(alarm.clone()), || alarm.raised.load(Acquire));
     backend.is_driven.store(true, Relaxed);
-    let (mut future, mut idle) = (pin!(future), false);
-    let mut backoff = Backoff::default();
+    let (mut future, mut backoff) = (pin!(future), Backoff::default());
     let output = loop {
-        backend.patience.grant(idle);
+        // A quick answer then needs no trip through here.
+        backend.is_patient.store(!backend.is_crowded, Relaxed);
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             break output;
         }
-        // An idle poll may wait for a quick answer itself, and so save it the trip through here.
-        idle = (!idle || backend.patience.was_rewarded()) && !is_raised() && !backend.is_crowded;
-        if !idle {
-            backend.patience.grant(false);
-            backoff.restart();
-            while !is_raised() {
-                backoff.look(backend, is_raised);
-            }
-            alarm.raised.swap(false, Acquire);
+        backoff.restart();
+        while !is_raised() {
+            backoff.look(backend, is_raised);
         }
+        alarm.raised.swap(false, Acquire);
     };
-    backend.patience.grant(false);
+    backend.is_patient.store(false, Relaxed);
     backend.is_driven.store(false, Relaxed);
     output
 }
@@ -123,36 +118,4 @@ pub fn start_helper(backend: Arc<OpenMpi>) -> std::io::Result<()> {
         }
     })?;
     Ok(())
-}
-
-/// The executor's leave for one receive to spin inside its poll.
-#[derive(Default)]
-pub struct Patience {
-    granted: AtomicBool,
-    rewarded: AtomicBool,
-}
-
-impl Patience {
-    #[inline]
-    fn grant(&self, granted: bool) {
-        self.granted.store(granted, Relaxed);
-        self.rewarded.store(false, Relaxed);
-    }
-
-    #[inline]
-    fn was_rewarded(&self) -> bool {
-        self.rewarded.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn take(&self) -> bool {
-        let granted = self.granted.load(Relaxed);
-        self.granted.store(false, Relaxed);
-        granted
-    }
-
-    #[inline]
-    pub fn reward(&self) {
-        self.rewarded.store(true, Relaxed);
-    }
 }

@@ -87,6 +87,7 @@ fn read_list() -> Result<Option<HostList>, String> {
             None => return Ok(None),
         },
     };
+    list.warnings.iter().for_each(|warning| eprintln!("ulfm: warning: {warning}"));
     Ok(Some(list))
 }
 

@@ -85,10 +85,14 @@ fn number<T: FromStr>(name: &str) -> Result<Option<T>, String> {
 
 fn choice<T: Copy + Default>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let Some(text) = variable(name) else { return Ok(T::default()) };
-    choices.iter().find(|choice| choice.0 == text).map(|choice| choice.1).ok_or_else(|| {
-        let words: Vec<_> = choices.iter().map(|choice| choice.0).collect();
-        bad(name, &text, &format!("one of {}", words.join(", ")))
-    })
+    choices
+        .iter()
+        .find(|choice| choice.0.eq_ignore_ascii_case(&text))
+        .map(|choice| choice.1)
+        .ok_or_else(|| {
+            let words: Vec<_> = choices.iter().map(|choice| choice.0).collect();
+            bad(name, &text, &format!("one of {}", words.join(", ")))
+        })
 }
 
 fn bad(name: &str, text: &str, wanted: &str) -> String {

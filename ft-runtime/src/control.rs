@@ -134,8 +134,6 @@ pub enum FromRank {
     Reached(usize),
     /// See `Environment::print_once`.
     PrintOnce {
-        /// Equal for repeats of one text.
-        key: u64,
         /// The text.
         text: String,
     },

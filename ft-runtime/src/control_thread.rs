@@ -27,7 +27,7 @@ pub(crate) fn start(
     engine: Arc<SharedEngine<Links>>,
     slot: &'static Slot,
     daemon: Arc<DaemonLink>,
-    lookout: Lookout,
+    lookout: Option<Lookout>,
     heartbeat_interval: Duration,
 ) -> io::Result<i32> {
     let (report, started) = mpsc::sync_channel(1);
@@ -39,21 +39,29 @@ pub(crate) fn start(
         if !joined {
             return;
         }
+        let mut is_summoned = true;
         loop {
             slot.heartbeats.fetch_add(1, Relaxed);
             // Never wait for the lock: copying a huge message under it must not stop the beat.
-            let waits = engine.try_with(|engine| {
+            let turn = engine.try_with(|engine| {
+                let handled = engine.events_handled();
                 engine.progress();
-                (slot.inquiry.swap(0, Relaxed) != 0).then(|| engine.waits())
+                if !is_summoned {
+                    engine.transport().free_dead_rings();
+                }
+                let expects_more = engine.has_interest() || engine.events_handled() != handled;
+                (expects_more, (slot.inquiry.swap(0, Relaxed) != 0).then(|| engine.waits()))
             });
-            let driven = waits.is_some();
-            if let Some(waits) = waits.flatten() {
+            is_summoned &= turn.is_none();
+            let (expects_more, waits) = turn.unwrap_or_default();
+            if let Some(waits) = waits {
                 let _ = daemon.send(&FromRank::Waits(abridge(waits)));
             }
-            if driven {
+            if let Some(lookout) = lookout.as_ref().filter(|_| expects_more) {
                 lookout.take_over();
             }
-            slot.doorbell.await_summons(if driven { heartbeat_interval } else { RETRY });
+            let timeout = if is_summoned { RETRY } else { heartbeat_interval };
+            is_summoned |= slot.doorbell.await_summons(timeout);
             daemon.die_if_orphaned();
         }
     })?;

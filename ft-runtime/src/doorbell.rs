@@ -134,13 +134,14 @@ impl Doorbell {
         fence(SeqCst);
     }
 
-    /// Puts the control thread to sleep until it is called or `timeout` passes. It must look for
-    /// work afterwards.
-    pub(crate) fn await_summons(&self, timeout: Duration) {
+    /// Puts the control thread to sleep until it is called or `timeout` passes, and tells whether
+    /// it was called. If so, it must look for work afterwards.
+    pub(crate) fn await_summons(&self, timeout: Duration) -> bool {
         let summoned = &self.rest.0.summoned;
         let timeout = Timespec::try_from(timeout).ok();
         let _ = futex::wait(summoned, Flags::empty(), 0, timeout.as_ref());
-        summoned.store(0, Relaxed);
+        let was_summoned = summoned.swap(0, SeqCst) != 0;
         fence(SeqCst);
+        was_summoned
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -12,24 +12,25 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::nodes::Nodes;
 use ulfm_core::point::{Operation, Point};
-use ulfm_core::{Error, ErrorKind, Group, RangeSet, Result};
+use ulfm_core::{Error, ErrorKind, Group, Result};
 
 use crate::control::{FromRank, Trigger, Welcome};
 use crate::daemon_link::{DaemonLink, die, flush_stdout};
-use crate::segment::Segment;
+use crate::segment::{Segment, Slot};
 
 pub(crate) struct RankEnvironment {
     daemon: Arc<DaemonLink>,
     started: Instant,
     segment: &'static Segment,
+    slot: &'static Slot,
     hosts: Vec<Host>,
     repair: RepairSettings,
     /// Each trigger, with how often its point has been reached.
     triggers: Vec<(Trigger, AtomicU64)>,
     /// With `--stats`, how often each point has been reached.
     visits: Option<Mutex<BTreeMap<Point, u64>>>,
-    /// The keys that a job of one has printed.
-    printed: Mutex<RangeSet>,
+    /// Whether a job of one has printed its result.
+    has_printed: AtomicBool,
 }
 
 impl RankEnvironment {
@@ -38,6 +39,7 @@ impl RankEnvironment {
             daemon,
             started: Instant::now(),
             segment,
+            slot: segment.slot(welcome.slot),
             hosts: welcome.hosts.clone(),
             repair: welcome.repair,
             triggers: welcome
@@ -46,7 +48,7 @@ impl RankEnvironment {
                 .map(|&trigger| (trigger, AtomicU64::new(0)))
                 .collect(),
             visits: welcome.stats.then(Mutex::default),
-            printed: Mutex::default(),
+            has_printed: false.into(),
         }
     }
 }
@@ -98,6 +100,9 @@ impl Environment for RankEnvironment {
     }
 
     fn notify(&self, notice: Notice) {
+        if matches!(notice, Notice::Finalized { .. }) {
+            self.slot.expect_end();
+        }
         let spawn = if let Notice::Spawn(order) = &notice { Some(order.id) } else { None };
         let sent = match spawn {
             Some(_) if !self.daemon.exists() => {
@@ -115,11 +120,11 @@ impl Environment for RankEnvironment {
         }
     }
 
-    fn print_once(&self, key: u64, text: &str) -> Result<()> {
+    fn print_once(&self, text: &str) -> Result<()> {
         flush_stdout();
         if self.daemon.exists() {
-            self.daemon.ask(&FromRank::PrintOnce { key, text: text.to_owned() })?;
-        } else if self.printed.lock().unwrap_or_else(PoisonError::into_inner).insert(key) {
+            self.daemon.ask(&FromRank::PrintOnce { text: text.to_owned() })?;
+        } else if !self.has_printed.swap(true, Relaxed) {
             io::stdout().write_all(text.as_bytes())?;
         }
         Ok(())

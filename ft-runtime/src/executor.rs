@@ -63,10 +63,10 @@ impl Alarm {
         idle
     }
 
-    /// Spins for an idle executor until `look` finds something.
+    /// Spins for an idle executor until `look` finds something. It spins longer if that `is_due`.
     #[inline]
-    pub fn spin_for<T>(&self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
-        for _ in 0..if self.has_sockets { SOCKET_SPINS } else { SPINS } {
+    pub fn spin_for<T>(&self, is_due: bool, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        for _ in 0..if self.has_sockets && !is_due { SOCKET_SPINS } else { SPINS } {
             if let Some(found) = look() {
                 self.spin.store(ANSWERED, Relaxed);
                 return Some(found);
@@ -94,7 +94,7 @@ pub(crate) struct Executor {
     /// Of `alarm`.
     pub waker: Waker,
     pub segment: &'static Segment,
-    pub lookout: Lookout,
+    pub lookout: Option<Lookout>,
     /// How many cores the node's ranks share.
     pub cores: usize,
 }
@@ -155,8 +155,8 @@ impl Executor {
             } else {
                 self.alarm.doorbell.sleep_unless(|| {
                     let raised = self.drive(&mut handled);
-                    if !raised {
-                        self.lookout.take_over();
+                    if let Some(lookout) = self.lookout.as_ref().filter(|_| !raised) {
+                        lookout.take_over();
                     }
                     raised
                 });

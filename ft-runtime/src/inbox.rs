@@ -40,6 +40,56 @@ impl Inbox {
         self.taken < self.bytes.len()
     }
 
+    /// If the next frame starts with `header`, moves what has come of its payload to `into`. Gives
+    /// how many bytes that was, and whether it was all. `None` if it is no use to wait for more.
+    pub fn land(
+        &mut self,
+        socket: BorrowedFd<'_>,
+        header: &[u8],
+        into: &mut [u8],
+        spare: &mut Vec<u8>,
+    ) -> Option<(usize, bool)> {
+        let some_or_none_yet = |read| match read {
+            Ok(0) => None,
+            Err(Errno::AGAIN) => Some(0),
+            read => read.ok(),
+        };
+        if self.long.is_none() && !self.has_more() && some_or_none_yet(self.fill(socket))? == 0 {
+            return Some((0, false));
+        }
+        let (len, begun) = match &self.long {
+            Some((long, filled)) => (long.len(), &long[..*filled]),
+            None => self.next_frame().map(|(len, rest)| (len, &rest[..len.min(rest.len())]))?,
+        };
+        let payload = begun.strip_prefix(header)?;
+        let into = into.get_mut(..len - header.len()).filter(|into| !into.is_empty())?;
+        let (lack, mut landed) = (into.len(), payload.len());
+        into[..landed].copy_from_slice(payload);
+        if landed == 0 {
+            let read = recv(socket, into, RecvFlags::DONTWAIT);
+            landed = some_or_none_yet(read.map(|(read, _)| read))?;
+        }
+
+        let held = PREFIX + begun.len();
+        match self.long.take() {
+            Some((long, _)) => *spare = long,
+            None => self.taken += held,
+        }
+        if landed < lack {
+            // Nothing later has been read, so the rest can pass for a frame that has just begun.
+            self.bytes.drain(..std::mem::take(&mut self.taken));
+            self.bytes.extend(((len - landed) as u32).to_le_bytes());
+            self.bytes.extend_from_slice(header);
+        }
+        Some((landed, landed == lack))
+    }
+
+    /// The length of the next frame, and all that has been read from its start.
+    fn next_frame(&self) -> Option<(usize, &[u8])> {
+        let (prefix, rest) = self.bytes[self.taken..].split_first_chunk::<PREFIX>()?;
+        Some((u32::from_le_bytes(*prefix) as usize, rest))
+    }
+
     /// Puts the next frame in `frame`, if it is whole. A long one takes the buffer in `spare`, and
     /// in the end leaves another there. The error is a length that is over the limit.
     pub fn take_frame(&mut self, frame: &mut Vec<u8>, spare: &mut Vec<u8>) -> Result<bool, usize> {
@@ -47,10 +97,7 @@ impl Inbox {
             *spare = std::mem::replace(frame, long);
             return Ok(true);
         }
-        let Some((prefix, rest)) = self.bytes[self.taken..].split_first_chunk::<PREFIX>() else {
-            return Ok(false);
-        };
-        let len = u32::from_le_bytes(*prefix) as usize;
+        let Some((len, rest)) = self.next_frame() else { return Ok(false) };
         if let Some(whole) = rest.get(..len) {
             whole.clone_into(frame);
             self.taken += PREFIX + len;
@@ -95,6 +142,46 @@ mod tests {
                 }
             }
             assert!(got == frames, "cut every {cut} bytes");
+        }
+    }
+
+    #[test]
+    fn a_payload_arrives_whole_whichever_parts_of_it_land() {
+        let payload: Vec<u8> = (0..150_000u32).map(|at| (at % 251) as u8).collect();
+        let frame = |header: &[u8], part: &[u8]| {
+            [&((header.len() + part.len()) as u32).to_le_bytes()[..], header, part].concat()
+        };
+        let parts = [0..70_000, 70_000..70_009, 70_009..150_000].map(|part| &payload[part]);
+        let stream = parts.map(|part| [frame(b"mine", part), frame(b"other", b"")].concat());
+        for (cut, pattern) in [7, 1000, 50_000].into_iter().flat_map(|cut| {
+            [0x5555_5555u32, 0x0000_ffff, 0x9e37_79b9, !1].map(|pattern| (cut, pattern))
+        }) {
+            let (mut writer, reader) = UnixStream::pair().unwrap();
+            let (mut inbox, mut frame, mut spare) = (Inbox::default(), vec![], vec![]);
+            let (mut got, mut len, mut landed, mut others) = (vec![0; payload.len()], 0, 0, 0);
+            let stream = stream.concat();
+            for (turn, piece) in stream.chunks(cut).chain([&[][..]; 64]).enumerate() {
+                writer.write_all(piece).unwrap();
+                if pattern >> (turn % 32) & 1 == 1 {
+                    let into = &mut got[len..];
+                    let (more, _) =
+                        inbox.land(reader.as_fd(), b"mine", into, &mut spare).unwrap_or_default();
+                    (len, landed) = (len + more, landed + more);
+                    continue;
+                }
+                loop {
+                    while inbox.take_frame(&mut frame, &mut spare).unwrap() {
+                        others += usize::from(frame == b"other");
+                        let part = frame.strip_prefix(b"mine").unwrap_or_default();
+                        got[len..][..part.len()].copy_from_slice(part);
+                        len += part.len();
+                    }
+                    if inbox.fill(reader.as_fd()).is_err() {
+                        break;
+                    }
+                }
+            }
+            assert!(got == payload && others == 3 && landed > 0, "{cut} bytes, {pattern:x}");
         }
     }
 

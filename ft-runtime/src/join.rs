@@ -20,7 +20,6 @@ use crate::daemon_link::{DaemonLink, flush_stdout, read_message};
 use crate::environment::RankEnvironment;
 use crate::executor::{Alarm, Executor};
 use crate::links::Links;
-use crate::lookout::Lookout;
 use crate::segment::{Occupant, Segment};
 use crate::sockets::Sockets;
 
@@ -52,9 +51,9 @@ impl Runtime {
 
         // A broken link is nearly always a death, whose news takes far less than a beat.
         let grace = welcome.heartbeat_interval;
-        let sockets = switchboard.map(|it| Sockets::new(it, daemon.clone(), grace)).transpose()?;
-        let lookout = sockets.as_ref().map(|it| Lookout::start(it.readiness(), &slot.doorbell));
-        let lookout = lookout.transpose()?.unwrap_or_default();
+        let sockets = switchboard.map(|it| Sockets::new(it, daemon.clone(), &slot.doorbell, grace));
+        let sockets = sockets.transpose()?;
+        let lookout = sockets.as_ref().map(|it| it.lookout.clone());
 
         let links = Links::new(segment, &welcome, daemon.clone(), alarm, sockets);
         let environment = Arc::new(RankEnvironment::new(daemon.clone(), segment, &welcome));

@@ -20,6 +20,10 @@ use crate::ring::{Reader, Writer};
 use crate::segment::{Occupant, Segment, Slot};
 use crate::sockets::Sockets;
 
+/// Freeing a ring takes longer than the rest of learning of a death, so it waits for the control
+/// thread's next beat, unless there are this many.
+const MAX_DEAD_RINGS: usize = 256;
+
 /// The ring to one peer.
 struct Outbound {
     slot: &'static Slot,
@@ -57,6 +61,9 @@ pub(crate) struct Links {
     inbound: Vec<Inbound>,
     /// The ring to read first, so that a busy one does not starve the rest.
     next_inbound: usize,
+    /// The rings to and from dead peers, each with that peer's serial.
+    dead_writers: Vec<(Writer, u32)>,
+    dead_readers: Vec<(Reader, u32)>,
 
     dead: RangeSet,
     deaths_seen: u64,
@@ -88,6 +95,8 @@ impl Links {
             backlogged: Vec::new(),
             inbound: Vec::new(),
             next_inbound: 0,
+            dead_writers: Vec::new(),
+            dead_readers: Vec::new(),
             dead: welcome.birth.dead.clone(),
             deaths_seen: welcome.deaths_announced,
             calls_seen: 0,
@@ -178,16 +187,26 @@ impl Links {
         if let Some(sockets) = &mut self.sockets {
             sockets.disconnect(peer);
         }
-        if let Some(outbound) = self.outbound.remove(&peer) {
-            let serial = outbound.serial;
-            drop(outbound);
-            self.segment.free_ring(self.me.serial, serial);
+        if let Some(Outbound { ring, serial, .. }) = self.outbound.remove(&peer) {
+            self.dead_writers.push((ring, serial));
         }
         if let Some(at) = self.inbound.iter().position(|inbound| inbound.peer.id == peer) {
-            let serial = self.inbound.swap_remove(at).peer.serial;
-            self.segment.free_ring(serial, self.me.serial);
+            let Inbound { ring, peer, .. } = self.inbound.swap_remove(at);
+            self.dead_readers.push((ring, peer.serial));
+        }
+        if self.dead_writers.len() + self.dead_readers.len() >= MAX_DEAD_RINGS {
+            self.free_dead_rings();
         }
         peer
+    }
+
+    pub fn free_dead_rings(&mut self) {
+        for reader in self.dead_writers.drain(..).map(|(_, serial)| serial) {
+            self.segment.free_ring(self.me.serial, reader);
+        }
+        for writer in self.dead_readers.drain(..).map(|(_, serial)| serial) {
+            self.segment.free_ring(writer, self.me.serial);
+        }
     }
 }
 
@@ -275,6 +294,9 @@ impl Transport for Links {
 
     fn set_interest(&mut self, patience: Patience) {
         self.slot.doorbell.set_interest(patience as u32);
+        if let (Patience::Data, Some(sockets)) = (patience, &self.sockets) {
+            sockets.lookout.take_over();
+        }
     }
 
     #[inline]
@@ -294,7 +316,23 @@ impl Transport for Links {
 
     #[inline]
     fn await_event(&mut self, frame: &mut Vec<u8>) -> Option<Event> {
-        self.alarm.spin_for(|| self.receive(frame))
+        self.alarm.spin_for(false, || self.receive(frame))
+    }
+
+    fn await_payload(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> usize {
+        let Some(sockets) = &mut self.sockets else { return 0 };
+        let mut landed = 0;
+        loop {
+            let next = self.alarm.spin_for(true, || {
+                let outcome = sockets.land(from, header, &mut into[landed..]);
+                (outcome != Some((0, false))).then_some(outcome)
+            });
+            let (more, is_over) = next.flatten().unwrap_or((0, true));
+            landed += more;
+            if is_over {
+                return landed;
+            }
+        }
     }
 
     fn lend(&mut self, data: &[u8]) -> Option<Loan> {

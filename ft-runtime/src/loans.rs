@@ -114,8 +114,7 @@ pub(crate) fn write_lent(
     // SAFETY: a `msghdr` of zeros is an empty message.
     let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
     (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), parts.len() as _);
-    let flags =
-        libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | if lent.has_sequel { libc::MSG_MORE } else { 0 };
+    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
     // SAFETY: the kernel only reads, and itself checks the lent range.
     usize::try_from(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const message, flags) }).ok()
 }

@@ -6,7 +6,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 /// Logs to standard error as `RUST_LOG` says, unless the program has a subscriber of its own.
 pub fn init_logging() {
-    let Ok(directives) = std::env::var("RUST_LOG") else { return };
+    let is_ours = |_: &String| !tracing::dispatcher::has_been_set();
+    let Some(directives) = std::env::var("RUST_LOG").ok().filter(is_ours) else { return };
     match directives.parse::<Targets>() {
         Ok(targets) => {
             let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);

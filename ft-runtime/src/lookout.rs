@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -12,30 +14,51 @@ use crate::control_thread::block_signals;
 use crate::doorbell::Doorbell;
 
 /// While the application thread reads the sockets itself, the lookout only gets in its way. So it
-/// rests after each ring, and an urgent frame waits at most this long for the control thread.
+/// rests until nobody has for this long, and an urgent frame waits at most twice as long.
 const REST: Duration = Duration::from_millis(2);
 
 /// The lookout of a process that has sockets.
-#[derive(Clone, Default)]
-pub(crate) struct Lookout(Option<Thread>);
+#[derive(Clone)]
+pub(crate) struct Lookout {
+    thread: Thread,
+    signs: Arc<Signs>,
+}
+
+#[derive(Default)]
+struct Signs {
+    /// Another thread has looked at the sockets during this rest.
+    looked: AtomicBool,
+    /// The rest is to end.
+    called: AtomicBool,
+}
 
 impl Lookout {
+    /// `readiness` is readable whenever the sockets have work.
     pub fn start(readiness: Arc<OwnedFd>, doorbell: &'static Doorbell) -> io::Result<Self> {
+        let signs = Arc::new(Signs::default());
+        let seen = signs.clone();
         let thread = thread::Builder::new().name("ulfm-lookout".to_owned()).spawn(move || {
             block_signals();
             loop {
                 let _ = rustix::event::poll(&mut [PollFd::new(&readiness, PollFlags::IN)], None);
                 doorbell.ring_urgently();
                 thread::park_timeout(REST);
+                while !seen.called.swap(false, SeqCst) && seen.looked.swap(false, Relaxed) {
+                    thread::park_timeout(REST);
+                }
             }
         })?;
-        Ok(Self(Some(thread.thread().clone())))
+        Ok(Self { thread: thread.thread().clone(), signs })
     }
 
-    /// Cuts the rest short. A thread calls this once it has read the sockets dry and will sleep.
+    #[inline]
+    pub fn note_look(&self) {
+        self.signs.looked.store(true, Relaxed);
+    }
+
+    /// Cuts the rest short. A thread calls this when it stops looking, and more is to come.
     pub fn take_over(&self) {
-        if let Some(thread) = &self.0 {
-            thread.unpark();
-        }
+        self.signs.called.store(true, SeqCst);
+        self.thread.unpark();
     }
 }

@@ -65,6 +65,8 @@ pub struct Slot {
     pub(crate) loan_epoch: AtomicU64,
     /// Whether the process lives.
     pub life: LifeWord,
+    /// 1 once it has finalized, or its daemon has set out to kill it.
+    end_expected: AtomicU32,
     pub(crate) heartbeats: AtomicU64,
     pub(crate) doorbell: Doorbell,
     pub(crate) mail: AtomicU32,
@@ -98,6 +100,16 @@ impl Slot {
     /// A count that rises for as long as the process's control thread runs.
     pub fn heartbeats(&self) -> u64 {
         self.heartbeats.load(Relaxed)
+    }
+
+    /// Records that the process's end will be no surprise.
+    pub fn expect_end(&self) {
+        self.end_expected.store(1, SeqCst);
+    }
+
+    /// Whether that has been recorded.
+    pub fn is_end_expected(&self) -> bool {
+        self.end_expected.load(SeqCst) != 0
     }
 
     /// Has the process's control thread say what the process is waiting for.
@@ -172,6 +184,7 @@ impl Segment {
         slot.occupant.store(0, SeqCst);
         slot.life.reset();
         slot.doorbell.reset();
+        slot.end_expected.store(0, Relaxed);
         slot.mail.store(0, Relaxed);
         slot.inquiry.store(0, Relaxed);
         slot.calls.store(0, Relaxed);
@@ -193,7 +206,7 @@ impl Segment {
     }
 
     /// Tells every process of the node that these have ended, cleanly or not. They must be dead or
-    /// have been sent SIGKILL. Only one thread may call this.
+    /// have been sent SIGKILL. Only one thread at a time may call this.
     pub fn announce_deaths(&self, dead: &[ProcId]) {
         let table = self.table();
         for id in dead {

@@ -26,8 +26,10 @@ use ulfm_core::id::ProcId;
 
 use crate::control::FromRank;
 use crate::daemon_link::{DaemonLink, die};
+use crate::doorbell::Doorbell;
 use crate::inbox::{Inbox, PREFIX};
 use crate::loans::write_lent;
+use crate::lookout::Lookout;
 
 /// How many ready sockets one look finds.
 const EVENTS: usize = 64;
@@ -38,6 +40,8 @@ const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 #[derive(Default)]
 struct Peer {
     route: Route,
+    /// The connection that it last wrote to.
+    source: usize,
     /// Bytes that the kernel has not taken yet. The engine's credits bound them.
     backlog: VecDeque<u8>,
 }
@@ -71,16 +75,23 @@ pub(crate) struct Sockets {
     /// Broken links, and when to report each if its peer has not been announced dead by then.
     broken: VecDeque<(ProcId, Instant)>,
     grace: Duration,
+    pub lookout: Lookout,
 }
 
 impl Sockets {
-    pub fn new(switchboard: OwnedFd, daemon: Arc<DaemonLink>, grace: Duration) -> io::Result<Self> {
+    pub fn new(
+        switchboard: OwnedFd,
+        daemon: Arc<DaemonLink>,
+        doorbell: &'static Doorbell,
+        grace: Duration,
+    ) -> io::Result<Self> {
         // A rank may need two descriptors for each peer.
         let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
         epoll::add(&epoll, &switchboard, EventData::new_u64(SWITCHBOARD), EventFlags::IN)?;
         Ok(Self {
+            lookout: Lookout::start(epoll.clone(), doorbell)?,
             daemon,
             switchboard,
             epoll,
@@ -91,11 +102,6 @@ impl Sockets {
             broken: VecDeque::new(),
             grace,
         })
-    }
-
-    /// A descriptor that is readable whenever [`receive`](Self::receive) has work.
-    pub fn readiness(&self) -> Arc<OwnedFd> {
-        self.epoll.clone()
     }
 
     pub fn reaches(&self, peer: ProcId) -> bool {
@@ -139,7 +145,7 @@ impl Sockets {
 
     /// Queues the last `lack` bytes of the frame that [`send_lent`](Self::send_lent) has begun.
     pub fn queue_end(&mut self, to: ProcId, header: &[u8], payload: &[u8], lack: usize) {
-        let Some(Peer { route: Route::Open(key), backlog }) = self.peers.get_mut(&to) else {
+        let Some(Peer { route: Route::Open(key), backlog, .. }) = self.peers.get_mut(&to) else {
             return;
         };
         let (key, prefix) = (*key, ((header.len() + payload.len()) as u32).to_le_bytes());
@@ -165,6 +171,7 @@ impl Sockets {
                 }
             }
             self.report_broken_links();
+            self.lookout.note_look();
             let mut events = [MaybeUninit::uninit(); EVENTS];
             let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
             let (events, _) = found.ok().filter(|(events, _)| !events.is_empty())?;
@@ -175,6 +182,18 @@ impl Sockets {
                 }
             }
         }
+    }
+
+    /// [`Inbox::land`], for the connection that `from` writes to.
+    pub fn land(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Option<(usize, bool)> {
+        let key = self.peers.get(&from)?.source;
+        let Connection { socket, inbox, .. } =
+            self.connections.get_mut(key).filter(|connection| connection.peer == from)?;
+        let landed = inbox.land(socket.as_fd(), header, into, &mut self.spare);
+        if inbox.has_more() && !self.filled.contains(&key) {
+            self.filled.push(key);
+        }
+        landed
     }
 
     pub fn has_buffered(&self) -> bool {
@@ -236,7 +255,10 @@ impl Sockets {
             return;
         };
         match connection.inbox.fill(connection.socket.as_fd()) {
-            Ok(1..) => self.filled.push(key),
+            Ok(1..) => {
+                self.peers.entry(connection.peer).and_modify(|peer| peer.source = key);
+                self.filled.push(key);
+            }
             Err(Errno::AGAIN | Errno::INTR) => {}
             // Only this one is closed: the peer's last frames may be on its other connection.
             Ok(0) | Err(_) => {
@@ -276,7 +298,7 @@ impl Sockets {
     /// Most often the peer has died, and the news is on its way.
     fn break_link(&mut self, id: ProcId) {
         if let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.route != Route::Broken) {
-            *peer = Peer { route: Route::Broken, backlog: VecDeque::new() };
+            (peer.route, peer.backlog) = (Route::Broken, VecDeque::new());
             self.broken.push_back((id, Instant::now() + self.grace));
         }
     }

@@ -1,7 +1,7 @@
 //! `ulfm.h` on the Open MPI that the program is linked with.
 //!
 //! The calls are those of the other C library, compiled over another [`binding`]. The files that
-//! the two share are symbolic links here, which `cargo package` follows. This library leaves its
+//! the two share are symbolic links here. This library leaves its
 //! MPI symbols for the program's library to supply, so building it needs no MPI.
 
 mod binding;

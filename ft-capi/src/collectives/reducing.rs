@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::rc::Rc;
 use std::slice;
 
-use ulfm_core::backend::{Collective, Lower};
+use ulfm_core::backend::{Collective, Combine, Lower, filled};
 use ulfm_core::point::Operation::{self, Allreduce, Reduce, Scan, Scatter};
 
 use super::across::{self, NOTHING, exchange, to_all};
@@ -50,7 +50,7 @@ impl Operands {
         self,
         comm: &Communicator,
         name: Operation,
-        make: impl for<'a> FnOnce(&'a mut [u8], ulfm_core::backend::Combine<'a>) -> Collective<'a>,
+        make: impl for<'a> FnOnce(Option<&'a [u8]>, &'a mut [u8], Combine<'a>) -> Collective<'a>,
     ) -> Result<()> {
         let (reduction, mut recv) = (self.reduction()?, self.buffer(self.recv)?);
         let combine = |own: &mut [u8], other: &[u8], lower| reduction.combine(own, other, lower);
@@ -59,13 +59,11 @@ impl Operands {
             check_distinct(&send, &recv)?;
         }
         if let Some(data) = recv.in_place() {
-            if !self.send.is_in_place() {
-                data.copy_from_slice(&send.read()?);
-            }
-            return run(comm, name, make(data, &combine)).await;
+            let source = (!self.send.is_in_place()).then(|| send.read()).transpose()?;
+            return run(comm, name, make(source.as_deref(), data, &combine)).await;
         }
         let mut data = copy_of(&[send])?;
-        run(comm, name, make(&mut data, &combine)).await?;
+        run(comm, name, make(None, &mut data, &combine)).await?;
         recv.write(&data);
         Ok(())
     }
@@ -98,7 +96,11 @@ async fn reduce(comm: &Communicator, operands: Operands, root: c_int) -> Result<
         (Role::Root, false) => {
             let root = comm.rank();
             operands
-                .transform(comm, Reduce, |data, combine| Collective::Reduce { root, data, combine })
+                .transform(comm, Reduce, |source, data, combine| Collective::Reduce {
+                    root,
+                    data: filled(data, source),
+                    combine,
+                })
                 .await
         }
     }
@@ -114,13 +116,23 @@ async fn allreduce(comm: Rc<Communicator>, operands: Operands) -> Result<()> {
     }
     let width = operands.datatype.get()?.size.max(1);
     operands
-        .transform(&comm, Allreduce, |data, combine| Collective::Allreduce { data, width, combine })
+        .transform(&comm, Allreduce, |source, data, combine| Collective::Allreduce {
+            source,
+            data,
+            width,
+            combine,
+        })
         .await
 }
 
 async fn scan(comm: &Communicator, operands: Operands) -> Result<()> {
     comm.check_intra()?;
-    operands.transform(comm, Scan, |data, combine| Collective::Scan { data, combine }).await
+    operands
+        .transform(comm, Scan, |source, data, combine| Collective::Scan {
+            data: filled(data, source),
+            combine,
+        })
+        .await
 }
 
 /// An inclusive scan of triples: the reduction of a run of ranks, that of the run without its last

@@ -67,7 +67,11 @@ impl Comm {
     /// Combines all ranks' `data`, element by element, into `data` at every rank.
     pub async fn allreduce<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         let (data, width, combine) = (cast_slice_mut(data), size_of::<T>(), &combiner(op));
-        self.run(Operation::Allreduce, Ok(Collective::Allreduce { data, width, combine })).await
+        self.run(
+            Operation::Allreduce,
+            Ok(Collective::Allreduce { source: None, data, width, combine }),
+        )
+        .await
     }
 
     /// [`allreduce`](Self::allreduce) for a single element.

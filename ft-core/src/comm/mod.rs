@@ -19,9 +19,6 @@ use crate::id::CommId;
 use crate::point::{Operation, Point};
 use crate::process::Process;
 
-/// A job prints one result, so one key will do.
-const RESULT_KEY: u64 = 0;
-
 /// What [`Comm::set_error_handler`] stores.
 pub type Handler = Arc<dyn Fn(&Comm, &Error) + Send + Sync>;
 
@@ -281,7 +278,7 @@ impl CommExt for Comm {
             return Ok(());
         }
         let end = if text.ends_with('\n') { "" } else { "\n" };
-        self.process.environment().print_once(RESULT_KEY, &format!("{text}{end}"))
+        self.process.environment().print_once(&format!("{text}{end}"))
     }
 
     async fn spawn_request(&self, root: usize, request: Option<SpawnRequest>) -> Result<Self> {

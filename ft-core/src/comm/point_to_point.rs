@@ -21,6 +21,7 @@ impl Comm {
     /// Messages from one sender match in the order of these calls. A message of up to 8 KiB is
     /// buffered, up to 1 MiB for each receiver, so success does not show that `to` is alive.
     /// Anything more waits for a matching receive.
+    #[inline]
     pub fn send<'a, T: Pod>(
         &'a self,
         to: usize,
@@ -30,7 +31,10 @@ impl Comm {
         Sending::post(self, to, tag, Ok(bytemuck::cast_slice::<T, u8>(data)))
     }
 
-    /// Sends any serde value, to be received with [`recv_value`](Self::recv_value).
+    /// Sends a serde value, to be received with [`recv_value`](Self::recv_value).
+    ///
+    /// The encoding holds neither names nor types. So it cannot carry an enum that is `untagged` or
+    /// has a `tag`, a field with `flatten` or `skip_serializing_if`, or a `serde_json::Value`.
     pub fn send_value<'a, T: Serialize + ?Sized>(
         &'a self,
         to: usize,
@@ -46,6 +50,7 @@ impl Comm {
     /// With `ANY_SOURCE` and nothing to match, this raises `ProcFailed` while any failure is
     /// unacknowledged. [`Receive::wait`] keeps the receive posted instead. After an error the
     /// buffer's content is unspecified.
+    #[inline]
     pub fn recv<'a, T: Pod>(
         &'a self,
         from: impl Into<Match<usize>>,
@@ -153,14 +158,19 @@ impl<D: AsRef<[u8]> + Default + Unpin> Future for Sending<'_, D> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        if let Ok(Some(request)) = self.state {
-            self.state = ready!(self.comm.backend().poll_send(request, cx)).map(|()| None);
+        match self.state {
+            Ok(None) => return Poll::Ready(Ok(())),
+            Ok(Some(request)) => {
+                self.state = ready!(self.comm.backend().poll_send(request, cx)).map(|()| None);
+            }
+            Err(_) => {}
         }
         Poll::Ready(self.comm.raise(self.state.clone().map(drop)))
     }
 }
 
 impl<D: AsRef<[u8]> + Default> Drop for Sending<'_, D> {
+    #[inline]
     fn drop(&mut self) {
         if let Ok(Some(request)) = self.state {
             self.comm.backend().abandon_send(request, self.data.as_ref());

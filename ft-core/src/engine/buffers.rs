@@ -3,7 +3,7 @@
 use super::send::EAGER_LIMIT;
 
 /// How many of each kind are kept. The long ones come to about 4 MiB.
-const KEPT: usize = 16;
+const KEPT: [usize; 2] = [16, 4];
 
 /// The short buffers, and those of chunks.
 #[derive(Default)]
@@ -13,20 +13,20 @@ impl Buffers {
     /// Takes a frame, and leaves a buffer that suits another like it.
     #[inline]
     pub fn exchange(&mut self, frame: &mut Vec<u8>) -> Vec<u8> {
-        let spare = self.kind(frame.len()).pop().unwrap_or_default();
+        let spare = self.0[kind(frame.len())].pop().unwrap_or_default();
         std::mem::replace(frame, spare)
     }
 
     #[inline]
     pub fn recycle(&mut self, buffer: Vec<u8>) {
-        let kept = self.kind(buffer.capacity());
-        if kept.len() < KEPT {
-            kept.push(buffer);
+        let kind = kind(buffer.capacity());
+        if self.0[kind].len() < KEPT[kind] {
+            self.0[kind].push(buffer);
         }
     }
+}
 
-    #[inline]
-    fn kind(&mut self, len: usize) -> &mut Vec<Vec<u8>> {
-        &mut self.0[usize::from(len > 4 * EAGER_LIMIT)]
-    }
+#[inline]
+fn kind(len: usize) -> usize {
+    usize::from(len > 4 * EAGER_LIMIT)
 }

@@ -93,10 +93,10 @@ impl<B> Matcher<B> {
         !self.receives.is_empty()
     }
 
-    /// What the unmatched receive accepts, if there is exactly one.
+    /// Withdraws the unmatched receive if there is exactly one, and gives what it accepts.
     #[inline]
-    pub fn only_receive(&self) -> Option<Filter> {
-        (self.receives.len() == 1).then(|| self.receives[0].0)
+    pub fn take_only_receive(&mut self) -> Option<Filter> {
+        (self.receives.len() == 1).then(|| self.receives.pop_back())?.map(|(filter, _)| filter)
     }
 
     /// Withdraws an unmatched receive.

@@ -9,6 +9,7 @@ mod context;
 mod creation;
 mod establish;
 mod failures;
+mod fetching;
 pub mod matching;
 mod newcomer;
 mod prompt;
@@ -72,7 +73,7 @@ pub struct Engine<T> {
     receives: Slab<Receive>,
     replies: Slab<Reply>,
     credits: FxHashMap<ProcId, Credit>,
-    /// The receives that have matched a loan and not yet read it.
+    /// The receives whose senders wait for them to be polled.
     unfetched: Vec<usize>,
     /// The receive that each chunked transfer feeds.
     transfers: FxHashMap<u64, usize>,
@@ -174,6 +175,11 @@ impl<T: Transport> Engine<T> {
     /// A count that rises whenever the engine has had something to do.
     pub fn events_handled(&self) -> u64 {
         self.events_handled
+    }
+
+    /// Whether anything waits for frames that are not urgent, with nobody to drive the engine.
+    pub fn has_interest(&self) -> bool {
+        self.interest > Patience::Urgent
     }
 
     /// Handles everything that has arrived.

@@ -10,7 +10,6 @@ use super::chunks::Chunks;
 use super::context::{Context, Life};
 use super::failures::in_use;
 use super::matching::{Filter, Message};
-use super::send::PULL_LEN;
 use super::transport::{Patience, Transport};
 use super::wakes::Parked;
 use super::wire::{Channel, Control, Envelope, HEADER_LEN, Offer};
@@ -20,16 +19,13 @@ use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
 use crate::message::{Match, Sink, Status, Tag};
 
-/// How many pulls of one message may be unanswered.
-const PULLS_IN_FLIGHT: usize = 2;
-
 /// A message's sender and content.
 pub(super) struct Body {
-    from: ProcId,
-    content: Content,
+    pub from: ProcId,
+    pub content: Content,
 }
 
-enum Content {
+pub(super) enum Content {
     /// The whole frame, header included.
     Eager(Vec<u8>),
     Offered(Offer),
@@ -62,7 +58,7 @@ pub(super) struct Receive {
     pub parked: Parked,
     /// The member number of rank 0.
     first_peer: usize,
-    matched: Option<Message<Body>>,
+    pub matched: Option<Message<Body>>,
 }
 
 fn status(message: &Message<Body>, first_peer: usize) -> Status {
@@ -110,7 +106,8 @@ impl<T: Transport> Engine<T> {
         waker: &Waker,
     ) -> Poll<Result<Status>> {
         let key = request.0 as usize;
-        if self.may_linger(waker) {
+        let lingers = self.may_linger(waker);
+        if lingers {
             self.wakes.clear(&mut self.receives[key].parked);
             self.linger(|engine| engine.receives[key].matched.is_some());
         }
@@ -119,7 +116,9 @@ impl<T: Transport> Engine<T> {
             if let Some(result) = self.try_complete(key, sink) {
                 return Poll::Ready(result);
             }
-            if !self.step() {
+            // The step also keeps a long message from holding up other news.
+            let has_landed = lingers && self.land_chunks(key, sink);
+            if !self.step() && !has_landed {
                 break;
             }
         }
@@ -151,7 +150,7 @@ impl<T: Transport> Engine<T> {
             Content::Pulling { offer, ref mut chunks, .. } => {
                 // A buffer that will not do is refused when the last chunk has come.
                 chunks.copy_new(sink.reserve(offer.len).ok()?);
-                return None;
+                (chunks.has_gaps && chunks.len == offer.len).then_some(Ok(()))?
             }
             Content::Pulled(ref mut chunks) => {
                 sink.reserve(chunks.len).map(|into| chunks.copy_new(into))
@@ -196,6 +195,7 @@ impl<T: Transport> Engine<T> {
             Content::Offered(_) => self.unfetched.retain(|&other| other != key),
             Content::Pulling { offer, transfer, .. } => {
                 self.transfers.remove(&transfer);
+                self.unfetched.retain(|&other| other != key);
                 message.body.content = Content::Offered(offer);
             }
             Content::Pulled(ref mut chunks) => chunks.rewind(),
@@ -281,59 +281,6 @@ impl<T: Transport> Engine<T> {
             Some(Offer { loan: Some(_), .. }) => self.unfetched.push(key),
             Some(_) => self.start_pulling(key),
             None => {}
-        }
-    }
-
-    /// Reads each matched loan into a buffer of the engine, to let its sender go on.
-    pub(super) fn fetch_unclaimed(&mut self) {
-        while let Some(key) = self.unfetched.pop() {
-            let Some(Message { body, .. }) = &mut self.receives[key].matched else { continue };
-            let Content::Offered(Offer { send, len, loan: Some(loan) }) = body.content else {
-                continue;
-            };
-            let mut bytes = vec![0; len];
-            if self.links.transport.fetch(body.from, loan, &mut bytes) {
-                body.content = Content::Fetched(bytes);
-                self.links.send_control(body.from, Patience::Data, &Control::Taken { send });
-            } else {
-                self.start_pulling(key);
-            }
-        }
-    }
-
-    fn start_pulling(&mut self, key: usize) {
-        let transfer = self.next_number();
-        self.unfetched.retain(|&other| other != key);
-        let Some(Message { body, .. }) = &mut self.receives[key].matched else { return };
-        let Content::Offered(offer) = body.content else { return };
-        body.content = Content::Pulling { offer, transfer, chunks: Box::default() };
-        self.transfers.insert(transfer, key);
-        for offset in (0..offer.len.max(1)).step_by(PULL_LEN).take(PULLS_IN_FLIGHT) {
-            let pull = Control::Pull { send: offer.send, transfer, offset };
-            self.links.send_control(body.from, Patience::Urgent, &pull);
-        }
-    }
-
-    pub(super) fn handle_chunk(&mut self, transfer: u64, frame: &mut Vec<u8>) {
-        let Some(&key) = self.transfers.get(&transfer) else { return };
-        let Receive { matched: Some(Message { body, .. }), parked, .. } = &mut self.receives[key]
-        else {
-            return;
-        };
-        let Content::Pulling { offer: Offer { send, len, .. }, ref mut chunks, .. } = body.content
-        else {
-            return;
-        };
-        chunks.push(self.buffers.exchange(frame));
-        self.wakes.wake(parked);
-        let offset = chunks.len + (PULLS_IN_FLIGHT - 1) * PULL_LEN;
-        if chunks.len >= len {
-            body.content = Content::Pulled(std::mem::take(chunks));
-            self.transfers.remove(&transfer);
-            self.links.send_control(body.from, Patience::Data, &Control::Taken { send });
-        } else if offset.is_multiple_of(PULL_LEN) && offset < len {
-            let pull = Control::Pull { send, transfer, offset };
-            self.links.send_control(body.from, Patience::Urgent, &pull);
         }
     }
 

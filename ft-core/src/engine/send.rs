@@ -21,10 +21,9 @@ pub(super) const EAGER_LIMIT: usize = 8 << 10;
 const CREDIT_WINDOW: usize = 1 << 20;
 /// What an eager message costs on top of its frame, for its place in the receiver's queue.
 const MESSAGE_OVERHEAD: usize = 112;
-/// The length of the chunks of an offered message that cannot be read in place.
-pub(super) const CHUNK_LEN: usize = 256 << 10;
-/// How much of such a message its receiver asks for at a time.
-pub(super) const PULL_LEN: usize = 4 * CHUNK_LEN;
+/// An offered message that cannot be read in place is asked for in chunks of this length. A socket
+/// takes one in a single call, in little more than half the time of four shorter calls.
+pub(super) const CHUNK_LEN: usize = 1 << 20;
 
 /// The eager bytes between this process and one peer.
 #[derive(Debug, Default)]
@@ -164,21 +163,14 @@ impl<T: Transport> Engine<T> {
         };
         let header = wire::chunk_header(transfer);
         // An empty message that found no credit still takes one empty chunk.
-        let end = len.max(1).min(offset + PULL_LEN);
-        for start in (offset..end).step_by(CHUNK_LEN) {
-            let (range, has_sequel) = (start..len.min(start + CHUNK_LEN), start + CHUNK_LEN < end);
-            if let Content::Copied(data) = &send.content {
-                self.links.send(send.to, Patience::Data, &header, &data[range]);
-            } else if let Content::Lent(loan, _) = send.content
-                && !self.links.transport.send_lent(
-                    send.to,
-                    &header,
-                    LentPart { loan, range, has_sequel },
-                )
-            {
-                tracing::error!("the buffer of a forgotten send is gone: revoking");
-                return self.revoke(send.envelope.comm, Reach::Alone);
-            }
+        let range = offset.min(len)..len.min(offset + CHUNK_LEN);
+        if let Content::Copied(data) = &send.content {
+            self.links.send(send.to, Patience::Data, &header, &data[range]);
+        } else if let Content::Lent(loan, _) = send.content
+            && !self.links.transport.send_lent(send.to, &header, LentPart { loan, range })
+        {
+            tracing::error!("the buffer of a forgotten send is gone: revoking");
+            self.revoke(send.envelope.comm, Reach::Alone);
         }
     }
 

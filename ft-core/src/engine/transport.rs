@@ -46,8 +46,6 @@ pub struct LentPart {
     pub loan: Loan,
     /// Which of its bytes.
     pub range: Range<usize>,
-    /// Whether the next part follows at once, so that the two may share a packet.
-    pub has_sequel: bool,
 }
 
 /// Reliable, ordered links to every other process, and news of their deaths. Nothing here blocks.
@@ -87,6 +85,13 @@ pub trait Transport: Send + 'static {
     /// executor is woken.
     fn await_event(&mut self, frame: &mut Vec<u8>) -> Option<Event> {
         self.receive(frame)
+    }
+
+    /// If the next frame from `from` starts with `header`, an idle executor may wait some
+    /// microseconds to have its payload moved to `into`. Gives how many bytes were. The rest still
+    /// comes, as a frame with the same header.
+    fn await_payload(&mut self, _from: ProcId, _header: &[u8], _into: &mut [u8]) -> usize {
+        0
     }
 
     /// Lets `data` be read in place after this call has returned, if that is possible.

@@ -63,7 +63,7 @@ pub struct Offer {
 pub enum Control {
     /// Takes a large message's place in the order of messages.
     Offer(Envelope, Offer),
-    /// Asks for the chunks of the part of an offered message that starts at `offset`.
+    /// Asks for the chunk of an offered message that starts at `offset`.
     Pull {
         send: u64,
         transfer: u64,

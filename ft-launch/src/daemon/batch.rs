@@ -61,13 +61,14 @@ impl Daemon {
         let Some(mut batch) = self.starting.pop_front() else { return };
         if let Some((member, slot)) = batch.waiting.pop_front() {
             let (file, command) = &batch.commands[member.command];
-            let (id, segment) = (member.id, self.slots.segment.clone());
-            match self.starter.start(file, command, &member, &segment, &self.input) {
+            let id = member.id;
+            match self.starter.start(file, command, &member, &self.slots.segment, &self.input) {
                 Ok(started) => {
                     tracing::debug!(%id, pid = started.pid.as_raw_pid(), "started");
                     self.link.report(Report::Forked(id, started.pid.as_raw_pid()));
                     self.leaders.insert(started.pid, id);
-                    let process = Process::new(id, slot, segment, started, self.bell.clone());
+                    let process =
+                        Process::new(id, slot, self.herald.clone(), started, self.bell.clone());
                     self.processes.insert(id, process);
                     batch.started.push((id, member.triggers));
                 }
@@ -105,7 +106,8 @@ impl Daemon {
         let Starting { world, origin, started, .. } = batch;
         for (me, triggers) in started {
             let Some(process) = self.processes.get_mut(&me) else { continue };
-            let dead = self.slots.announced().clone();
+            let news = self.herald.news();
+            let dead = news.announced.clone();
             process.send(&ToRank::Welcome(Welcome {
                 birth: Birth { me, world: world.clone(), origin: origin.clone(), dead },
                 slot: process.slot,

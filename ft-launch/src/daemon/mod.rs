@@ -6,6 +6,7 @@
 mod batch;
 mod family;
 mod freeze;
+mod herald;
 mod input;
 mod keeper;
 mod link;
@@ -31,6 +32,7 @@ use ulfm_runtime::control::ToRank;
 
 use self::batch::Starting;
 use self::freeze::{Silence, Watch};
+use self::herald::Herald;
 use self::input::Input;
 pub use self::keeper::run_keeper;
 use self::link::Link;
@@ -89,6 +91,7 @@ async fn serve() -> io::Result<()> {
         launcher_silence: Silence::default(),
         settings,
         link,
+        herald: Herald::new(slots.segment.clone()),
         slots,
         starter,
         input,
@@ -107,7 +110,7 @@ async fn serve() -> io::Result<()> {
         pausing: false,
     };
     let result = daemon.run().await;
-    daemon.processes.values().for_each(|process| process.family.signal(Signal::KILL));
+    daemon.processes.values().for_each(Process::kill);
     result
 }
 
@@ -115,6 +118,7 @@ struct Daemon {
     settings: Settings,
     link: Link,
     slots: Slots,
+    herald: Herald,
     starter: Starter,
     input: Input,
     switchboard: Switchboard,
@@ -211,8 +215,8 @@ impl Daemon {
 
     fn announce(&mut self) {
         if !self.unannounced.is_empty() {
-            self.slots.announce(&std::mem::take(&mut self.unannounced));
-            self.switchboard.disconnect(self.slots.announced());
+            self.herald.announce(std::mem::take(&mut self.unannounced));
+            self.switchboard.disconnect(&self.herald.news().announced);
         }
     }
 
@@ -250,7 +254,12 @@ impl Daemon {
                 self.tell(id, &ToRank::Spawned(spawn, result));
             }
             Order::Proceed(id) => self.tell(id, &ToRank::Proceed),
-            Order::Strike(strikes) => strikes.into_iter().for_each(|strike| self.strike(strike)),
+            Order::Strike(strikes) => {
+                // Those that are struck together must not hear of each other's death.
+                let herald = self.herald.clone();
+                let _silence = herald.news();
+                strikes.into_iter().for_each(|strike| self.strike(strike));
+            }
             Order::Dismiss(ids) => {
                 self.kill(&ids);
                 self.cancel_starts(&ids);
@@ -304,6 +313,7 @@ impl Daemon {
     /// The launcher is told nothing, and finds out as it would of a real loss.
     fn strike_node(&self, action: Action) {
         let signal = if action == Action::Freeze { Signal::STOP } else { Signal::KILL };
+        let _silence = self.herald.news();
         self.processes.values().for_each(|process| process.family.signal(signal));
         let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
     }
@@ -335,12 +345,22 @@ impl Daemon {
     }
 
     fn kill(&mut self, ids: &[ProcId]) {
-        let doomed = ids.iter().filter_map(|id| self.processes.get(id));
-        doomed.for_each(|process| process.family.signal(Signal::KILL));
+        ids.iter().filter_map(|id| self.processes.get(id)).for_each(Process::kill);
         ids.iter().for_each(|&id| self.declare_gone(id));
     }
 
+    /// The launcher must hear of a crash before anything that a survivor has said in answer to it.
+    fn catch_up_on_crashes(&mut self) {
+        let crashes = std::mem::take(&mut self.herald.news().crashes);
+        crashes.into_iter().for_each(|id| self.take_leave(id));
+    }
+
     fn declare_gone(&mut self, id: ProcId) {
+        self.catch_up_on_crashes();
+        self.take_leave(id);
+    }
+
+    fn take_leave(&mut self, id: ProcId) {
         if let Some(process) = self.processes.get_mut(&id).filter(|process| !process.is_gone()) {
             process.take_leave(&mut self.link, &self.starter);
             self.anyone_joined |= process.has_joined();
@@ -351,7 +371,10 @@ impl Daemon {
     fn attend(&mut self, id: ProcId) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         process.answer_bell();
-        process.converse(&mut self.link, &self.starter);
+        process.converse();
+        self.catch_up_on_crashes();
+        let process = self.processes.get_mut(&id).expect("only this call removes it");
+        process.relay(&mut self.link, &self.starter);
         process.take_connections(&mut self.switchboard);
         let dials = std::mem::take(&mut process.dials);
         self.anyone_joined |= process.has_joined();

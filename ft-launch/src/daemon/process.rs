@@ -12,10 +12,11 @@ use ulfm_core::codec;
 use ulfm_core::environment::Notice;
 use ulfm_core::id::ProcId;
 use ulfm_runtime::control::{FromRank, ToRank};
-use ulfm_runtime::segment::{Segment, Slot};
+use ulfm_runtime::segment::Slot;
 
 use super::family::Family;
 use super::freeze::Silence;
+use super::herald::Herald;
 use super::link::Link;
 use super::output::Lines;
 use super::starter::{Started, Starter};
@@ -36,7 +37,7 @@ struct Joined {
 
 pub struct Process {
     pub id: ProcId,
-    segment: Arc<Segment>,
+    herald: Herald,
     pub slot: usize,
     pub family: Family,
     bell: Arc<Bell<ProcId>>,
@@ -62,13 +63,13 @@ impl Process {
     pub fn new(
         id: ProcId,
         slot: usize,
-        segment: Arc<Segment>,
+        herald: Herald,
         started: Started,
         queue: UnboundedSender<ProcId>,
     ) -> Self {
         let process = Self {
             id,
-            segment,
+            herald,
             slot,
             family: Family::new(started.pid),
             bell: Bell::new(id, queue),
@@ -103,7 +104,7 @@ impl Process {
     }
 
     fn shared(&self) -> &Slot {
-        self.segment.slot(self.slot)
+        self.herald.segment.slot(self.slot)
     }
 
     pub fn has_joined(&self) -> bool {
@@ -140,7 +141,7 @@ impl Process {
         let _ = wire.poll_flush(&mut Context::from_waker(&waker));
         while self.mail.front().is_some_and(|&end| end <= wire.written()) {
             self.mail.pop_front();
-            self.segment.slot(self.slot).announce_mail();
+            self.herald.segment.slot(self.slot).announce_mail();
         }
     }
 
@@ -150,22 +151,26 @@ impl Process {
         }
     }
 
-    /// Writes and reads some of the socket, and relays what the process said.
-    pub fn converse(&mut self, link: &mut Link, starter: &Starter) {
+    /// Kills it. The daemon is to announce that.
+    pub fn kill(&self) {
+        self.shared().expect_end();
+        self.family.signal(Signal::KILL);
+    }
+
+    /// Writes and reads some of the socket.
+    pub fn converse(&mut self) {
         self.flush();
         let waker = self.waker();
         let Some(wire) = &mut self.wire else { return };
         match wire.poll_fill(&mut Context::from_waker(&waker)) {
             Poll::Pending => {}
             Poll::Ready(false) => self.wire = None,
-            Poll::Ready(true) => {
-                self.relay(link, starter);
-                self.ring();
-            }
+            Poll::Ready(true) => self.ring(),
         }
     }
 
-    fn relay(&mut self, link: &mut Link, starter: &Starter) {
+    /// Passes on what the process has said.
+    pub fn relay(&mut self, link: &mut Link, starter: &Starter) {
         while let Some(frame) = self.wire.as_mut().and_then(|wire| wire.next_frame().transpose()) {
             let garbled = |cause: String| Report::Garbled(self.id, cause);
             let report = match frame {
@@ -203,9 +208,9 @@ impl Process {
 
     /// Without a watcher a death is still seen, only later.
     fn watch_life(&self) -> Option<JoinHandle<()>> {
-        let (segment, slot, waker) = (self.segment.clone(), self.slot, self.waker());
+        let (herald, id, slot, waker) = (self.herald.clone(), self.id, self.slot, self.waker());
         let watcher = thread::Builder::new().stack_size(WATCHER_STACK_BYTES).spawn(move || {
-            segment.slot(slot).life.wait_for_death();
+            herald.watch(id, slot);
             waker.wake();
         });
         watcher.inspect_err(|cause| tracing::warn!(%cause, "cannot watch a life word")).ok()

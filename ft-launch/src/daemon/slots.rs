@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use ulfm_core::RangeSet;
 use ulfm_core::id::ProcId;
 use ulfm_runtime::segment::{MAX_PROCESSES, Occupant, Segment};
 
@@ -11,24 +10,17 @@ use ulfm_runtime::segment::{MAX_PROCESSES, Occupant, Segment};
 /// what its last process sent.
 const RESTING_SLOTS: usize = 48;
 
-/// Hands out the segment's slots, and announces deaths through it.
+/// Hands out the segment's slots.
 pub struct Slots {
     pub segment: Arc<Segment>,
     resting: VecDeque<usize>,
     ever_used: usize,
     next_serial: u32,
-    announced: RangeSet,
 }
 
 impl Slots {
     pub fn new(segment: Segment) -> Self {
-        Self {
-            segment: Arc::new(segment),
-            resting: VecDeque::new(),
-            ever_used: 0,
-            next_serial: 0,
-            announced: RangeSet::new(),
-        }
+        Self { segment: Arc::new(segment), resting: VecDeque::new(), ever_used: 0, next_serial: 0 }
     }
 
     pub fn occupy(&mut self, id: ProcId) -> usize {
@@ -46,22 +38,5 @@ impl Slots {
     pub fn vacate(&mut self, index: usize) {
         self.segment.vacate(index);
         self.resting.push_back(index);
-    }
-
-    /// Announces those of `dead` that have not been announced.
-    pub fn announce(&mut self, dead: &[ProcId]) {
-        let news: Vec<_> = dead.iter().copied().filter(|id| self.announced.insert(id.0)).collect();
-        if !news.is_empty() {
-            self.segment.announce_deaths(&news);
-        }
-    }
-
-    pub fn is_dead(&self, id: ProcId) -> bool {
-        self.announced.contains(id.0)
-    }
-
-    /// Everyone whose end has been announced.
-    pub fn announced(&self) -> &RangeSet {
-        &self.announced
     }
 }

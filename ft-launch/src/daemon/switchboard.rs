@@ -109,7 +109,7 @@ impl Daemon {
     pub(super) fn dial(&mut self, rank: ProcId, peer: ProcId) {
         let Some(network) = &mut self.switchboard.network else { return };
         match self.slots.segment.host_of(peer) {
-            _ if self.slots.is_dead(rank) || self.slots.is_dead(peer) => {}
+            _ if self.herald.has_announced_either(rank, peer) => {}
             Some(host) => network.dial(rank, peer, host),
             None => self.switchboard.unplaced.push((rank, peer)),
         }
@@ -124,8 +124,7 @@ impl Daemon {
     pub(super) fn take_news(&mut self, news: News) {
         match news {
             News::Report(report) => self.link.report(report),
-            News::Connected { rank, peer, .. }
-                if self.slots.is_dead(rank) || self.slots.is_dead(peer) => {}
+            News::Connected { rank, peer, .. } if self.herald.has_announced_either(rank, peer) => {}
             News::Connected { rank, peer, socket } => {
                 self.switchboard.held.entry(rank).or_default().push_back((peer, socket));
                 if let Some(process) = self.processes.get(&rank) {

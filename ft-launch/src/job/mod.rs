@@ -16,7 +16,7 @@ mod strikes;
 mod tests;
 mod verdict;
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -46,9 +46,6 @@ use crate::outcome::{EXIT_FAILURE, EXIT_USAGE, Label};
 use crate::protocol::{Command, Exit, Order, Report, Settings, Stream, link_patience};
 use crate::record::{Event, Reason};
 use crate::spec::{JobSpec, LauncherKind};
-
-/// How many keys of `print_once` are remembered.
-const MAX_PRINTED_KEYS: usize = 1 << 16;
 
 /// Something for the launcher to do.
 #[derive(Clone, Debug, PartialEq)]
@@ -99,8 +96,7 @@ pub struct Job {
     ledger: Ledger,
     journal: Journal,
     inquiry: Option<Inquiry>,
-    printed: HashSet<u64>,
-    printed_order: VecDeque<u64>,
+    has_printed: bool,
     /// The latest `now` of an input.
     clock: Duration,
     /// When the first ranks had all started.
@@ -151,8 +147,7 @@ impl Job {
             ledger: Ledger::default(),
             journal,
             inquiry: None,
-            printed: HashSet::new(),
-            printed_order: VecDeque::new(),
+            has_printed: false,
             clock: Duration::ZERO,
             started_at: None,
             now: Duration::ZERO,
@@ -317,8 +312,9 @@ impl Job {
             FromRank::Notice(Notice::Progress) => self.crash_loop.progress(),
             FromRank::Notice(Notice::Repaired(summary)) => self.repaired(summary),
             FromRank::Reached(fault) => self.reached(fault, id),
-            FromRank::PrintOnce { key, text } => {
-                let text = if self.first_print(key) { text } else { String::new() };
+            FromRank::PrintOnce { text } => {
+                let is_repeat = std::mem::replace(&mut self.has_printed, true);
+                let text = if is_repeat { String::new() } else { text };
                 self.effects.push_back(Effect::Print { host, process: id, text });
             }
             FromRank::Waits(waits) => self.hear_waits(id, waits),
@@ -343,19 +339,6 @@ impl Job {
                 );
             }
         }
-    }
-
-    fn first_print(&mut self, key: u64) -> bool {
-        if !self.printed.insert(key) {
-            return false;
-        }
-        self.printed_order.push_back(key);
-        if self.printed_order.len() > MAX_PRINTED_KEYS
-            && let Some(oldest) = self.printed_order.pop_front()
-        {
-            self.printed.remove(&oldest);
-        }
-        true
     }
 
     /// Ends these processes. Those that had already died stay deaths.

@@ -79,7 +79,6 @@ impl Job {
         let lost = LostNode { host: name, cause, processes: residents.len(), at: self.now };
         self.say(lost.to_string());
         self.record_lost_node(&lost);
-        self.ledger.lost_nodes.push(lost);
 
         residents.iter().for_each(|&id| self.gone(id));
         self.injector.forget_host(host, &self.roster);

@@ -11,7 +11,7 @@ use super::roster::{Process, keys};
 use super::{Effect, Job};
 use crate::fault::Action;
 use crate::outcome::{
-    Cause, Death, EXIT_FAILURE, HISTORY_LEN, Label, LostNode, Outcome, Repair, signal_status,
+    Cause, Death, EXIT_FAILURE, HISTORY_LEN, Label, Outcome, Repair, signal_status,
 };
 use crate::protocol::{Exit, Order};
 use crate::record::Reason;
@@ -32,7 +32,6 @@ pub struct Ledger {
     undecided: Vec<Death>,
     /// The deaths that would fail the job if it ended now.
     pub unaccounted: BTreeMap<ProcId, Death>,
-    pub lost_nodes: Vec<LostNode>,
     deaths: History<Death>,
     repairs: History<Repair>,
     /// Repairs that are shown once their deaths have been, which waits for the exit status.
@@ -240,14 +239,13 @@ impl Job {
         if let Some(cause) = &cause {
             self.say(cause.clone());
         }
-        let Ledger { deaths, repairs, lost_nodes, .. } = self.ledger;
+        let Ledger { deaths, repairs, .. } = self.ledger;
         let outcome = Outcome {
             status,
             reason,
             cause,
             death_count: deaths.count,
             deaths: deaths.latest.into(),
-            lost_nodes,
             repair_count: repairs.count,
             repairs: repairs.latest.into(),
             faults,

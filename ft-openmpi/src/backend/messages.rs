@@ -19,17 +19,12 @@ use ulfm_core::{ErrorKind, Result};
 use super::context::in_use;
 use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, body_tag};
 use super::state::State;
-use crate::executor::Patience;
 use crate::mpi::{MAX_BODY_BYTES, Transfer};
 
 /// How much memory the frames that Open MPI has not sent yet may hold before sends wait for them.
 const MAX_BACKLOG: usize = 16 << 20;
 /// How many frames one look takes from one communicator.
 const FRAMES_PER_LOOK: usize = 256;
-/// How often a patient receive tests for its frame: some microseconds' worth.
-const PATIENT_TESTS: u32 = 128;
-/// Patient receives may keep the executor from ever waiting, so one in this many looks for it.
-const PATIENT_RECEIVES_PER_LOOK: u64 = 256;
 
 pub struct Outgoing {
     comm: CommId,
@@ -39,8 +34,8 @@ pub struct Outgoing {
 }
 
 pub struct Receive {
-    comm: CommId,
-    channel: Channel,
+    pub comm: CommId,
+    pub channel: Channel,
     source: Match<usize>,
     message: Option<Message<Body>>,
 }
@@ -73,7 +68,6 @@ impl State {
         Ok((context.collectives_begun, (context.me, context.size()), context.nodes.clone()))
     }
 
-    #[inline]
     pub(super) fn post_send(
         &mut self,
         Envelope { comm, channel, tag }: Envelope,
@@ -97,7 +91,19 @@ impl State {
         };
         let write = |bytes: &mut _| Frame { channel, tag, content }.write(bytes);
         self.outlet.send_frame(&self.mpi, (handle, member, FRAME_TAG), write);
+        self.follow_frame(Envelope { comm, channel, tag }, rank, content, data)
+    }
 
+    /// The rest of a send whose frame is in the outlet.
+    pub(super) fn follow_frame(
+        &mut self,
+        Envelope { comm, channel, .. }: Envelope,
+        rank: usize,
+        content: Content<'_>,
+        data: &[u8],
+    ) -> Result<Option<Request>> {
+        let context = &self.contexts[&comm];
+        let (handle, member) = (context.handle, context.member(channel, rank));
         let mut awaited = None;
         match self.outlet.test(&self.mpi) {
             Poll::Ready(Ok(())) => {}
@@ -161,25 +167,15 @@ impl State {
         Request(key as u64)
     }
 
-    #[inline]
     pub(super) fn poll_recv(
         &mut self,
         request: Request,
         sink: &mut dyn Sink,
-        patience: &Patience,
     ) -> Poll<Result<Status>> {
         let key = request.0 as usize;
         let Receive { comm, channel, mut source, ref message } = self.receives[key];
         if message.is_none() {
-            let is_alone = self.receives.len() + self.sends.len() + self.replies.len() == 1;
-            if is_alone && patience.take() {
-                if let Some(outcome) = self.linger(key, sink) {
-                    patience.reward();
-                    return Poll::Ready(outcome);
-                }
-            } else {
-                self.take_frames(comm);
-            }
+            self.take_frames(comm);
         }
 
         let mut broken = None;
@@ -222,37 +218,6 @@ impl State {
             self.discard(message);
         }
         Poll::Ready(Err(error))
-    }
-
-    /// Waits a moment for the one receive that there is, and copies a small message straight to it.
-    #[inline]
-    fn linger(&mut self, key: usize, sink: &mut dyn Sink) -> Option<Result<Status>> {
-        let Receive { comm, channel, .. } = self.receives[key];
-        if self.arrivals.is_multiple_of(PATIENT_RECEIVES_PER_LOOK) {
-            self.progress();
-        }
-        let context = in_use(&mut self.contexts, comm).ok().filter(|it| it.is_healthy())?;
-        let filter = context.matchers[channel as usize].only_receive()?;
-        if !context.intake.is_active() {
-            context.intake.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
-        }
-        let tests = (0..PATIENT_TESTS).map(|_| context.intake.test(&self.mpi));
-        if let Poll::Ready(Ok(())) = { tests }.find(Poll::is_ready)? {
-            let (source, bytes) = context.intake.received();
-            if let Some(Frame { channel: on, tag, content: Content::Whole(data) }) =
-                Frame::read(bytes)
-                && on == channel
-                && filter.accepts(source, tag)
-            {
-                let outcome = fill(sink, context.rank(source), tag, data);
-                context.matchers[channel as usize].cancel(key);
-                self.receives.remove(key);
-                self.arrivals += 1;
-                return Some(outcome);
-            }
-        }
-        self.handle_frame(comm);
-        None
     }
 
     pub(super) fn abandon_recv(&mut self, request: Request) {
@@ -308,7 +273,7 @@ impl State {
     }
 
     /// Acts on an intake that has completed, and tells whether it had a frame.
-    fn handle_frame(&mut self, comm: CommId) -> bool {
+    pub(super) fn handle_frame(&mut self, comm: CommId) -> bool {
         let context = self.contexts.get_mut(&comm).expect("it has an intake");
         // It was revoked, or the sender died half-way. The next refresh finds out which.
         let Poll::Ready(Ok(())) = context.intake.test(&self.mpi) else { return false };
@@ -395,7 +360,6 @@ impl State {
     }
 }
 
-#[inline]
 fn fill(sink: &mut dyn Sink, rank: Option<usize>, tag: Tag, data: &[u8]) -> Result<Status> {
     sink.reserve(data.len())?.copy_from_slice(data);
     // Only a collective hears from its own group of an intercommunicator, and it wants no status.

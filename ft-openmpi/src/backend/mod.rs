@@ -9,13 +9,14 @@ mod failures;
 mod frame;
 mod guests;
 mod messages;
+mod prompt;
 mod spawn;
 mod state;
 mod votes;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::thread::Thread;
 
@@ -30,16 +31,18 @@ use ulfm_core::{Group, Result};
 
 pub use self::context::Layout;
 use self::creation::Recipe;
+use self::frame::Content;
+use self::prompt::Prompt;
 pub use self::spawn::{export_environment, gather_hosts, is_own_child, meet_parents};
 pub use self::state::State;
 use self::votes::Purpose;
-use crate::executor::Patience;
 use crate::mpi::Mpi;
 
 /// The [`State`] behind a lock, which also keeps the calls into Open MPI one at a time.
 pub struct OpenMpi {
     state: Mutex<State>,
-    pub patience: Patience,
+    /// Whether receives may spin inside their polls. The first to spin in vain ends that.
+    pub is_patient: AtomicBool,
     /// Whether spinning would keep another rank from its core.
     pub is_crowded: bool,
     /// Whether our own executor is running, and so calls [`Self::progress`] when it waits.
@@ -50,11 +53,11 @@ pub struct OpenMpi {
 
 impl OpenMpi {
     pub fn new(state: State) -> Self {
-        let (patience, is_driven, helper) = Default::default();
+        let (is_patient, is_driven, helper) = Default::default();
         Self {
             is_crowded: state.mpi.is_crowded(),
             state: Mutex::new(state),
-            patience,
+            is_patient,
             is_driven,
             helper,
         }
@@ -63,15 +66,13 @@ impl OpenMpi {
     /// Runs `act` on the state, and then wakes every waiting task if anything has changed.
     #[inline]
     pub fn with<R>(&self, act: impl FnOnce(&mut State) -> R) -> R {
+        finish(self.lock(), act)
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
         // Futures are dropped while a panic unwinds, and must not turn it into an abort.
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = act(&mut state);
-        if state.changed {
-            let waiters = state.take_waiters();
-            drop(state);
-            waiters.into_iter().for_each(Waker::wake);
-        }
-        result
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Runs `act`, unless this process has finalized.
@@ -105,6 +106,18 @@ impl OpenMpi {
         self.with(|state| state.finalized)
     }
 
+    #[inline(always)]
+    fn post_message(&self, envelope: Envelope, to: usize, data: &[u8]) -> Result<Option<Request>> {
+        let mut state = self.lock();
+        match state.send_promptly(envelope, to, data) {
+            Prompt::Sent => Ok(None),
+            Prompt::Begun => {
+                finish(state, |state| state.follow_frame(envelope, to, Content::Whole(data), data))
+            }
+            Prompt::Unsuited => finish(state, |state| state.post_send(envelope, to, data, false)),
+        }
+    }
+
     /// Polls an operation, and has `waker` woken by the next change if it is pending.
     #[inline]
     fn poll<R>(&self, waker: &Waker, mut poll: impl FnMut(&mut State) -> Poll<R>) -> Poll<R> {
@@ -123,14 +136,24 @@ impl OpenMpi {
     }
 }
 
+/// Runs `act`, lets go of the state, and wakes every waiting task if anything has changed.
+fn finish<R>(mut state: MutexGuard<'_, State>, act: impl FnOnce(&mut State) -> R) -> R {
+    let result = act(&mut state);
+    if state.changed {
+        let waiters = state.take_waiters();
+        drop(state);
+        waiters.into_iter().for_each(Waker::wake);
+    }
+    result
+}
+
 fn user(comm: CommId, tag: Tag) -> Envelope {
     Envelope { comm, channel: Channel::User, tag }
 }
 
 impl Courier for OpenMpi {
     fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
-        let envelope = Envelope { comm, channel: Channel::Collective, tag };
-        self.with(|state| state.post_send(envelope, to, data, false))
+        self.post_message(Envelope { comm, channel: Channel::Collective, tag }, to, data)
     }
 
     fn expect_part(
@@ -146,7 +169,7 @@ impl Courier for OpenMpi {
 
 impl Backend for OpenMpi {
     fn post_send(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
-        self.with(|state| state.post_send(user(comm, tag), to, data, false))
+        self.post_message(user(comm, tag), to, data)
     }
 
     fn post_synchronous_send(
@@ -177,7 +200,12 @@ impl Backend for OpenMpi {
         sink: &mut dyn Sink,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
-        self.poll(cx.waker(), |state| state.poll_recv(request, sink, &self.patience))
+        if self.is_patient.load(Relaxed)
+            && let Some(status) = self.lock().recv_promptly(request, sink, &self.is_patient)
+        {
+            return Poll::Ready(Ok(status));
+        }
+        self.poll(cx.waker(), |state| state.poll_recv(request, sink))
     }
 
     fn abandon_recv(&self, request: Request) {

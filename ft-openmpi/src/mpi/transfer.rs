@@ -60,7 +60,7 @@ impl<T: Send + 'static> Transfer<T> {
     }
 
     /// Lets the library work, and gives the outcome if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn test(&mut self, mpi: &Mpi) -> Poll<Result<(), Code>> {
         let Some(request) = &mut self.request else { return Poll::Ready(self.outcome) };
         let mut done = 0;
@@ -157,7 +157,7 @@ impl Transfer {
     }
 
     /// The sender and the bytes of a receive that has succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn received(&self) -> (usize, &[u8]) {
         let RawStatus { source, bytes, .. } = self.status;
         assert!(!self.is_active() && self.outcome.is_ok() && bytes <= self.buffer.capacity());

@@ -44,7 +44,7 @@ pub(crate) struct Launcher {
     pub(super) orders: u64,
     /// Orders that wait for dying processes to give up their slots.
     pub(super) deferred: Vec<Order>,
-    printed: RangeSet,
+    has_printed: bool,
     told: RangeSet,
     pub(super) excused: RangeSet,
 }
@@ -64,7 +64,7 @@ impl Launcher {
             spawns: BTreeMap::new(),
             orders: 0,
             deferred: Vec::new(),
-            printed: RangeSet::new(),
+            has_printed: false,
             told: RangeSet::new(),
             excused: RangeSet::new(),
         }
@@ -82,8 +82,8 @@ impl Launcher {
         standing.view = self.views.len() - 1;
     }
 
-    pub(super) fn print_once(&mut self, key: u64, text: &str) {
-        if self.printed.insert(key) {
+    pub(super) fn print_once(&mut self, text: &str) {
+        if !std::mem::replace(&mut self.has_printed, true) {
             self.output.push_str(text);
         }
     }

@@ -124,9 +124,9 @@ impl Environment for Handle {
         }
     }
 
-    fn print_once(&self, key: u64, text: &str) -> Result<()> {
+    fn print_once(&self, text: &str) -> Result<()> {
         if let Some(mut cluster) = self.if_alive() {
-            cluster.launcher.print_once(key, text);
+            cluster.launcher.print_once(text);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Collectives on large buffers, where bandwidth matters more than the number of steps.
 
 use super::{Courier, Round};
-use crate::backend::{Combine, Lower};
+use crate::backend::{Combine, Lower, filled};
 use crate::error::{ErrorKind, Result, error};
 
 /// A broadcast is cut into pieces of this length, so that the levels of its tree work at once.
@@ -41,6 +41,7 @@ impl<C: Courier> Round<'_, C> {
     /// receives the buffer twice in all, however many ranks there are.
     pub(super) async fn allreduce_by_shares(
         &self,
+        source: Option<&[u8]>,
         data: &mut [u8],
         width: usize,
         combine: Combine<'_>,
@@ -49,14 +50,19 @@ impl<C: Courier> Round<'_, C> {
             (MAX_SHARE_BYTES / width).clamp(1, (data.len() / width).div_ceil(self.size)) * width;
         // One block, which the allocator keeps for the next call. Several would be fresh pages.
         let mut partials = vec![0; self.size.next_power_of_two().ilog2() as usize * longest];
+        let mut sources = source.map(|source| source.chunks(longest * self.size));
         for slice in data.chunks_mut(longest * self.size) {
             let share_len = (slice.len() / width).div_ceil(self.size) * width;
             let mut shares: Vec<_> = slice.chunks_mut(share_len).collect();
             shares.resize_with(self.size, Default::default);
             let own = std::mem::take(&mut shares[self.me]);
+            let source = sources.as_mut().and_then(Iterator::next);
+            let source_of =
+                |rank| source.map(|source| source.chunks(share_len).nth(rank).unwrap_or_default());
 
-            let sends: Vec<_> = self.peers().map(|peer| self.send(peer, shares[peer])).collect();
-            self.reduce_share(own, &mut partials, combine).await?;
+            let send = |peer| self.send(peer, source_of(peer).unwrap_or(shares[peer]));
+            let sends: Vec<_> = self.peers().map(send).collect();
+            self.reduce_share(filled(own, source_of(self.me)), &mut partials, combine).await?;
             finish_all(sends).await?;
 
             let sends: Vec<_> = self.peers().map(|peer| self.send(peer, own)).collect();
@@ -123,7 +129,7 @@ impl<C: Courier> Round<'_, C> {
     }
 }
 
-async fn finish_all(
+pub(super) async fn finish_all(
     sends: impl IntoIterator<Item = impl Future<Output = Result<()>>>,
 ) -> Result<()> {
     for send in sends {

@@ -14,10 +14,10 @@ use std::task::{Poll, ready};
 
 use futures::future::{try_join, try_join_all};
 
-use self::bulk::PIECE_BYTES;
+use self::bulk::{PIECE_BYTES, finish_all};
 use self::short::SHORT_BYTES;
 use super::trees::{Binomial, ByNode};
-use crate::backend::{Backend, Blocks, Collective, Combine, Lower, Request};
+use crate::backend::{Backend, Blocks, Collective, Combine, Lower, Request, filled};
 use crate::error::{ErrorKind, Result, error};
 use crate::id::CommId;
 use crate::message::{Sink, Tag};
@@ -26,8 +26,11 @@ use crate::nodes::Nodes;
 /// Up to this many ranks, if a power of two, an allreduce takes log n exchanges. Above it, their
 /// n log n messages cost more than going up a tree and down again.
 const DOUBLING_LIMIT: usize = 4;
-/// How many peers an all-to-all exchanges with at once.
-const ALLTOALL_WINDOW: usize = 16;
+/// How many peers an all-to-all receives from at once.
+const ALLTOALL_RECEIVES: usize = 16;
+/// How many it sends to at once. A large block waits at its sender, and costs its receiver nothing
+/// until it is wanted. So this is many, and a rank seldom waits for a peer to get a turn.
+const ALLTOALL_SENDS: usize = 16 * ALLTOALL_RECEIVES;
 
 /// A backend that carries the messages of collectives apart from the application's. They are polled
 /// and abandoned as any other, and any member's failure interrupts them.
@@ -140,11 +143,11 @@ impl<'a, C: Courier> Round<'a, C> {
                 self.send_down(root, data).await
             }
             Collective::Reduce { root, data, combine } => self.reduce(root, data, combine).await,
-            Collective::Allreduce { data, combine, .. } if data.len() <= SHORT_BYTES => {
-                self.allreduce_first(data, combine).await
+            Collective::Allreduce { source, data, combine, .. } if data.len() <= SHORT_BYTES => {
+                self.allreduce_first(filled(data, source), combine).await
             }
-            Collective::Allreduce { data, width, combine } => {
-                Box::pin(self.allreduce_long(data, width, combine)).await
+            Collective::Allreduce { source, data, width, combine } => {
+                Box::pin(self.allreduce_long(source, data, width, combine)).await
             }
             Collective::Scan { data, combine } => self.scan(data, combine).await,
             Collective::Gather { root, send, recv, blocks } => {
@@ -262,6 +265,7 @@ impl<'a, C: Courier> Round<'a, C> {
 
     async fn allreduce_long(
         &self,
+        source: Option<&[u8]>,
         data: &mut [u8],
         width: usize,
         combine: Combine<'_>,
@@ -271,9 +275,9 @@ impl<'a, C: Courier> Round<'a, C> {
             self.check_same_cuts(data.len(), width).await?;
         }
         if is_bulky {
-            self.allreduce_by_shares(data, width, combine).await
+            self.allreduce_by_shares(source, data, width, combine).await
         } else {
-            self.allreduce(data, combine).await
+            self.allreduce(filled(data, source), combine).await
         }
     }
 
@@ -375,12 +379,15 @@ impl<'a, C: Courier> Round<'a, C> {
         parts.rotate_left(self.me + 1);
         parts.reverse();
         copy_own(&send[send_blocks.of(self.me)], parts[0].1)?;
-        for window in parts[1..].chunks_mut(ALLTOALL_WINDOW) {
-            try_join_all(window.iter_mut().map(|(from, part)| {
-                let to = (2 * self.me + self.size - *from) % self.size;
-                try_join(self.send(to, &send[send_blocks.of(to)]), self.recv(*from, part))
-            }))
-            .await?;
+        for window in parts[1..].chunks_mut(ALLTOALL_SENDS) {
+            let targets =
+                window.iter().map(|(from, _)| (2 * self.me + self.size - from) % self.size);
+            let sends: Vec<_> =
+                targets.map(|to| self.send(to, &send[send_blocks.of(to)])).collect();
+            for parts in window.chunks_mut(ALLTOALL_RECEIVES) {
+                try_join_all(parts.iter_mut().map(|(from, part)| self.recv(*from, part))).await?;
+            }
+            finish_all(sends).await?;
         }
         Ok(())
     }

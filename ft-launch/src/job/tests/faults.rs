@@ -77,7 +77,7 @@ fn the_seed_and_not_the_order_of_arrival_decides_whom_any_strikes() {
     };
     let victims = |arrivals| (0..32).map(|seed| victim(seed, arrivals)).collect::<Vec<_>>();
     assert_eq!(victims([0, 1, 2, 3]), victims([3, 1, 0, 2]));
-    assert_eq!(HashSet::<u64>::from_iter(victims([0, 1, 2, 3])).len(), 4);
+    assert_eq!(std::collections::HashSet::<u64>::from_iter(victims([0, 1, 2, 3])).len(), 4);
 }
 
 #[test]

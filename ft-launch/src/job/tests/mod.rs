@@ -176,10 +176,10 @@ impl Harness {
 }
 
 #[test]
-fn each_key_is_printed_once_and_every_printer_proceeds() {
+fn the_result_is_printed_once_and_every_printer_proceeds() {
     let mut job = Harness::joined(2, "");
-    for (id, key) in [(0, 7), (1, 7), (1, 8)] {
-        job.said(id, FromRank::PrintOnce { key, text: format!("{key}") });
+    for (id, text) in [(0, "7"), (1, "7"), (1, "8")] {
+        job.said(id, FromRank::PrintOnce { text: text.into() });
     }
-    assert_eq!(job.printed, ["7", "", "8"]);
+    assert_eq!(job.printed, ["7", "", ""]);
 }

@@ -52,7 +52,8 @@ impl Harness {
     }
 
     fn lost_nodes(&self) -> Vec<&str> {
-        self.job.ledger.lost_nodes.iter().map(|lost| &*lost.host).collect()
+        let losses = self.messages.iter().filter_map(|it| it.split_once(" is lost: "));
+        losses.filter_map(|(node, _)| node.rsplit(' ').next()).collect()
     }
 }
 

@@ -1,0 +1,64 @@
+//! Telling the node's processes of deaths.
+//!
+//! The thread that sees a crash announces it itself, because the daemon's main thread may be busy
+//! starting processes, or wait for a core behind the kernel's clean-up of the dead one.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ulfm_core::RangeSet;
+use ulfm_core::id::ProcId;
+use ulfm_runtime::segment::Segment;
+
+/// The one writer of the segment's log of deaths, for any thread to use.
+#[derive(Clone)]
+pub struct Herald {
+    pub segment: Arc<Segment>,
+    news: Arc<Mutex<News>>,
+}
+
+#[derive(Default)]
+pub struct News {
+    /// Everyone whose end has been announced.
+    pub announced: RangeSet,
+    /// The crashes among those that the main thread has yet to act on, in order.
+    pub crashes: Vec<ProcId>,
+}
+
+impl Herald {
+    pub fn new(segment: Arc<Segment>) -> Self {
+        Self { segment, news: Arc::default() }
+    }
+
+    /// Nothing is announced while this is held.
+    pub fn news(&self) -> MutexGuard<'_, News> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_announced_either(&self, one: ProcId, other: ProcId) -> bool {
+        let announced = &self.news().announced;
+        announced.contains(one.0) || announced.contains(other.0)
+    }
+
+    /// Announces those of `dead` that have not been announced.
+    pub fn announce(&self, mut dead: Vec<ProcId>) {
+        let mut news = self.news();
+        dead.retain(|id| news.announced.insert(id.0));
+        if !dead.is_empty() {
+            self.segment.announce_deaths(&dead);
+        }
+    }
+
+    /// Waits until the process in `slot` ends, and announces that if it is a surprise. Expected
+    /// ends come many at a time, and the main thread announces them together.
+    pub fn watch(&self, id: ProcId, slot: usize) {
+        let slot = self.segment.slot(slot);
+        slot.life.wait_for_death();
+        if !slot.is_end_expected() {
+            let mut news = self.news();
+            if news.announced.insert(id.0) {
+                news.crashes.push(id);
+                self.segment.announce_deaths(&[id]);
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The short ways for a small message on a communicator that has seen no failure.
+//!
+//! What runs between a message's arrival and the sending of the next is all that this backend adds
+//! to Open MPI's latency. So whatever can be done before the arrival is.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+use ulfm_core::backend::Request;
+use ulfm_core::engine::wire::Envelope;
+use ulfm_core::message::{Sink, Status, status};
+
+use super::context::in_use;
+use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME};
+use super::messages::Receive;
+use super::state::State;
+
+/// How often it tests for its frame: some microseconds' worth.
+const TESTS: u32 = 128;
+/// Such receives may keep the executor from ever waiting, so one in this many looks at the rest.
+const RECEIVES_PER_LOOK: u64 = 256;
+
+/// How far a send has got.
+pub(super) enum Prompt {
+    Sent,
+    /// Its frame is in the outlet.
+    Begun,
+    Unsuited,
+}
+
+impl State {
+    #[inline(always)]
+    pub(super) fn send_promptly(
+        &mut self,
+        Envelope { comm, channel, tag }: Envelope,
+        rank: usize,
+        data: &[u8],
+    ) -> Prompt {
+        let context = self.contexts.get(&comm).filter(|it| it.is_healthy() && !it.is_freed);
+        let Some(context) = context.filter(|_| data.len() <= EAGER_LIMIT) else {
+            return Prompt::Unsuited;
+        };
+        let to = (context.handle, context.member(channel, rank), FRAME_TAG);
+        let frame = Frame { channel, tag, content: Content::Whole(data) };
+        self.outlet.send_frame(&self.mpi, to, |bytes| frame.write(bytes));
+        if self.outlet.test(&self.mpi) == Poll::Ready(Ok(())) {
+            Prompt::Sent
+        } else {
+            Prompt::Begun
+        }
+    }
+
+    /// If no other operation is under way, waits a moment for a message and copies it straight to
+    /// `sink`. On `None` the receive is still posted, and must be polled.
+    #[inline(always)]
+    pub(super) fn recv_promptly(
+        &mut self,
+        request: Request,
+        sink: &mut dyn Sink,
+        is_patient: &AtomicBool,
+    ) -> Option<Status> {
+        if self.receives.len() + self.sends.len() + self.replies.len() != 1 {
+            return None;
+        }
+        self.arrivals += 1;
+        if self.arrivals.is_multiple_of(RECEIVES_PER_LOOK) {
+            self.progress();
+            return None;
+        }
+        let key = request.0 as usize;
+        let Receive { comm, channel, .. } = self.receives[key];
+        let context = in_use(&mut self.contexts, comm).ok().filter(|it| it.is_healthy())?;
+        let filter = context.matchers[channel as usize].take_only_receive()?;
+        if !context.intake.is_active() {
+            context.intake.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
+        }
+        let receive = self.receives.remove(key);
+        let first_peer = context.peers.start;
+
+        let outcome = (0..TESTS).map(|_| context.intake.test(&self.mpi)).find(Poll::is_ready);
+        if let Some(Poll::Ready(Ok(()))) = outcome {
+            let (source, bytes) = context.intake.received();
+            if let Some(Frame { channel: on, tag, content: Content::Whole(data) }) =
+                Frame::read(bytes)
+                && on == channel
+                && filter.accepts(source, tag)
+                && let Ok(into) = sink.reserve(data.len())
+            {
+                into.copy_from_slice(data);
+                // Only a collective hears from its own group, and it wants no status.
+                return Some(status(source.wrapping_sub(first_peer), tag, data.len()));
+            }
+        }
+
+        is_patient.store(false, Relaxed);
+        assert_eq!(self.receives.insert(receive), key, "a slab fills the place last emptied");
+        let earlier = context.matchers[channel as usize].post(filter, key);
+        assert!(earlier.is_none(), "no message was waiting for it before");
+        if outcome.is_some() {
+            self.handle_frame(comm);
+        }
+        None
+    }
+}
