@@ -20,6 +20,9 @@ use ulfm_runtime::init_logging;
 /// panics, this process dies, and the others see a failure like any other. A process can call this
 /// once.
 ///
+/// If `RUST_LOG` is set, this installs a `tracing` subscriber. A program that has its own must
+/// install it first.
+///
 /// Under `mpirun`, joining sets environment variables, as `MPI_Init` does. No other thread may be
 /// in a C function that reads them, such as `getaddrinfo`, until `program` is called.
 pub fn run<E, Program>(program: impl FnOnce(Comm) -> Program) -> ExitCode

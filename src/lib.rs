@@ -9,6 +9,10 @@
 //!   [`shrink`](Comm::shrink), [`get_failed`](Comm::get_failed) and
 //!   [`ack_failed`](Comm::ack_failed).
 //!
+//! Slices are sent as they are, and their elements implement `Pod` of `bytemuck` 1. Values and
+//! states implement the traits of `serde` 1. A [`Group`], an [`ErrorKind`] or a [`Phase`] that has
+//! been serialized has a meaning only within its job.
+//!
 //! ```
 #![doc = include_str!("../examples/pi.rs")]
 //! ```

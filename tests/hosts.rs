@@ -166,3 +166,15 @@ fn a_bad_config_names_its_cause() {
         with_file("hosts --config", text).assert_status(2).assert_says("file: ").assert_says(cause);
     }
 }
+
+#[test]
+fn a_variable_stands_in_for_its_flag_unless_it_is_empty() {
+    for (policy, outcome) in [("shrink", "shrank"), ("", "replaced")] {
+        let plan = command("plan --host a:2 --fail 1 --json").env("ULFM_POLICY", policy).run();
+        let plan: Value = serde_json::from_str(&plan.assert_status(0).stdout).unwrap();
+        assert_eq!(
+            (&plan["version"], &plan["failures"][0]["outcome"]),
+            (&json!(1), &json!(outcome))
+        );
+    }
+}

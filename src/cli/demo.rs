@@ -154,6 +154,7 @@ impl Comparison {
         let faults =
             faults.iter().map(|it| json!({ "fault": it.fault.to_string(), "fired": it.fired }));
         json!({
+            "version": 1,
             "checksum": self.checksum,
             "expected": self.expected,
             "correct": self.is_correct(),

@@ -17,6 +17,7 @@ use ulfm_openmpi::{MPIRUN_FLAGS, check_version};
 use ulfm_respawn::hostlist::HostEntry;
 
 use crate::hosts::HostOptions;
+use crate::text::count;
 
 pub const RANK_SUBCOMMAND: &str = "doctor-rank";
 
@@ -221,10 +222,6 @@ fn find_on_path(program: &str) -> Option<PathBuf> {
 /// A closed standard output changes nothing: the exit status still tells.
 fn say(verdict: &str, subject: &str, text: &str) {
     let _ = writeln!(io::stdout(), "{verdict:8}{subject:15}{text}");
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The job of a check: a sum that needs every rank, repeated until it succeeds.

@@ -21,15 +21,15 @@ pub struct LayoutOptions {
     pub spare_nodes: usize,
 
     /// Where a lost rank goes
-    #[arg(long, value_enum, ignore_case = true, default_value_t = PolicyName::SameNode)]
+    #[arg(long, value_enum, ignore_case = true, default_value_t = PolicyName::SameNode, env = "ULFM_POLICY")]
     policy: PolicyName,
 
     /// What a repair does when there is no room, or no repair left
-    #[arg(long, value_name = "WHAT", value_enum, ignore_case = true, default_value_t = Exhausted::Fail)]
+    #[arg(long, value_name = "WHAT", value_enum, ignore_case = true, default_value_t = Exhausted::Fail, env = "ULFM_WHEN_EXHAUSTED")]
     when_exhausted: Exhausted,
 
     /// How many repairs may start replacements [default: any number]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", env = "ULFM_MAX_REPAIRS")]
     max_repairs: Option<u64>,
 }
 

@@ -10,16 +10,17 @@ mod jobs;
 mod layout;
 mod mpirun;
 mod plan;
+mod records;
 mod report;
 mod run;
 mod sim;
 mod text;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use ulfm_launch::{DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, KEEPER_SUBCOMMAND};
 
 /// Keeps a parallel job running when its processes die.
@@ -108,7 +109,12 @@ fn fail((status, cause): (u8, String)) -> ExitCode {
 
 /// Reads the command line, with the config file that it names.
 fn parse(args: Vec<OsString>) -> Result<Cli, String> {
-    let cli = Cli::command();
+    // An empty variable counts as unset, as it does under `mpirun`.
+    let is_empty = |name: &OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    let cli = Cli::command().mut_subcommands(|command| {
+        command
+            .mut_args(|arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg })
+    });
     let mut args = mpirun::translate(&cli, args)?;
     if let Some((name, given)) = cli.clone().get_matches_from(&args).subcommand()
         && let Some(command) = cli.find_subcommand(name)
@@ -116,5 +122,5 @@ fn parse(args: Vec<OsString>) -> Result<Cli, String> {
         // The subcommand comes first, since `ulfm` has no option that goes with one.
         args.splice(2..2, config::flags(command, given)?);
     }
-    Ok(Cli::parse_from(args))
+    Cli::from_arg_matches(&cli.get_matches_from(args)).map_err(|cause| cause.to_string())
 }

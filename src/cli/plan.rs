@@ -65,7 +65,7 @@ impl Plan {
         print(|out| {
             if json {
                 let steps: Value = steps.iter().map(Step::to_json).collect();
-                let plan = json!({ "ranks": ranks, "hosts": start.to_json(), "failures": steps });
+                let plan = json!({ "version": 1, "ranks": ranks, "hosts": start.to_json(), "failures": steps });
                 return writeln!(out, "{plan}");
             }
             writeln!(out, "At the start:")?;

@@ -153,6 +153,7 @@ impl Findings {
             })
         });
         json!({
+            "version": 1,
             "ranks": self.ranks,
             "kills": self.kills,
             "seed": seed,

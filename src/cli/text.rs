@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 /// The text of a file of at most `limit` bytes. It is UTF-8, unless a byte-order mark says UTF-16.
 pub fn read_text(path: &Path, limit: u64) -> Result<String, String> {
@@ -25,4 +26,28 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<u8,
         }
         _ => Ok(0),
     }
+}
+
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..0.01 => format!("{:.2} ms", seconds * 1e3),
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        ..120.0 => format!("{seconds:.2} s"),
+        _ => humantime::format_duration(Duration::from_secs(seconds as u64)).to_string(),
+    }
+}
+
+pub fn date(time: f64) -> String {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(time as u64);
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// Keeps text from a record from giving orders to the terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
 }

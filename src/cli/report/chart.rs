@@ -7,7 +7,8 @@ use ulfm_launch::record::Process;
 
 use super::html::{Html, html};
 use super::timeline::{MAX_REPAIRS, Node, Outage, Timeline};
-use crate::jobs::{describe, duration, rank_name};
+use crate::records::{describe, rank_name};
+use crate::text::duration;
 
 /// With more lanes than this, those with nothing of their own to show are drawn thin.
 const MAX_ROOMY_LANES: usize = 40;

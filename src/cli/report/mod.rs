@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use crate::jobs::find_record;
+use crate::records::find_record;
 use crate::text::print;
 
 #[derive(Args)]

@@ -9,7 +9,8 @@ use ulfm_launch::record::{Process, Reason, Record, State};
 use super::chart;
 use super::html::{Html, html};
 use super::timeline::{MAX_PROCESSES, MAX_REPAIRS, NOTICE, Outage, Timeline};
-use crate::jobs::{brief, count, describe, duration, facts, flaws, rank_name};
+use crate::records::{brief, describe, facts, flaws, rank_name};
+use crate::text::{count, duration};
 
 /// How many rows a list of events or of waits has.
 const MAX_ROWS: usize = 2_000;

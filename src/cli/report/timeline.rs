@@ -62,7 +62,7 @@ impl<'a> Timeline<'a> {
             }
         }
         let since_latest =
-            crate::jobs::elapsed(record, state) + record.job.time - record.latest.time;
+            crate::records::elapsed(record, state) + record.job.time - record.latest.time;
         Self {
             state,
             end: (record.latest.at + since_latest.max(0.0)).max(1e-3),
