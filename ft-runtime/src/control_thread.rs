@@ -44,12 +44,13 @@ pub(crate) fn start(
             slot.heartbeats.fetch_add(1, Relaxed);
             // Never wait for the lock: copying a huge message under it must not stop the beat.
             let turn = engine.try_with(|engine| {
-                let handled = engine.events_handled();
+                engine.transport().take_socket_activity();
                 engine.progress();
                 if !is_summoned {
                     engine.transport().free_dead_rings();
                 }
-                let expects_more = engine.has_interest() || engine.events_handled() != handled;
+                let expects_more =
+                    engine.has_interest() || engine.transport().take_socket_activity();
                 (expects_more, (slot.inquiry.swap(0, Relaxed) != 0).then(|| engine.waits()))
             });
             is_summoned &= turn.is_none();

@@ -76,8 +76,14 @@ impl Alarm {
             }
             std::hint::spin_loop();
         }
-        self.spin.store(NO_SPIN, Relaxed);
+        self.stop_spinning();
         None
+    }
+
+    /// Has the executor wait, rather than poll again at once.
+    #[inline]
+    pub fn stop_spinning(&self) {
+        self.spin.store(NO_SPIN, Relaxed);
     }
 }
 

@@ -200,6 +200,11 @@ impl Links {
         peer
     }
 
+    /// Whether any socket has been ready since the last call.
+    pub fn take_socket_activity(&mut self) -> bool {
+        self.sockets.as_mut().is_some_and(|sockets| std::mem::take(&mut sockets.was_ready))
+    }
+
     pub fn free_dead_rings(&mut self) {
         for reader in self.dead_writers.drain(..).map(|(_, serial)| serial) {
             self.segment.free_ring(self.me.serial, reader);
@@ -329,6 +334,9 @@ impl Transport for Links {
             });
             let (more, is_over) = next.flatten().unwrap_or((0, true));
             landed += more;
+            if landed == 0 {
+                self.alarm.stop_spinning();
+            }
             if is_over {
                 return landed;
             }

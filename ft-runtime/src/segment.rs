@@ -47,8 +47,9 @@ struct Table {
     slots_used: AtomicU32,
     /// The processes below this identity are in `directory`.
     placed: AtomicU32,
-    slots: [Slot; MAX_PROCESSES],
+    /// Next to the count, so that the first deaths cost their readers no page fault.
     deaths: [AtomicU64; DEATH_LOG_LEN],
+    slots: [Slot; MAX_PROCESSES],
     lost_hosts: [AtomicU64; MAX_HOSTS / 64],
     /// Each process's host. Zeros are not written, so a job on one host touches none of it.
     directory: [AtomicU16; MAX_SERIALS as usize],

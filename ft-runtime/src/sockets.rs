@@ -76,6 +76,7 @@ pub(crate) struct Sockets {
     broken: VecDeque<(ProcId, Instant)>,
     grace: Duration,
     pub lookout: Lookout,
+    pub was_ready: bool,
 }
 
 impl Sockets {
@@ -92,6 +93,7 @@ impl Sockets {
         epoll::add(&epoll, &switchboard, EventData::new_u64(SWITCHBOARD), EventFlags::IN)?;
         Ok(Self {
             lookout: Lookout::start(epoll.clone(), doorbell)?,
+            was_ready: false,
             daemon,
             switchboard,
             epoll,
@@ -175,6 +177,7 @@ impl Sockets {
             let mut events = [MaybeUninit::uninit(); EVENTS];
             let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
             let (events, _) = found.ok().filter(|(events, _)| !events.is_empty())?;
+            self.was_ready = true;
             for &mut epoll::Event { flags, data, .. } in events {
                 match data.u64() {
                     SWITCHBOARD => self.accept(dead),

@@ -21,9 +21,15 @@ pub(super) struct Chunks {
     copied: (usize, usize),
     /// Whether some went straight to that buffer, so that only the sender has the whole message.
     pub has_gaps: bool,
+    /// Whether the message is coming again because of such gaps, and so must have none.
+    pub is_repeat: bool,
 }
 
 impl Chunks {
+    pub fn new(is_repeat: bool) -> Box<Self> {
+        Box::new(Self { is_repeat, ..Self::default() })
+    }
+
     /// The offsets of the parts to ask for now, of a message of `total` bytes.
     pub fn due_pulls(&mut self, total: usize) -> impl Iterator<Item = usize> {
         from_fn(move || {

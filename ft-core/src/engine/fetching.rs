@@ -4,6 +4,7 @@
 //! the engine has the whole message, so a receive that is cancelled half-way loses nothing.
 
 use super::Engine;
+use super::chunks::Chunks;
 use super::receive::{Body, Content, Receive};
 use super::transport::{Patience, Transport};
 use super::wire::{self, Control, Offer};
@@ -35,10 +36,12 @@ impl<T: Transport> Engine<T> {
         let transfer = self.next_number();
         self.unfetched.retain(|&other| other != key);
         let Some(body) = body_of(&mut self.receives[key]) else { return };
-        let (Content::Offered(offer) | Content::Pulling { offer, .. }) = body.content else {
-            return;
+        let (offer, chunks) = match body.content {
+            Content::Offered(offer) => (offer, Chunks::new(false)),
+            Content::Pulling { offer, .. } => (offer, Chunks::new(true)),
+            _ => return,
         };
-        body.content = Content::Pulling { offer, transfer, chunks: Box::default() };
+        body.content = Content::Pulling { offer, transfer, chunks };
         self.transfers.insert(transfer, key);
         self.pull_more(key);
     }
@@ -79,7 +82,10 @@ impl<T: Transport> Engine<T> {
     pub(super) fn land_chunks(&mut self, key: usize, sink: &mut dyn Sink) -> bool {
         let Some(Body { from, content }) = body_of(&mut self.receives[key]) else { return false };
         let Content::Pulling { offer, transfer, ref mut chunks } = *content else { return false };
-        if self.dead.contains(from.0) || self.wakes.has_any() || !self.unfetched.is_empty() {
+        // With tasks of another executor, a message is not left to wait for its last poll.
+        let is_busy =
+            self.wakes.has_any() || self.wakes.parked_tasks > 0 || !self.unfetched.is_empty();
+        if is_busy || chunks.is_repeat || self.dead.contains(from.0) {
             return false;
         }
         let Ok(into) = sink.reserve(offer.len) else { return false };

@@ -119,6 +119,8 @@ impl<T: Transport> SharedEngine<T> {
 }
 
 impl<T: Transport> Courier for SharedEngine<T> {
+    const ALLTOALL_SENDS: usize = 256;
+
     fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
         let envelope = Envelope { comm, channel: Channel::Collective, tag };
         self.with(|engine| engine.post_send(envelope, to, data))

@@ -111,6 +111,17 @@ fn a_receive_that_is_no_longer_polled_does_not_hold_up_its_sender() {
 }
 
 #[test]
+fn it_comes_again_only_once() {
+    let mut transfer = Transfer::begun(70_000);
+    transfer.run_unpolled(false);
+    transfer.engines[1].with(Engine::about_to_wait);
+    *transfer.job.landable.lock().unwrap() = LEN;
+    let job = transfer.job.clone();
+    transfer.assert_arrives();
+    assert_eq!(*job.landable.lock().unwrap(), LEN);
+}
+
+#[test]
 fn its_senders_death_raises() {
     let mut transfer = Transfer::begun(70_000);
     transfer.job.announce_death(0);

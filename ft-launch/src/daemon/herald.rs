@@ -1,7 +1,7 @@
 //! Telling the node's processes of deaths.
 //!
-//! The thread that sees a crash announces it itself, because the daemon's main thread may be busy
-//! starting processes, or wait for a core behind the kernel's clean-up of the dead one.
+//! In a job on one host, the thread that sees a crash announces it itself. The daemon's main thread
+//! may be busy starting processes, or wait for a core behind the kernel's clean-up of the dead one.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -14,6 +14,9 @@ use ulfm_runtime::segment::Segment;
 pub struct Herald {
     pub segment: Arc<Segment>,
     news: Arc<Mutex<News>>,
+    /// With other hosts the launcher is told first. Otherwise the news could spread among the
+    /// ranks, and their answer reach the launcher through another daemon before it has heard.
+    pub waits_for_launcher: bool,
 }
 
 #[derive(Default)]
@@ -25,8 +28,8 @@ pub struct News {
 }
 
 impl Herald {
-    pub fn new(segment: Arc<Segment>) -> Self {
-        Self { segment, news: Arc::default() }
+    pub fn new(segment: Arc<Segment>, hosts: usize) -> Self {
+        Self { segment, news: Arc::default(), waits_for_launcher: hosts > 1 }
     }
 
     /// Nothing is announced while this is held.
@@ -53,7 +56,7 @@ impl Herald {
     pub fn watch(&self, id: ProcId, slot: usize) {
         let slot = self.segment.slot(slot);
         slot.life.wait_for_death();
-        if !slot.is_end_expected() {
+        if !self.waits_for_launcher && !slot.is_end_expected() {
             let mut news = self.news();
             if news.announced.insert(id.0) {
                 news.crashes.push(id);

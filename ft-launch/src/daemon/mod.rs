@@ -89,9 +89,9 @@ async fn serve() -> io::Result<()> {
         watch: settings.heartbeat_timeout.map(watch),
         launcher_watch: settings.launcher_timeout.map(watch),
         launcher_silence: Silence::default(),
+        herald: Herald::new(slots.segment.clone(), settings.hosts.len()),
         settings,
         link,
-        herald: Herald::new(slots.segment.clone()),
         slots,
         starter,
         input,
@@ -192,6 +192,9 @@ impl Daemon {
         for _ in 0..self.rung.len() {
             let Ok(id) = self.rung.try_recv() else { break };
             self.attend(id);
+        }
+        if self.herald.waits_for_launcher {
+            self.link.flush_some().await;
         }
         self.announce();
         self.link.flush_some().await;

@@ -152,6 +152,9 @@ fn user(comm: CommId, tag: Tag) -> Envelope {
 }
 
 impl Courier for OpenMpi {
+    /// The quarantine must have room for these and for as many receives.
+    const ALLTOALL_SENDS: usize = 16;
+
     fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
         self.post_message(Envelope { comm, channel: Channel::Collective, tag }, to, data)
     }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 /// The most that is kept, beside the latest buffers.
 const MAX_BYTES: usize = 256 << 20;
 /// How many are kept whatever their size, so that one failure's buffers do not push each other out.
-const LATEST: usize = 16;
+const LATEST: usize = 32;
 
 type Kept = VecDeque<(Box<dyn Send>, usize)>;
 

@@ -28,13 +28,14 @@ use crate::nodes::Nodes;
 const DOUBLING_LIMIT: usize = 4;
 /// How many peers an all-to-all receives from at once.
 const ALLTOALL_RECEIVES: usize = 16;
-/// How many it sends to at once. A large block waits at its sender, and costs its receiver nothing
-/// until it is wanted. So this is many, and a rank seldom waits for a peer to get a turn.
-const ALLTOALL_SENDS: usize = 16 * ALLTOALL_RECEIVES;
 
 /// A backend that carries the messages of collectives apart from the application's. They are polled
 /// and abandoned as any other, and any member's failure interrupts them.
 pub trait Courier: Backend {
+    /// How many peers an all-to-all sends to at once. The more, the less often a rank waits for a
+    /// peer to get its turn. But a backend may have to copy each block.
+    const ALLTOALL_SENDS: usize;
+
     /// Starts a send to a member. `None` means that it is already complete.
     fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>>;
     /// Starts a receive from a member. `None` means that `sink` has the message already.
@@ -379,7 +380,7 @@ impl<'a, C: Courier> Round<'a, C> {
         parts.rotate_left(self.me + 1);
         parts.reverse();
         copy_own(&send[send_blocks.of(self.me)], parts[0].1)?;
-        for window in parts[1..].chunks_mut(ALLTOALL_SENDS) {
+        for window in parts[1..].chunks_mut(C::ALLTOALL_SENDS) {
             let targets =
                 window.iter().map(|(from, _)| (2 * self.me + self.size - from) % self.size);
             let sends: Vec<_> =
