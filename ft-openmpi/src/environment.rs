@@ -50,7 +50,11 @@ impl RankEnvironment {
     /// Does `act`, unless some process has. The record of that is in `mpirun`, and outlives them.
     fn once<T>(&self, name: &str, act: impl FnOnce() -> T) -> Option<T> {
         self.backend.with_mpi(|mpi| {
-            let done = mpi.look_up(name).is_none().then(act)?;
+            let is_new = {
+                let _timing = self.site.watchdog.time_if_untimed("a question to mpirun");
+                mpi.look_up(name).is_none()
+            };
+            let done = is_new.then(act)?;
             mpi.publish(name);
             Some(done)
         })?

@@ -17,6 +17,7 @@ use crate::backend::{
 use crate::environment::{RankEnvironment, Site};
 use crate::faults::{Injector, crash};
 use crate::hosts::Directory;
+use crate::lingerer::Lingerer;
 use crate::mpi::{Handle, Mpi};
 use crate::settings::{self, Settings, variable};
 use crate::watchdog::Watchdog;
@@ -79,6 +80,7 @@ impl Runtime {
     }
 
     fn start(mut mpi: Mpi, watchdog: Watchdog, is_guest: bool) -> io::Result<(Self, Comm)> {
+        let lingerer = Lingerer::start().inspect_err(|cause| tracing::warn!(%cause, "no lingerer"));
         let world = mpi.world();
         mpi.tune();
         if !mpi.survives_failures() {
@@ -103,6 +105,7 @@ impl Runtime {
         let directory = Mutex::new(directory);
         let site = Arc::new(Site { job, settings, injector, watchdog, directory });
         let mut state = State::new(mpi, site.clone());
+        state.lingerer = lingerer.ok();
         state.has_family = parent.is_some();
         spent.into_iter().for_each(|handle| state.retire(handle));
         let (id, members) = introduction.world;

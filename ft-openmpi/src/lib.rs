@@ -9,6 +9,7 @@ mod faults;
 mod guest;
 mod hosts;
 mod join;
+mod lingerer;
 mod mpi;
 mod settings;
 mod watchdog;

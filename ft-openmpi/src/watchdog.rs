@@ -69,6 +69,13 @@ impl Watchdog {
         Timing(self.clone())
     }
 
+    /// [`time`](Self::time) for a call that may be part of one that is being timed.
+    #[must_use]
+    pub fn time_if_untimed(&self, call: &'static str) -> Option<Timing> {
+        let is_untimed = self.watch().call.is_none();
+        is_untimed.then(|| self.time(call))
+    }
+
     fn watch(&self) -> MutexGuard<'_, Watch> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -197,3 +197,33 @@ fn a_killed_rank_is_respawned_on_a_spare_host() {
     let job = heat(job.args(["-x", "ULFM_FAULT=kill:rank=3@loop.step#9"]));
     assert_right(job.assert_says("rank 3 has been spawned on n3"), 1);
 }
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_replacement_fits_a_job_that_fills_its_slots() {
+    let flags = "--allow-run-as-root --host localhost:2 -n 2 --bind-to none --mca btl self,sm,tcp \
+        --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1 --mca accelerator null";
+    let job =
+        Job::new(openmpi("mpirun")).args(MPIRUN_FLAGS.split(' ')).args(flags.split_whitespace());
+    assert_right(&heat(job.env("ULFM_FAULT", "kill:rank=1@allreduce#9")), 1);
+}
+
+/// Without the lingerer, one such job in eight hangs.
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_repair_succeeds_though_mpirun_is_slow_to_read_its_sockets() {
+    for _ in 0..12 {
+        let job = mpirun(4).env("ULFM_FAULT", "kill:rank=1@allreduce#9,kill:rank=3@allreduce#9");
+        let mut job = job.args([example("heat")]).args(SHORT).start();
+        job.wait_until("a rank has started", |job| job.processes().len() > 1);
+        for task in std::fs::read_dir(format!("/proc/{}/task", job.child.id())).unwrap() {
+            let thread =
+                Pid::from_raw(task.unwrap().file_name().to_str().unwrap().parse().unwrap());
+            if thread != Some(job.launcher()) {
+                rustix::process::setpriority_process(thread, 19).unwrap();
+            }
+        }
+        job.wait_until("the job ends", |job| job.processes().is_empty());
+        assert_right(&job.wait(), 2);
+    }
+}

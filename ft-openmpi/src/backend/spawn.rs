@@ -284,6 +284,10 @@ fn command(child: &ChildSpec, directory: &Directory) -> Result<Command, String> 
     args.extend_from_slice(child.args.as_deref().unwrap_or(inherited));
 
     let mut info = Vec::new();
+    if child.takes_rank.is_some() {
+        // Open MPI goes on counting a dead process's slot. The planner keeps within the slots.
+        info.push((c"PMIX_MAPBY", c"slot:OVERSUBSCRIBE".into()));
+    }
     if let Some(name) = &child.host {
         let unknown = || format!("cannot spawn: the job has no host {name}");
         let host = directory.find(name).ok_or_else(unknown)?;

@@ -13,6 +13,7 @@ use super::guests::Guest;
 use super::messages::{Outgoing, Receive};
 use super::votes::Reply;
 use crate::environment::Site;
+use crate::lingerer::Lingerer;
 use crate::mpi::{Handle, Mpi, Transfer};
 
 /// Listing the dead allocates, so a wait does it only in one look of this many.
@@ -33,6 +34,7 @@ pub struct State {
     pub(super) builder: Option<CommId>,
     /// Whether the job has processes that were not started together.
     pub has_family: bool,
+    pub lingerer: Option<Lingerer>,
     /// Set if a C program has initialized Open MPI, and is to finalize it.
     pub(super) guest: Option<Guest>,
 
@@ -66,6 +68,7 @@ impl State {
             retired: VecDeque::new(),
             builder: None,
             has_family: false,
+            lingerer: None,
             guest: None,
             sends: Slab::new(),
             receives: Slab::new(),
@@ -199,6 +202,7 @@ impl State {
                 let _timing = self.site.watchdog.time("finalize");
                 self.mpi.finalize();
             }
+            self.lingerer.take().into_iter().for_each(Lingerer::dismiss);
         }
         Poll::Ready(())
     }

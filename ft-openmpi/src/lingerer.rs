@@ -1,0 +1,44 @@
+//! A process that keeps this one's output open for a moment after it dies.
+//!
+//! `mpirun` forgets a process once it has exited and its output has ended. If that comes before
+//! PMIx 5.0.8 has seen the process's connection close, PMIx may stop answering live processes: it
+//! closes the socket while its event loop still watches the descriptor. Nothing tells when PMIx has
+//! seen it, so the wait is a fixed time. Survivors hear of the death no later for it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::net::SendFlags;
+
+/// It runs in the background, so that it is no child of the program's.
+const SCRIPT: &str = "exec 3<&0; { read -r dismissal <&3 || sleep 0.1; } &";
+
+/// The socket whose end tells that process of this one's death.
+pub struct Lingerer(UnixStream);
+
+impl Lingerer {
+    pub fn start() -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", SCRIPT]).stdin(OwnedFd::from(theirs));
+        // It must not keep open the sockets of a program that has initialized MPI already.
+        let close_the_rest = || {
+            // SAFETY: the call takes no pointer, and only marks descriptors.
+            unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+            Ok(())
+        };
+        // SAFETY: one system call is safe between fork and exec.
+        let mut shell = unsafe { command.pre_exec(close_the_rest) }.spawn()?;
+        // This fails if the program ignores SIGCHLD, and the shell is then reaped anyway.
+        let _ = shell.wait();
+        Ok(Self(ours))
+    }
+
+    /// This process has finalized, so the job need not wait.
+    pub fn dismiss(self) {
+        let _ = rustix::net::send(&self.0, b"\n", SendFlags::NOSIGNAL);
+    }
+}
