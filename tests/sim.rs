@@ -47,6 +47,25 @@ fn a_state_that_could_not_be_restored_is_refused_before_any_failure() {
 }
 
 #[test]
+fn the_loop_gets_on_though_failures_come_faster_than_its_commits_did() {
+    // The interval settles during the quick steps, and is far too long for the slow ones.
+    let step = async |comm: &Comm, steps: &mut u32| {
+        sim::compute(if *steps < 3_000 { MS / 1000 } else { MS }).await;
+        comm.barrier().await?;
+        *steps += 1;
+        Ok(if *steps < 4_000 { Step::Again } else { Step::Done })
+    };
+    let program = |world| {
+        Resilient::new(world).run(async |_| Ok(0), step, async |_, steps| Ok(steps.to_string()))
+    };
+    let kills = (1..=100).map(|kill| format!("kill:rank=1@{}ms", kill * 60));
+    let outcome =
+        kills.fold(Simulation::new(3), |job, kill| job.fault(&kill)).run(program).unwrap();
+    assert_eq!(outcome.output(), "4000\n");
+    assert!((15..50).contains(&outcome.deaths().len()), "{} deaths", outcome.deaths().len());
+}
+
+#[test]
 fn random_kills_do_not_change_a_resilient_programs_answer() {
     let deaths = Cell::new(0);
     let check = |outcome: &Outcome| {

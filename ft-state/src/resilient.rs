@@ -13,6 +13,7 @@ use ulfm_respawn::repair;
 
 use crate::application::{Application, Closures, Step};
 use crate::holders::Holders;
+use crate::pace::MAX_LEVEL;
 use crate::store::{MAX_COPIES, Store};
 use crate::stretch::{Halt, Stretch};
 use crate::vote::Vote;
@@ -97,15 +98,17 @@ impl Resilient {
         }
 
         let mut repaired_at = comm.is_replacement().then(|| environment.now());
-        let (mut store, mut idle_repairs) = (Store::default(), 0);
+        let (mut store, mut idle_repairs, mut stalls) = (Store::default(), 0, 0);
         loop {
             let holders = Holders::of(&comm, copies);
             let stretch = Stretch { comm: &comm, holders, commit_every, repaired_at };
             let mut progressed = false;
-            match stretch.run(&mut app, &mut store, &mut progressed).await {
+            match stretch.run(&mut app, &mut store, &mut stalls, &mut progressed).await {
                 Ok(()) => break,
                 Err(halt) => check_curable(&comm, halt).await?,
             }
+
+            stalls = if progressed { 0 } else { MAX_LEVEL.min(stalls + 1) };
 
             let (repaired, report) = repair(&comm).await?;
             tracing::info!(rank = repaired.rank(), "{report}");

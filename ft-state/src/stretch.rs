@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use ulfm_core::comm::CommExt;
 use ulfm_core::environment::Notice;
 use ulfm_core::message::Tag;
-use ulfm_core::op::Min;
+use ulfm_core::op::{Max, Min};
 use ulfm_core::point::{Point, Stage};
 use ulfm_core::{Comm, Error, Result, codec};
 
@@ -71,16 +71,22 @@ pub(crate) struct Stretch<'a> {
 
 impl Stretch<'_> {
     /// Takes the computation from the last committed version to its end. It sets `progressed` once
-    /// it has committed new work.
+    /// it has committed new work. `stalls` is how many stretches in a row have not.
     pub async fn run<A: Application>(
         &self,
         app: &mut A,
         store: &mut Store,
+        stalls: &mut u32,
         progressed: &mut bool,
     ) -> Result<(), Halt> {
         let work = self.comm.dup().await?;
         self.unless_revoked(app.rebuild(&work)).await?;
         let (constant, mut snapshot, mut unsaved) = self.load(app, &work, store).await?;
+        if self.repaired_at.is_some() {
+            // An interval that is longer than the time between failures would never end.
+            *stalls = self.comm.allreduce_one(*stalls, Max).await?;
+            snapshot.level = snapshot.level.saturating_sub(2 * *stalls);
+        }
 
         let mut vote = Vote::WELL.and_if(true, Vote::IDLE).and_level(0);
         loop {
