@@ -11,7 +11,7 @@ use ulfm_core::message::Tag;
 
 /// Open MPI's tag for frames. Bodies take those after it, in turn.
 pub const FRAME_TAG: c_int = 0;
-const BODY_TAGS: u32 = 1 << 22;
+const BODY_TAGS: u32 = 1 << 21;
 
 /// The longest message that is sent without waiting for its receiver.
 pub const EAGER_LIMIT: usize = 8 << 10;
@@ -36,6 +36,11 @@ pub enum Content<'a> {
 /// The tag for the body with this number.
 pub fn body_tag(number: u32) -> c_int {
     FRAME_TAG + 1 + (number % BODY_TAGS) as c_int
+}
+
+/// The tag of the empty message by which a receive says that it has matched that body.
+pub fn receipt_tag(body_tag: c_int) -> c_int {
+    body_tag + BODY_TAGS as c_int
 }
 
 impl<'a> Frame<'a> {

@@ -17,7 +17,7 @@ use ulfm_core::nodes::Nodes;
 use ulfm_core::{ErrorKind, Result};
 
 use super::context::in_use;
-use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, body_tag};
+use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, body_tag, receipt_tag};
 use super::state::State;
 use crate::mpi::{MAX_BODY_BYTES, Transfer};
 
@@ -31,6 +31,8 @@ pub struct Outgoing {
     channel: Channel,
     member: usize,
     transfer: Transfer,
+    /// Open MPI also calls a body sent if its receiver has refused it because of a revoke.
+    receipt: Transfer,
 }
 
 pub struct Receive {
@@ -104,7 +106,7 @@ impl State {
     ) -> Result<Option<Request>> {
         let context = &self.contexts[&comm];
         let (handle, member) = (context.handle, context.member(channel, rank));
-        let mut awaited = None;
+        let (mut awaited, mut receipt) = (None, Transfer::default());
         match self.outlet.test(&self.mpi) {
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(code)) => {
@@ -120,14 +122,19 @@ impl State {
         }
         if let Content::Announced { body_tag, .. } = content {
             awaited = Some(Transfer::send_body(&self.mpi, (handle, member, body_tag), data));
+            receipt = Transfer::receive_body(&self.mpi, (handle, member, receipt_tag(body_tag)), 0);
+            receipt.vouch();
         }
-        let outgoing = awaited.map(|transfer| Outgoing { comm, channel, member, transfer });
+        let outgoing =
+            awaited.map(|transfer| Outgoing { comm, channel, member, transfer, receipt });
         Ok(outgoing.map(|outgoing| Request(self.sends.insert(outgoing) as u64)))
     }
 
     pub(super) fn poll_send(&mut self, request: Request) -> Poll<Result<()>> {
-        let Outgoing { comm, channel, member, ref mut transfer } = self.sends[request.0 as usize];
+        let Outgoing { comm, channel, member, ref mut transfer, ref mut receipt } =
+            self.sends[request.0 as usize];
         let tested = if self.finalized { Poll::Pending } else { transfer.test(&self.mpi) };
+        let tested = if tested == Poll::Ready(Ok(())) { receipt.test(&self.mpi) } else { tested };
         let outcome = match tested {
             Poll::Ready(Ok(())) => self.check_not_revoked(comm),
             Poll::Ready(Err(code)) => Err(self.explain(comm, (channel, member.into()), Some(code))),
@@ -144,8 +151,9 @@ impl State {
     }
 
     pub(super) fn remove_send(&mut self, request: Request) {
-        let Outgoing { transfer, .. } = self.sends.remove(request.0 as usize);
+        let Outgoing { transfer, receipt, .. } = self.sends.remove(request.0 as usize);
         self.orphan(transfer, 0);
+        self.orphan(receipt, 0);
     }
 
     #[inline]
@@ -306,13 +314,16 @@ impl State {
 
     /// Gives a receive its message, and asks for the body if there is one.
     fn accept(&mut self, key: usize, mut message: Message<Body>) {
-        let receive = &mut self.receives[key];
         if let Body::Announced { len, body_tag } = message.body {
-            let from = (self.contexts[&receive.comm].handle, message.source, body_tag);
-            let transfer = Box::new(Transfer::receive_body(&self.mpi, from, len));
-            message.body = Body::Arriving { len, transfer };
+            let (handle, from) = (self.contexts[&self.receives[key].comm].handle, message.source);
+            let mut receipt = Transfer::default();
+            receipt.send_frame(&self.mpi, (handle, from, receipt_tag(body_tag)), |_| {});
+            let _ = receipt.test(&self.mpi);
+            self.orphan(receipt, 0);
+            let transfer = Transfer::receive_body(&self.mpi, (handle, from, body_tag), len);
+            message.body = Body::Arriving { len, transfer: Box::new(transfer) };
         }
-        receive.message = Some(message);
+        self.receives[key].message = Some(message);
     }
 
     fn bodies(&mut self) -> (impl Iterator<Item = &mut Transfer>, &crate::mpi::Mpi) {
@@ -320,7 +331,11 @@ impl State {
             Some(Message { body: Body::Arriving { transfer, .. }, .. }) => Some(&mut **transfer),
             _ => None,
         });
-        let all = self.sends.iter_mut().map(|(_, send)| &mut send.transfer).chain(arriving);
+        let all = self
+            .sends
+            .iter_mut()
+            .flat_map(|(_, it)| [&mut it.transfer, &mut it.receipt])
+            .chain(arriving);
         (all.filter(|transfer| transfer.is_active()), &self.mpi)
     }
 
