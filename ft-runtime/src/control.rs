@@ -25,7 +25,7 @@ use ulfm_core::id::{CommId, ProcId};
 use ulfm_core::point::Point;
 
 /// Raised whenever a message, a frame or the layout of shared memory changes.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// The variable that holds a rank's [`Handoff`].
 pub const ENV_CONTROL: &str = "ULFM_CONTROL";

@@ -13,6 +13,7 @@ use crate::doorbell::Doorbell;
 use crate::links::Links;
 use crate::lookout::Lookout;
 use crate::segment::Segment;
+use crate::spread::Spreader;
 
 /// How many times to look for work with the core to ourselves, before offering it to others.
 const SPINS: u32 = 200;
@@ -103,6 +104,7 @@ pub(crate) struct Executor {
     pub lookout: Option<Lookout>,
     /// How many cores the node's ranks share.
     pub cores: usize,
+    pub spreader: Spreader,
 }
 
 impl Executor {
@@ -151,6 +153,7 @@ impl Executor {
         }
         // A rank that is serving a large message is about to be needed again.
         let (mut quiet_since, mut turns, mut handled_by_then) = (Instant::now(), 0, handled);
+        self.spreader.even_out(quiet_since);
         while !self.drive(&mut handled) {
             if std::mem::replace(&mut handled_by_then, handled) != handled {
                 (quiet_since, turns) = (Instant::now(), 0);
@@ -159,6 +162,7 @@ impl Executor {
                 turns = TURNS.min(turns + 1);
                 std::thread::yield_now();
             } else {
+                let _asleep = self.spreader.stand_up();
                 self.alarm.doorbell.sleep_unless(|| {
                     let raised = self.drive(&mut handled);
                     if let Some(lookout) = self.lookout.as_ref().filter(|_| !raised) {

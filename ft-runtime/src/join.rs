@@ -22,6 +22,7 @@ use crate::executor::{Alarm, Executor};
 use crate::links::Links;
 use crate::segment::{Occupant, Segment};
 use crate::sockets::Sockets;
+use crate::spread::Spreader;
 
 /// The runtime of a process that has joined its job.
 pub struct Runtime {
@@ -71,8 +72,8 @@ impl Runtime {
         let cores = rustix::thread::sched_getaffinity(Pid::from_raw(welcome.daemon_pid));
         let cores = cores.map_or(1, |cores| cores.count() as usize);
         let world = engine.world(start);
-        let executor =
-            Executor { engine, alarm, waker: alarm.clone().into(), segment, lookout, cores };
+        let (waker, spreader) = (alarm.clone().into(), Spreader::new(segment, welcome.slot));
+        let executor = Executor { engine, alarm, waker, segment, lookout, cores, spreader };
         Ok((Self { executor, daemon }, world))
     }
 

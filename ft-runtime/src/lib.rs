@@ -19,6 +19,7 @@ mod ring;
 pub mod segment;
 mod sizes;
 mod sockets;
+mod spread;
 
 pub use join::Runtime;
 pub use logging::init_logging;

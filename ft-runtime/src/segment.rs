@@ -18,6 +18,7 @@ use ulfm_core::id::{HostId, ProcId};
 use crate::doorbell::Doorbell;
 use crate::life::LifeWord;
 use crate::sizes::SizeCounts;
+use crate::spread::Seat;
 
 /// The most processes that one node runs at a time.
 pub const MAX_PROCESSES: usize = 4096;
@@ -49,6 +50,8 @@ struct Table {
     placed: AtomicU32,
     /// Next to the count, so that the first deaths cost their readers no page fault.
     deaths: [AtomicU64; DEATH_LOG_LEN],
+    /// Apart from the slots, since a rank reads them all.
+    seats: [Seat; MAX_PROCESSES],
     slots: [Slot; MAX_PROCESSES],
     lost_hosts: [AtomicU64; MAX_HOSTS / 64],
     /// Each process's host. Zeros are not written, so a job on one host touches none of it.
@@ -173,6 +176,11 @@ impl Segment {
         &table.slots[..table.slots_used.load(Acquire) as usize]
     }
 
+    /// The seat of each of those slots.
+    pub(crate) fn seats(&self) -> &[Seat] {
+        &self.table().seats[..self.slots().len()]
+    }
+
     /// Gives a slot to a process that is about to start.
     ///
     /// Peers drop what they send to an identity that has no slot, so all the processes of a batch
@@ -200,6 +208,7 @@ impl Segment {
     pub fn vacate(&self, index: usize) {
         let slot = self.slot(index);
         slot.life.mark_dead();
+        self.table().seats[index].store(0, Relaxed);
         self.table().running.fetch_sub(1, Relaxed);
         if let Some(Occupant { serial, .. }) = slot.occupant() {
             self.free(ring_offset(0, serial), RING_STRIDE << SERIAL_BITS);
