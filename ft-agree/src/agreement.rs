@@ -214,6 +214,18 @@ impl<V: Contribution> Agreements<V> {
         let index = seq.wrapping_sub(self.oldest) as usize;
         let Some(Instance::Undecided(instance)) = self.instances.get_mut(index) else { return };
         let (true, Some(tally)) = (instance.entered, &mut instance.tally) else { return };
+        // Two members swap their tallies, which takes one step. Only one can outlive a death.
+        if let Some(to) = tree.partner() {
+            let tally = tally.clone();
+            if !instance.heard.is_empty() {
+                instance.heard.retain(|_| instance.reported_to.is_none());
+                self.decide(tree, seq, tally);
+            } else if instance.reported_to.replace(to).is_none() {
+                let message = Message::Contribute { seq, tally };
+                self.outputs.push_back(Output::Send { to, message, mending: false });
+            }
+            return;
+        }
         let unheard = |rank: Rank| instance.heard.binary_search(&rank).is_err();
 
         let mut complete = true;

@@ -53,6 +53,11 @@ impl Tree {
         Some(self.dead.first_gap()).filter(|&root| root != self.me)
     }
 
+    /// The other member, if there are just two and it lives.
+    pub fn partner(&self) -> Option<Rank> {
+        (self.size == 2 && self.dead.is_empty()).then(|| 1 - self.me)
+    }
+
     /// The parent in the intact tree, dead or not.
     pub fn first_parent(&self) -> Option<Rank> {
         self.me.checked_sub(1).map(|rank| rank / self.arity)

@@ -46,10 +46,11 @@ fn a_replacement_outlives_the_node_that_had_yet_to_report_its_adoption() {
         }
         Ok(())
     };
-    let job = Simulation::new(2).host("a", 1).host("b", 1).host("spare", 1);
+    // With three ranks the replacement is the root of the commit, and so has it before the rest.
+    let job = Simulation::new(3).host("a", 1).host("b", 2).host("spare", 2);
     let job = job.fault("kill:process=0@init").fault("kill:node=b@recv");
     job.explore(500, program, |outcome| {
-        assert_eq!((outcome.cause(), outcome.deaths().len()), (None, 2))
+        assert_eq!((outcome.cause(), outcome.deaths().len()), (None, 3))
     })
     .unwrap();
 }

@@ -110,13 +110,6 @@ fn promises() -> Vec<Property<Check>> {
 
 fn hard_paths(check: &Check) -> Vec<Property<Check>> {
     let mut paths: Vec<Property<Check>> = vec![
-        Property::sometimes("a root dies with its decision half sent", |_, system: &System| {
-            system.is_dead(0)
-                && survivors_decisions(system).any(|(_, seq, tally)| {
-                    !tally.dead.contains(0)
-                        && system.live().any(|(_, member)| member.decisions[seq].is_none())
-                })
-        }),
         Property::sometimes("a dead root's decision is overruled", |_, system: &System| {
             survivors_decisions(system).any(|(_, seq, tally)| {
                 system.member(0).decisions[seq].as_ref().is_some_and(|first| first != tally)
@@ -128,12 +121,6 @@ fn hard_paths(check: &Check) -> Vec<Property<Check>> {
                 |_, to, message| matches!(message, Message::Contribute { seq, .. } if *seq >= to.agreements.begun()),
             )
         }),
-        Property::sometimes("a decision brings news of a death", |_, system| {
-            any_message(system, |_, to, message| {
-                matches!(message, Message::Decide { tally, .. }
-                    if !tally.dead.difference(to.tree.dead()).is_empty())
-            })
-        }),
         Property::sometimes("an old decision is dropped", |_, system| {
             survivors_decisions(system)
                 .any(|(rank, seq, _)| seq == 1 && system.member(rank).agreements.retained() == 1)
@@ -142,6 +129,23 @@ fn hard_paths(check: &Check) -> Vec<Property<Check>> {
     let mut add = |possible: bool, name, condition| {
         paths.extend(possible.then(|| Property::sometimes(name, condition)));
     };
+    add(check.size > 2, "a root dies with its decision half sent", |_, system| {
+        system.is_dead(0)
+            && survivors_decisions(system).any(|(_, seq, tally)| {
+                !tally.dead.contains(0)
+                    && system.live().any(|(_, member)| member.decisions[seq].is_none())
+            })
+    });
+    add(check.size > 2, "a decision brings news of a death", |_, system| {
+        any_message(system, |_, to, message| {
+            matches!(message, Message::Decide { tally, .. }
+                if !tally.dead.difference(to.tree.dead()).is_empty())
+        })
+    });
+    add(check.size == 2, "the tallies of a pair cross", |_, system| {
+        let has_mail = |rank| !system.member(rank).inbox.is_empty();
+        system.crashes() == 0 && has_mail(0) && has_mail(1)
+    });
     add(check.arity > 1, "a new root adopts an old decision", |_, system| {
         any_message(system, |from, to, message| {
             matches!(message, Message::Decide { seq, .. }
@@ -188,6 +192,11 @@ fn check(size: u64, arity: u64, crashes: u32, in_flight: u64) {
     let checker = check.checker().threads(threads).spawn_dfs().join();
     println!("{check:?}: {} states", checker.unique_state_count());
     checker.assert_properties();
+}
+
+#[test]
+fn two_ranks() {
+    (1..=2).for_each(|in_flight| check(2, 1, 1, in_flight));
 }
 
 #[test]
