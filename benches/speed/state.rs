@@ -42,14 +42,28 @@ pub fn protection_rows(table: &mut Table) {
 
 pub fn kill_rows(table: &mut Table) {
     for side in SIDES {
-        let part = format!("heat {}", problem(side, 52.0));
-        let calm = run(RANKS, "", &part);
-        let stormy = run(RANKS, "--seed 1 --fault kill:rank=any@every=200ms", &part);
-        assert_eq!(stormy.stdout, calm.stdout, "the answer has changed");
-        let kills = stormy.stderr.matches(" fired on ").count();
-        let name = format!("heat {side}: speed kept, {kills} kills in {:.0} s (%)", stormy.seconds);
-        table.row(&name, RANKS, vec![100.0 * calm.seconds / stormy.seconds], Target::AtLeast(80.0));
+        // The short jobs are there because a machine's speed drifts within a minute.
+        for (jobs, seconds) in [(1, 56.0), (15, 3.0)] {
+            let (kept, storms) = speed_kept(&format!("heat {}", problem(side, seconds)), jobs);
+            let kills: usize =
+                storms.iter().map(|it| it.stderr.matches(" fired on ").count()).sum();
+            let seconds: f64 = storms.iter().map(|it| it.seconds).sum();
+            let name = format!("heat {side}: speed kept, {kills} kills in {seconds:.0} s (%)");
+            table.row(&name, RANKS, kept, Target::AtLeast(80.0));
+        }
     }
+}
+
+/// Runs `part` so many times under kills, each between two runs with none, whose mean is the whole.
+fn speed_kept(part: &str, jobs: usize) -> (Vec<f64>, Vec<Output>) {
+    let mut calm = run(RANKS, "", part);
+    let measure = |seed| {
+        let stormy = run(RANKS, &format!("--seed {seed} --fault kill:rank=any@every=200ms"), part);
+        assert_eq!(stormy.stdout, calm.stdout, "the answer has changed");
+        let before = std::mem::replace(&mut calm, run(RANKS, "", part));
+        (50.0 * (before.seconds + calm.seconds) / stormy.seconds, stormy)
+    };
+    (1..=jobs).map(measure).unzip()
 }
 
 pub fn restore_rows(table: &mut Table) {

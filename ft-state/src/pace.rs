@@ -6,12 +6,11 @@ use std::time::Duration;
 pub(crate) const MAX_LEVEL: u32 = 24;
 
 /// Steps should take at least this many times as long as their commit.
-const WORK_PER_COMMIT: u32 = 50;
+const WORK_PER_COMMIT: u32 = 100;
 /// There is little point in saving less work than a repair takes.
 const MIN_WORK: Duration = Duration::from_millis(5);
-/// About how much longer than wanted an interval comes out: it is rounded up to a power of two,
-/// and follows the rank whose commit was held up longest.
-const OVERSHOOT: f64 = 3.0;
+/// About how much longer than wanted an interval comes out, as it is rounded up to a power of two.
+const OVERSHOOT: f64 = 1.5;
 
 /// What a rank measured over one interval.
 #[derive(Clone, Copy, Debug)]
@@ -26,20 +25,38 @@ pub(crate) struct Timing {
     pub calm: Option<Duration>,
 }
 
-impl Timing {
+/// What a rank remembers of its commits and failures.
+#[derive(Debug, Default)]
+pub(crate) struct Pace {
+    /// How many failures in a row have come before any new work was committed.
+    pub stalls: u32,
+    /// How long the job ran before its last failure.
+    last_calm: Duration,
+    last_commit: Option<Duration>,
+}
+
+impl Pace {
+    /// A failure has ended a stretch that lasted for `calm`.
+    pub fn note_failure(&mut self, calm: Duration, progressed: bool) {
+        self.stalls = if progressed { 0 } else { MAX_LEVEL.min(self.stalls + 1) };
+        self.last_calm = calm;
+    }
+
     /// The level that this rank would like next. It rises by at most two at a time, so that a few
     /// quick first steps put little work at risk.
-    pub fn next_level(self) -> u32 {
-        let mut wanted = self.commit * WORK_PER_COMMIT;
-        if let Some(calm) = self.calm {
-            // Young's optimum, √(2 × cost × time between failures), taking the calm so far to be
-            // half over. So commits are frequent while failures are.
-            let optimum = (4.0 * self.commit.as_secs_f64() * calm.as_secs_f64()).sqrt();
+    pub fn next_level(&mut self, Timing { level, work, commit, calm }: Timing) -> u32 {
+        // One slow commit has more likely met fresh pages or a busy core than a larger state.
+        let commit = self.last_commit.replace(commit).map_or(commit, |last| last.min(commit));
+        let mut wanted = commit * WORK_PER_COMMIT;
+        if let Some(calm) = calm {
+            // This calm is taken to be as long as the last, or else half over.
+            let between_failures = self.last_calm.max(calm * 2);
+            // Young's optimum. So commits are frequent while failures are.
+            let optimum = (2.0 * commit.as_secs_f64() * between_failures.as_secs_f64()).sqrt();
             wanted = wanted.min(Duration::from_secs_f64(optimum / OVERSHOOT));
         }
-        let steps =
-            (wanted.max(MIN_WORK).as_nanos() << self.level).div_ceil(self.work.as_nanos().max(1));
-        steps.next_power_of_two().ilog2().min(self.level + 2).min(MAX_LEVEL)
+        let steps = (wanted.max(MIN_WORK).as_nanos() << level).div_ceil(work.as_nanos().max(1));
+        steps.next_power_of_two().ilog2().min(level + 2).min(MAX_LEVEL)
     }
 }
 
@@ -48,35 +65,52 @@ mod tests {
     use super::*;
 
     const MS: Duration = Duration::from_millis(1);
+    const MINUTE: Duration = Duration::from_secs(60);
 
-    /// The interval that steps of 1 ms and commits of 2 ms settle at.
-    fn settled(calm: Option<Duration>) -> u32 {
-        let next =
-            |level, _| Timing { level, work: MS * (1 << level), commit: MS * 2, calm }.next_level();
-        1 << (0..10).fold(0, next)
+    /// An interval of steps of 1 ms, with a commit of 2 ms.
+    fn usual(level: u32, calm: Option<Duration>) -> Timing {
+        Timing { level, work: MS * (1 << level), commit: MS * 2, calm }
+    }
+
+    /// The steps that such intervals settle at.
+    fn settled(last_calm: Duration, calm: Option<Duration>) -> u32 {
+        let mut pace = Pace::default();
+        pace.note_failure(last_calm, true);
+        1 << (0..10).fold(0, |level, _| pace.next_level(usual(level, calm)))
     }
 
     #[test]
-    fn with_no_failure_commits_cost_at_most_two_percent() {
-        assert_eq!(settled(None), 128);
+    fn with_no_failure_commits_cost_at_most_one_percent() {
+        assert_eq!(settled(Duration::ZERO, None), 256);
     }
 
     #[test]
-    fn commits_are_frequent_after_a_failure_and_grow_rare_again() {
-        assert_eq!(settled(Some(MS * 100)), 16);
-        assert_eq!(settled(Some(Duration::from_secs(60))), 128);
+    fn commits_are_frequent_while_failures_are_and_grow_rare_again() {
+        assert_eq!(settled(MS * 100, Some(MS * 10)), 16);
+        assert_eq!(settled(MS * 100, Some(MINUTE)), 256);
+    }
+
+    #[test]
+    fn a_rare_failure_leaves_commits_rare() {
+        assert_eq!(settled(MINUTE, Some(MS * 10)), 256);
+    }
+
+    #[test]
+    fn one_slow_commit_changes_nothing_and_two_do() {
+        let (mut pace, slow) = (Pace::default(), Timing { commit: MS * 50, ..usual(8, None) });
+        assert_eq!([usual(8, None), slow, slow].map(|it| pace.next_level(it)), [8, 8, 10]);
     }
 
     #[test]
     fn slow_steps_are_each_committed() {
         let timing = Timing { level: 5, work: Duration::from_secs(32), commit: MS, calm: None };
-        assert_eq!(timing.next_level(), 0);
+        assert_eq!(Pace::default().next_level(timing), 0);
     }
 
     #[test]
     fn instant_steps_raise_the_level_gradually_and_to_a_bound() {
-        let next =
-            |level| Timing { level, work: Duration::ZERO, commit: MS, calm: None }.next_level();
+        let instant = |level| Timing { level, work: Duration::ZERO, commit: MS, calm: None };
+        let next = |level| Pace::default().next_level(instant(level));
         assert_eq!((next(3), next(MAX_LEVEL)), (5, MAX_LEVEL));
     }
 }

@@ -13,7 +13,7 @@ use ulfm_respawn::repair;
 
 use crate::application::{Application, Closures, Step};
 use crate::holders::Holders;
-use crate::pace::MAX_LEVEL;
+use crate::pace::Pace;
 use crate::store::{MAX_COPIES, Store};
 use crate::stretch::{Halt, Stretch};
 use crate::vote::Vote;
@@ -54,7 +54,7 @@ impl Resilient {
         self
     }
 
-    /// Commits after this many steps. By default the loop times itself, and spends about 2% on
+    /// Commits after this many steps. By default the loop times itself, and spends about 1% on
     /// commits, or more while failures are frequent.
     pub fn commit_every(mut self, steps: u64) -> Self {
         self.commit_every = Some(steps);
@@ -98,17 +98,16 @@ impl Resilient {
         }
 
         let mut repaired_at = comm.is_replacement().then(|| environment.now());
-        let (mut store, mut idle_repairs, mut stalls) = (Store::default(), 0, 0);
+        let (mut store, mut idle_repairs, mut pace) = (Store::default(), 0, Pace::default());
         loop {
             let holders = Holders::of(&comm, copies);
             let stretch = Stretch { comm: &comm, holders, commit_every, repaired_at };
-            let mut progressed = false;
-            match stretch.run(&mut app, &mut store, &mut stalls, &mut progressed).await {
+            let (began, mut progressed) = (environment.now(), false);
+            match stretch.run(&mut app, &mut store, &mut pace, &mut progressed).await {
                 Ok(()) => break,
                 Err(halt) => check_curable(&comm, halt).await?,
             }
-
-            stalls = if progressed { 0 } else { MAX_LEVEL.min(stalls + 1) };
+            pace.note_failure(environment.now() - began, progressed);
 
             let (repaired, report) = repair(&comm).await?;
             tracing::info!(rank = repaired.rank(), "{report}");

@@ -17,7 +17,7 @@ use ulfm_core::{Comm, Error, Result, codec};
 
 use crate::application::{Application, Step};
 use crate::holders::Holders;
-use crate::pace::Timing;
+use crate::pace::{Pace, Timing};
 use crate::saved::Saved;
 use crate::store::{Inventory, Store};
 use crate::vote::Vote;
@@ -71,12 +71,12 @@ pub(crate) struct Stretch<'a> {
 
 impl Stretch<'_> {
     /// Takes the computation from the last committed version to its end. It sets `progressed` once
-    /// it has committed new work. `stalls` is how many stretches in a row have not.
+    /// it has committed new work.
     pub async fn run<A: Application>(
         &self,
         app: &mut A,
         store: &mut Store,
-        stalls: &mut u32,
+        pace: &mut Pace,
         progressed: &mut bool,
     ) -> Result<(), Halt> {
         let work = self.comm.dup().await?;
@@ -84,8 +84,8 @@ impl Stretch<'_> {
         let (constant, mut snapshot, mut unsaved) = self.load(app, &work, store).await?;
         if self.repaired_at.is_some() {
             // An interval that is longer than the time between failures would never end.
-            *stalls = self.comm.allreduce_one(*stalls, Max).await?;
-            snapshot.level = snapshot.level.saturating_sub(2 * *stalls);
+            pace.stalls = self.comm.allreduce_one(pace.stalls, Max).await?;
+            snapshot.level = snapshot.level.saturating_sub(2 * pace.stalls);
         }
 
         let mut vote = Vote::WELL.and_if(true, Vote::IDLE).and_level(0);
@@ -127,10 +127,11 @@ impl Stretch<'_> {
                 commit: committing + (self.now() - stepped.1),
                 calm: self.repaired_at.map(|at| self.now() - at),
             };
+            tracing::debug!(rank = self.comm.rank(), ?timing);
             // Only an interval of steps with a commit of the state alone says what those cost.
             let wanted = match unsaved {
                 _ if snapshot.done => 0,
-                Unsaved::State => timing.next_level(),
+                Unsaved::State => pace.next_level(timing),
                 Unsaved::Nothing | Unsaved::Everything => level,
             };
             vote = Vote::WELL.and_if(idle, Vote::IDLE).and_level(wanted);
