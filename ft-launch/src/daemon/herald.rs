@@ -43,25 +43,28 @@ impl Herald {
     }
 
     /// Announces those of `dead` that have not been announced.
-    pub fn announce(&self, mut dead: Vec<ProcId>) {
-        let mut news = self.news();
+    pub fn announce(&self, dead: Vec<ProcId>) {
+        self.announce_in(&mut self.news(), dead);
+    }
+
+    /// Gives those that were news.
+    fn announce_in(&self, news: &mut News, mut dead: Vec<ProcId>) -> Vec<ProcId> {
         dead.retain(|id| news.announced.insert(id.0));
         if !dead.is_empty() {
             self.segment.announce_deaths(&dead);
         }
+        dead
     }
 
     /// Waits until the process in `slot` ends, and announces that if it is a surprise. Expected
     /// ends come many at a time, and the main thread announces them together.
     pub fn watch(&self, id: ProcId, slot: usize) {
-        let slot = self.segment.slot(slot);
+        let (slot, dead) = (self.segment.slot(slot), vec![id]);
         slot.life.wait_for_death();
         if !self.waits_for_launcher && !slot.is_end_expected() {
             let mut news = self.news();
-            if news.announced.insert(id.0) {
-                news.crashes.push(id);
-                self.segment.announce_deaths(&[id]);
-            }
+            let crashed = self.announce_in(&mut news, dead);
+            news.crashes.extend(crashed);
         }
     }
 }
