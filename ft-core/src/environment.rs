@@ -64,6 +64,9 @@ pub trait Environment: Send + Sync {
     /// Recovery is giving up with `error`, which may be why the job ends.
     fn note_defeat(&self, _error: &Error) {}
 
+    /// An idle spare has found every worker dead. A launcher of ours sees that for itself.
+    fn note_no_worker_left(&self) {}
+
     /// Ends the whole job with `code` as its exit status.
     fn abort(&self, code: i32, reason: Option<String>) -> !;
 }
@@ -102,6 +105,12 @@ pub enum Policy {
     SpareNode,
     /// Nowhere: the job goes on smaller.
     Shrink,
+}
+
+impl Policy {
+    /// What users call each.
+    pub const NAMES: [(&str, Self); 3] =
+        [("same-node", Self::SameNode), ("spare-node", Self::SpareNode), ("shrink", Self::Shrink)];
 }
 
 /// What a repair does when it may not or cannot start replacements.

@@ -19,6 +19,11 @@ use crate::say;
 use crate::settings::Settings;
 use crate::watchdog::Watchdog;
 
+/// The name that is published once a job with spare ranks has spawned.
+pub const SPAWNED: &str = "ulfm-spawned";
+/// The name that is published once the result is out.
+const PRINTED: &str = "ulfm-printed";
+
 /// What the backend and the environment share.
 pub struct Site {
     pub job: Job,
@@ -51,7 +56,7 @@ impl RankEnvironment {
     fn once<T>(&self, name: &str, act: impl FnOnce() -> T) -> Option<T> {
         self.backend.with_mpi(|mpi| {
             let is_new = {
-                let _timing = self.site.watchdog.time_if_untimed("a question to mpirun");
+                let _timing = self.site.watchdog.time("a question to mpirun");
                 mpi.look_up(name).is_none()
             };
             let done = is_new.then(act)?;
@@ -102,7 +107,18 @@ impl Environment for RankEnvironment {
 
     fn print_once(&self, text: &str) -> Result<()> {
         let print = || io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
-        Ok(self.once("ulfm-printed", print).unwrap_or(Ok(()))?)
+        Ok(self.once(PRINTED, print).unwrap_or(Ok(()))?)
+    }
+
+    /// `mpirun` would exit with 0. But the job may be done, or live on in spawned processes.
+    fn note_no_worker_left(&self) {
+        let is_lost = self.backend.with_mpi(|mpi| {
+            let _timing = self.site.watchdog.time("a question to mpirun");
+            [PRINTED, SPAWNED].iter().all(|name| mpi.look_up(name).is_none())
+        });
+        if is_lost == Some(true) {
+            self.abort(1, Some("every working rank has died, so the job has no result".into()));
+        }
     }
 
     fn abort(&self, code: i32, reason: Option<String>) -> ! {

@@ -10,6 +10,7 @@ use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::{Group, RangeSet};
 use ulfm_respawn::hostlist::{self, Allocation, HostList};
 
+use crate::say;
 use crate::settings::variable;
 
 const MAX_HOSTFILE_BYTES: u64 = 64 << 20;
@@ -87,7 +88,7 @@ fn read_list() -> Result<Option<HostList>, String> {
             None => return Ok(None),
         },
     };
-    list.warnings.iter().for_each(|warning| eprintln!("ulfm: warning: {warning}"));
+    list.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
     Ok(Some(list))
 }
 
@@ -99,7 +100,8 @@ fn read_file(variable: &str, path: &str) -> Result<HostList, String> {
     if bytes.len() as u64 > MAX_HOSTFILE_BYTES {
         return Err(format!("{variable}: {path} is over {} MiB", MAX_HOSTFILE_BYTES >> 20));
     }
-    hostlist::read_file(path, &String::from_utf8_lossy(&bytes)).map_err(text_of)
+    // A byte-order mark can make it UTF-16.
+    hostlist::read_file(path, &encoding_rs::UTF_8.decode(&bytes).0).map_err(text_of)
 }
 
 fn text_of(cause: hostlist::HostListError) -> String {

@@ -3,7 +3,7 @@
 //! `mpirun` forgets a process once it has exited and its output has ended. If that comes before
 //! PMIx 5.0.8 has seen the process's connection close, PMIx may stop answering live processes: it
 //! closes the socket while its event loop still watches the descriptor. Nothing tells when PMIx has
-//! seen it, so the wait is a fixed time. Survivors hear of the death no later for it.
+//! seen it, so the wait is a fixed time.
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -25,14 +25,9 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(processes: usize) -> Result<Self, String> {
-        let policies = [
-            ("same-node", Policy::SameNode),
-            ("spare-node", Policy::SpareNode),
-            ("shrink", Policy::Shrink),
-        ];
         let endings = [("fail", WhenExhausted::Fail), ("shrink", WhenExhausted::Shrink)];
         let repair = RepairSettings {
-            policy: choice("ULFM_POLICY", &policies)?,
+            policy: choice("ULFM_POLICY", &Policy::NAMES)?,
             when_exhausted: choice("ULFM_WHEN_EXHAUSTED", &endings)?,
             max_repairs: number("ULFM_MAX_REPAIRS")?,
             spare_ranks: number("ULFM_SPARE_RANKS")?.unwrap_or(0),

@@ -20,17 +20,24 @@ pub struct Watchdog(Arc<Mutex<Watch>>);
 struct Watch {
     timeout: Duration,
     phase: Option<(Phase, Instant)>,
-    call: Option<(&'static str, Instant)>,
+    /// The calls under way, oldest first. Their timings may end in any order.
+    calls: Vec<Call>,
     /// Whether this process is a child that the job does not depend on yet.
     is_expendable: bool,
 }
 
+/// What is being waited for, and since when.
+type Call = (&'static str, Instant);
+
 /// Ends the timing of a call when it is dropped.
-pub struct Timing(Watchdog);
+pub struct Timing(Watchdog, Call);
 
 impl Drop for Timing {
     fn drop(&mut self) {
-        self.0.watch().call = None;
+        let calls = &mut self.0.watch().calls;
+        if let Some(at) = calls.iter().position(|call| *call == self.1) {
+            calls.remove(at);
+        }
     }
 }
 
@@ -65,15 +72,9 @@ impl Watchdog {
     /// Times a blocking call that all the others are known to be making too.
     #[must_use]
     pub fn time(&self, call: &'static str) -> Timing {
-        self.watch().call = Some((call, Instant::now()));
-        Timing(self.clone())
-    }
-
-    /// [`time`](Self::time) for a call that may be part of one that is being timed.
-    #[must_use]
-    pub fn time_if_untimed(&self, call: &'static str) -> Option<Timing> {
-        let is_untimed = self.watch().call.is_none();
-        is_untimed.then(|| self.time(call))
+        let call = (call, Instant::now());
+        self.watch().calls.push(call);
+        Timing(self.clone(), call)
     }
 
     fn watch(&self) -> MutexGuard<'_, Watch> {
@@ -84,11 +85,13 @@ impl Watchdog {
 impl Watch {
     fn overdue(&self) -> Option<String> {
         let is_late = |since: Instant| since.elapsed() > self.timeout;
-        let what = match (self.phase, self.call) {
+        let late_call = self.calls.iter().find(|call| is_late(call.1));
+        // The innermost call is the one that is stuck.
+        let what = match (self.phase, late_call.and(self.calls.last())) {
             (Some((phase, since)), _) if is_late(since) => {
                 format!("repair is stuck in its {phase} phase")
             }
-            (_, Some((call, since))) if is_late(since) => format!("Open MPI is stuck in {call}"),
+            (_, Some((call, _))) => format!("Open MPI is stuck in {call}"),
             _ => return None,
         };
         Some(format!("{what} after {} ({ENV_TIMEOUT})", format_duration(self.timeout)))

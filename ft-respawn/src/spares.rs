@@ -77,7 +77,11 @@ async fn wait(mut pool: Pool) -> Result<Option<Comm>> {
 /// Whether some workers are repairing, and none has finished.
 async fn is_called(pool: &Pool, vote: u32) -> Result<bool> {
     let agreed = pool.comm.agree(vote).await;
-    Ok(agreed.or_else(|error: Error| error.agreed_flag().ok_or(error))? == vote::NEEDED)
+    let agreed = agreed.or_else(|error: Error| error.agreed_flag().ok_or(error))?;
+    if agreed == vote::IDLE {
+        pool.comm.process().environment().note_no_worker_left();
+    }
+    Ok(agreed == vote::NEEDED)
 }
 
 /// Keeps the pool for as long as it has a spare.
@@ -126,6 +130,9 @@ async fn seat(pool: &mut Pool, stopwatch: &mut Stopwatch<'_>) -> Result<Seat> {
 
 fn take_seat(pool: &mut Pool, filled: Option<Group>, comm: Option<Comm>) -> Seat {
     let Some(workers) = filled else {
+        if pool.workers.intersection(pool.comm.group()).is_empty() {
+            pool.comm.process().environment().note_no_worker_left();
+        }
         pool.excuse_spares();
         return Seat::TooFew(comm);
     };

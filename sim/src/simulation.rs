@@ -59,12 +59,10 @@ impl Simulation {
     /// Says where a lost rank goes, as `--policy` does: `same-node`, `spare-node` or `shrink`.
     #[track_caller]
     pub fn policy(mut self, policy: &str) -> Self {
-        self.setup.settings.policy = match policy {
-            "same-node" => Policy::SameNode,
-            "spare-node" => Policy::SpareNode,
-            "shrink" => Policy::Shrink,
-            _ => panic!("`{policy}` is not a policy: choose same-node, spare-node or shrink"),
+        let Some((_, named)) = Policy::NAMES.into_iter().find(|(name, _)| *name == policy) else {
+            panic!("`{policy}` is not a policy: choose same-node, spare-node or shrink")
         };
+        self.setup.settings.policy = named;
         self
     }
 

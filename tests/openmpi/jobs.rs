@@ -129,6 +129,17 @@ fn repair_spawns_or_shrinks_once_the_spare_ranks_are_used() {
 
 #[test]
 #[ignore = "needs Open MPI"]
+fn spare_ranks_that_outlive_every_worker_fail_a_job_that_has_no_result() {
+    let job = mpirun(3).env("ULFM_SPARE_RANKS", "1");
+    let job = heat(job.env("ULFM_FAULT", "kill:rank=0@loop.step#9,kill:rank=1@repair.revoke"));
+    assert_refused(job.assert_status(1), "every working rank has died");
+    assert_eq!(job.faults_fired(), 2);
+    let job = mpirun(2).env("ULFM_SPARE_RANKS", "1").env("ULFM_FAULT", "kill:rank=0@finalize");
+    assert_right(&heat(job), 1);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
 fn a_replacement_gets_the_variables_and_may_be_replaced() {
     let job = mpirun(3).args(["-x", "RUST_LOG=ulfm_respawn=debug"]);
     let job = job.env("ULFM_FAULT", "kill:rank=1@loop.step#9,kill:rank=1@loop.step#9");

@@ -38,7 +38,7 @@ impl State {
             }
         });
         if has_news {
-            let _timing = self.site.watchdog.time_if_untimed("a question to mpirun");
+            let _timing = self.site.watchdog.time("a question to mpirun");
             self.mpi.follow_abort();
         }
     }

@@ -19,7 +19,7 @@ use super::state::State;
 /// How often it tests for its frame: some microseconds' worth.
 const TESTS: u32 = 128;
 /// Such receives may keep the executor from ever waiting, so one in this many looks at the rest.
-const RECEIVES_PER_LOOK: u64 = 256;
+const RECEIVES_PER_LOOK: u32 = 256;
 
 /// How far a send has got.
 pub(super) enum Prompt {
@@ -63,9 +63,10 @@ impl State {
         if self.receives.len() + self.sends.len() + self.replies.len() != 1 {
             return None;
         }
-        self.arrivals += 1;
-        if self.arrivals.is_multiple_of(RECEIVES_PER_LOOK) {
+        self.looks = self.looks.wrapping_add(1);
+        if self.looks.is_multiple_of(RECEIVES_PER_LOOK) {
             self.progress();
+            self.refresh();
             return None;
         }
         let key = request.0 as usize;

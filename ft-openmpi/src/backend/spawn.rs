@@ -19,6 +19,7 @@ use ulfm_core::{ErrorKind, Group, Result, codec};
 
 use super::context::Layout;
 use super::state::State;
+use crate::environment::SPAWNED;
 use crate::hosts::Directory;
 use crate::mpi::{Code, Command, Handle, Mpi};
 use crate::settings::{Settings, variable};
@@ -177,6 +178,9 @@ impl State {
                     }
                 }
             })?;
+        if self.site.settings.repair.spare_ranks > 0 && self.mpi.look_up(SPAWNED).is_none() {
+            self.mpi.publish(SPAWNED);
+        }
         self.site.directory().place(&briefing.layout().members, &hosts);
         self.get_to_know(merged, &briefing.layout().members);
         Ok(Outcome::Comm(Some(self.derive(comm, id, merged, briefing.layout()))))

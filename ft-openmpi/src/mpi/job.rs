@@ -141,17 +141,8 @@ impl Mpi {
     pub fn look_up(&self, name: &str) -> Option<String> {
         let (name, mut value) = (to_c(name), [0; MAX_TEXT]);
         let mut info = self.job().info(&[]);
-        // Finding nothing is an error, which must not reach a C program's handlers.
-        let handlers = [self.symbols.world, self.symbols.alone].map(|comm| {
-            let mut handler = Raw::UNSET;
-            must!(self, MPI_Comm_get_errhandler(comm, &mut handler));
-            (self.tame(Handle(comm)), handler)
-        });
-        let outcome = call!(self, MPI_Lookup_name(name.as_ptr(), info, value.as_mut_ptr()));
-        for (comm, mut handler) in handlers {
-            must!(self, MPI_Comm_set_errhandler(comm.0, handler));
-            must!(self, MPI_Errhandler_free(&mut handler));
-        }
+        let look_up = || call!(self, MPI_Lookup_name(name.as_ptr(), info, value.as_mut_ptr()));
+        let outcome = self.without_handlers(look_up);
         must!(self, MPI_Info_free(&mut info));
         match outcome {
             Ok(()) => Some(to_string(&value)),
@@ -160,8 +151,28 @@ impl Mpi {
         }
     }
 
+    /// Makes sure that `name` is published, by this process or a quicker one.
     pub fn publish(&self, name: &str) {
-        self.job().publish(name, "yes").unwrap_or_else(|it| self.give_up("MPI_Publish_name", it));
+        if let Err(code) = self.without_handlers(|| self.job().publish(name, "yes"))
+            && self.look_up(name).is_none()
+        {
+            self.give_up("MPI_Publish_name", code);
+        }
+    }
+
+    /// Makes a call whose error is expected, and must not reach a C program's handlers.
+    fn without_handlers<T>(&self, call: impl FnOnce() -> T) -> T {
+        let handlers = [self.symbols.world, self.symbols.alone].map(|comm| {
+            let mut handler = Raw::UNSET;
+            must!(self, MPI_Comm_get_errhandler(comm, &mut handler));
+            (self.tame(Handle(comm)), handler)
+        });
+        let outcome = call();
+        for (comm, mut handler) in handlers {
+            must!(self, MPI_Comm_set_errhandler(comm.0, handler));
+            must!(self, MPI_Errhandler_free(&mut handler));
+        }
+        outcome
     }
 
     /// Exits, if another process has aborted the job.
