@@ -6,7 +6,7 @@
 
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
@@ -36,6 +36,9 @@ pub(crate) struct Asleep<'a>(&'a Spreader);
 impl Drop for Asleep<'_> {
     fn drop(&mut self) {
         self.0.sit(sched_getcpu());
+        // Others may be waking too, and have no seat yet.
+        let mut next_look = self.0.next_look();
+        *next_look = next_look.max(Instant::now() + BETWEEN_LOOKS);
     }
 }
 
@@ -54,7 +57,7 @@ impl Spreader {
         }
         let here = sched_getcpu();
         self.sit(here);
-        let mut next_look = self.next_look.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next_look = self.next_look();
         if now < *next_look {
             return;
         }
@@ -73,6 +76,10 @@ impl Spreader {
             self.seat.store(0, Relaxed);
             Asleep(self)
         })
+    }
+
+    fn next_look(&self) -> MutexGuard<'_, Instant> {
+        self.next_look.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The seats share cache lines, so only a change is written.
