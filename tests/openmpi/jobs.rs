@@ -37,12 +37,12 @@ fn impostor(folder: &Path, version: &str) -> std::path::PathBuf {
          {{ *len = strlen(strcpy(text, {version:?})); return 0; }}"
     );
     std::fs::write(&source, text).unwrap();
-    Job::new("cc")
-        .args(["-shared", "-fPIC", "-o"])
-        .args([&library, &source])
-        .run()
-        .assert_status(0);
+    compile_library(&source, &library);
     library
+}
+
+fn compile_library(source: &Path, library: &Path) {
+    Job::new("cc").args(["-shared", "-fPIC", "-o"]).args([library, source]).run().assert_status(0);
 }
 
 #[test]
@@ -237,4 +237,17 @@ fn a_repair_succeeds_though_mpirun_is_slow_to_read_its_sockets() {
         job.wait_until("the job ends", |job| job.processes().is_empty());
         assert_right(&job.wait(), 2);
     }
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn an_answer_that_mpirun_leaves_unsent_does_not_hang_the_job() {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("unsent_answer.so");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/openmpi/unsent_answer.c");
+    compile_library(&source, &library);
+    let job = mpirun(5).env("LD_PRELOAD", &library).env("ULFM_SPARE_RANKS", "1");
+    let job = job.env("ULFM_FAULT", "kill:rank=2@allreduce#100");
+    let job = heat(job.env("RUST_LOG", "ulfm_openmpi::mpi::reminder=info"));
+    assert_right(job.assert_says("an answer is left unsent").assert_says("reminding mpirun"), 1);
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::library::{self, Symbols};
+use super::reminder::with_reminders;
 use super::{Code, Handle, Mpi, Raw, count_of};
 use crate::say;
 
@@ -142,7 +143,7 @@ impl Mpi {
         let (name, mut value) = (to_c(name), [0; MAX_TEXT]);
         let mut info = self.job().info(&[]);
         let look_up = || call!(self, MPI_Lookup_name(name.as_ptr(), info, value.as_mut_ptr()));
-        let outcome = self.without_handlers(look_up);
+        let outcome = self.without_handlers(|| with_reminders(look_up));
         must!(self, MPI_Info_free(&mut info));
         match outcome {
             Ok(()) => Some(to_string(&value)),

@@ -24,6 +24,7 @@ macro_rules! must {
 mod job;
 mod library;
 mod quarantine;
+mod reminder;
 mod transfer;
 
 use std::cell::Cell;

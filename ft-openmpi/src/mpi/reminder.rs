@@ -1,0 +1,54 @@
+//! Shakes loose an answer that `mpirun` has queued and not sent.
+//!
+//! PMIx 5.0.8 queues the answer to a look-up from a thread that does not own the connection. If
+//! the owner has just sent news of a death, it takes the queue for empty and stops sending. The
+//! next message for the same process starts it again, so any new question will do.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr::null;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use super::library;
+
+/// Each later wait is twice as long, so a busy `mpirun` gets only a few reminders.
+const FIRST_WAIT: Duration = Duration::from_millis(200);
+
+type Opaque = *const c_void;
+type Answered = extern "C" fn(c_int, Opaque, usize, Opaque);
+type LookUp = unsafe extern "C" fn(*const *const c_char, Opaque, usize, Answered, Opaque) -> c_int;
+
+/// Makes a call that waits for `mpirun`, and sends reminders for as long as it does.
+pub(super) fn with_reminders<T>(question: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_asking, answered) = channel::<()>();
+        let remind_until_answered = move || {
+            let mut wait = FIRST_WAIT;
+            while answered.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+                tracing::info!(?wait, "reminding mpirun of a question");
+                remind();
+                wait = wait.saturating_mul(2);
+            }
+        };
+        let thread = std::thread::Builder::new().name("ulfm-reminder".into());
+        if let Err(cause) = thread.spawn_scoped(scope, remind_until_answered) {
+            tracing::warn!(%cause, "cannot start the thread that reminds mpirun");
+        }
+        question()
+    })
+}
+
+/// It asks PMIx itself, since Open MPI's look-up blocks, and raises an error for an unknown name.
+fn remind() {
+    extern "C" fn ignore(_: c_int, _: Opaque, _: usize, _: Opaque) {}
+    // SAFETY: the PMIx standard fixes this signature.
+    let Ok(look_up) = (unsafe { library::find::<LookUp>("PMIx_Lookup_nb") }) else {
+        return tracing::warn!("cannot remind mpirun of a question: PMIx is hidden");
+    };
+    const NAMES: &[*const c_char] = &[c"ulfm-reminder".as_ptr(), null()];
+    // SAFETY: any thread may call it. The list ends with a null, and outlives the answer.
+    let code = unsafe { look_up(NAMES.as_ptr(), null(), 0, ignore, null()) };
+    if code != 0 {
+        tracing::warn!(code, "cannot remind mpirun of a question");
+    }
+}
