@@ -27,9 +27,10 @@ fn problem(side: usize, seconds: f64) -> String {
 
 pub fn protection_rows(table: &mut Table) {
     for side in SIDES {
-        let problem = problem(side, 2.0);
-        // Each pair runs back to back, so that the machine's drift cancels out.
-        let overheads = (0..9).map(|_| {
+        let problem = problem(side, 1.0);
+        // Each pair runs back to back, so that the machine's drift cancels out. One pair can still
+        // be off by several times the target.
+        let overheads = (0..41).map(|_| {
             let [bare, protected] =
                 ["bare-heat", "heat"].map(|part| run(RANKS, "", &format!("{part} {problem}")));
             assert_eq!(bare.stdout, protected.stdout);
