@@ -25,7 +25,9 @@ fn script_after(setup: &str, options: &str, script: &str) -> Job {
 }
 
 fn running_families() -> Running {
-    let mut job = script("-n 3", FAMILY).start();
+    // The tests may run under `nohup`, which the launcher would inherit and obey.
+    let line = ["--default-signal=HUP", ULFM, "run", "-n", "3", "sh", "-c", FAMILY];
+    let mut job = Job::new("env").args(line).start();
     job.wait_for_lines(3);
     job
 }
