@@ -27,18 +27,27 @@ fn problem(side: usize, seconds: f64) -> String {
 
 pub fn protection_rows(table: &mut Table) {
     for side in SIDES {
-        let problem = problem(side, 1.0);
-        // Each pair runs back to back, so that the machine's drift cancels out. One pair can still
-        // be off by several times the target.
-        let overheads = (0..41).map(|_| {
-            let [bare, protected] =
-                ["bare-heat", "heat"].map(|part| run(RANKS, "", &format!("{part} {problem}")));
-            assert_eq!(bare.stdout, protected.stdout);
-            100.0 * (protected.seconds / bare.seconds - 1.0)
-        });
-        let name = format!("heat {side}: cost of protection (%)");
-        table.row(&name, RANKS, overheads.collect(), Target::Under(5.0));
+        // The first commits come close together and fill fresh pages. A job pays for that once.
+        let start = pairs(&format!("{side} 100"), |bare, protected| 1e3 * (protected - bare));
+        let name = format!("heat {side}: protecting 100 steps (ms)");
+        table.row(&name, RANKS, start, Target::None);
+
+        let cost = pairs(&problem(side, 4.0), |bare, protected| 100.0 * (protected / bare - 1.0));
+        let name = format!("heat {side}: cost of protection in 4 s (%)");
+        table.row(&name, RANKS, cost, Target::Under(5.0));
     }
+}
+
+/// Compares the seconds of bare and protected solves. Each pair runs back to back, so that the
+/// machine's drift cancels out. One pair can still be off by several times the target.
+fn pairs(problem: &str, compare: fn(f64, f64) -> f64) -> Vec<f64> {
+    let pair = |_| {
+        let [bare, protected] =
+            ["bare-heat", "heat"].map(|part| run(RANKS, "", &format!("{part} {problem}")));
+        assert_eq!(bare.stdout, protected.stdout);
+        compare(bare.seconds, protected.seconds)
+    };
+    (0..41).map(pair).collect()
 }
 
 pub fn kill_rows(table: &mut Table) {
