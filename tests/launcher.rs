@@ -9,10 +9,7 @@ use std::io::{self, Read, Write};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
-use support::{Job, Running, ULFM, proc_status, ulfm};
-
-/// Prints a line, and then idles with one child in its group and one in a session of its own.
-const FAMILY: &str = "sleep 1000 & setsid sh -c 'echo ready; exec sleep 1000' & wait";
+use support::{FAMILY, Job, Running, ULFM, is_stopped, ulfm};
 
 fn script(options: &str, script: &str) -> Job {
     ulfm(["run"]).args(options.split_whitespace()).args(["sh", "-c", script])
@@ -30,10 +27,6 @@ fn running_families() -> Running {
     let mut job = Job::new("env").args(line).start();
     job.wait_for_lines(3);
     job
-}
-
-fn is_stopped(pid: Pid) -> bool {
-    proc_status(pid, "State").as_deref() == Some("T")
 }
 
 #[test]

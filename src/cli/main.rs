@@ -94,7 +94,7 @@ fn main() -> ExitCode {
         Command::Sim(sim) => sim.execute().map_err(usage),
         Command::Completions(completions) => completions.execute(&Cli::command()).map_err(usage),
         Command::Keeper { host } => ulfm_launch::run_keeper(&host)
-            .map_err(|cause| (EXIT_FAILURE, format!("cannot run the daemon: {cause}"))),
+            .map_err(|cause| (EXIT_FAILURE, format!("the keeper of {host} is ending: {cause}"))),
         Command::Daemon { host } => ulfm_launch::run_daemon()
             .map(|()| 0)
             .map_err(|cause| (EXIT_FAILURE, format!("the daemon of {host} is ending: {cause}"))),

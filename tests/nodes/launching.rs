@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::harness::test;
 use crate::steering::{Mock, copy_program};
-use crate::support::{Job, ULFM, ulfm};
+use crate::support::{FAMILY, Job, ULFM, is_stopped, ulfm};
 
 /// Prints the rank, and the host that its daemon serves.
 const WHERE: [&str; 3] =
@@ -24,6 +24,9 @@ pub fn tests() -> Vec<Trial> {
         too_many_hosts_down_start_nothing,
         an_allocation_is_reached_through_srun,
         a_killed_launcher_leaves_nothing_on_any_host,
+        a_signal_does_not_keep_the_keeper_from_ending_the_ranks,
+        a_keeper_that_is_told_to_end_takes_its_node_along,
+        ranks_start_with_no_signal_blocked,
         scenario_20_losing_every_node_fails_the_job,
         bad_cluster_options_give_status_2
     ]
@@ -110,12 +113,48 @@ fn an_allocation_is_reached_through_srun() {
 
 fn a_killed_launcher_leaves_nothing_on_any_host() {
     let rsh = Mock::rsh("");
-    let family = "sleep 1000 & setsid sh -c 'echo ready; exec sleep 1000' & wait";
     let mut job =
-        run_through(&rsh, "-n 3 --host a,b,localhost,c").args(["sh", "-c", family]).start();
+        run_through(&rsh, "-n 3 --host a,b,localhost,c").args(["sh", "-c", FAMILY]).start();
     job.wait_for_lines(3);
     assert!(job.signal(job.launcher(), Signal::KILL));
     assert_eq!(job.wait().status.code(), None);
+}
+
+/// The daemon is dead and the launcher dies, so the keeper alone can end the ranks.
+fn a_signal_does_not_keep_the_keeper_from_ending_the_ranks() {
+    for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
+        let rsh = Mock::rsh("");
+        let mut job = run_through(&rsh, "--host a").args(["sh", "-c", FAMILY]).start();
+        job.wait_for_lines(1);
+        let (launcher, keeper, daemon) = (job.launcher(), job.keeper(), job.daemon());
+        assert!(job.signal(launcher, Signal::STOP) && job.signal(keeper, Signal::STOP));
+        job.wait_until("both are stopped", |_| is_stopped(launcher) && is_stopped(keeper));
+        assert!(job.signal(daemon, Signal::KILL) && job.signal(keeper, signal));
+        assert!(job.signal(launcher, Signal::KILL) && job.signal(keeper, Signal::CONT));
+        assert_eq!(job.wait().status.code(), None);
+    }
+}
+
+fn a_keeper_that_is_told_to_end_takes_its_node_along() {
+    let rsh = Mock::rsh("");
+    let mut job = run_through(&rsh, "--host a").args(["sh", "-c", FAMILY]).start();
+    job.wait_for_lines(1);
+    // The launcher could reach these ranks, as it cannot on a real host.
+    let launcher = job.launcher();
+    assert!(job.signal(launcher, Signal::STOP));
+    job.wait_until("the launcher is stopped", |_| is_stopped(launcher));
+    assert!(job.signal(job.keeper(), Signal::TERM));
+    let last_words = "the keeper of a is ending: it got signal 15 (SIGTERM)";
+    job.wait_until(last_words, |job| job.stderr().contains(last_words));
+    assert_eq!(job.rank(0), []);
+    assert!(job.signal(launcher, Signal::CONT));
+    job.wait().assert_status(1).assert_says("node a is lost");
+}
+
+fn ranks_start_with_no_signal_blocked() {
+    let rsh = Mock::rsh("");
+    let job = run_through(&rsh, "--host a,localhost grep SigBlk /proc/self/status").run();
+    assert_eq!(job.assert_status(0).sorted_lines(), ["SigBlk:\t0000000000000000"; 2]);
 }
 
 fn scenario_20_losing_every_node_fails_the_job() {

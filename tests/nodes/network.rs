@@ -11,7 +11,7 @@ use ulfm::{Comm, Result};
 
 use crate::harness::*;
 use crate::steering::{Mock, Steered, rounds};
-use crate::support::proc_status;
+use crate::support::is_stopped;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -63,13 +63,12 @@ fn all_are_suspended(launch: &Launch) {
     let (launcher, everyone) = (job.0.launcher(), job.0.processes());
     let nodes: Vec<_> = everyone.iter().copied().filter(|&pid| pid != launcher).collect();
     let daemons = ["a", "b", "c"].map(|host| job.0.daemon_of(host).unwrap());
-    let is_stopped = |&pid: &Pid| proc_status(pid, "State").as_deref() == Some("T");
     // Ctrl-Z, a frozen machine, and Slurm, which gives notice and may leave the launcher running.
     for (warned, stopped) in [(&[launcher][..], &[][..]), (&[], &everyone), (&daemons, &nodes)] {
         warned.iter().for_each(|&pid| assert!(job.0.signal(pid, Signal::TSTP)));
         thread::sleep(TIMEOUT);
         stopped.iter().for_each(|&pid| assert!(job.0.signal(pid, Signal::STOP)));
-        job.0.wait_until("the ranks are stopped", |job| job.rank(3).iter().all(is_stopped));
+        job.0.wait_until("the ranks are stopped", |job| job.rank(3).into_iter().all(is_stopped));
         thread::sleep(2 * TIMEOUT);
         let sleepers = if stopped.is_empty() { warned } else { stopped };
         sleepers.iter().for_each(|&pid| assert!(job.0.signal(pid, Signal::CONT)));

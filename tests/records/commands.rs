@@ -5,7 +5,7 @@ use std::fs;
 use libtest_mimic::Trial;
 use rustix::process::Signal;
 
-use crate::support::proc_status;
+use crate::support::is_stopped;
 use crate::{SAMPLE, User, assert_has, tests};
 
 pub fn tests() -> Vec<Trial> {
@@ -46,7 +46,7 @@ fn a_suspended_job_is_killed() {
     let user = User::new();
     let (mut job, _) = user.start_sleepers();
     assert!(job.signal(job.launcher(), Signal::TSTP));
-    job.wait_until("it stops", |job| proc_status(job.launcher(), "State").unwrap() == "T");
+    job.wait_until("it stops", |job| is_stopped(job.launcher()));
     user.succeeds("kill last");
     job.wait().assert_status(143);
 }

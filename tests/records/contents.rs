@@ -165,9 +165,7 @@ fn a_signal_records_the_waits(launch: &Launch) {
     });
     let frozen = Pid::from_raw(user.record().unwrap().processes[&3].start.pid).unwrap();
     assert!(job.signal(frozen, Signal::STOP));
-    job.wait_until("it has stopped", |_| {
-        crate::support::proc_status(frozen, "State").unwrap() == "T"
-    });
+    job.wait_until("it has stopped", |_| crate::support::is_stopped(frozen));
     user.succeeds("kill last");
     job.wait().assert_status(143);
 

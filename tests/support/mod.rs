@@ -20,6 +20,9 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 /// The path of the `ulfm` command.
 pub const ULFM: &str = env!("CARGO_BIN_EXE_ulfm");
 
+/// A script with two children, one of which leaves its session and prints a line.
+pub const FAMILY: &str = "sleep 1000 & setsid sh -c 'echo ready; exec sleep 1000' & wait";
+
 /// Long enough that only a hang reaches it, even on a busy machine.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -124,13 +127,22 @@ impl Running {
     /// The job's daemon, which must have started.
     #[track_caller]
     pub fn daemon(&self) -> Pid {
-        let is_daemon = |&pid: &Pid| has_entry(pid, "cmdline", "daemon");
-        self.processes().into_iter().find(is_daemon).expect("the job has a daemon")
+        self.process_with(&["daemon"]).expect("the job has a daemon")
+    }
+
+    /// The parent of the job's daemon, which must have started through a login.
+    #[track_caller]
+    pub fn keeper(&self) -> Pid {
+        self.process_with(&["keeper"]).expect("the job has a keeper")
     }
 
     /// The daemon of `host`, if it lives.
     pub fn daemon_of(&self, host: &str) -> Option<Pid> {
-        let is_it = |&pid: &Pid| ["daemon", host].iter().all(|it| has_entry(pid, "cmdline", it));
+        self.process_with(&["daemon", host])
+    }
+
+    fn process_with(&self, arguments: &[&str]) -> Option<Pid> {
+        let is_it = |&pid: &Pid| arguments.iter().all(|it| has_entry(pid, "cmdline", it));
         self.processes().into_iter().find(is_it)
     }
 
@@ -191,11 +203,13 @@ impl Running {
     pub fn wait(mut self) -> Finished {
         self.wait_until("the job ends", |job| job.child.try_wait().unwrap().is_some());
         let status = self.child.wait().unwrap();
-        if status.signal().is_some() {
-            self.wait_until("no process is left", |job| job.processes().is_empty());
+        let mut strays = self.processes();
+        while status.signal().is_some() && !strays.is_empty() && Instant::now() < self.deadline {
+            thread::sleep(POLL_INTERVAL);
+            strays = self.processes();
         }
-        let strays = self.processes();
-        assert!(strays.is_empty(), "stray processes {strays:?}\n--- stderr\n{}", self.stderr());
+        let strays: Vec<_> = strays.into_iter().map(describe).collect();
+        assert!(strays.is_empty(), "stray processes {strays:#?}\n--- stderr\n{}", self.stderr());
         self.wait_until("the output ends", |job| job.stdout.has_ended() && job.stderr.has_ended());
         let stdout_bytes = self.stdout.bytes.lock().unwrap().clone();
         Finished { status, stdout: self.stdout(), stderr: self.stderr(), stdout_bytes }
@@ -218,11 +232,21 @@ pub fn has_entry(pid: Pid, file: &str, entry: &str) -> bool {
         .is_ok_and(|list| list.split(|&byte| byte == 0).any(|it| it == entry.as_bytes()))
 }
 
+fn describe(pid: Pid) -> String {
+    let fields = ["Name", "State", "PPid"].map(|it| proc_status(pid, it).unwrap_or_default());
+    let [name, state, parent] = fields;
+    format!("{} {name}, in state {state}, child of {parent}", pid.as_raw_pid())
+}
+
 /// A field of `/proc/PID/status`, such as `State`, `Threads` or `VmRSS`, up to its first space.
 pub fn proc_status(pid: Pid, field: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).ok()?;
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     value.split_whitespace().next().map(str::to_owned)
+}
+
+pub fn is_stopped(pid: Pid) -> bool {
+    proc_status(pid, "State").as_deref() == Some("T")
 }
 
 /// Collects a pipe's bytes as they come.

@@ -42,12 +42,15 @@ use self::starter::Starter;
 use self::switchboard::Switchboard;
 use crate::clock::alarm;
 use crate::fault::Action;
+use crate::launcher::signals;
 use crate::protocol::{Exit, Order, Report, Settings, Strike, beat_interval};
 use crate::{procfs, program};
 
 /// Serves the launcher on standard input and output until it closes them or dies. When this
 /// returns, no descendant of this process is left.
 pub fn run_daemon() -> io::Result<()> {
+    // The keeper's mask is inherited, and must not reach the ranks.
+    signals::unblock_all();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve());
     family::end_descendants();

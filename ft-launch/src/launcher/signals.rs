@@ -29,10 +29,9 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        // `nohup` asks for hang-ups to be ignored.
-        let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-        let read = || [SIGINT, SIGTERM, SIGCONT].into_iter().chain(hang_up);
-        let (source, suspension) = (open(&set_of(read()))?, open(&set_of([SIGTSTP]))?);
+        let read = || endings().chain([SIGCONT]);
+        let source = Source::new(open(&set_of(read()))?)?;
+        let suspension = Source::new(open(&set_of([SIGTSTP]))?)?;
         let previous_mask = change_mask(libc::SIG_BLOCK, &set_of(read().chain([SIGTSTP])));
         Ok(Self { source, suspension, unread: BytesMut::new(), previous_mask })
     }
@@ -64,14 +63,30 @@ impl Drop for Signals {
     }
 }
 
-fn open(set: &sigset_t) -> io::Result<Source> {
+/// The signals that ask a process to end. `nohup` asks for hang-ups to be ignored.
+fn endings() -> impl Iterator<Item = i32> {
+    [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP))
+}
+
+/// Keeps those signals from ending a process of one thread. The descriptor is readable once
+/// [`pending_ending`] has one.
+pub fn hold_endings() -> io::Result<OwnedFd> {
+    let set = set_of(endings());
+    open(&set).inspect(|_| _ = change_mask(libc::SIG_BLOCK, &set))
+}
+
+pub fn pending_ending() -> Option<i32> {
+    endings().find(|&signal| is_pending(signal))
+}
+
+fn open(set: &sigset_t) -> io::Result<OwnedFd> {
     // SAFETY: the set is initialized, and a descriptor that the call returns is ours alone.
-    Source::new(unsafe {
+    unsafe {
         match libc::signalfd(-1, set, libc::SFD_CLOEXEC) {
-            -1 => return Err(io::Error::last_os_error()),
-            fd => OwnedFd::from_raw_fd(fd),
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd)),
         }
-    })
+    }
 }
 
 fn is_pending(signal: i32) -> bool {
