@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
+use rustix::pty::{self, OpenptFlags};
 use support::{FAMILY, Job, Running, ULFM, is_stopped, ulfm};
 
 fn script(options: &str, script: &str) -> Job {
@@ -187,6 +188,30 @@ fn a_stopped_daemon_does_not_outlast_ctrl_c() {
     let job = running_families();
     assert!(job.signal(job.daemon(), Signal::STOP) && job.signal(job.launcher(), Signal::INT));
     job.wait().assert_status(130);
+}
+
+#[test]
+fn a_stopped_daemon_leaves_no_child_of_a_rank_that_keeps_forking() {
+    let forks = "echo; for i in $(seq 1000); do setsid sleep 1000 & sleep 0.005; done; wait";
+    let mut job = script("-n 1", forks).start();
+    job.wait_for_lines(1);
+    assert!(job.signal(job.daemon(), Signal::STOP) && job.signal(job.launcher(), Signal::INT));
+    job.wait().assert_status(130);
+}
+
+/// As under `ssh -t`. The rank ends only if it is suspended and continued.
+#[test]
+fn ctrl_z_at_a_terminal_without_a_shell_does_not_hang_the_job() {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let mut keyboard = File::from(pty::openpt(flags).unwrap());
+    pty::unlockpt(&keyboard).unwrap();
+    let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+    let rank = "trap 'exit 0' CONT; echo; sleep 1000 & wait";
+    let line = ["--wait", "--ctty", ULFM, "run", "-n", "1", "sh", "-c", rank];
+    let mut job = Job::new("setsid").args(line).stdin(terminal).start();
+    job.wait_for_lines(1);
+    keyboard.write_all(b"\x1a").unwrap();
+    job.wait().assert_status(0);
 }
 
 #[test]

@@ -25,7 +25,7 @@ mod usage;
 mod wire;
 
 pub use daemon::{run_daemon, run_keeper};
-pub use launcher::{DAEMON_SUBCOMMAND, KEEPER_SUBCOMMAND, launch};
+pub use launcher::{DAEMON_SUBCOMMAND, KEEPER_SUBCOMMAND, end_with_parent, launch};
 pub use outcome::{EXIT_FAILURE, EXIT_USAGE, Label, Outcome, Repair, name_ranks};
 #[doc(hidden)] // For the fuzz targets.
 pub use protocol::{Order, Report};

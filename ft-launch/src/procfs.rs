@@ -73,7 +73,14 @@ impl Stat {
 
     /// This process, its parent, and so on.
     pub fn lineage(self) -> impl Iterator<Item = Self> {
-        std::iter::successors(Some(self), |stat| Self::of_process(stat.parent?)).take(MAX_ANCESTORS)
+        // If the parent has gone since `stat` was read, another has adopted the process.
+        let adopter = |stat: &Self| {
+            let now =
+                Self::of_process(stat.pid).filter(|now| now.start_ticks == stat.start_ticks)?;
+            Self::of_process(now.parent?)
+        };
+        let next = move |stat: &Self| Self::of_process(stat.parent?).or_else(|| adopter(stat));
+        std::iter::successors(Some(self), next).take(MAX_ANCESTORS)
     }
 }
 
@@ -116,5 +123,12 @@ mod tests {
         assert!(stat.is_stopped());
         assert_eq!([stat.parent, stat.group, stat.session], [2, 3, 4].map(positive_pid));
         assert_eq!(stat.wait_status, 11);
+    }
+
+    #[test]
+    fn a_lineage_goes_on_through_whoever_has_adopted_an_orphan() {
+        let me = Stat::of_process(rustix::process::getpid()).unwrap();
+        let stale = Stat { parent: positive_pid(i32::MAX), ..me };
+        assert_eq!(stale.lineage().nth(1).map(|it| it.pid), me.parent);
     }
 }

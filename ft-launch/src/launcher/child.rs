@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 
 use super::signals;
@@ -48,11 +49,13 @@ impl Child {
             command.pre_exec(move || {
                 process::setsid()?;
                 process::setrlimit(Resource::Nofile, file_limit)?;
-                // One that cannot reach its host would outlast a killed launcher.
-                process::set_parent_process_death_signal(is_relay.then_some(Signal::TERM))?;
                 signals::unblock_all();
                 Ok(())
             });
+        }
+        // One that cannot reach its host would outlast a killed launcher.
+        if is_relay {
+            end_with_parent(&mut command);
         }
         let mut process = command.spawn()?;
         let pidfd = process::pidfd_open(Pid::from_child(&process), PidfdFlags::empty());
@@ -90,23 +93,41 @@ impl Child {
             let _ = process::kill_process(self.pid(), Signal::TERM);
             has_exited_within(&self.pidfd, RELAY_GRACE);
         }
+        let deadline = Instant::now() + SWEEP_TIME;
+        // A daemon goes last: while it lives it adopts orphans, which keeps them within reach.
+        if !self.is_relay && self.exit().is_none() {
+            sweep_session(self.pid(), Some(self.pid()), deadline);
+        }
         if self.exit() != Some(Cause::Failed(0)) {
-            sweep_session(self.pid());
+            sweep_session(self.pid(), None, deadline);
         }
         let _ = self.process.try_wait();
     }
+}
+
+/// Has the process of `command` get SIGTERM when the thread that starts it ends.
+pub fn end_with_parent(command: &mut Command) -> &mut Command {
+    let parent = process::getpid();
+    let follow = move || {
+        process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        // A parent that has died already sends nothing.
+        if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(follow) }
 }
 
 fn has_exited_within(pidfd: &impl AsFd, time: Duration) -> bool {
     poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Timespec::try_from(time).ok().as_ref()) == Ok(1)
 }
 
-/// Kills the members of a session and their descendants, and waits until they have exited.
-fn sweep_session(session: Pid) {
-    let deadline = Instant::now() + SWEEP_TIME;
+/// Kills the members of a session and their descendants, but for `spared`, and waits until they have
+/// exited. Past the deadline it still kills those that it finds.
+fn sweep_session(session: Pid, spared: Option<Pid>, deadline: Instant) {
     let member = |stat: Stat| stat.session == Some(session);
-    while Instant::now() < deadline {
-        let live = procfs::processes().filter(|stat| !stat.has_exited());
+    loop {
+        let live =
+            procfs::processes().filter(|stat| !stat.has_exited() && Some(stat.pid) != spared);
         let mut doomed: Vec<_> = live.filter(|stat| stat.lineage().any(member)).collect();
         // Those who left the session go first, while their parents still show whose they are.
         doomed.sort_by_cached_key(|&stat| std::cmp::Reverse(stat.lineage().position(member)));
@@ -120,7 +141,7 @@ fn sweep_session(session: Pid) {
                 has_exited_within(&pidfd, deadline.saturating_duration_since(Instant::now()));
             }
         }
-        if !killed_any {
+        if !killed_any || Instant::now() >= deadline {
             return;
         }
     }

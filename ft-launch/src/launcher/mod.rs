@@ -9,6 +9,7 @@ pub(crate) mod signals;
 mod slurm;
 mod stdin;
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_runtime::segment::MAX_PROCESSES;
 
+pub use self::child::end_with_parent;
 use self::console::{Console, Receipt};
 use self::fleet::Fleet;
 use self::node::Event;
@@ -181,6 +183,11 @@ impl Launcher {
                 () = alarm(stop_at) => {
                     self.stop_at = None;
                     signals::stop_self();
+                    // With no shell above, as under `ssh -t`, the kernel refuses the stop and nobody
+                    // sends SIGCONT. A scheduler, whose jobs have no terminal, does send it.
+                    if File::open("/dev/tty").is_ok() {
+                        self.resume();
+                    }
                 }
                 () = alarm(self.deadline) => {
                     self.deadline = None;

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -13,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use ulfm_launch::Usage;
+use ulfm_launch::{Usage, end_with_parent};
 
 /// How often the child is looked at.
 const TICK: Duration = Duration::from_millis(200);
@@ -99,9 +98,7 @@ struct Watched {
 impl Watched {
     fn start(command: &mut Command) -> io::Result<Self> {
         // A hung job would otherwise outlive a campaign that is killed.
-        let follow_parent = || Ok(process::set_parent_process_death_signal(Some(Signal::TERM))?);
-        // SAFETY: the closure makes one system call, and neither allocates nor locks.
-        let mut child = unsafe { command.pre_exec(follow_parent) }.spawn()?;
+        let mut child = end_with_parent(command).spawn()?;
         let pidfd = process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty());
         let pidfd = pidfd.inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
         Ok(Self { child, pidfd, is_reaped: false })
