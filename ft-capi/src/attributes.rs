@@ -8,9 +8,9 @@ use crate::abi::{ANY_SOURCE, PROC_NULL};
 use crate::communicator::Communicator;
 use crate::entry::{call, calling_back, on};
 use crate::environment::session;
-use crate::fault::{Class, Fault, Result, ensure};
+use crate::fault::{Class, MpiError, Result, ensure};
 use crate::pointer::Ptr;
-use crate::table::{Handle, Serialized};
+use crate::table::{Handle, SingleThreaded};
 use crate::{handlers, spawn};
 
 const TAG_UB: c_int = 501;
@@ -44,11 +44,11 @@ struct Keyval {
 #[derive(Default)]
 pub struct Attributes(RefCell<Vec<(Keyval, Value)>>);
 
-static KEYVALS: Serialized<RefCell<BTreeMap<c_int, Keyval>>> =
-    Serialized(RefCell::new(BTreeMap::new()));
-static NEXT_KEY: Serialized<Cell<c_int>> = Serialized(Cell::new(FIRST_KEYVAL));
+static KEYVALS: SingleThreaded<RefCell<BTreeMap<c_int, Keyval>>> =
+    SingleThreaded(RefCell::new(BTreeMap::new()));
+static NEXT_KEY: SingleThreaded<Cell<c_int>> = SingleThreaded(Cell::new(FIRST_KEYVAL));
 /// What the predefined attributes point to.
-static PREDEFINED: Serialized<[Cell<c_int>; 8]> = Serialized([const { Cell::new(0) }; 8]);
+static PREDEFINED: SingleThreaded<[Cell<c_int>; 8]> = SingleThreaded([const { Cell::new(0) }; 8]);
 
 impl Attributes {
     fn find(&self, key: c_int) -> Option<(Keyval, Value)> {
@@ -58,7 +58,9 @@ impl Attributes {
 
 fn keyval(key: c_int) -> Result<Keyval> {
     let keyval = KEYVALS.borrow().get(&key).copied();
-    keyval.ok_or_else(|| Fault::new(Class::KEYVAL, format_args!("the program has no keyval {key}")))
+    keyval.ok_or_else(|| {
+        MpiError::new(Class::KEYVAL, format_args!("the program has no keyval {key}"))
+    })
 }
 
 fn predefined(key: c_int) -> Result<Option<Value>> {

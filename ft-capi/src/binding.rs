@@ -39,7 +39,7 @@ pub fn release(handle: MpiComm) -> Result<()> {
 /// The intercommunicator to those that spawned this process, if any did.
 pub fn parent() -> Result<Option<MpiComm>> {
     let parent = communicator::parent().map(|parent| parent.handle());
-    let is_there = parent.is_some() || WORLD.get()?.process().ticket().is_none();
+    let is_there = parent.is_some() || WORLD.get()?.process().join_info().is_none();
     ensure(is_there, Class::COMM, "the parent communicator has been freed")?;
     Ok(parent)
 }

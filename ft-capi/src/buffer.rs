@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::slice;
 
 use crate::datatype::Datatype;
-use crate::fault::{Class, Fault, Result, ensure};
+use crate::fault::{Class, MpiError, Result, ensure};
 use crate::pointer::natural;
 use crate::table::Handle;
 
@@ -168,7 +168,7 @@ fn total_len(parts: &[Buffer]) -> usize {
 
 /// Zeroed memory for a copy of the program's data.
 pub fn scratch(len: usize) -> Result<Vec<u8>> {
-    let no_memory = |()| Fault::new(Class::NO_MEM, format_args!("cannot allocate {len} bytes"));
+    let no_memory = |()| MpiError::new(Class::NO_MEM, format_args!("cannot allocate {len} bytes"));
     bytemuck::try_zeroed_vec(len).map_err(no_memory)
 }
 

@@ -6,7 +6,7 @@ use crate::abi::{PROC_NULL, UNDEFINED, or_undefined};
 use crate::communicator::Communicator;
 use crate::construct::{NewComm, split};
 use crate::entry::{call, on};
-use crate::fault::{Class, Fault, Result, ensure, fail};
+use crate::fault::{Class, MpiError, Result, ensure, fail};
 use crate::pointer::{Ptr, natural, rank_among};
 use crate::table::Handle;
 
@@ -53,7 +53,7 @@ impl Grid {
     fn of(comm: &Communicator) -> Result<&Self> {
         comm.grid
             .as_ref()
-            .ok_or_else(|| Fault::new(Class::TOPOLOGY, "it has no Cartesian topology"))
+            .ok_or_else(|| MpiError::new(Class::TOPOLOGY, "it has no Cartesian topology"))
     }
 
     /// How far apart in rank the neighbours along an axis are.

@@ -14,10 +14,10 @@ use crate::abi::{CONGRUENT, IDENT, UNEQUAL};
 use crate::attributes::{self, Attributes};
 use crate::cartesian::Grid;
 use crate::entry::{call, on};
-use crate::fault::{Class, Fault, Result, ensure};
-use crate::handlers::{Action, Route};
+use crate::fault::{Class, MpiError, Result, ensure};
+use crate::handlers::{Action, ErrhandlerSlot};
 use crate::pointer::Ptr;
-use crate::table::{Handle, Serialized, object};
+use crate::table::{Handle, SingleThreaded, object};
 use crate::{group, progress};
 
 const MAX_OBJECT_NAME: usize = 128;
@@ -25,7 +25,7 @@ const MAX_OBJECT_NAME: usize = 128;
 /// A [`Comm`], with what MPI attaches to one.
 pub struct Communicator {
     comm: Comm,
-    pub route: Rc<Route>,
+    pub route: Rc<ErrhandlerSlot>,
     pub attributes: Attributes,
     pub grid: Option<Grid>,
     /// On an intercommunicator, whether the engine counts the remote group's members first.
@@ -35,7 +35,7 @@ pub struct Communicator {
 
 object!(Communicator, 0x100, COMM, "communicator");
 
-static PARENT: Serialized<Cell<Handle<Communicator>>> = Serialized(Cell::new(Handle::NULL));
+static PARENT: SingleThreaded<Cell<Handle<Communicator>>> = SingleThreaded(Cell::new(Handle::NULL));
 
 impl Deref for Communicator {
     type Target = Comm;
@@ -52,7 +52,10 @@ impl Communicator {
     fn new(comm: Comm, action: Action, name: &str) -> Self {
         Self {
             comm,
-            route: Rc::new(Route { comm: Cell::new(Handle::NULL), action: Cell::new(action) }),
+            route: Rc::new(ErrhandlerSlot {
+                comm: Cell::new(Handle::NULL),
+                action: Cell::new(action),
+            }),
             attributes: Attributes::default(),
             grid: None,
             remote_first: false,
@@ -83,7 +86,8 @@ impl Communicator {
     }
 
     pub fn remote(&self) -> Result<&Group> {
-        self.remote_group().ok_or_else(|| Fault::new(Class::COMM, "it needs an intercommunicator"))
+        self.remote_group()
+            .ok_or_else(|| MpiError::new(Class::COMM, "it needs an intercommunicator"))
     }
 
     pub fn check_intra(&self) -> Result<()> {

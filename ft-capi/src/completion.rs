@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use crate::abi::{Status, UNDEFINED};
 use crate::entry::call;
-use crate::fault::{Class, Fault, Result};
+use crate::fault::{Class, MpiError, Result};
 use crate::pointer::{Ptr, natural};
 use crate::progress::{test, wait};
 use crate::request::{Progress, Request};
@@ -122,7 +122,7 @@ fn report_any(
 
 /// Reports several requests, each with its own error in its status.
 fn report_each<'a>(entries: impl Iterator<Item = &'a Entry>, statuses: Ptr<Status>) -> Result<()> {
-    let mut first: Option<Fault> = None;
+    let mut first: Option<MpiError> = None;
     for (at, entry) in entries.enumerate() {
         let fault = entry.report(statuses.at(at)).err();
         statuses.at(at).report_error(fault.as_ref().map_or(0, |fault| fault.class().0));

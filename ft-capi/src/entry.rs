@@ -12,12 +12,12 @@ use std::rc::Rc;
 
 use crate::communicator::Communicator;
 use crate::environment::{self, session};
-use crate::fault::{Class, Fault, Result};
+use crate::fault::{Class, MpiError, Result};
 use crate::handlers::{self, Action, Callback};
-use crate::table::{Handle, Serialized};
+use crate::table::{Handle, SingleThreaded};
 
 /// How many of the program's operators and attribute callbacks are running.
-static CALLBACKS: Serialized<Cell<u32>> = Serialized(Cell::new(0));
+static CALLBACKS: SingleThreaded<Cell<u32>> = SingleThreaded(Cell::new(0));
 
 /// Runs a function that works even before `MPI_Init` and after `MPI_Finalize`.
 #[inline(always)]
@@ -76,7 +76,7 @@ struct Raised {
 
 impl Raised {
     #[cold]
-    fn new(path: &str, fault: Fault) -> Self {
+    fn new(path: &str, fault: MpiError) -> Self {
         let function = path.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(path);
         let (code, cause) = (fault.class().0, format!("{function}: {}", fault.0.message));
         handlers::remember(code, cause);

@@ -17,7 +17,7 @@ use crate::entry::{anytime, call};
 use crate::fault::{Class, Result, ensure, fail};
 use crate::info::Info;
 use crate::pointer::Ptr;
-use crate::table::{Handle, Object, Serialized};
+use crate::table::{Handle, Object, SingleThreaded};
 use crate::{attributes, datatype, group, info, op, progress};
 
 const THREAD_SINGLE: c_int = 0;
@@ -33,7 +33,7 @@ pub struct Session {
     pub process: Arc<Process>,
 }
 
-static SESSION: Serialized<OnceCell<Session>> = Serialized(OnceCell::new());
+static SESSION: SingleThreaded<OnceCell<Session>> = SingleThreaded(OnceCell::new());
 /// The thread that initialized the library, once one has.
 static MAIN_THREAD: OnceLock<libc::pthread_t> = OnceLock::new();
 static THREAD_LEVEL: AtomicI32 = AtomicI32::new(THREAD_SINGLE);

@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use ulfm_core::{Error, ErrorKind};
 
-use crate::handlers::Route;
+use crate::handlers::ErrhandlerSlot;
 
-pub type Result<T, E = Fault> = std::result::Result<T, E>;
+pub type Result<T, E = MpiError> = std::result::Result<T, E>;
 
 /// An error class. Every code that the library returns is its own class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +67,7 @@ classes! {
 
 /// Why a call failed. It is boxed to keep the results of the fast path small.
 #[derive(Clone)]
-pub struct Fault(pub Box<Details>);
+pub struct MpiError(pub Box<Details>);
 
 #[derive(Clone)]
 pub struct Details {
@@ -77,10 +77,10 @@ pub struct Details {
     /// standard says, but the call returns `MPI_ERR_IN_STATUS`.
     pub in_status: bool,
     /// Whose handler it goes to. With none, that of `MPI_COMM_SELF`.
-    pub route: Option<Rc<Route>>,
+    pub route: Option<Rc<ErrhandlerSlot>>,
 }
 
-impl Fault {
+impl MpiError {
     #[cold]
     pub fn new(class: Class, message: impl Display) -> Self {
         Self(Box::new(Details {
@@ -101,7 +101,7 @@ impl Fault {
     }
 
     #[cold]
-    pub fn via(mut self, route: &Rc<Route>) -> Self {
+    pub fn via(mut self, route: &Rc<ErrhandlerSlot>) -> Self {
         self.0.route.get_or_insert_with(|| route.clone());
         self
     }
@@ -109,7 +109,7 @@ impl Fault {
 
 #[cold]
 pub fn fail<T>(class: Class, message: impl Display) -> Result<T> {
-    Err(Fault::new(class, message))
+    Err(MpiError::new(class, message))
 }
 
 #[inline]
@@ -117,7 +117,7 @@ pub fn ensure(holds: bool, class: Class, message: impl Display) -> Result<()> {
     if holds { Ok(()) } else { fail(class, message) }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for MpiError {
     fn from(error: Error) -> Self {
         let class = match error.kind() {
             ErrorKind::ProcFailed => Class::PROC_FAILED,

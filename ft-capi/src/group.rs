@@ -7,7 +7,7 @@ use ulfm_core::Group;
 use crate::abi::{IDENT, PROC_NULL, SIMILAR, UNEQUAL, or_undefined};
 use crate::communicator::Communicator;
 use crate::entry::call;
-use crate::fault::{Class, Fault, Result, ensure};
+use crate::fault::{Class, MpiError, Result, ensure};
 use crate::pointer::{Ptr, natural, rank_among};
 use crate::table::{Handle, object};
 
@@ -38,7 +38,7 @@ fn select(group: Handle<Group>, how: Selection, ranks: &[c_int], out: Out) -> Re
     let group = group.get()?;
     let ranks = ranks.iter().map(|&rank| rank_among(rank, group.size(), Class::RANK));
     let selected = how(&group, &ranks.collect::<Result<Vec<_>>>()?);
-    give(out, selected.map_err(|cause| Fault::new(Class::RANK, cause))?)
+    give(out, selected.map_err(|cause| MpiError::new(Class::RANK, cause))?)
 }
 
 fn listed(count: c_int, ranks: Ptr<c_int>) -> Result<Vec<c_int>> {

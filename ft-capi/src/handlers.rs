@@ -5,9 +5,9 @@ use std::ffi::{c_char, c_int};
 
 use crate::communicator::Communicator;
 use crate::entry::{anytime, on};
-use crate::fault::{Class, Fault, Result, ensure, fail};
+use crate::fault::{Class, MpiError, Result, ensure, fail};
 use crate::pointer::Ptr;
-use crate::table::{Handle, Serialized, object};
+use crate::table::{Handle, SingleThreaded, object};
 
 const MAX_ERROR_STRING: usize = 512;
 /// The highest class of the standard.
@@ -29,7 +29,7 @@ pub enum Action {
 }
 
 /// Where a communicator's errors go. A request keeps this, and so need not keep the communicator.
-pub struct Route {
+pub struct ErrhandlerSlot {
     pub comm: Cell<Handle<Communicator>>,
     pub action: Cell<Action>,
 }
@@ -47,11 +47,14 @@ const ABORT: Handle<Errhandler> = Handle::predefined(0x142);
 const RETURN: Handle<Errhandler> = Handle::predefined(0x143);
 
 /// The live handles, so that `MPI_Comm_get_errhandler` can give back the one that was set.
-static HELD: Serialized<RefCell<Vec<Handle<Errhandler>>>> = Serialized(RefCell::new(Vec::new()));
+static HELD: SingleThreaded<RefCell<Vec<Handle<Errhandler>>>> =
+    SingleThreaded(RefCell::new(Vec::new()));
 /// The class and the string of each code that the program added.
-static ADDED: Serialized<RefCell<Vec<(c_int, String)>>> = Serialized(RefCell::new(Vec::new()));
+static ADDED: SingleThreaded<RefCell<Vec<(c_int, String)>>> =
+    SingleThreaded(RefCell::new(Vec::new()));
 /// The code and the cause of the latest error.
-static LATEST: Serialized<RefCell<(c_int, String)>> = Serialized(RefCell::new((0, String::new())));
+static LATEST: SingleThreaded<RefCell<(c_int, String)>> =
+    SingleThreaded(RefCell::new((0, String::new())));
 
 pub fn remember(code: c_int, cause: String) {
     LATEST.replace((code, cause));
@@ -177,7 +180,7 @@ extern "C-unwind" fn MPI_Comm_call_errhandler(comm: Handle<Communicator>, code: 
     let mut called = false;
     let raised = on(comm, |_| {
         called = true;
-        Err(Fault::new(Class(code), "raised by the program"))
+        Err(MpiError::new(Class(code), "raised by the program"))
     });
     if called { 0 } else { raised }
 }

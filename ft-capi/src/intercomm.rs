@@ -15,13 +15,13 @@ use ulfm_core::{Comm, Group};
 use crate::communicator::{Communicator, identity};
 use crate::construct::NewComm;
 use crate::entry::on;
-use crate::fault::{Class, Fault, Result, ensure};
+use crate::fault::{Class, MpiError, Result, ensure};
 use crate::pointer::{natural, rank_among};
 use crate::progress::block_on;
-use crate::table::{Handle, Serialized};
+use crate::table::{Handle, SingleThreaded};
 
 /// How many identities this process has proposed.
-static PROPOSED: Serialized<Cell<u64>> = Serialized(Cell::new(0));
+static PROPOSED: SingleThreaded<Cell<u64>> = SingleThreaded(Cell::new(0));
 
 /// A leader's way to the other leader.
 struct Bridge {
@@ -38,7 +38,7 @@ fn to_word<T>(result: Result<T>) -> Word<T> {
 }
 
 fn from_word<T>(word: Word<T>) -> Result<T> {
-    word.map_err(|(class, message)| Fault::new(Class(class), message))
+    word.map_err(|(class, message)| MpiError::new(Class(class), message))
 }
 
 /// Gives every rank of `local` what the other group's leader says, unless either leader has an
@@ -52,7 +52,7 @@ async fn exchange<T: Serialize + DeserializeOwned>(
     let mut word = to_word(own);
     if let Some(bridge) = bridge {
         let swap = async {
-            let Bridge { comm, peer, tag } = bridge.as_ref().map_err(Fault::clone)?;
+            let Bridge { comm, peer, tag } = bridge.as_ref().map_err(MpiError::clone)?;
             let sent = comm.send_value(*peer, *tag, &word);
             let ((), (theirs, _)) = try_join(sent, comm.recv_value(*peer, *tag)).await?;
             from_word(theirs)
@@ -74,7 +74,7 @@ async fn create(
     PROPOSED.set(PROPOSED.get() + 1);
     let mut proposed = [identity(local, PROPOSED.get()).0];
     let ours = local.broadcast(leader, &mut proposed).await;
-    let ours = ours.map(|()| (local.group().clone(), CommId(proposed[0]))).map_err(Fault::from);
+    let ours = ours.map(|()| (local.group().clone(), CommId(proposed[0]))).map_err(MpiError::from);
     let theirs = exchange(local, leader, bridge, ours).await;
 
     let established = theirs.and_then(|(remote, their_id): (Group, CommId)| {
@@ -128,7 +128,7 @@ pub async fn split(
     }
     let id = part.id().derive(&[u64::MAX]);
     let inter = establish(comm, (&local, id), (&remote, id)).inspect_err(|_| part.revoke())?;
-    conclude(comm, inter, part.barrier().await.map_err(Fault::from)).map(Some)
+    conclude(comm, inter, part.barrier().await.map_err(MpiError::from)).map(Some)
 }
 
 #[unsafe(no_mangle)]

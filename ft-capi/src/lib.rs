@@ -2,7 +2,7 @@
 //!
 //! The headers are the interface; this crate has none for Rust. Every exported function hands its
 //! work to `entry`, which keeps panics out of C and runs the error handler. All that the C caller
-//! must guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `serialized::Serialized`.
+//! must guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `single_threaded::SingleThreaded`.
 
 mod abi;
 mod attributes;
@@ -28,7 +28,7 @@ mod point_to_point;
 mod pointer;
 mod progress;
 mod request;
-mod serialized;
+mod single_threaded;
 mod spawn;
 mod table;
 mod toolkit;

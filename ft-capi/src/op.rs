@@ -11,7 +11,7 @@ use crate::entry::{call, calling_back};
 use crate::fault::{Class, Result, ensure, fail};
 use crate::kernels::{Kernel, Predefined, kernel};
 use crate::pointer::Ptr;
-use crate::table::{Handle, Serialized, object};
+use crate::table::{Handle, SingleThreaded, object};
 
 /// `MPI_User_function`: it puts the first buffer's elements in front of the second's.
 type Function = unsafe extern "C-unwind" fn(Address, Address, *mut c_int, *mut Handle<Datatype>);
@@ -43,7 +43,7 @@ pub fn define_predefined() {
 pub enum Reduction {
     Kernel(Kernel),
     /// The engine asks for `Sync`, but calls it only from the thread that is in the library.
-    User(Serialized<UserReduction>),
+    User(SingleThreaded<UserReduction>),
 }
 
 pub struct UserReduction {
@@ -62,7 +62,12 @@ impl Reduction {
                 None => fail(Class::OP, "the operator is not defined for the datatype"),
             },
             Operator::User { function, commutes } => {
-                Ok(Self::User(Serialized(UserReduction { function, commutes, handle, datatype })))
+                Ok(Self::User(SingleThreaded(UserReduction {
+                    function,
+                    commutes,
+                    handle,
+                    datatype,
+                })))
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::communicator::Communicator;
 use crate::environment::runtime;
 use crate::fault::Result;
 use crate::request::Request;
-use crate::table::{Object, Serialized};
+use crate::table::{Object, SingleThreaded};
 
 /// How many sends and receives that nobody is waiting for get a poll each time. The engine moves
 /// their messages even without one, at the price of a second copy. So this can be few, and a
@@ -28,10 +28,10 @@ struct Queue {
     weed_at: Cell<usize>,
 }
 
-static TRANSFERS: Serialized<Queue> = Serialized(Queue::new());
+static TRANSFERS: SingleThreaded<Queue> = SingleThreaded(Queue::new());
 /// These move only when they are polled.
-static TASKS: Serialized<Queue> = Serialized(Queue::new());
-static MISSES: Serialized<Cell<u32>> = Serialized(Cell::new(0));
+static TASKS: SingleThreaded<Queue> = SingleThreaded(Queue::new());
+static MISSES: SingleThreaded<Cell<u32>> = SingleThreaded(Cell::new(0));
 
 impl Queue {
     const fn new() -> Self {

@@ -11,7 +11,7 @@ use crate::abi::Status;
 use crate::communicator::Communicator;
 use crate::entry::call;
 use crate::fault::{Class, Result, ensure, fail};
-use crate::handlers::Route;
+use crate::handlers::ErrhandlerSlot;
 use crate::pointer::{Ptr, natural};
 use crate::progress::{self, poll_once};
 use crate::table::{Handle, object};
@@ -21,7 +21,7 @@ use crate::transfer::{Completion, Inbound, Outbound, Receiving, Sending};
 pub type NewRequest = Ptr<Handle<Request>>;
 
 pub struct Request {
-    pub route: Rc<Route>,
+    pub route: Rc<ErrhandlerSlot>,
     /// A persistent request may be started again while it still has its last place in the queue.
     pub is_queued: Cell<bool>,
     state: RefCell<State>,

@@ -12,7 +12,7 @@ use ulfm_core::environment::{ChildSpec, SpawnFailure};
 use crate::communicator::Communicator;
 use crate::construct::NewComm;
 use crate::entry::on;
-use crate::fault::{Class, Fault, Result, ensure, fail};
+use crate::fault::{Class, MpiError, Result, ensure, fail};
 use crate::info::Info;
 use crate::pointer::{Ptr, natural, rank_among};
 use crate::progress::block_on;
@@ -32,7 +32,7 @@ pub fn appnum() -> c_int {
 /// A path as it is seen from the directory that this process is in now.
 fn absolute(path: Vec<u8>) -> Result<OsString> {
     let path = std::path::absolute(OsString::from_vec(path));
-    Ok(path.map_err(|cause| Fault::new(Class::SPAWN, cause))?.into_os_string())
+    Ok(path.map_err(|cause| MpiError::new(Class::SPAWN, cause))?.into_os_string())
 }
 
 /// The hosts of `count` children, from a list such as `a:2,b`. It is gone through again if need be.
@@ -102,10 +102,10 @@ fn spawn(
             },
             message: fault.0.message,
         }),
-        ticket: None,
+        join_info: None,
     });
     let spawned = block_on(comm.spawn_request(root, request));
-    let spawned = described.unwrap_or(Ok(())).and(spawned.map_err(Fault::from));
+    let spawned = described.unwrap_or(Ok(())).and(spawned.map_err(MpiError::from));
     let spawned = spawned.map(|inter| comm.derive(inter));
     let (count, code) = match &spawned {
         Ok(inter) => (inter.peers().size(), 0),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use crate::fault::{Class, Result, fail};
 use crate::pointer::Ptr;
-pub use crate::serialized::Serialized;
+pub use crate::single_threaded::SingleThreaded;
 
 /// Something that C holds by a handle.
 pub trait Object: Sized + 'static {
@@ -29,8 +29,8 @@ macro_rules! object {
 
             #[inline]
             fn table() -> &'static $crate::table::Table<Self> {
-                use $crate::table::{Serialized, Table};
-                static TABLE: Serialized<Table<$type>> = Serialized(Table::new());
+                use $crate::table::{SingleThreaded, Table};
+                static TABLE: SingleThreaded<Table<$type>> = SingleThreaded(Table::new());
                 &TABLE
             }
         }

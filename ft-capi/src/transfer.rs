@@ -16,7 +16,7 @@ use ulfm_core::{Error, ErrorKind};
 use crate::abi::{ANY_SOURCE, ANY_TAG, PROC_NULL, Status};
 use crate::buffer::{Buffer, Raw, copy_of, scratch};
 use crate::communicator::Communicator;
-use crate::fault::{Class, Fault, Result, ensure};
+use crate::fault::{Class, MpiError, Result, ensure};
 use crate::pointer::{Ptr, natural, rank_among};
 use crate::progress::wait;
 
@@ -118,7 +118,7 @@ impl Sending {
             let backend = self.outbound.comm.process().backend();
             self.state = ready!(backend.poll_send(posted, cx)).map(|()| None);
         }
-        Poll::Ready(self.state.clone().map(drop).map_err(Fault::from).into())
+        Poll::Ready(self.state.clone().map(drop).map_err(MpiError::from).into())
     }
 }
 
@@ -186,7 +186,7 @@ impl Inbound {
             if let Some(Filter { source: Match::Exactly(from), tag }) = filter {
                 let Receiving { comm, landing, .. } = &mut receiving;
                 let backend = comm.process().backend();
-                if let Some(status) = backend.recv_promptly(comm.id(), from, tag, landing) {
+                if let Some(status) = backend.try_recv_fast(comm.id(), from, tag, landing) {
                     return Poll::Ready(receiving.complete(status.into()));
                 }
             }
@@ -204,7 +204,7 @@ impl Inbound {
         (
             Receiving {
                 comm,
-                landing: Landing { buffer, packed: Vec::new(), has_begun: false },
+                landing: RecvBuffer { buffer, packed: Vec::new(), has_begun: false },
                 posted: None,
             },
             filter,
@@ -213,13 +213,13 @@ impl Inbound {
 }
 
 /// Where a message goes: straight into the buffer if it can, and otherwise into `packed`.
-struct Landing {
+struct RecvBuffer {
     buffer: Buffer,
     packed: Vec<u8>,
     has_begun: bool,
 }
 
-impl Sink for Landing {
+impl Sink for RecvBuffer {
     #[inline]
     fn reserve(&mut self, len: usize) -> ulfm_core::Result<&mut [u8]> {
         self.has_begun = true;
@@ -236,7 +236,7 @@ impl Sink for Landing {
 /// A posted receive. Dropping it cancels it.
 pub struct Receiving {
     comm: Rc<Communicator>,
-    landing: Landing,
+    landing: RecvBuffer,
     posted: Option<Posted>,
 }
 

@@ -23,7 +23,7 @@ pub struct Request(pub u64);
 
 /// A communicator as one member sees it.
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct CommInfo {
     /// Its identity.
     pub id: CommId,
     /// The group that this process is in.
@@ -36,7 +36,7 @@ pub struct Shape {
 
 /// How far a revoke goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Reach {
+pub enum RevokeScope {
     /// The named communicator.
     Alone,
     /// Also whatever any member has derived from it, other than by shrinking.
@@ -57,11 +57,11 @@ pub enum Call {
 
 /// What a [`Call`] yields.
 #[derive(Clone, Debug)]
-pub enum Outcome {
+pub enum CallResult {
     /// From an agreement.
     Flag(u32),
     /// From the others. `None` at a process that is not a member of the result.
-    Comm(Option<Shape>),
+    Comm(Option<CommInfo>),
 }
 
 /// What the root of a spawn asks for.
@@ -70,7 +70,7 @@ pub struct SpawnRequest {
     /// The children, or the reason for which every parent is to fail.
     pub children: Result<Vec<ChildSpec>, SpawnFailure>,
     /// What a repair tells its replacements.
-    pub ticket: Option<Vec<u8>>,
+    pub join_info: Option<Vec<u8>>,
 }
 
 /// Where each rank's block lies in a buffer.
@@ -188,7 +188,7 @@ pub trait Backend: Send + Sync {
     fn abandon_send(&self, request: Request, data: &[u8]);
 
     /// Receives a message if that takes next to no time. Otherwise the receive has not begun.
-    fn recv_promptly(
+    fn try_recv_fast(
         &self,
         _comm: CommId,
         _from: usize,
@@ -229,7 +229,7 @@ pub trait Backend: Send + Sync {
     fn post_call(&self, comm: CommId, call: Call) -> Result<Request>;
     /// Polls a call. If it makes a communicator and fails at a live member, the communicator is
     /// revoked wherever it does exist, and an agreement on it raises.
-    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<Outcome>>;
+    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<CallResult>>;
     /// Lets a call go on unobserved. It then counts as having failed here.
     fn abandon_call(&self, request: Request);
     /// Contributes `flag` to an agreement whose outcome this process does not need. It is no
@@ -246,19 +246,19 @@ pub trait Backend: Send + Sync {
         comm: CommId,
         root: usize,
         request: Option<SpawnRequest>,
-    ) -> BoxFuture<'_, Result<Shape>>;
+    ) -> BoxFuture<'_, Result<CommInfo>>;
 
     /// Makes a communicator of one group, or between two, at this process alone. Nothing may be
     /// done with it, not even freeing, until every member is known to have done the same, or it has
     /// been retracted. It fails if another member has retracted it.
-    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Shape>;
+    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<CommInfo>;
     /// Revokes an established communicator that some members may lack.
     fn retract(&self, comm: CommId);
     /// Makes a communicator that every member has established count as derived from `origin`.
     fn link(&self, _comm: CommId, _origin: CommId) {}
 
     /// Revokes a communicator.
-    fn revoke(&self, comm: CommId, reach: Reach);
+    fn revoke(&self, comm: CommId, scope: RevokeScope);
     /// Whether the communicator is known here to be revoked.
     fn is_revoked(&self, comm: CommId) -> bool;
     /// The members known here to have failed, in the order in which that became known.

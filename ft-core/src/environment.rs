@@ -62,7 +62,7 @@ pub trait Environment: Send + Sync {
     fn print_once(&self, text: &str) -> Result<()>;
 
     /// Recovery is giving up with `error`, which may be why the job ends.
-    fn note_defeat(&self, _error: &Error) {}
+    fn note_recovery_failed(&self, _error: &Error) {}
 
     /// An idle spare has found every worker dead. A launcher of ours sees that for itself.
     fn note_no_worker_left(&self) {}
@@ -141,11 +141,11 @@ pub enum Notice {
     /// it has gone on to send, receive or shrink.
     Merging(bool),
     /// The deaths of these processes were raised to the sender, or shrunk away by it.
-    Told(RangeSet),
+    FailureObserved(RangeSet),
     /// The sender was a spare rank, and now holds this one.
     TookOver(usize),
     /// These spare ranks will never be needed, so their deaths do not fail the job.
-    Excused(RangeSet),
+    FailureTolerated(RangeSet),
     /// The resilient loop is in use, so that a lack of [`Notice::Progress`] means something.
     LoopStarted,
     /// The resilient loop has committed a new version, its first since a repair.
@@ -170,7 +170,7 @@ pub struct SpawnOrder {
     /// The children, in rank order.
     pub children: Vec<ChildSpec>,
     /// What a repair tells its replacements. `None` for a spawn by the application.
-    pub ticket: Option<Vec<u8>>,
+    pub join_info: Option<Vec<u8>>,
 }
 
 /// How to start one child. What is not given is as it was when the requester started.
@@ -217,7 +217,7 @@ pub struct RepairSummary {
 
 /// What a process knows when it starts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Birth {
+pub struct BootstrapInfo {
     /// Its own identity.
     pub me: ProcId,
     /// The identities of the processes started with it, in rank order.
@@ -235,6 +235,6 @@ pub struct Origin {
     pub id: CommId,
     /// See [`SpawnOrder::parents`].
     pub parents: Group,
-    /// See [`SpawnOrder::ticket`].
-    pub ticket: Option<Vec<u8>>,
+    /// See [`SpawnOrder::join_info`].
+    pub join_info: Option<Vec<u8>>,
 }

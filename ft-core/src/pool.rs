@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::backend::Shape;
+use crate::backend::CommInfo;
 use crate::comm::{Comm, CommExt};
 use crate::environment::Notice;
 use crate::group::{Group, GroupExt};
@@ -29,7 +29,7 @@ pub struct Pool {
 
 /// A [`Pool`] that does not own its process, so that the process can own it.
 pub(crate) struct ParkedPool {
-    shape: Shape,
+    info: CommInfo,
     workers: Group,
 }
 
@@ -43,22 +43,22 @@ impl Pool {
 impl Process {
     /// Keeps `pool` until a repair takes it, or this process finalizes.
     pub fn park_pool(&self, Pool { comm, workers }: Pool) {
-        *self.pool() = Some(ParkedPool { shape: comm.into_shape(), workers });
+        *self.pool() = Some(ParkedPool { info: comm.into_info(), workers });
     }
 
     /// The pool, if there is one and these are its workers.
     pub fn take_pool(self: &Arc<Self>, workers: &Group) -> Option<Pool> {
-        let ParkedPool { shape, workers } = self.pool().take_if(|it| it.workers == *workers)?;
-        Some(Pool { comm: Comm::new(self.clone(), shape, None), workers })
+        let ParkedPool { info, workers } = self.pool().take_if(|it| it.workers == *workers)?;
+        Some(Pool { comm: Comm::new(self.clone(), info, None), workers })
     }
 
     pub(crate) fn release_spares(&self) {
-        let Some(ParkedPool { shape, workers }) = self.pool().take() else { return };
-        excuse_spares(self, &shape.local, &workers);
-        self.backend.agree_unobserved(shape.id, vote::FINISHED);
+        let Some(ParkedPool { info, workers }) = self.pool().take() else { return };
+        excuse_spares(self, &info.local, &workers);
+        self.backend.agree_unobserved(info.id, vote::FINISHED);
     }
 }
 
 fn excuse_spares(process: &Process, all: &Group, workers: &Group) {
-    process.environment().notify(Notice::Excused(all.difference(workers).identities()));
+    process.environment().notify(Notice::FailureTolerated(all.difference(workers).identities()));
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::{Deserialize, Serialize};
 use ulfm_agree::RangeSet;
 
-use crate::backend::{Backend, Shape};
+use crate::backend::{Backend, CommInfo};
 use crate::comm::Comm;
 use crate::environment::Environment;
 use crate::id::HostId;
@@ -20,7 +20,7 @@ pub struct Process {
     pub(crate) backend: Arc<dyn Backend>,
     environment: Arc<dyn Environment>,
     watches_points: bool,
-    ticket: Option<Vec<u8>>,
+    join_info: Option<Vec<u8>>,
     is_replacement: AtomicBool,
     repair_history: Mutex<RepairHistory>,
     pool: Mutex<Option<ParkedPool>>,
@@ -55,11 +55,11 @@ impl RepairHistory {
 #[derive(Clone, Debug)]
 pub struct Start {
     /// The processes that were started together.
-    pub world: Shape,
+    pub world: CommInfo,
     /// The intercommunicator to those that spawned them.
-    pub parent: Option<Shape>,
+    pub parent: Option<CommInfo>,
     /// What a repair tells its replacements.
-    pub ticket: Option<Vec<u8>>,
+    pub join_info: Option<Vec<u8>>,
 }
 
 impl Process {
@@ -74,13 +74,13 @@ impl Process {
             backend,
             environment,
             watches_points,
-            is_replacement: start.ticket.is_some().into(),
-            ticket: start.ticket,
+            is_replacement: start.join_info.is_some().into(),
+            join_info: start.join_info,
             repair_history: Mutex::default(),
             pool: Mutex::default(),
         });
         process.reached(Point::Operation(Operation::Init));
-        let parent = start.parent.map(|shape| Comm::new(process.clone(), shape, None));
+        let parent = start.parent.map(|info| Comm::new(process.clone(), info, None));
         Comm::new(process, start.world, parent)
     }
 
@@ -95,8 +95,8 @@ impl Process {
     }
 
     /// What the repair that started this process told it, if one did.
-    pub fn ticket(&self) -> Option<&[u8]> {
-        self.ticket.as_deref()
+    pub fn join_info(&self) -> Option<&[u8]> {
+        self.join_info.as_deref()
     }
 
     /// Whether it has taken over a rank on which the program had begun.

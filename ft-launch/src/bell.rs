@@ -8,13 +8,13 @@ use std::task::Wake;
 use tokio::sync::mpsc::UnboundedSender;
 
 /// Puts a key in the queue of those that need attention, at most once.
-pub struct Bell<K> {
+pub struct KeyedWaker<K> {
     key: K,
     rung: AtomicBool,
     queue: UnboundedSender<K>,
 }
 
-impl<K> Bell<K> {
+impl<K> KeyedWaker<K> {
     pub fn new(key: K, queue: UnboundedSender<K>) -> Arc<Self> {
         Arc::new(Self { key, rung: AtomicBool::new(false), queue })
     }
@@ -25,7 +25,7 @@ impl<K> Bell<K> {
     }
 }
 
-impl<K: Copy> Wake for Bell<K> {
+impl<K: Copy> Wake for KeyedWaker<K> {
     fn wake(self: Arc<Self>) {
         if !self.rung.swap(true, SeqCst) {
             // The queue is closed only when its owner is ending.

@@ -103,12 +103,12 @@ impl Call {
 }
 
 /// A call that a holder of the key once made to this host.
-pub struct Ringing {
+pub struct PendingHandshake {
     call: Call,
     transcript: Vec<u8>,
 }
 
-impl Ringing {
+impl PendingHandshake {
     /// The first half of the answerer's side. It writes nothing, so a stranger learns nothing.
     pub async fn hear(
         key: &Key,
@@ -158,8 +158,9 @@ mod tests {
     /// What host `me` makes of the bytes of `input`, and what it says.
     fn answer(key: &Key, me: HostId, input: &[u8]) -> (io::Result<Call>, Vec<u8>) {
         let mut stream = join(input, Vec::new());
-        let answered =
-            async { Ringing::hear(key, me, &mut stream).await?.answer(key, &mut stream).await };
+        let answered = async {
+            PendingHandshake::hear(key, me, &mut stream).await?.answer(key, &mut stream).await
+        };
         (answered.now_or_never().unwrap(), stream.into_inner().1)
     }
 
@@ -178,8 +179,9 @@ mod tests {
                 call.make(&key, &mut near).await?;
                 near.write_u8(42).await
             };
-            let answering =
-                async { Ringing::hear(&key, 2, &mut far).await?.answer(&key, &mut far).await };
+            let answering = async {
+                PendingHandshake::hear(&key, 2, &mut far).await?.answer(&key, &mut far).await
+            };
             assert_eq!(tokio::try_join!(calling, answering).unwrap().1, call);
             assert_eq!(far.read_u8().await.unwrap(), 42);
         }

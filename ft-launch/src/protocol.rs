@@ -64,8 +64,8 @@ pub enum Order {
     Ended(Vec<ProcId>),
     /// This host has been declared dead.
     HostLost(HostId),
-    /// Answer with `Present`.
-    RollCall(u64),
+    /// Answer with `Pong`.
+    Ping(u64),
     /// Inject a fault into every process of the node, and into the daemon.
     StrikeNode(Action),
     /// Tell a process how its spawn went.
@@ -73,9 +73,9 @@ pub enum Order {
     /// Let a waiting process go on.
     Proceed(ProcId),
     /// Inject these faults together, and answer each with `Struck` or `Missed`.
-    Strike(Vec<Strike>),
+    Inject(Vec<Inject>),
     /// End these processes, whether or not they have started.
-    Dismiss(Vec<ProcId>),
+    Terminate(Vec<ProcId>),
     /// This many bytes of output have been written, so as many more may be sent.
     Credit(Stream, usize),
     /// Standard input, which `InputTaken` answers. No bytes means its end.
@@ -97,8 +97,8 @@ pub enum Report {
     Listening(u16),
     /// The daemon lives.
     Beat,
-    /// The answer to a `RollCall`.
-    Present(u64),
+    /// The answer to a `Ping`.
+    Pong(u64),
     /// A call to this host, or its probe, is overdue, for this reason. The daemon goes on trying.
     Unreachable(HostId, String),
     /// Nothing to this host is overdue any more.
@@ -124,9 +124,9 @@ pub enum Report {
     /// Whole lines, except for a process's last bytes and for parts of an overlong line.
     Output(ProcId, Stream, #[serde(with = "serde_bytes")] Vec<u8>),
     /// The signal of this fault has been sent.
-    Struck(Strike),
+    Struck(Inject),
     /// The target had already ended or finalized.
-    Missed(Strike),
+    Missed(Inject),
     /// A process has been killed for its silence.
     Frozen(ProcId),
     /// A process is dead or dying, and its node has been told. It says nothing more.
@@ -211,7 +211,7 @@ pub struct Command {
 
 /// One injection of a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Strike {
+pub struct Inject {
     pub fault: usize,
     pub process: ProcId,
     pub action: Action,

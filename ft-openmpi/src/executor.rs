@@ -63,12 +63,12 @@ impl Backoff {
     }
 }
 
-struct Alarm {
+struct ExecutorWaker {
     raised: AtomicBool,
     thread: Thread,
 }
 
-impl Wake for Alarm {
+impl Wake for ExecutorWaker {
     fn wake(self: Arc<Self>) {
         self.raised.store(true, Release);
         self.thread.unpark();
@@ -77,7 +77,8 @@ impl Wake for Alarm {
 
 /// Runs `future` on this thread. Only one thread may do so at a time.
 pub fn block_on<T>(backend: &OpenMpi, future: impl Future<Output = T>) -> T {
-    let alarm = Arc::new(Alarm { raised: AtomicBool::new(false), thread: thread::current() });
+    let alarm =
+        Arc::new(ExecutorWaker { raised: AtomicBool::new(false), thread: thread::current() });
     let (waker, is_raised) = (Waker::from(alarm.clone()), || alarm.raised.load(Acquire));
     backend.is_driven.store(true, Relaxed);
     let (mut future, mut backoff) = (pin!(future), Backoff::default());

@@ -17,9 +17,9 @@ use crate::backend::{
 use crate::environment::{RankEnvironment, Site};
 use crate::faults::{Injector, crash};
 use crate::hosts::Directory;
-use crate::lingerer::Lingerer;
 use crate::mpi::{Handle, Mpi};
 use crate::settings::{self, Settings, variable};
+use crate::stdio_holder::StdioHolder;
 use crate::watchdog::Watchdog;
 use crate::{executor, say};
 
@@ -53,7 +53,7 @@ struct Introduction {
     rank: Option<usize>,
     world: (CommId, Group),
     parent: Option<(CommId, Handle, Layout)>,
-    ticket: Option<Vec<u8>>,
+    join_info: Option<Vec<u8>>,
     /// The communicators that served only for this.
     spent: Vec<Handle>,
 }
@@ -80,7 +80,8 @@ impl Runtime {
     }
 
     fn start(mut mpi: Mpi, watchdog: Watchdog, is_guest: bool) -> io::Result<(Self, Comm)> {
-        let lingerer = Lingerer::start().inspect_err(|cause| tracing::warn!(%cause, "no lingerer"));
+        let stdio_holder =
+            StdioHolder::start().inspect_err(|cause| tracing::warn!(%cause, "no lingerer"));
         let world = mpi.world();
         mpi.tune();
         if !mpi.survives_failures() {
@@ -97,7 +98,7 @@ impl Runtime {
                 introduce_child(&mpi, bridge).unwrap_or_else(|| crash())
             }
         };
-        let Introduction { settings, directory, age, rank, parent, ticket, spent, .. } =
+        let Introduction { settings, directory, age, rank, parent, join_info, spent, .. } =
             introduction;
         watchdog.set(settings.timeout, false);
 
@@ -105,7 +106,7 @@ impl Runtime {
         let directory = Mutex::new(directory);
         let site = Arc::new(Site { job, settings, injector, watchdog, directory });
         let mut state = State::new(mpi, site.clone());
-        state.lingerer = lingerer.ok();
+        state.stdio_holder = stdio_holder.ok();
         state.has_family = parent.is_some();
         spent.into_iter().for_each(|handle| state.retire(handle));
         let (id, members) = introduction.world;
@@ -117,7 +118,7 @@ impl Runtime {
             state.get_to_know(handle, &layout.members);
             state.add(id, handle, layout, None)
         });
-        let start = Start { world, parent, ticket };
+        let start = Start { world, parent, join_info };
         let backend = Arc::new(OpenMpi::new(state));
         let environment = Arc::new(RankEnvironment { site, backend: backend.clone() });
         Ok((Self { backend: backend.clone() }, Process::start(backend, environment, start)))
@@ -188,7 +189,7 @@ fn meet_peers(mpi: &Mpi, world: Handle) -> Introduction {
             age: Duration::ZERO,
             world: (CommId::WORLD, members),
             parent: None,
-            ticket: None,
+            join_info: None,
             spent,
         };
     }
@@ -207,7 +208,7 @@ fn introduce_child(mpi: &Mpi, bridge: Handle) -> Option<Introduction> {
         settings: briefing.settings,
         directory: briefing.directory,
         age: briefing.age,
-        ticket: briefing.ticket,
+        join_info: briefing.join_info,
         spent: vec![bridge],
     })
 }

@@ -9,9 +9,9 @@ mod faults;
 mod guest;
 mod hosts;
 mod join;
-mod lingerer;
 mod mpi;
 mod settings;
+mod stdio_holder;
 mod watchdog;
 
 use std::io::Write;

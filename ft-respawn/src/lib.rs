@@ -5,7 +5,6 @@
 
 #![forbid(unsafe_code)]
 
-mod course;
 pub mod hostlist;
 pub mod placement;
 pub mod plan;
@@ -13,6 +12,7 @@ mod program;
 mod repair;
 mod report;
 mod spares;
+mod state;
 
 pub use program::{Entrance, enter, run_program};
 pub use repair::repair;

@@ -50,9 +50,9 @@ pub enum Entrance {
 pub async fn enter(world: &Comm, parent: Option<&Comm>) -> Result<Entrance> {
     let process = world.process();
     let spares = process.environment().repair_settings().spare_ranks;
-    let comm = match (parent, process.ticket()) {
-        (Some(bridge), Some(ticket)) => {
-            let joined = take_over(bridge, ticket).await;
+    let comm = match (parent, process.join_info()) {
+        (Some(bridge), Some(join_info)) => {
+            let joined = take_over(bridge, join_info).await;
             joined
                 .inspect_err(|error| tracing::debug!(?error, "this replacement is not needed"))
                 .ok()

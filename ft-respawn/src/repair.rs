@@ -7,9 +7,9 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::point::Phase;
 use ulfm_core::{Comm, Group, RangeSet, Result, codec};
 
-use crate::course::{Course, Ticket, hosts_of};
 use crate::report::{Report, Stopwatch};
-use crate::spares::call_up;
+use crate::spares::activate_spares;
+use crate::state::{JoinInfo, RepairState, hosts_of};
 
 /// Replaces the dead members of `broken`, and gives a communicator of the same size in which every
 /// survivor has its old rank. It has `broken`'s error handler.
@@ -34,14 +34,14 @@ pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
     }
     let muted = Muted::new(broken);
     let mut stopwatch = Stopwatch::new(broken.process());
-    let mut course = Course::new(broken);
+    let mut state = RepairState::new(broken);
 
     stopwatch.enter(Phase::Revoke);
     broken.revoke_with_derived();
-    let (repaired, lost) = persist(&mut course, &mut stopwatch).await?;
+    let (repaired, lost) = retry_repair(&mut state, &mut stopwatch).await?;
 
     repaired.set_handler(muted.handler.clone());
-    let report = Report::new(broken, &repaired, &lost, course.attempts, stopwatch.stop());
+    let report = Report::new(broken, &repaired, &lost, state.attempts, stopwatch.stop());
     if lost.first_gap() == broken.rank() as u64 {
         broken.process().environment().notify(Notice::Repaired(report.summary()));
     }
@@ -49,40 +49,43 @@ pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
 }
 
 /// Makes attempts until one succeeds. Gives the repaired communicator and the ranks that were lost.
-pub(crate) async fn persist(
-    course: &mut Course<'_>,
+pub(crate) async fn retry_repair(
+    state: &mut RepairState<'_>,
     stopwatch: &mut Stopwatch<'_>,
 ) -> Result<(Comm, RangeSet)> {
-    let environment = course.broken.process().environment();
+    let environment = state.broken.process().environment();
     loop {
-        let error = match attempt(course, stopwatch).await {
+        let error = match attempt(state, stopwatch).await {
             Ok(done) => return Ok(done),
             Err(error) => error,
         };
-        course.after_failure(error).await.inspect_err(|error| environment.note_defeat(error))?;
+        state
+            .after_failure(error)
+            .await
+            .inspect_err(|error| environment.note_recovery_failed(error))?;
     }
 }
 
 /// Steps 2 to 4.
 async fn attempt(
-    course: &mut Course<'_>,
+    state: &mut RepairState<'_>,
     stopwatch: &mut Stopwatch<'_>,
 ) -> Result<(Comm, RangeSet)> {
-    let broken = course.broken;
+    let broken = state.broken;
     stopwatch.enter(Phase::Shrink);
     let survivors = broken.shrink().await?;
-    let lost = course.note_losses(&survivors);
+    let lost = state.note_losses(&survivors);
     if lost.is_empty() {
         return Ok((survivors, lost));
-    } else if let Some(repaired) = call_up(broken, stopwatch).await? {
-        let lost = course.note_losses(&repaired);
+    } else if let Some(repaired) = activate_spares(broken, stopwatch).await? {
+        let lost = state.note_losses(&repaired);
         return Ok((repaired, lost));
-    } else if course.shrinks {
+    } else if state.shrinks {
         return Ok((survivors, lost));
     }
 
     stopwatch.enter(Phase::Plan);
-    let request = (survivors.rank() == 0).then(|| course.request(&survivors, lost.clone()));
+    let request = (survivors.rank() == 0).then(|| state.request(&survivors, lost.clone()));
 
     stopwatch.enter(Phase::Spawn);
     let bridge = survivors.spawn_request(0, request).await;
@@ -95,7 +98,7 @@ async fn attempt(
         }
     })?;
 
-    Ok((unite(&bridge, Role::Survivor, &lost, stopwatch).await?, lost))
+    Ok((merge_and_reorder(&bridge, Role::Survivor, &lost, stopwatch).await?, lost))
 }
 
 #[derive(PartialEq, Eq)]
@@ -105,7 +108,7 @@ enum Role {
 }
 
 /// Steps 5 to 7, which survivors and replacements take together.
-async fn unite(
+async fn merge_and_reorder(
     bridge: &Comm,
     role: Role,
     lost: &RangeSet,
@@ -132,13 +135,13 @@ async fn unite(
 
 /// A replacement's side of the repair that started it. On an error the attempt has failed, and the
 /// launcher is about to end this process.
-pub(crate) async fn take_over(bridge: &Comm, ticket: &[u8]) -> Result<Comm> {
+pub(crate) async fn take_over(bridge: &Comm, join_info: &[u8]) -> Result<Comm> {
     let mut stopwatch = Stopwatch::new(bridge.process());
     stopwatch.enter(Phase::Spawn);
-    let Ticket { lost, history, has_begun } = codec::decode(ticket)?;
+    let JoinInfo { lost, history, has_begun } = codec::decode(join_info)?;
     *bridge.process().repair_history() = history;
     bridge.process().set_replacement(has_begun);
-    unite(bridge, Role::Replacement, &lost, &mut stopwatch).await
+    merge_and_reorder(bridge, Role::Replacement, &lost, &mut stopwatch).await
 }
 
 /// Puts the replacements, which come last in `merged`, in the places of the `lost` ranks.

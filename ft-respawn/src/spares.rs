@@ -11,9 +11,9 @@ use ulfm_core::point::Phase;
 use ulfm_core::pool::{Pool, vote};
 use ulfm_core::{Comm, Error, Group, Result};
 
-use crate::course::Course;
-use crate::repair::persist;
+use crate::repair::retry_repair;
 use crate::report::Stopwatch;
+use crate::state::RepairState;
 
 /// Sets the last `spares` members of `world` aside, and gives the communicator of the rest. A spare
 /// waits in here until it takes over a rank, and gets `None` if it never does.
@@ -30,13 +30,13 @@ pub(crate) async fn set_aside(world: &Comm, spares: usize) -> Result<Option<Comm
 
     // Nothing has been computed, so whoever stands in for an early death is no replacement.
     let mut stopwatch = Stopwatch::stopped(world.process());
-    let comm = match seat(&mut pool, &mut stopwatch).await? {
-        Seat::Worker(comm) => Some(keep(pool, comm)),
-        Seat::Idle => wait(pool).await?,
-        Seat::TooFew(None) => None,
-        Seat::TooFew(Some(survivors)) => {
-            let mut course = Course::before_the_program(&survivors, &pool.workers);
-            Some(persist(&mut course, &mut stopwatch).await?.0)
+    let comm = match assign_ranks(&mut pool, &mut stopwatch).await? {
+        Assignment::Worker(comm) => Some(keep(pool, comm)),
+        Assignment::Idle => wait(pool).await?,
+        Assignment::TooFew(None) => None,
+        Assignment::TooFew(Some(survivors)) => {
+            let mut state = RepairState::before_the_program(&survivors, &pool.workers);
+            Some(retry_repair(&mut state, &mut stopwatch).await?.0)
         }
     };
     Ok(comm.inspect(|comm| comm.set_handler(world.handler())))
@@ -44,16 +44,19 @@ pub(crate) async fn set_aside(world: &Comm, spares: usize) -> Result<Option<Comm
 
 /// A survivor's side of a takeover. `None` if there are not enough spares for all the lost ranks,
 /// in which case those that are left exit.
-pub(crate) async fn call_up(broken: &Comm, stopwatch: &mut Stopwatch<'_>) -> Result<Option<Comm>> {
+pub(crate) async fn activate_spares(
+    broken: &Comm,
+    stopwatch: &mut Stopwatch<'_>,
+) -> Result<Option<Comm>> {
     let Some(mut pool) = broken.process().take_pool(broken.group()) else { return Ok(None) };
     if !is_called(&pool, vote::NEEDED).await? {
         pool.excuse_spares();
         return Ok(None);
     }
     pool.comm = pool.comm.shrink().await?;
-    Ok(match seat(&mut pool, stopwatch).await? {
-        Seat::Worker(repaired) => Some(keep(pool, repaired)),
-        Seat::Idle | Seat::TooFew(_) => None,
+    Ok(match assign_ranks(&mut pool, stopwatch).await? {
+        Assignment::Worker(repaired) => Some(keep(pool, repaired)),
+        Assignment::Idle | Assignment::TooFew(_) => None,
     })
 }
 
@@ -62,13 +65,13 @@ async fn wait(mut pool: Pool) -> Result<Option<Comm>> {
     let process = pool.comm.process().clone();
     while is_called(&pool, vote::IDLE).await? {
         pool.comm = pool.comm.shrink().await?;
-        match seat(&mut pool, &mut Stopwatch::stopped(&process)).await? {
-            Seat::Worker(repaired) => {
+        match assign_ranks(&mut pool, &mut Stopwatch::stopped(&process)).await? {
+            Assignment::Worker(repaired) => {
                 process.set_replacement(true);
                 return Ok(Some(keep(pool, repaired)));
             }
-            Seat::Idle => {}
-            Seat::TooFew(_) => break,
+            Assignment::Idle => {}
+            Assignment::TooFew(_) => break,
         }
     }
     Ok(None)
@@ -93,7 +96,7 @@ fn keep(pool: Pool, comm: Comm) -> Comm {
 }
 
 /// What a takeover gives one member of the pool.
-enum Seat {
+enum Assignment {
     /// The workers' whole communicator.
     Worker(Comm),
     Idle,
@@ -102,7 +105,7 @@ enum Seat {
 }
 
 /// Gives each dead worker's rank to an idle spare. `pool.comm` has just been shrunk.
-async fn seat(pool: &mut Pool, stopwatch: &mut Stopwatch<'_>) -> Result<Seat> {
+async fn assign_ranks(pool: &mut Pool, stopwatch: &mut Stopwatch<'_>) -> Result<Assignment> {
     loop {
         stopwatch.enter(Phase::Plan);
         let filled = fill(&pool.workers, pool.comm.group());
@@ -115,7 +118,7 @@ async fn seat(pool: &mut Pool, stopwatch: &mut Stopwatch<'_>) -> Result<Seat> {
         // Nobody may use the new communicator, and so revoke it, before all have made it.
         stopwatch.enter(Phase::Commit);
         match pool.comm.agree(made.is_ok().into()).await {
-            Ok(1) => return Ok(take_seat(pool, filled, made?)),
+            Ok(1) => return Ok(take_assignment(pool, filled, made?)),
             Err(error) if !error.is_failure() => return Err(error),
             // With nobody dead, another attempt would fail in the same way.
             Ok(_) => {
@@ -128,13 +131,13 @@ async fn seat(pool: &mut Pool, stopwatch: &mut Stopwatch<'_>) -> Result<Seat> {
     }
 }
 
-fn take_seat(pool: &mut Pool, filled: Option<Group>, comm: Option<Comm>) -> Seat {
+fn take_assignment(pool: &mut Pool, filled: Option<Group>, comm: Option<Comm>) -> Assignment {
     let Some(workers) = filled else {
         if pool.workers.intersection(pool.comm.group()).is_empty() {
             pool.comm.process().environment().note_no_worker_left();
         }
         pool.excuse_spares();
-        return Seat::TooFew(comm);
+        return Assignment::TooFew(comm);
     };
     let process = pool.comm.process();
     let (environment, lost) = (process.environment(), pool.workers.difference(&workers));
@@ -142,11 +145,11 @@ fn take_seat(pool: &mut Pool, filled: Option<Group>, comm: Option<Comm>) -> Seat
     process.repair_history().note_losses(hosts);
 
     let former = std::mem::replace(&mut pool.workers, workers);
-    let Some(comm) = comm else { return Seat::Idle };
+    let Some(comm) = comm else { return Assignment::Idle };
     if former.member(comm.rank()) != comm.group().member(comm.rank()) {
         environment.notify(Notice::TookOver(comm.rank()));
     }
-    Seat::Worker(comm)
+    Assignment::Worker(comm)
 }
 
 /// `workers`, with an idle member of `live` in the place of each dead one, if there are enough.

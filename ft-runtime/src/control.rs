@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use ulfm_core::ErrorKind;
-use ulfm_core::environment::{Birth, Host, Notice, RepairSettings, SpawnResult};
+use ulfm_core::environment::{BootstrapInfo, Host, Notice, RepairSettings, SpawnResult};
 use ulfm_core::id::{CommId, ProcId};
 use ulfm_core::point::Point;
 
@@ -85,10 +85,10 @@ pub enum ToRank {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Welcome {
     /// Who it is.
-    pub birth: Birth,
+    pub bootstrap: BootstrapInfo,
     /// Its slot in the segment.
     pub slot: usize,
-    /// How many deaths the segment had announced when `birth.dead` was taken.
+    /// How many deaths the segment had announced when `bootstrap.dead` was taken.
     pub deaths_announced: u64,
     /// The job's hosts. Later losses are marked in the segment.
     pub hosts: Vec<Host>,
@@ -120,13 +120,13 @@ pub struct Trigger {
 /// From a rank to the daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FromRank {
-    /// The rank has joined: its control thread holds the slot's life word and beats.
+    /// The rank has joined: its progress thread holds the slot's life word and beats.
     /// Under a wrapper script, `pid` is not the process that the daemon started.
     Hello {
         /// The process, as it sees itself.
         pid: i32,
-        /// Its control thread.
-        control_tid: i32,
+        /// Its progress thread.
+        progress_tid: i32,
     },
     /// Something for the launcher.
     Notice(Notice),
@@ -147,8 +147,8 @@ pub enum FromRank {
     Waits(Vec<String>),
     /// With `--stats`, as it starts to finalize: how often it has reached each point.
     Visits(BTreeMap<Point, u64>),
-    /// See `Environment::note_defeat`.
-    Defeated(ErrorKind, String),
+    /// See `Environment::note_recovery_failed`.
+    RecoveryFailed(ErrorKind, String),
     /// The rank is about to die of a panic.
     Panicked,
     /// End the job. The rank waits to be killed.

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use rustix::thread::futex::{self, Flags, Timespec};
 
-use ulfm_core::engine::Patience;
+use ulfm_core::engine::WakePriority;
 
 use crate::segment::Padded;
 
 /// About a microsecond, which is less than waking a thread costs.
 const GRACE_SPINS: u32 = 40;
 
-/// Wakes the application thread if it is waiting, and otherwise, if need be, the control thread.
+/// Wakes the application thread if it is waiting, and otherwise, if need be, the progress thread.
 #[repr(C)]
 pub(crate) struct Doorbell {
     /// Read by every writer, and written only around a sleep or when the interest changes.
@@ -30,9 +30,9 @@ pub(crate) struct Doorbell {
 struct Rest {
     /// 1 while the application thread sleeps on this word.
     asleep: AtomicU32,
-    /// Frames of up to this patience need the control thread. Zero means urgent frames only.
+    /// Frames of up to this patience need the progress thread. Zero means urgent frames only.
     interest: AtomicU32,
-    /// 1 when the control thread, which sleeps on this word, has been called.
+    /// 1 when the progress thread, which sleeps on this word, has been called.
     summoned: AtomicU32,
 }
 
@@ -48,16 +48,16 @@ impl Doorbell {
         self.ring(0);
     }
 
-    /// Call after publishing. `patience` is 0 for the most urgent frames.
+    /// Call after publishing. `priority` is 0 for the most urgent frames.
     #[inline]
-    pub(crate) fn ring(&self, patience: u32) {
+    pub(crate) fn ring(&self, priority: u32) {
         let unwatched =
-            || patience <= self.rest.0.interest.load(SeqCst) && self.attended.0.load(SeqCst) == 0;
+            || priority <= self.rest.0.interest.load(SeqCst) && self.attended.0.load(SeqCst) == 0;
         if self.wake_sleeper() || !unwatched() {
             return;
         }
         // Whoever has just entered an agreement is nearly always about to wait for it.
-        if patience == Patience::Agreement as u32 {
+        if priority == WakePriority::Agreement as u32 {
             for _ in 0..GRACE_SPINS {
                 std::hint::spin_loop();
                 if !unwatched() {
@@ -65,7 +65,7 @@ impl Doorbell {
                 }
             }
         }
-        self.summon();
+        self.wake_progress_thread();
     }
 
     /// Wakes the application thread, and tells whether it was asleep.
@@ -80,7 +80,7 @@ impl Doorbell {
         was_asleep
     }
 
-    pub(crate) fn summon(&self) {
+    pub(crate) fn wake_progress_thread(&self) {
         let summoned = &self.rest.0.summoned;
         if summoned.swap(1, SeqCst) == 0 {
             let _ = futex::wake(summoned, Flags::empty(), 1);
@@ -100,24 +100,24 @@ impl Doorbell {
         }
     }
 
-    /// Has the control thread woken for frames of up to this `patience`. Look for work afterwards.
-    pub(crate) fn set_interest(&self, patience: u32) {
-        self.rest.0.interest.store(patience, Relaxed);
-        // A writer that misses a loss of interest only wakes the control thread for nothing.
-        if patience > 0 {
+    /// Has the progress thread woken for frames of up to this `priority`. Look for work afterwards.
+    pub(crate) fn set_interest(&self, priority: u32) {
+        self.rest.0.interest.store(priority, Relaxed);
+        // A writer that misses a loss of interest only wakes the progress thread for nothing.
+        if priority > 0 {
             fence(SeqCst);
         }
     }
 
-    /// The application thread starts to wait, and takes over from the control thread.
+    /// The application thread starts to wait, and takes over from the progress thread.
     #[inline]
-    pub(crate) fn attend(&self) {
+    pub(crate) fn begin_wait(&self) {
         self.attended.0.store(1, Relaxed);
     }
 
     /// The application thread stops waiting. It must look for work once more.
     #[inline]
-    pub(crate) fn leave(&self) {
+    pub(crate) fn end_wait(&self) {
         self.attended.0.store(0, Relaxed);
         fence(SeqCst);
     }
@@ -134,7 +134,7 @@ impl Doorbell {
         fence(SeqCst);
     }
 
-    /// Puts the control thread to sleep until it is called or `timeout` passes, and tells whether
+    /// Puts the progress thread to sleep until it is called or `timeout` passes, and tells whether
     /// it was called. If so, it must look for work afterwards.
     pub(crate) fn await_summons(&self, timeout: Duration) -> bool {
         let summoned = &self.rest.0.summoned;

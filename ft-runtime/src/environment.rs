@@ -130,8 +130,8 @@ impl Environment for RankEnvironment {
         Ok(())
     }
 
-    fn note_defeat(&self, error: &Error) {
-        let _ = self.daemon.send(&FromRank::Defeated(error.kind(), error.to_string()));
+    fn note_recovery_failed(&self, error: &Error) {
+        let _ = self.daemon.send(&FromRank::RecoveryFailed(error.kind(), error.to_string()));
     }
 
     fn abort(&self, code: i32, reason: Option<String>) -> ! {

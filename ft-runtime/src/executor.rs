@@ -11,8 +11,8 @@ use ulfm_core::engine::{Engine, SharedEngine};
 
 use crate::doorbell::Doorbell;
 use crate::links::Links;
-use crate::lookout::Lookout;
 use crate::segment::Segment;
+use crate::socket_poller::SocketPoller;
 use crate::spread::Spreader;
 
 /// How many times to look for work with the core to ourselves, before offering it to others.
@@ -31,7 +31,7 @@ const MAY_SPIN: u8 = 1;
 const ANSWERED: u8 = 2;
 
 /// The executor's waker.
-pub(crate) struct Alarm {
+pub(crate) struct ExecutorWaker {
     raised: AtomicBool,
     /// Passes between the executor and the transport, on one thread, during a poll.
     spin: AtomicU8,
@@ -39,7 +39,7 @@ pub(crate) struct Alarm {
     has_sockets: bool,
 }
 
-impl Alarm {
+impl ExecutorWaker {
     pub fn new(doorbell: &'static Doorbell, has_sockets: bool) -> Arc<Self> {
         Arc::new(Self { raised: false.into(), spin: NO_SPIN.into(), doorbell, has_sockets })
     }
@@ -56,7 +56,7 @@ impl Alarm {
     }
 
     #[inline]
-    pub fn take_idleness(&self) -> bool {
+    pub fn take_spin_budget(&self) -> bool {
         let idle = self.spin.load(Relaxed) == MAY_SPIN;
         if idle {
             self.spin.store(NO_SPIN, Relaxed);
@@ -88,7 +88,7 @@ impl Alarm {
     }
 }
 
-impl Wake for Alarm {
+impl Wake for ExecutorWaker {
     fn wake(self: Arc<Self>) {
         self.raise();
     }
@@ -97,11 +97,11 @@ impl Wake for Alarm {
 /// The executor of one process. Only one thread may run it.
 pub(crate) struct Executor {
     pub engine: Arc<SharedEngine<Links>>,
-    pub alarm: &'static Arc<Alarm>,
+    pub alarm: &'static Arc<ExecutorWaker>,
     /// Of `alarm`.
     pub waker: Waker,
     pub segment: &'static Segment,
-    pub lookout: Option<Lookout>,
+    pub socket_poller: Option<SocketPoller>,
     /// How many cores the node's ranks share.
     pub cores: usize,
     pub spreader: Spreader,
@@ -127,9 +127,9 @@ impl Executor {
                 continue;
             }
             if !alarm.is_raised() {
-                alarm.doorbell.attend();
+                alarm.doorbell.begin_wait();
                 self.wait();
-                alarm.doorbell.leave();
+                alarm.doorbell.end_wait();
                 self.engine.with(Engine::progress);
             }
             alarm.raised.swap(false, Acquire);
@@ -162,11 +162,11 @@ impl Executor {
                 turns = TURNS.min(turns + 1);
                 std::thread::yield_now();
             } else {
-                let _asleep = self.spreader.stand_up();
+                let _asleep = self.spreader.clear_cpu();
                 self.alarm.doorbell.sleep_unless(|| {
                     let raised = self.drive(&mut handled);
-                    if let Some(lookout) = self.lookout.as_ref().filter(|_| !raised) {
-                        lookout.take_over();
+                    if let Some(socket_poller) = self.socket_poller.as_ref().filter(|_| !raised) {
+                        socket_poller.resume_polling();
                     }
                     raised
                 });

@@ -42,7 +42,7 @@ impl Inbox {
 
     /// If the next frame starts with `header`, moves what has come of its payload to `into`. Gives
     /// how many bytes that was, and whether it was all. `None` if it is no use to wait for more.
-    pub fn land(
+    pub fn recv_direct(
         &mut self,
         socket: BorrowedFd<'_>,
         header: &[u8],
@@ -164,8 +164,9 @@ mod tests {
                 writer.write_all(piece).unwrap();
                 if pattern >> (turn % 32) & 1 == 1 {
                     let into = &mut got[len..];
-                    let (more, _) =
-                        inbox.land(reader.as_fd(), b"mine", into, &mut spare).unwrap_or_default();
+                    let (more, _) = inbox
+                        .recv_direct(reader.as_fd(), b"mine", into, &mut spare)
+                        .unwrap_or_default();
                     (len, landed) = (len + more, landed + more);
                     continue;
                 }

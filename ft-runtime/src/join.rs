@@ -10,16 +10,16 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 use ulfm_core::engine::SharedEngine;
-use ulfm_core::environment::{Birth, Host, RepairSettings};
+use ulfm_core::environment::{BootstrapInfo, Host, RepairSettings};
 use ulfm_core::id::ProcId;
 use ulfm_core::{Comm, RangeSet};
 
 use crate::control::{ENV_CONTROL, FromRank, PROTOCOL, ToRank, Welcome};
-use crate::control_thread;
 use crate::daemon_link::{DaemonLink, flush_stdout, read_message};
 use crate::environment::RankEnvironment;
-use crate::executor::{Alarm, Executor};
+use crate::executor::{Executor, ExecutorWaker};
 use crate::links::Links;
+use crate::progress_thread;
 use crate::segment::{Occupant, Segment};
 use crate::sockets::Sockets;
 use crate::spread::Spreader;
@@ -43,37 +43,37 @@ impl Runtime {
                 Some(handoff) => meet_daemon(&handoff.to_string_lossy())?,
                 None => job_of_one()?,
             };
-        // The kernel and the control thread use the segment until the process is gone.
+        // The kernel and the progress thread use the segment until the process is gone.
         let segment: &'static Segment = Box::leak(Box::new(segment));
         let slot = segment.slot(welcome.slot);
         let daemon = Arc::new(DaemonLink::new(socket, slot));
-        let alarm = Alarm::new(&slot.doorbell, switchboard.is_some());
-        let alarm: &'static Arc<Alarm> = Box::leak(Box::new(alarm));
+        let alarm = ExecutorWaker::new(&slot.doorbell, switchboard.is_some());
+        let alarm: &'static Arc<ExecutorWaker> = Box::leak(Box::new(alarm));
 
         // A broken link is nearly always a death, whose news takes far less than a beat.
         let grace = welcome.heartbeat_interval;
         let sockets = switchboard.map(|it| Sockets::new(it, daemon.clone(), &slot.doorbell, grace));
         let sockets = sockets.transpose()?;
-        let lookout = sockets.as_ref().map(|it| it.lookout.clone());
+        let socket_poller = sockets.as_ref().map(|it| it.socket_poller.clone());
 
         let links = Links::new(segment, &welcome, daemon.clone(), alarm, sockets);
         let environment = Arc::new(RankEnvironment::new(daemon.clone(), segment, &welcome));
-        let (engine, start) = SharedEngine::new(links, environment, welcome.birth);
-        let control_tid = control_thread::start(
+        let (engine, start) = SharedEngine::new(links, environment, welcome.bootstrap);
+        let progress_tid = progress_thread::start(
             engine.clone(),
             slot,
             daemon.clone(),
-            lookout.clone(),
+            socket_poller.clone(),
             welcome.heartbeat_interval,
         )?;
-        daemon.send(&FromRank::Hello { pid: std::process::id() as i32, control_tid })?;
+        daemon.send(&FromRank::Hello { pid: std::process::id() as i32, progress_tid })?;
 
         // This process may be bound to one core of those that the daemon has.
         let cores = rustix::thread::sched_getaffinity(Pid::from_raw(welcome.daemon_pid));
         let cores = cores.map_or(1, |cores| cores.count() as usize);
         let world = engine.world(start);
         let (waker, spreader) = (alarm.clone().into(), Spreader::new(segment, welcome.slot));
-        let executor = Executor { engine, alarm, waker, segment, lookout, cores, spreader };
+        let executor = Executor { engine, alarm, waker, segment, socket_poller, cores, spreader };
         Ok((Self { executor, daemon }, world))
     }
 
@@ -155,7 +155,7 @@ fn job_of_one() -> io::Result<Membership> {
     segment.occupy(0, Occupant { id: me, serial: 0 });
     let name = rustix::system::uname().nodename().to_string_lossy().into();
     let welcome = Welcome {
-        birth: Birth { me, world: 0..1, origin: None, dead: RangeSet::new() },
+        bootstrap: BootstrapInfo { me, world: 0..1, origin: None, dead: RangeSet::new() },
         slot: 0,
         deaths_announced: 0,
         hosts: vec![Host { name, slots: 1, alive: true }],

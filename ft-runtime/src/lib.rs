@@ -1,9 +1,8 @@
-//! The runtime embedded in each rank: shared-memory rings, TCP, the control thread and the executor.
+//! The runtime embedded in each rank: shared-memory rings, TCP, the progress thread and the executor.
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility.
 
 pub mod control;
-mod control_thread;
 mod daemon_link;
 mod doorbell;
 mod environment;
@@ -14,10 +13,11 @@ pub mod life;
 mod links;
 mod loans;
 mod logging;
-mod lookout;
+mod progress_thread;
 mod ring;
 pub mod segment;
 mod sizes;
+mod socket_poller;
 mod sockets;
 mod spread;
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use rustix::thread::futex::{self, Flags, OWNER_DIED, WAITERS};
 
-/// Zero until the process joins, then its control thread's id, and in the end `OWNER_DIED`.
+/// Zero until the process joins, then its progress thread's id, and in the end `OWNER_DIED`.
 #[repr(transparent)]
 pub struct LifeWord(AtomicU32);
 

@@ -9,12 +9,12 @@ use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 use ulfm_core::RangeSet;
-use ulfm_core::engine::{Event, LentPart, Loan, Patience, Transport};
+use ulfm_core::engine::{Event, ExposedPart, RemoteBuffer, Transport, WakePriority};
 use ulfm_core::id::ProcId;
 
 use crate::control::Welcome;
 use crate::daemon_link::{DaemonLink, die};
-use crate::executor::Alarm;
+use crate::executor::ExecutorWaker;
 use crate::loans::Loans;
 use crate::ring::{Reader, Writer};
 use crate::segment::{Occupant, Segment, Slot};
@@ -50,7 +50,7 @@ pub(crate) struct Links {
     index: usize,
     slot: &'static Slot,
     daemon: Arc<DaemonLink>,
-    alarm: &'static Alarm,
+    alarm: &'static ExecutorWaker,
     loans: Loans,
     sockets: Option<Sockets>,
     tcp_only: bool,
@@ -76,7 +76,7 @@ impl Links {
         segment: &'static Segment,
         welcome: &Welcome,
         daemon: Arc<DaemonLink>,
-        alarm: &'static Alarm,
+        alarm: &'static ExecutorWaker,
         sockets: Option<Sockets>,
     ) -> Self {
         let slot = segment.slot(welcome.slot);
@@ -97,7 +97,7 @@ impl Links {
             next_inbound: 0,
             dead_writers: Vec::new(),
             dead_readers: Vec::new(),
-            dead: welcome.birth.dead.clone(),
+            dead: welcome.bootstrap.dead.clone(),
             deaths_seen: welcome.deaths_announced,
             calls_seen: 0,
             mail_seen: 0,
@@ -245,7 +245,7 @@ impl Transport for Links {
     }
 
     #[inline]
-    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
+    fn send(&mut self, to: ProcId, priority: WakePriority, header: &[u8], payload: &[u8]) {
         let Some(outbound) = self.connect(to) else {
             if let Some(sockets) = self.sockets.as_mut().filter(|_| !self.dead.contains(to.0)) {
                 sockets.send(to, header, payload);
@@ -257,7 +257,7 @@ impl Transport for Links {
             outbound.backlog.push_back(rest.concat());
             outbound.flush();
         } else if outbound.ring.write(&mut rest) {
-            outbound.slot.doorbell.ring(patience as u32);
+            outbound.slot.doorbell.ring(priority as u32);
         } else {
             outbound.backlog.push_back(rest.concat());
             outbound.slot.doorbell.ring_urgently();
@@ -297,10 +297,10 @@ impl Transport for Links {
         self.sockets.as_ref().is_some_and(Sockets::has_buffered)
     }
 
-    fn set_interest(&mut self, patience: Patience) {
-        self.slot.doorbell.set_interest(patience as u32);
-        if let (Patience::Data, Some(sockets)) = (patience, &self.sockets) {
-            sockets.lookout.take_over();
+    fn set_interest(&mut self, priority: WakePriority) {
+        self.slot.doorbell.set_interest(priority as u32);
+        if let (WakePriority::Data, Some(sockets)) = (priority, &self.sockets) {
+            sockets.socket_poller.resume_polling();
         }
     }
 
@@ -315,8 +315,8 @@ impl Transport for Links {
     }
 
     #[inline]
-    fn take_idleness(&mut self) -> bool {
-        self.alarm.take_idleness()
+    fn take_spin_budget(&mut self) -> bool {
+        self.alarm.take_spin_budget()
     }
 
     #[inline]
@@ -329,7 +329,7 @@ impl Transport for Links {
         let mut landed = 0;
         loop {
             let next = self.alarm.spin_for(true, || {
-                let outcome = sockets.land(from, header, &mut into[landed..]);
+                let outcome = sockets.recv_direct(from, header, &mut into[landed..]);
                 (outcome != Some((0, false))).then_some(outcome)
             });
             let (more, is_over) = next.flatten().unwrap_or((0, true));
@@ -343,21 +343,21 @@ impl Transport for Links {
         }
     }
 
-    fn lend(&mut self, data: &[u8]) -> Option<Loan> {
-        self.loans.lend(data)
+    fn expose(&mut self, data: &[u8]) -> Option<RemoteBuffer> {
+        self.loans.expose(data)
     }
 
     fn is_near(&mut self, peer: ProcId) -> bool {
         peer != self.me.id && self.connect(peer).is_some()
     }
 
-    fn fetch(&mut self, lender: ProcId, loan: Loan, into: &mut [u8]) -> bool {
-        let inbound = self.inbound.iter().find(|inbound| inbound.peer.id == lender);
-        inbound.is_some_and(|inbound| self.loans.fetch(lender, inbound.slot, loan, into))
+    fn cma_read(&mut self, owner: ProcId, exposed: RemoteBuffer, into: &mut [u8]) -> bool {
+        let inbound = self.inbound.iter().find(|inbound| inbound.peer.id == owner);
+        inbound.is_some_and(|inbound| self.loans.cma_read(owner, inbound.slot, exposed, into))
     }
 
-    fn send_lent(&mut self, to: ProcId, header: &[u8], part: LentPart) -> bool {
-        let lack = self.sockets.as_mut().and_then(|it| it.send_lent(to, header, &part));
+    fn send_exposed(&mut self, to: ProcId, header: &[u8], part: ExposedPart) -> bool {
+        let lack = self.sockets.as_mut().and_then(|it| it.send_exposed(to, header, &part));
         if lack == Some(0) {
             return true;
         }
@@ -366,13 +366,13 @@ impl Transport for Links {
         match (&mut self.sockets, lack) {
             // A frame that has been begun must be ended, whatever with.
             (Some(sockets), Some(lack)) => sockets.queue_end(to, header, &payload, lack),
-            _ if is_there => self.send(to, Patience::Data, header, &payload),
+            _ if is_there => self.send(to, WakePriority::Data, header, &payload),
             _ => {}
         }
         is_there
     }
 
-    fn withdraw_loans(&mut self) {
+    fn invalidate_exposed(&mut self) {
         self.loans.withdraw();
     }
 }

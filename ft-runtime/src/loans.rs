@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use rustix::process::{PTracer, Pid};
-use ulfm_core::engine::{LentPart, Loan};
+use ulfm_core::engine::{ExposedPart, RemoteBuffer};
 use ulfm_core::id::ProcId;
 
 use crate::segment::Slot;
@@ -38,9 +38,11 @@ impl Loans {
         Self { slot, enabled }
     }
 
-    pub fn lend(&self, data: &[u8]) -> Option<Loan> {
-        self.enabled
-            .then(|| Loan { address: address_of(data), epoch: self.slot.loan_epoch.load(Relaxed) })
+    pub fn expose(&self, data: &[u8]) -> Option<RemoteBuffer> {
+        self.enabled.then(|| RemoteBuffer {
+            address: address_of(data),
+            epoch: self.slot.loan_epoch.load(Relaxed),
+        })
     }
 
     pub fn withdraw(&self) {
@@ -49,29 +51,35 @@ impl Loans {
     }
 
     /// Reads from a loan that this process made and has not given up.
-    pub fn reread(&self, part: &LentPart, into: &mut [u8]) -> bool {
+    pub fn reread(&self, part: &ExposedPart, into: &mut [u8]) -> bool {
         read_memory(std::process::id(), start_of(part), into)
     }
 
-    /// Reads a loan of `lender`, which is or was in `slot`.
-    pub fn fetch(&self, lender: ProcId, slot: &Slot, loan: Loan, into: &mut [u8]) -> bool {
+    /// Reads a loan of `owner`, which is or was in `slot`.
+    pub fn cma_read(
+        &self,
+        owner: ProcId,
+        slot: &Slot,
+        exposed: RemoteBuffer,
+        into: &mut [u8],
+    ) -> bool {
         // While the lender lives, its pid is its own. In another namespace it means nothing here.
         let stands = || {
-            slot.loan_epoch.load(SeqCst) == loan.epoch
+            slot.loan_epoch.load(SeqCst) == exposed.epoch
                 && slot.pid_namespace.load(Relaxed) == self.slot.pid_namespace.load(Relaxed)
                 && !slot.life.is_dead()
-                && slot.occupant().is_some_and(|occupant| occupant.id == lender)
+                && slot.occupant().is_some_and(|occupant| occupant.id == owner)
         };
         let pid = slot.pid.load(Relaxed);
-        let read = stands() && read_memory(pid, loan.address, into);
+        let read = stands() && read_memory(pid, exposed.address, into);
         // The lender may have taken its buffer back during the copy.
         fence(SeqCst);
         read && stands()
     }
 }
 
-fn start_of(part: &LentPart) -> u64 {
-    part.loan.address + part.range.start as u64
+fn start_of(part: &ExposedPart) -> u64 {
+    part.exposed.address + part.range.start as u64
 }
 
 fn address_of(data: &[u8]) -> u64 {
@@ -103,7 +111,7 @@ fn read_memory(pid: u32, mut address: u64, mut into: &mut [u8]) -> bool {
 pub(crate) fn write_lent(
     socket: BorrowedFd<'_>,
     head: [&[u8]; 2],
-    lent: &LentPart,
+    lent: &ExposedPart,
 ) -> Option<usize> {
     let part = |address: u64, iov_len: usize| libc::iovec {
         iov_base: std::ptr::with_exposed_provenance_mut(address as usize),

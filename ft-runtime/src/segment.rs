@@ -18,7 +18,7 @@ use ulfm_core::id::{HostId, ProcId};
 use crate::doorbell::Doorbell;
 use crate::life::LifeWord;
 use crate::sizes::SizeCounts;
-use crate::spread::Seat;
+use crate::spread::CurrentCpu;
 
 /// The most processes that one node runs at a time.
 pub const MAX_PROCESSES: usize = 4096;
@@ -51,7 +51,7 @@ struct Table {
     /// Next to the count, so that the first deaths cost their readers no page fault.
     deaths: [AtomicU64; DEATH_LOG_LEN],
     /// Apart from the slots, since a rank reads them all.
-    seats: [Seat; MAX_PROCESSES],
+    seats: [CurrentCpu; MAX_PROCESSES],
     slots: [Slot; MAX_PROCESSES],
     lost_hosts: [AtomicU64; MAX_HOSTS / 64],
     /// Each process's host. Zeros are not written, so a job on one host touches none of it.
@@ -101,7 +101,7 @@ impl Slot {
         Some(Occupant { id: ProcId(id), serial: word as u32 % MAX_SERIALS })
     }
 
-    /// A count that rises for as long as the process's control thread runs.
+    /// A count that rises for as long as the process's progress thread runs.
     pub fn heartbeats(&self) -> u64 {
         self.heartbeats.load(Relaxed)
     }
@@ -116,10 +116,10 @@ impl Slot {
         self.end_expected.load(SeqCst) != 0
     }
 
-    /// Has the process's control thread say what the process is waiting for.
+    /// Has the process's progress thread say what the process is waiting for.
     pub fn inquire(&self) {
         self.inquiry.store(1, SeqCst);
-        self.doorbell.summon();
+        self.doorbell.wake_progress_thread();
     }
 
     /// Tells the process that one more whole message waits on its socket.
@@ -177,7 +177,7 @@ impl Segment {
     }
 
     /// The seat of each of those slots.
-    pub(crate) fn seats(&self) -> &[Seat] {
+    pub(crate) fn seats(&self) -> &[CurrentCpu] {
         &self.table().seats[..self.slots().len()]
     }
 

@@ -21,7 +21,7 @@ use rustix::net::{
 use rustix::process::{Resource, Rlimit};
 use slab::Slab;
 use ulfm_core::RangeSet;
-use ulfm_core::engine::LentPart;
+use ulfm_core::engine::ExposedPart;
 use ulfm_core::id::ProcId;
 
 use crate::control::FromRank;
@@ -29,7 +29,7 @@ use crate::daemon_link::{DaemonLink, die};
 use crate::doorbell::Doorbell;
 use crate::inbox::{Inbox, PREFIX};
 use crate::loans::write_lent;
-use crate::lookout::Lookout;
+use crate::socket_poller::SocketPoller;
 
 /// How many ready sockets one look finds.
 const EVENTS: usize = 64;
@@ -75,7 +75,7 @@ pub(crate) struct Sockets {
     /// Broken links, and when to report each if its peer has not been announced dead by then.
     broken: VecDeque<(ProcId, Instant)>,
     grace: Duration,
-    pub lookout: Lookout,
+    pub socket_poller: SocketPoller,
     pub was_ready: bool,
 }
 
@@ -92,7 +92,7 @@ impl Sockets {
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
         epoll::add(&epoll, &switchboard, EventData::new_u64(SWITCHBOARD), EventFlags::IN)?;
         Ok(Self {
-            lookout: Lookout::start(epoll.clone(), doorbell)?,
+            socket_poller: SocketPoller::start(epoll.clone(), doorbell)?,
             was_ready: false,
             daemon,
             switchboard,
@@ -137,7 +137,7 @@ impl Sockets {
 
     /// Sends as much as the kernel takes of a frame with a lent payload. Gives how many bytes the
     /// frame lacks, for [`queue_end`](Self::queue_end), or `None` if it is not begun.
-    pub fn send_lent(&mut self, to: ProcId, header: &[u8], part: &LentPart) -> Option<usize> {
+    pub fn send_exposed(&mut self, to: ProcId, header: &[u8], part: &ExposedPart) -> Option<usize> {
         let peer = self.peers.get(&to).filter(|peer| peer.backlog.is_empty())?;
         let Route::Open(key) = peer.route else { return None };
         let len = header.len() + part.range.len();
@@ -145,7 +145,7 @@ impl Sockets {
         Some(PREFIX + len - write_lent(self.connections[key].socket.as_fd(), head, part)?)
     }
 
-    /// Queues the last `lack` bytes of the frame that [`send_lent`](Self::send_lent) has begun.
+    /// Queues the last `lack` bytes of the frame that [`send_exposed`](Self::send_exposed) has begun.
     pub fn queue_end(&mut self, to: ProcId, header: &[u8], payload: &[u8], lack: usize) {
         let Some(Peer { route: Route::Open(key), backlog, .. }) = self.peers.get_mut(&to) else {
             return;
@@ -173,7 +173,7 @@ impl Sockets {
                 }
             }
             self.report_broken_links();
-            self.lookout.note_look();
+            self.socket_poller.note_look();
             let mut events = [MaybeUninit::uninit(); EVENTS];
             let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
             let (events, _) = found.ok().filter(|(events, _)| !events.is_empty())?;
@@ -187,12 +187,17 @@ impl Sockets {
         }
     }
 
-    /// [`Inbox::land`], for the connection that `from` writes to.
-    pub fn land(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Option<(usize, bool)> {
+    /// [`Inbox::recv_direct`], for the connection that `from` writes to.
+    pub fn recv_direct(
+        &mut self,
+        from: ProcId,
+        header: &[u8],
+        into: &mut [u8],
+    ) -> Option<(usize, bool)> {
         let key = self.peers.get(&from)?.source;
         let Connection { socket, inbox, .. } =
             self.connections.get_mut(key).filter(|connection| connection.peer == from)?;
-        let landed = inbox.land(socket.as_fd(), header, into, &mut self.spare);
+        let landed = inbox.recv_direct(socket.as_fd(), header, into, &mut self.spare);
         if inbox.has_more() && !self.filled.contains(&key) {
             self.filled.push(key);
         }

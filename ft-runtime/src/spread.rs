@@ -20,11 +20,11 @@ const BETWEEN_MOVES: Duration = Duration::from_millis(50);
 const MAX_RANKS_PER_CORE: usize = 16;
 
 /// The core on which a process last waited awake, counted from one. Zero if it sleeps or is gone.
-pub(crate) type Seat = AtomicU16;
+pub(crate) type CurrentCpu = AtomicU16;
 
 pub(crate) struct Spreader {
     segment: &'static Segment,
-    seat: &'static Seat,
+    seat: &'static CurrentCpu,
     /// The cores that this process was allowed at its start.
     cores: Vec<usize>,
     next_look: Mutex<Instant>,
@@ -71,7 +71,7 @@ impl Spreader {
     }
 
     /// Gives up the seat for the length of a sleep.
-    pub fn stand_up(&self) -> Option<Asleep<'_>> {
+    pub fn clear_cpu(&self) -> Option<Asleep<'_>> {
         (self.seat.load(Relaxed) != 0).then(|| {
             self.seat.store(0, Relaxed);
             Asleep(self)
@@ -106,7 +106,7 @@ impl Spreader {
 }
 
 /// The one of `cores` with the fewest ranks, if a move from `here` would make things more even.
-fn emptier_core(seats: &[Seat], cores: &[usize], here: usize) -> Option<usize> {
+fn emptier_core(seats: &[CurrentCpu], cores: &[usize], here: usize) -> Option<usize> {
     let mut ranks = [0u16; CpuSet::MAX_CPU + 1];
     for seat in seats {
         ranks.get_mut(usize::from(seat.load(Relaxed))).into_iter().for_each(|count| *count += 1);
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_rank_moves_only_if_that_evens_things_out() {
         let choose = |seats: &[u16], cores: &[usize]| {
-            emptier_core(&Vec::from_iter(seats.iter().map(|&seat| Seat::new(seat))), cores, 0)
+            emptier_core(&Vec::from_iter(seats.iter().map(|&seat| CurrentCpu::new(seat))), cores, 0)
         };
         assert_eq!(choose(&[1, 1, 1, 2], &[0, 1]), Some(1));
         assert_eq!(choose(&[1, 1, 2, 0, 0], &[0, 1]), None);
@@ -143,7 +143,7 @@ mod tests {
             assert_eq!(usize::from(segment.seats()[0].load(Relaxed)), core + 1);
             assert_eq!(sched_getaffinity(None).unwrap(), before);
         }
-        let asleep = spreader.stand_up();
+        let asleep = spreader.clear_cpu();
         assert_eq!(segment.seats()[0].load(Relaxed), 0);
         drop(asleep);
         assert_ne!(segment.seats()[0].load(Relaxed), 0);

@@ -11,13 +11,13 @@ use ulfm_core::nodes::Nodes;
 /// hosts of one circle die together, and few circles mean few such combinations. A circle's hosts
 /// are far apart in rank order, because neighbours tend to share a rack. On one host, ranks take
 /// the place of hosts.
-pub(crate) struct Holders {
+pub(crate) struct ReplicaPlacement {
     /// How many ranks hold each rank's data.
     count: usize,
     table: Vec<usize>,
 }
 
-impl Holders {
+impl ReplicaPlacement {
     pub fn of(comm: &Comm, copies: usize) -> Self {
         let environment = comm.process().environment();
         let hosts = (0..comm.size()).map(|rank| environment.host_of(comm.group().member(rank)));
@@ -71,7 +71,8 @@ mod tests {
                 let hosts: Vec<usize> = (0..size).map(|rank| placement >> (2 * rank) & 3).collect();
                 let host_count = BTreeSet::from_iter(&hosts).len();
                 for copies in 1..=3 {
-                    let holders = Holders::new(Nodes::new(hosts.clone()), hosts.len(), copies);
+                    let holders =
+                        ReplicaPlacement::new(Nodes::new(hosts.clone()), hosts.len(), copies);
                     for owner in 0..hosts.len() {
                         let ranks = holders.holding(owner);
                         assert_eq!(ranks[0], owner);
@@ -86,7 +87,7 @@ mod tests {
 
     #[test]
     fn equal_hosts_share_the_load_and_form_few_circles() {
-        let holders = Holders::new(Nodes::new((0..256).map(|rank| rank / 4)), 256, 2);
+        let holders = ReplicaPlacement::new(Nodes::new((0..256).map(|rank| rank / 4)), 256, 2);
         assert!((0..256).all(|rank| holders.held_by(rank).count() == 3));
         let hosts_of =
             |owner| BTreeSet::from_iter(holders.holding(owner).iter().map(|rank| rank / 4));

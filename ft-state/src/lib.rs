@@ -6,17 +6,17 @@
 #![forbid(unsafe_code)]
 
 mod application;
+mod checkpointer;
+mod epoch;
 mod holders;
-mod pace;
+mod interval;
 pub mod raw;
 mod resilient;
 mod saved;
 mod store;
-mod stretch;
-mod vault;
 mod vote;
 
 pub use application::{Application, Step};
+pub use checkpointer::Checkpointer;
 pub use resilient::Resilient;
 pub use saved::Saved;
-pub use vault::Vault;

@@ -12,10 +12,10 @@ use ulfm_core::{Comm, Error, ErrorKind, Result};
 use ulfm_respawn::repair;
 
 use crate::application::{Application, Closures, Step};
-use crate::holders::Holders;
-use crate::pace::Pace;
+use crate::epoch::{Epoch, EpochExit};
+use crate::holders::ReplicaPlacement;
+use crate::interval::CheckpointInterval;
 use crate::store::{MAX_COPIES, Store};
-use crate::stretch::{Halt, Stretch};
 use crate::vote::Vote;
 
 /// How many repairs in a row may find nobody dead, with no progress in between, before the loop
@@ -98,16 +98,17 @@ impl Resilient {
         }
 
         let mut repaired_at = comm.is_replacement().then(|| environment.now());
-        let (mut store, mut idle_repairs, mut pace) = (Store::default(), 0, Pace::default());
+        let (mut store, mut idle_repairs, mut interval) =
+            (Store::default(), 0, CheckpointInterval::default());
         loop {
-            let holders = Holders::of(&comm, copies);
-            let stretch = Stretch { comm: &comm, holders, commit_every, repaired_at };
+            let holders = ReplicaPlacement::of(&comm, copies);
+            let epoch = Epoch { comm: &comm, holders, commit_every, repaired_at };
             let (began, mut progressed) = (environment.now(), false);
-            match stretch.run(&mut app, &mut store, &mut pace, &mut progressed).await {
+            match epoch.run(&mut app, &mut store, &mut interval, &mut progressed).await {
                 Ok(()) => break,
                 Err(halt) => check_curable(&comm, halt).await?,
             }
-            pace.note_failure(environment.now() - began, progressed);
+            interval.note_failure(environment.now() - began, progressed);
 
             let (repaired, report) = repair(&comm).await?;
             tracing::info!(rank = repaired.rank(), "{report}");
@@ -127,10 +128,10 @@ impl Resilient {
 }
 
 /// Brings every rank to the same halt, and gives them all one error unless a repair will cure it.
-async fn check_curable(comm: &Comm, halt: Halt) -> Result<()> {
+async fn check_curable(comm: &Comm, halt: EpochExit) -> Result<()> {
     let (vote, own) = match halt {
-        Halt::Agreed(vote) => (vote, None),
-        Halt::Raised(error) => {
+        EpochExit::Agreed(vote) => (vote, None),
+        EpochExit::Raised(error) => {
             comm.revoke_with_derived();
             let own = Some(error).filter(|error| !error.is_failure());
             (Vote::NOTHING.and_if(own.is_none(), Vote::CURABLE).agree(comm).await?, own)
@@ -145,7 +146,7 @@ async fn check_curable(comm: &Comm, halt: Halt) -> Result<()> {
             // It died with its error. If the cause remains, the survivors will meet it again.
             Ok(None) => return Ok(()),
             Ok(Some(error)) | Err(error) => {
-                comm.process().environment().note_defeat(&error);
+                comm.process().environment().note_recovery_failed(&error);
                 return Err(error);
             }
         }

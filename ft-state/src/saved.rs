@@ -41,7 +41,7 @@ impl<Constant, State> Saved<'_, Constant, State> {
         }
         let data = self.served.iter().find(|(owner, ..)| *owner == rank);
         let mut value = data.map(|(_, constant, state)| select(constant, state));
-        self.comm.broadcast_value(self.inventory.giver(rank), &mut value).await?;
+        self.comm.broadcast_value(self.inventory.source(rank), &mut value).await?;
         value.ok_or_else(|| invalid("the ranks asked for the values of different ranks"))
     }
 
@@ -85,7 +85,7 @@ impl<Constant, State> Saved<'_, Constant, State> {
             let into =
                 part(owner, wanted[comm.rank()]).and_then(|part| rest.split_off_mut(..part.len()));
             receives.extend(
-                into.map(|into| comm.recv(self.inventory.giver(owner), owner as Tag, into)),
+                into.map(|into| comm.recv(self.inventory.source(owner), owner as Tag, into)),
             );
         }
         for &(owner, slice) in &slices {

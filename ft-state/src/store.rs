@@ -10,7 +10,7 @@ use ulfm_core::message::Tag;
 use ulfm_core::op::Max;
 use ulfm_core::{Comm, ErrorKind, Result, codec};
 
-use crate::holders::Holders;
+use crate::holders::ReplicaPlacement;
 
 /// The most copies of one rank's data. Each holder has a bit in an [`Entry`].
 pub(crate) const MAX_COPIES: usize = 31;
@@ -19,7 +19,7 @@ pub(crate) const MAX_COPIES: usize = 31;
 const PIECE_BYTES: usize = 8 << 20;
 
 /// Serialized data, by the rank that owns it.
-type Shelf = BTreeMap<usize, Vec<u8>>;
+type ShardMap = BTreeMap<usize, Vec<u8>>;
 
 /// The committed version, and the one that is being made.
 #[derive(Default)]
@@ -27,11 +27,11 @@ pub(crate) struct Store {
     /// How many ranks the committed version has. Zero if this rank has seen none.
     size: usize,
     /// An owner that is here is in `constants` too.
-    states: Shelf,
-    constants: Shelf,
+    states: ShardMap,
+    constants: ShardMap,
     /// Between commits, the buffers of the version before, whose pages are worth keeping.
-    next_states: Shelf,
-    next_constants: Option<Shelf>,
+    next_states: ShardMap,
+    next_constants: Option<ShardMap>,
 }
 
 /// For one rank of the committed version: the lowest rank that has its data, and a bit for each of
@@ -49,7 +49,7 @@ impl Inventory {
     }
 
     /// The rank that serves `owner`'s data.
-    pub fn giver(&self, owner: usize) -> usize {
+    pub fn source(&self, owner: usize) -> usize {
         self.0[owner][0] as usize
     }
 
@@ -72,7 +72,7 @@ impl Store {
         state: &impl Serialize,
     ) -> Result<()> {
         let constant = constant.map(codec::encode).transpose()?;
-        self.next_constants = constant.map(|bytes| Shelf::from([(me, bytes)]));
+        self.next_constants = constant.map(|bytes| ShardMap::from([(me, bytes)]));
         let bytes = self.next_states.entry(me).or_default();
         bytes.clear();
         codec::encode_into(state, bytes)
@@ -93,7 +93,7 @@ impl Store {
     }
 
     /// Exchanges the new version with the other holders.
-    pub async fn share(&mut self, comm: &Comm, holders: &Holders) -> Result<()> {
+    pub async fn share(&mut self, comm: &Comm, holders: &ReplicaPlacement) -> Result<()> {
         for shelf in self.next_constants.iter_mut().chain([&mut self.next_states]) {
             let me = comm.rank();
             let mut old = std::mem::take(shelf);
@@ -127,7 +127,7 @@ impl Store {
     pub async fn take_inventory(
         &mut self,
         comm: &Comm,
-        holders: &Holders,
+        holders: &ReplicaPlacement,
     ) -> Result<Option<Inventory>> {
         self.size = comm.allreduce_one(self.size, Max).await?;
         if self.size == 0 {
@@ -152,11 +152,11 @@ impl Store {
     pub async fn restore(
         &mut self,
         comm: &Comm,
-        holders: &Holders,
+        holders: &ReplicaPlacement,
         inventory: &Inventory,
     ) -> Result<()> {
         let (me, this) = (comm.rank(), &*self);
-        let served = this.states.keys().copied().filter(|&owner| inventory.giver(owner) == me);
+        let served = this.states.keys().copied().filter(|&owner| inventory.source(owner) == me);
         let gifts = served.flat_map(|owner| {
             let places = holders.holding(owner).iter().enumerate();
             places
@@ -171,8 +171,8 @@ impl Store {
         let lacking = holders.held_by(me).filter(|&(owner, place)| inventory.lacks(owner, place));
         let receives = lacking.map(|(owner, _)| async move {
             let (mut constant, mut state) = (Vec::new(), Vec::new());
-            receive(comm, inventory.giver(owner), owner, &mut constant).await?;
-            receive(comm, inventory.giver(owner), owner, &mut state).await?;
+            receive(comm, inventory.source(owner), owner, &mut constant).await?;
+            receive(comm, inventory.source(owner), owner, &mut state).await?;
             Ok((owner, constant, state))
         });
         let (sends, receives) = (try_join_all(sends), try_join_all(receives));

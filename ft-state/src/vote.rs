@@ -2,7 +2,7 @@
 
 use ulfm_core::{Comm, Result};
 
-use crate::pace::MAX_LEVEL;
+use crate::interval::MAX_LEVEL;
 
 /// One rank's claims or, once agreed, the claims that hold at every survivor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,15 +28,15 @@ impl Vote {
 
     /// Adds a level as that many zeros, so that the agreed level is the highest: that of the rank
     /// whose commits cost most.
-    pub fn and_level(self, level: u32) -> Self {
-        Self(self.0 | u32::MAX.unbounded_shl(Self::LEVEL_SHIFT + level))
+    pub fn and_level(self, log2_steps: u32) -> Self {
+        Self(self.0 | u32::MAX.unbounded_shl(Self::LEVEL_SHIFT + log2_steps))
     }
 
     pub fn claims(self, claim: Self) -> bool {
         self.0 & claim.0 == claim.0
     }
 
-    pub fn level(self) -> u32 {
+    pub fn log2_steps(self) -> u32 {
         MAX_LEVEL - (self.0 >> Self::LEVEL_SHIFT).count_ones()
     }
 

@@ -155,11 +155,11 @@ impl Workload {
     }
 
     fn run(&self, setup: &Setup) -> Run {
-        let mut run = judged(setup, async |world, judge| match self {
-            Self::Primitives(steps) => primitives::run(world, judge, steps).await,
-            Self::Repairs => repairs::run(world, judge).await,
+        let mut run = judged(setup, async |world, checker| match self {
+            Self::Primitives(steps) => primitives::run(world, checker, steps).await,
+            Self::Repairs => repairs::run(world, checker).await,
             // Its future is large, and the other workloads need not make room for it.
-            Self::Solver(settings) => Box::pin(solver::run(world, judge, *settings)).await,
+            Self::Solver(settings) => Box::pin(solver::run(world, checker, *settings)).await,
         });
         if let (Self::Solver(_), None) = (self, &run.violation) {
             run.violation = check_output(&run.cluster.lock(), &solver::expected()).err();

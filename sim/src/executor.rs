@@ -149,13 +149,13 @@ impl<'a> Executor<'a> {
             self.processes.resize_with(id + 1, || None);
         }
         self.processes[id].get_or_insert_with(|| {
-            let (birth, driven) = {
+            let (bootstrap, driven) = {
                 let process = &mut self.cluster.lock().processes[id];
-                (process.birth.take().expect("a process starts once"), process.drives)
+                (process.bootstrap.take().expect("a process starts once"), process.drives)
             };
             let handle = Arc::new(Handle { cluster: self.cluster.clone(), id });
             let links = Links { handle: handle.clone(), driven };
-            let (engine, start) = SharedEngine::new(links, handle.clone(), *birth);
+            let (engine, start) = SharedEngine::new(links, handle.clone(), *bootstrap);
             let (own_engine, cluster, program) =
                 (engine.clone(), self.cluster.clone(), self.program);
             let joined = move |world| {

@@ -31,7 +31,7 @@ pub(crate) struct Chaos {
 
 /// The moments that an ambush waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Prey {
+enum TargetClass {
     Anyone,
     /// A process that is passing on an agreement's decision.
     Decider,
@@ -42,9 +42,9 @@ enum Prey {
     Node,
 }
 
-struct Ambush {
+struct PendingFault {
     from: u64,
-    prey: Prey,
+    prey: TargetClass,
 }
 
 pub(crate) struct Injector {
@@ -57,18 +57,18 @@ pub(crate) struct Injector {
     /// The unfired faults that wait for a frame or a point.
     armed: Vec<usize>,
     /// By ascending start.
-    ambushes: Vec<Ambush>,
+    ambushes: Vec<PendingFault>,
     chaos: Chaos,
     random: Random,
 }
 
 impl Injector {
     pub fn new(&Setup { seed, chaos, ref faults, .. }: &Setup) -> Self {
-        use Prey::*;
+        use TargetClass::*;
         let mut random = Random::new(seed, Stream::Faults);
         // Many kills that each wait for a special moment would outlast the run.
         let hasty = chaos.kills > PATIENT_KILLS && random.one_in(2);
-        let mut prey: Vec<Prey> = (0..chaos.kills)
+        let mut prey: Vec<TargetClass> = (0..chaos.kills)
             .map(|nth| match nth {
                 _ if hasty => Anyone,
                 _ if nth == 0 || chaos.never_spawns => {
@@ -87,7 +87,7 @@ impl Injector {
         let longest_gap = 2 * chaos.horizon / prey.len().max(2) as u64;
         let mut from = random.below(chaos.horizon);
         let ambushes = prey.into_iter().map(|prey| {
-            let ambush = Ambush { from, prey };
+            let ambush = PendingFault { from, prey };
             from += random.scaled(longest_gap);
             ambush
         });
@@ -139,7 +139,7 @@ impl Cluster {
     }
 
     /// Gives faults their chance as process `id` enters a point, or is about to send `frame`.
-    pub(crate) fn tempt_fate(&mut self, id: Id, now: When, frame: &[u8]) {
+    pub(crate) fn maybe_inject(&mut self, id: Id, now: When, frame: &[u8]) {
         self.injector.moments += 1;
         let Injector { faults, armed, .. } = &self.injector;
         let due = armed.iter().position(|&index| {
@@ -183,19 +183,21 @@ impl Cluster {
         let process = &self.processes[id];
         ambushes.iter().take_while(|ambush| ambush.from < *moments).position(|ambush| {
             let suits = match ambush.prey {
-                Prey::Anyone | Prey::Bystander | Prey::Node => true,
-                Prey::Decider => Exchange::of(frame).is_some_and(|it| it.says == Says::Decide),
-                Prey::Repairer(phase) => process.repair_phase() == Some(phase),
-                Prey::Replacement => process.role == Role::Replacement,
+                TargetClass::Anyone | TargetClass::Bystander | TargetClass::Node => true,
+                TargetClass::Decider => {
+                    Exchange::of(frame).is_some_and(|it| it.says == Says::Decide)
+                }
+                TargetClass::Repairer(phase) => process.repair_phase() == Some(phase),
+                TargetClass::Replacement => process.role == Role::Replacement,
             };
             // The program may have no such moment.
-            let patience = match ambush.prey {
-                Prey::Repairer(_) | Prey::Replacement => {
+            let priority = match ambush.prey {
+                TargetClass::Repairer(_) | TargetClass::Replacement => {
                     REPAIR_MOMENTS * self.processes.len() as u64
                 }
                 _ => 0,
             };
-            suits || *moments > ambush.from + chaos.horizon / 4 + patience
+            suits || *moments > ambush.from + chaos.horizon / 4 + priority
         })
     }
 
@@ -204,15 +206,17 @@ impl Cluster {
         let living: Vec<Id> = self.living().collect();
         let random = &mut self.injector.random;
         // A moment's prey is often a few frames further on than the first that suits.
-        if !matches!(prey, Prey::Anyone | Prey::Bystander | Prey::Node) && !random.one_in(3) {
+        if !matches!(prey, TargetClass::Anyone | TargetClass::Bystander | TargetClass::Node)
+            && !random.one_in(3)
+        {
             let from = self.injector.moments + random.scaled(4 * living.len() as u64);
             let at = self.injector.ambushes.partition_point(|ambush| ambush.from <= from);
-            return self.injector.ambushes.insert(at, Ambush { from, prey });
+            return self.injector.ambushes.insert(at, PendingFault { from, prey });
         }
         let soon = When::Time(self.now + 1 + self.timing.frame.draw(random));
         let (target, when) = match prey {
-            Prey::Bystander => (Target::Process(random.pick(&living)), soon),
-            Prey::Node => {
+            TargetClass::Bystander => (Target::Process(random.pick(&living)), soon),
+            TargetClass::Node => {
                 let hosts = self.launcher.hosts();
                 (Target::Node(hosts[random.index(hosts.len())].name.to_string()), soon)
             }

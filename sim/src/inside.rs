@@ -72,7 +72,7 @@ pub fn now() -> Duration {
 }
 
 /// Spends virtual time as a computation would: the rank makes no call meanwhile, and only its
-/// control thread answers the others. Code between awaits takes no virtual time.
+/// progress thread answers the others. Code between awaits takes no virtual time.
 pub async fn compute(time: Duration) {
     let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
     step_aside(|cluster, id| cluster.compute(id, nanos)).await;

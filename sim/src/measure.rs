@@ -6,7 +6,7 @@ use std::time::Duration;
 use ulfm_core::{Comm, RangeSet, Result};
 
 use crate::campaign::hosts;
-use crate::check::Judge;
+use crate::check::Checker;
 use crate::cluster::{Lap, Setup};
 use crate::failure::Failure;
 use crate::inside;
@@ -56,7 +56,7 @@ pub fn measure(
         pause(comm).await;
     };
     let attempt = |setup: &Setup| {
-        judged(setup, async |world, judge| program(world, judge, &victims, &lap).await)
+        judged(setup, async |world, checker| program(world, checker, &victims, &lap).await)
     };
     let hosts = hosts(ranks.div_ceil(RANKS_PER_HOST), RANKS_PER_HOST);
     let setup = Setup { steady: true, ..Setup::new(seed, ranks, hosts) };
@@ -79,12 +79,12 @@ pub fn measure(
 
 async fn program(
     world: Comm,
-    judge: &Judge,
+    checker: &Checker,
     victims: &RangeSet,
     lap: impl AsyncFn(&Comm),
 ) -> Result<()> {
     if world.is_replacement() {
-        judge.joined(&world);
+        checker.joined(&world);
         lap(&world).await;
         return Ok(());
     }
@@ -97,21 +97,21 @@ async fn program(
     // The last rank is a leaf of the tree, and so as far from the others as any.
     let last = victims.gaps(0..world.size() as u64).last().map(|ranks| ranks.end as usize - 1);
     if last == Some(world.rank()) {
-        judge.revoking(&world);
+        checker.revoking(&world);
         world.revoke();
     }
     let interrupted = world.recv::<u8>(world.rank(), 0, &mut []).await;
-    judge.communicated(&world, interrupted.as_ref().map(|_| false));
+    checker.communicated(&world, interrupted.as_ref().map(|_| false));
     lap(&world).await;
 
-    judge.agree(&world).await;
+    checker.agree(&world).await;
     lap(&world).await;
 
     // Freeing it would send messages.
-    let _survivors = judge.shrink(&world, 0).await?;
+    let _survivors = checker.shrink(&world, 0).await?;
     lap(&world).await;
 
-    let repaired = judge.repair(&world).await?;
+    let repaired = checker.repair(&world).await?;
     lap(&repaired).await;
     Ok(())
 }

@@ -32,7 +32,7 @@ pub(crate) struct Timing {
     pub news: Delay,
     /// Until a waiting application thread runs.
     pub wake: Delay,
-    /// Until a control thread runs.
+    /// Until a progress thread runs.
     pub control: Delay,
     /// Between a process and the launcher.
     pub launcher: Delay,
@@ -47,7 +47,7 @@ pub(crate) struct Timing {
     /// That a process runs on an executor of the user's, which never drives the engine.
     pub foreign_executor: u64,
     /// That a large message is lent, and not copied.
-    pub loan: u64,
+    pub exposed: u64,
     /// The width of the tree. A narrow one gives a small job the depth of a large one.
     pub arity: u64,
 }
@@ -67,7 +67,7 @@ impl Timing {
             loss: 2,
             near_miss: 0,
             foreign_executor: 0,
-            loan: 1,
+            exposed: 1,
             arity: ARITY,
         }
     }
@@ -91,7 +91,7 @@ impl Timing {
             loss: random.pick(&[0, 1, 2, 4]),
             near_miss: random.pick(&[0, 0, 3, 10]),
             foreign_executor: random.pick(&[0, 0, 1, 3]),
-            loan: random.pick(&[0, 1, 1, 2]),
+            exposed: random.pick(&[0, 1, 1, 2]),
             arity: random.pick(&[2, 4, ARITY]),
         }
     }

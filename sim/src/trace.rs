@@ -51,7 +51,7 @@ impl Display for Described<'_> {
             Err(cause) => write!(f, "a corrupt frame: {cause}"),
             Ok(Frame::Eager(envelope)) => message(f, envelope, payload),
             Ok(Frame::Chunk(_)) => write!(f, "a chunk of {payload} bytes"),
-            Ok(Frame::Control(Control::Offer(envelope, offer))) => {
+            Ok(Frame::Control(Control::Rts(envelope, offer))) => {
                 f.write_str("an offer of ")?;
                 message(f, envelope, offer.len)
             }

@@ -15,12 +15,12 @@ use ulfm_openmpi::{Runtime, say};
 use crate::fault::{Class, Result, ensure, fail};
 use crate::mpi::{self, NULL, SELF};
 pub use crate::mpi::{MpiComm, WORLD};
-use crate::serialized::Serialized;
+use crate::single_threaded::SingleThreaded;
 
 /// Stands for the intercommunicator to the survivors, which the program never sees.
 const PARENT: MpiComm = NULL;
 
-static SESSION: Serialized<OnceCell<Session>> = Serialized(OnceCell::new());
+static SESSION: SingleThreaded<OnceCell<Session>> = SingleThreaded(OnceCell::new());
 
 /// The calls take what is behind two pointers, as they do in the other library.
 type Twin = Rc<Box<Comm>>;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use ulfm_core::{Error, ErrorKind};
 
-pub type Result<T, E = Fault> = std::result::Result<T, E>;
+pub type Result<T, E = MpiError> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Class(pub c_int);
@@ -26,20 +26,20 @@ impl Class {
     }
 }
 
-pub struct Fault {
+pub struct MpiError {
     pub class: Class,
     pub message: String,
 }
 
 pub fn fail<T>(class: Class, message: impl Display) -> Result<T> {
-    Err(Fault { class, message: message.to_string() })
+    Err(MpiError { class, message: message.to_string() })
 }
 
 pub fn ensure(holds: bool, class: Class, message: impl Display) -> Result<()> {
     if holds { Ok(()) } else { fail(class, message) }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for MpiError {
     fn from(error: Error) -> Self {
         let class = match error.kind() {
             ErrorKind::ProcFailed | ErrorKind::ProcFailedPending => Class::PROC_FAILED,

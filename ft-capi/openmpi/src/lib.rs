@@ -9,5 +9,5 @@ mod fault;
 mod mpi;
 #[allow(dead_code, reason = "mpi.h needs more of it than ulfm.h does")]
 mod pointer;
-mod serialized;
+mod single_threaded;
 mod toolkit;

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 pub use predefined::{Scalar, define_predefined};
 
-use crate::fault::{Class, Fault, Result, ensure};
+use crate::fault::{Class, MpiError, Result, ensure};
 use crate::table::{Handle, object};
 
 /// How deeply types may be nested, which bounds the recursion over them.
@@ -82,7 +82,7 @@ impl Piece {
 fn narrow(value: i128) -> Result<isize> {
     value
         .try_into()
-        .map_err(|_| Fault::new(Class::VALUE_TOO_LARGE, "the type is larger than memory"))
+        .map_err(|_| MpiError::new(Class::VALUE_TOO_LARGE, "the type is larger than memory"))
 }
 
 fn hull(spans: impl Iterator<Item = Span>, alignment: usize) -> Result<Bounds> {

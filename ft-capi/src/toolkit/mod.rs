@@ -13,27 +13,27 @@ use std::ptr::slice_from_raw_parts_mut;
 use serde_bytes::{ByteBuf, Bytes};
 use ulfm_core::comm::CommExt;
 use ulfm_respawn::{Entrance, enter, repair};
-use ulfm_state::Vault;
+use ulfm_state::Checkpointer;
 
 use self::report::{Published, View};
 use crate::binding::{self, MpiComm, WORLD, adopt, block_on, borrow, call, on, release};
 use crate::fault::{Class, Result, ensure};
 use crate::pointer::Ptr;
-use crate::serialized::Serialized;
+use crate::single_threaded::SingleThreaded;
 
-static JOINED: Serialized<Cell<bool>> = Serialized(Cell::new(false));
-static REPORT: Serialized<RefCell<Option<Published>>> = Serialized(RefCell::new(None));
-static VAULT: Serialized<RefCell<Option<Vault>>> = Serialized(RefCell::new(None));
+static JOINED: SingleThreaded<Cell<bool>> = SingleThreaded(Cell::new(false));
+static REPORT: SingleThreaded<RefCell<Option<Published>>> = SingleThreaded(RefCell::new(None));
+static VAULT: SingleThreaded<RefCell<Option<Checkpointer>>> = SingleThreaded(RefCell::new(None));
 /// The caller of `ulfm_protect` keeps each buffer valid for as long as it is here.
-static PROTECTED: Serialized<RefCell<BTreeMap<c_int, *mut [u8]>>> =
-    Serialized(RefCell::new(BTreeMap::new()));
+static PROTECTED: SingleThreaded<RefCell<BTreeMap<c_int, *mut [u8]>>> =
+    SingleThreaded(RefCell::new(BTreeMap::new()));
 
 /// Without it, a replacement would never reach the survivors that wait for it.
 fn check_joined() -> Result<()> {
     ensure(JOINED.get(), Class::OTHER, "ulfm_join has not been called")
 }
 
-fn with_vault<T>(work: impl FnOnce(&mut Vault) -> ulfm_core::Result<T>) -> Result<T> {
+fn with_vault<T>(work: impl FnOnce(&mut Checkpointer) -> ulfm_core::Result<T>) -> Result<T> {
     Ok(work(VAULT.borrow_mut().get_or_insert_default())?)
 }
 
@@ -66,7 +66,7 @@ extern "C-unwind" fn ulfm_join(comm: Ptr<MpiComm>, is_replacement: Ptr<c_int>) -
         let bridge = parent.map(borrow).transpose()?;
         let entrance = block_on(enter(&world, bridge.as_ref().map(|bridge| &***bridge)));
         drop((world, bridge));
-        parent.filter(|_| process.ticket().is_some()).map(release).transpose()?;
+        parent.filter(|_| process.join_info().is_some()).map(release).transpose()?;
         is_replacement.set_if_wanted(process.is_replacement().into());
         match entrance {
             Ok(Entrance::World) => comm.set(WORLD),
@@ -116,7 +116,7 @@ extern "C-unwind" fn ulfm_commit(comm: MpiComm) -> c_int {
         // SAFETY: each is valid, by the promise made to `ulfm_protect`, and is only read.
         let buffers = protected.into_iter().map(|(id, it)| (id, Bytes::new(unsafe { &*it })));
         let buffers: BTreeMap<_, _> = buffers.collect();
-        with_vault(|vault| block_on(vault.commit(comm, &buffers)))
+        with_vault(|checkpointer| block_on(checkpointer.commit(comm, &buffers)))
     })
 }
 
@@ -125,7 +125,7 @@ extern "C-unwind" fn ulfm_restore(comm: MpiComm, restored: Ptr<c_int>) -> c_int 
     on(comm, |comm| {
         check_intra(comm)?;
         restored.set_if_wanted(0);
-        if let Some(saved) = with_vault(|vault| block_on(vault.restore(comm)))? {
+        if let Some(saved) = with_vault(|checkpointer| block_on(checkpointer.restore(comm)))? {
             put_back(&saved)?;
             restored.set_if_wanted(1);
         }
@@ -139,7 +139,7 @@ extern "C-unwind" fn ulfm_finish(comm: MpiComm, text: Ptr<c_char>) -> c_int {
         check_intra(comm)?;
         let text = String::from_utf8_lossy(&text.text().unwrap_or_default()).into_owned();
         binding::flush_stdout();
-        Ok(block_on(Vault::finish(comm, text))?)
+        Ok(block_on(Checkpointer::finish(comm, text))?)
     })
 }
 

@@ -223,7 +223,7 @@ impl Comm {
 
     pub(super) async fn run_checked(&self, operation: Collective<'_>) -> Result<()> {
         self.check_collective(
-            self.or_revoke(self.backend().collective(self.shape.id, operation)).await,
+            self.or_revoke(self.backend().collective(self.info.id, operation)).await,
         )
     }
 

@@ -46,7 +46,7 @@ impl Comm {
     #[must_use]
     pub fn state_lost(&self, cause: impl Display) -> Error {
         let error = error(ErrorKind::StateLost, cause);
-        self.process.environment().note_defeat(&error);
+        self.process.environment().note_recovery_failed(&error);
         error
     }
 }

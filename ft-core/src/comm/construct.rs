@@ -46,7 +46,7 @@ impl Comm {
     pub async fn spawn(&self, root: usize, children: &[Child]) -> Result<Self> {
         let request = (self.rank() == root).then(|| SpawnRequest {
             children: Ok(children.iter().map(|child| child.0.clone()).collect()),
-            ticket: None,
+            join_info: None,
         });
         self.spawn_request(root, request).await
     }

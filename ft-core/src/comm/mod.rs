@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use construct::Child;
 pub use point_to_point::Receive;
 
-use crate::backend::{Backend, Collective, Reach, Shape, SpawnRequest};
+use crate::backend::{Backend, Collective, CommInfo, RevokeScope, SpawnRequest};
 use crate::error::{Error, Result, check_rank};
 use crate::group::{Group, GroupExt};
 use crate::id::CommId;
@@ -50,45 +50,45 @@ pub type Handler = Arc<dyn Fn(&Comm, &Error) + Send + Sync>;
 /// members go on to `agree` or `shrink` on it, they see this rank as failed.
 pub struct Comm {
     process: Arc<Process>,
-    shape: Shape,
+    info: CommInfo,
     parent: Option<Box<Comm>>,
     handler: Mutex<Option<Handler>>,
     frees_on_drop: bool,
 }
 
 impl Comm {
-    pub(crate) fn new(process: Arc<Process>, shape: Shape, parent: Option<Self>) -> Self {
+    pub(crate) fn new(process: Arc<Process>, info: CommInfo, parent: Option<Self>) -> Self {
         let (parent, handler) = (parent.map(Box::new), Mutex::new(None));
-        Self { process, shape, parent, handler, frees_on_drop: true }
+        Self { process, info, parent, handler, frees_on_drop: true }
     }
 
     /// Lets go of the process, and leaves the communicator in being.
-    pub(crate) fn into_shape(mut self) -> Shape {
+    pub(crate) fn into_info(mut self) -> CommInfo {
         self.frees_on_drop = false;
-        self.shape.clone()
+        self.info.clone()
     }
 
     /// This process's rank, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.shape.rank
+        self.info.rank
     }
 
     /// The number of ranks, dead ones included. On an intercommunicator, of the local group.
     #[inline]
     pub fn size(&self) -> usize {
-        self.shape.local.size()
+        self.info.local.size()
     }
 
     /// The members. On an intercommunicator, the local group.
     pub fn group(&self) -> &Group {
-        &self.shape.local
+        &self.info.local
     }
 
     /// The other group, if this is an intercommunicator. Its ranks are the ones that sends and
     /// receives name.
     pub fn remote_group(&self) -> Option<&Group> {
-        self.shape.remote.as_ref()
+        self.info.remote.as_ref()
     }
 
     /// On the world communicator of a process started by [`spawn`](Self::spawn), the
@@ -107,7 +107,7 @@ impl Comm {
     pub fn host_of(&self, rank: usize) -> Result<String> {
         self.raise(check_rank(rank, self.size()))?;
         let environment = self.process.environment();
-        let host = environment.host_of(self.shape.local.member(rank));
+        let host = environment.host_of(self.info.local.member(rank));
         Ok(environment.hosts()[host].name.to_string())
     }
 
@@ -155,15 +155,15 @@ impl Comm {
 
     #[cold]
     fn run_handler(&self, error: &Error) {
-        tracing::debug!(comm = ?self.shape.id, rank = self.rank(), ?error, "raising");
+        tracing::debug!(comm = ?self.info.id, rank = self.rank(), ?error, "raising");
         if let Some(handler) = self.handler() {
             handler(self, error);
         }
     }
 
     /// A communicator made from this one.
-    fn derived(&self, shape: Shape) -> Self {
-        let comm = Self::new(self.process.clone(), shape, None);
+    fn derived(&self, info: CommInfo) -> Self {
+        let comm = Self::new(self.process.clone(), info, None);
         comm.set_handler(self.handler());
         comm
     }
@@ -184,7 +184,7 @@ impl Comm {
 
     /// This rank leaves a collective call for a reason that the others cannot learn by themselves.
     fn release_peers(&self) {
-        self.backend().revoke(self.shape.id, Reach::Alone);
+        self.backend().revoke(self.info.id, RevokeScope::Alone);
     }
 }
 
@@ -192,14 +192,14 @@ impl Drop for Comm {
     fn drop(&mut self) {
         // A panic is about to be this rank's death, which is what the others should see.
         if self.frees_on_drop && !std::thread::panicking() {
-            self.backend().free(self.shape.id);
+            self.backend().free(self.info.id);
         }
     }
 }
 
 impl fmt::Debug for Comm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Comm({:?}, rank {} of {})", self.shape.id, self.rank(), self.size())
+        write!(f, "Comm({:?}, rank {} of {})", self.info.id, self.rank(), self.size())
     }
 }
 
@@ -243,7 +243,7 @@ impl CommExt for Comm {
     }
 
     fn id(&self) -> CommId {
-        self.shape.id
+        self.info.id
     }
 
     fn handler(&self) -> Option<Handler> {
@@ -257,7 +257,7 @@ impl CommExt for Comm {
 
     fn revoke_with_derived(&self) {
         self.reached(Operation::Revoke);
-        self.backend().revoke(self.shape.id, Reach::WithDerived);
+        self.backend().revoke(self.info.id, RevokeScope::WithDerived);
     }
 
     fn take_parent(&mut self) -> Option<Self> {
@@ -265,7 +265,7 @@ impl CommExt for Comm {
     }
 
     fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Self> {
-        self.backend().establish(id, first, second).map(|shape| self.derived(shape))
+        self.backend().establish(id, first, second).map(|info| self.derived(info))
     }
 
     async fn run_on_bytes(&self, name: Operation, operation: Collective<'_>) -> Result<()> {
@@ -285,7 +285,7 @@ impl CommExt for Comm {
         self.reached(Operation::Spawn);
         self.check_intra(Operation::Spawn)?;
         self.check_collective(check_rank(root, self.size()))?;
-        let shape = self.or_revoke(self.backend().spawn(self.shape.id, root, request)).await;
-        self.raise(shape).map(|shape| self.derived(shape))
+        let info = self.or_revoke(self.backend().spawn(self.info.id, root, request)).await;
+        self.raise(info).map(|info| self.derived(info))
     }
 }

@@ -118,7 +118,7 @@ impl Comm {
         cx: Option<&mut Context<'_>>,
     ) -> Poll<Result<Status>> {
         self.raise(self.check_peer(from))?;
-        self.backend().poll_probe(self.shape.id, from, tag, cx).map(|status| self.raise(status))
+        self.backend().poll_probe(self.info.id, from, tag, cx).map(|status| self.raise(status))
     }
 
     #[inline]
@@ -145,7 +145,7 @@ impl<'a, D: AsRef<[u8]> + Default> Sending<'a, D> {
         comm.reached(Operation::Send);
         match comm.check_peer(to.into()).and(data) {
             Ok(data) => {
-                let state = comm.backend().post_send(comm.shape.id, to, tag, data.as_ref());
+                let state = comm.backend().post_send(comm.info.id, to, tag, data.as_ref());
                 Self { comm, data, state }
             }
             Err(error) => Self { comm, data: D::default(), state: Err(error) },
@@ -190,7 +190,7 @@ impl<'a> Receiving<'a> {
     fn post(comm: &'a Comm, from: Match<usize>, tag: Match<Tag>) -> Self {
         comm.reached(Operation::Recv);
         let request =
-            comm.check_peer(from).map(|()| comm.backend().post_recv(comm.shape.id, from, tag));
+            comm.check_peer(from).map(|()| comm.backend().post_recv(comm.info.id, from, tag));
         Self { comm, state: Some(request) }
     }
 

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 
 use super::Comm;
 use super::construct::member;
-use crate::backend::{Call, Outcome, Reach, Request};
+use crate::backend::{Call, CallResult, Request, RevokeScope};
 use crate::error::Result;
 use crate::group::Group;
 use crate::point::Operation;
@@ -14,7 +14,7 @@ impl Comm {
     /// The members known here to have failed, of both groups on an intercommunicator. An earlier
     /// answer is a prefix of a later one. Use [`Group::ranks_in`] for their ranks.
     pub fn get_failed(&self) -> Group {
-        self.backend().failed(self.shape.id)
+        self.backend().failed(self.info.id)
     }
 
     /// Acknowledges the first `count` members of [`get_failed`](Self::get_failed), and gives how
@@ -23,7 +23,7 @@ impl Comm {
     /// An acknowledged failure does not disturb wildcard receives. Once every rank has acknowledged
     /// it, [`agree`](Self::agree) does not raise for it either.
     pub fn ack_failed(&self, count: usize) -> usize {
-        self.backend().acknowledge(self.shape.id, count)
+        self.backend().acknowledge(self.info.id, count)
     }
 
     /// Interrupts this communicator's operations at every rank, and makes later ones raise
@@ -31,12 +31,12 @@ impl Comm {
     /// One rank calls it alone, and does not wait.
     pub fn revoke(&self) {
         self.reached(Operation::Revoke);
-        self.backend().revoke(self.shape.id, Reach::Alone);
+        self.backend().revoke(self.info.id, RevokeScope::Alone);
     }
 
     /// Whether this process knows the communicator to be revoked.
     pub fn is_revoked(&self) -> bool {
-        self.backend().is_revoked(self.shape.id)
+        self.backend().is_revoked(self.info.id)
     }
 
     /// Gives every survivor the same bitwise AND of the live ranks' flags, despite failures and
@@ -49,8 +49,8 @@ impl Comm {
         let calling = Calling::post(self, Operation::Agree, Call::Agree { flag });
         async move {
             match calling.outcome().await? {
-                Outcome::Flag(flag) => Ok(flag),
-                Outcome::Comm(_) => unreachable!("an agreement yields a flag"),
+                CallResult::Flag(flag) => Ok(flag),
+                CallResult::Comm(_) => unreachable!("an agreement yields a flag"),
             }
         }
     }
@@ -76,10 +76,10 @@ pub(super) struct Calling<'a> {
 impl<'a> Calling<'a> {
     pub(super) fn post(comm: &'a Comm, name: Operation, call: Call) -> Self {
         comm.reached(name);
-        Self { comm, request: comm.backend().post_call(comm.shape.id, call), finished: false }
+        Self { comm, request: comm.backend().post_call(comm.info.id, call), finished: false }
     }
 
-    async fn outcome(mut self) -> Result<Outcome> {
+    async fn outcome(mut self) -> Result<CallResult> {
         let request = self.comm.raise(self.request.clone())?;
         let outcome = poll_fn(|cx| self.comm.backend().poll_call(request, cx)).await;
         self.finished = true;
@@ -89,8 +89,8 @@ impl<'a> Calling<'a> {
     pub(super) async fn communicator(self) -> Result<Option<Comm>> {
         let comm = self.comm;
         match self.outcome().await? {
-            Outcome::Comm(shape) => Ok(shape.map(|shape| comm.derived(shape))),
-            Outcome::Flag(_) => unreachable!("only an agreement yields a flag"),
+            CallResult::Comm(info) => Ok(info.map(|info| comm.derived(info))),
+            CallResult::Flag(_) => unreachable!("only an agreement yields a flag"),
         }
     }
 }

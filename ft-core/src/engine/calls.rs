@@ -10,10 +10,10 @@ use ulfm_agree::{Agreements, Contribution, MAX_IN_FLIGHT, Message, Output, Rank,
 use super::Engine;
 use super::context::Context;
 use super::failures::in_use;
-use super::transport::{Patience, Transport};
+use super::transport::{Transport, WakePriority};
 use super::wakes::Parked;
 use super::wire::{Channel, Control};
-use crate::backend::{Call, Outcome, Reach, Request};
+use crate::backend::{Call, CallResult, Request, RevokeScope};
 use crate::environment::Notice;
 use crate::error::{Result, invalid};
 use crate::group::GroupExt;
@@ -25,7 +25,7 @@ pub(super) struct Reply {
     pub comm: CommId,
     pub operation: Operation,
     pub parked: Parked,
-    pub outcome: Option<Result<Outcome>>,
+    pub outcome: Option<Result<CallResult>>,
     /// The deaths that the outcome tells the application of.
     pub tells: Vec<ProcId>,
 }
@@ -49,11 +49,15 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    pub(super) fn poll_call(&mut self, request: Request, waker: &Waker) -> Poll<Result<Outcome>> {
+    pub(super) fn poll_call(
+        &mut self,
+        request: Request,
+        waker: &Waker,
+    ) -> Poll<Result<CallResult>> {
         let key = request.0 as usize;
         if self.may_linger(waker) {
             self.wakes.clear(&mut self.replies[key].parked);
-            self.linger(|engine| engine.replies[key].outcome.is_some());
+            self.spin_wait(|engine| engine.replies[key].outcome.is_some());
         }
         if self.replies[key].outcome.is_none() {
             self.progress();
@@ -63,8 +67,8 @@ impl<T: Transport> Engine<T> {
             let mut reply = self.replies.remove(key);
             self.wakes.clear(&mut reply.parked);
             reply.tells.iter().for_each(|process| _ = self.told.insert(process.0));
-            if let (Operation::Spawn, Ok(Outcome::Comm(Some(shape)))) = (operation, &outcome) {
-                self.environment.notify(Notice::Adopt(shape.id));
+            if let (Operation::Spawn, Ok(CallResult::Comm(Some(info)))) = (operation, &outcome) {
+                self.environment.notify(Notice::Adopt(info.id));
             }
             return Poll::Ready(outcome);
         }
@@ -121,7 +125,7 @@ impl<T: Transport> Engine<T> {
         &mut self,
         reply: Option<usize>,
         operation: Operation,
-        outcome: Result<Outcome>,
+        outcome: Result<CallResult>,
         tells: Vec<ProcId>,
     ) {
         let Some(key) = reply else { return self.disown(operation, outcome) };
@@ -132,13 +136,13 @@ impl<T: Transport> Engine<T> {
 
     /// The application will never get this outcome. Other members may hold the communicator in it,
     /// and must not wait for this one.
-    fn disown(&mut self, operation: Operation, outcome: Result<Outcome>) {
-        if let Ok(Outcome::Comm(Some(shape))) = outcome {
+    fn disown(&mut self, operation: Operation, outcome: Result<CallResult>) {
+        if let Ok(CallResult::Comm(Some(info))) = outcome {
             if operation == Operation::Spawn {
-                self.environment.notify(Notice::GiveUp(shape.id));
+                self.environment.notify(Notice::GiveUp(info.id));
             }
-            self.revoke(shape.id, Reach::Alone);
-            self.free(shape.id);
+            self.revoke(info.id, RevokeScope::Alone);
+            self.free(info.id);
         }
     }
 
@@ -166,7 +170,7 @@ impl<T: Transport> Engine<T> {
     ) -> Option<(&mut Context, Rank)> {
         let Some(context) = self.contexts.get_mut(&comm) else {
             if !matches!(message, Message::Decide { .. }) {
-                self.links.send_control(from, Patience::Agreement, &Control::Closed(comm));
+                self.links.send_control(from, WakePriority::Agreement, &Control::Closed(comm));
             }
             return None;
         };
@@ -185,10 +189,11 @@ impl<T: Transport> Engine<T> {
         loop {
             match series(context).poll_output()? {
                 Output::Send { to, message, mending } => {
-                    let patience = if mending { Patience::Urgent } else { Patience::Agreement };
+                    let priority =
+                        if mending { WakePriority::Urgent } else { WakePriority::Agreement };
                     self.links.send_control(
                         context.process(to as usize),
-                        patience,
+                        priority,
                         &wrap(comm, message),
                     );
                 }

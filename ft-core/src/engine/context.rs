@@ -12,7 +12,7 @@ use super::receive::Body;
 use super::voting::Voting;
 use super::wakes::Parked;
 use super::wire::Channel;
-use crate::backend::{Reach, Shape};
+use crate::backend::{CommInfo, RevokeScope};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 use crate::message::Match;
@@ -72,7 +72,7 @@ pub(super) struct Context {
     pub absent: RangeSet,
     /// How many of `failed` are acknowledged.
     pub acknowledged: usize,
-    pub revoked: Option<Reach>,
+    pub revoked: Option<RevokeScope>,
     /// The neighbours that are known to have, or to be about to get, the revoke.
     pub revoke_shared_with: Vec<Rank>,
 
@@ -129,7 +129,7 @@ impl Context {
         context
     }
 
-    pub fn shape(&self) -> Shape {
+    pub fn info(&self) -> CommInfo {
         let Layout { members, boundary } = &self.layout;
         let own = self.layout.side(self.side);
         let rank = self.me() - own.start;
@@ -137,7 +137,7 @@ impl Context {
             Some(_) => (members.select([own]), Some(members.select([self.peers.clone()]))),
             None => (members.clone(), None),
         };
-        Shape { id: self.id, local, remote, rank }
+        CommInfo { id: self.id, local, remote, rank }
     }
 
     /// This process's member number.

@@ -14,7 +14,7 @@ use super::context::{Context, Layout};
 use super::failures::in_use;
 use super::transport::Transport;
 use super::wire::{Channel, Control};
-use crate::backend::{Outcome, Reach, Request, SpawnRequest};
+use crate::backend::{CallResult, Request, RevokeScope, SpawnRequest};
 use crate::environment::{Notice, SpawnFailure, SpawnOrder, SpawnResult};
 use crate::error::{ErrorKind, Result, error, failure, invalid};
 use crate::group::{Group, GroupExt};
@@ -155,7 +155,7 @@ impl<T: Transport> Engine<T> {
         let operation = recipe.operation();
         let color = if let Recipe::Split { color } = recipe { color } else { None };
         let id = comm.created(operation, seq, color);
-        self.unborn.insert(id, Vec::new());
+        self.early_frames.insert(id, Vec::new());
 
         let mut hasher = FxHasher::default();
         (operation, common).hash(&mut hasher);
@@ -197,7 +197,7 @@ impl<T: Transport> Engine<T> {
                     id,
                     parents,
                     children,
-                    ticket: order.ticket,
+                    join_info: order.join_info,
                 }));
             }
             Err(cause) => self.handle_spawned(id, Err(cause)),
@@ -268,7 +268,7 @@ impl<T: Transport> Engine<T> {
         let at = context.creations.iter().position(|creation| creation.seq == seq);
         let creation = context.creations.remove(at.expect("a decision needs every proposal"));
         let (id, operation) = (creation.id, creation.operation());
-        let doomed = context.revoked == Some(Reach::WithDerived);
+        let doomed = context.revoked == Some(RevokeScope::WithDerived);
 
         let layout = match (tally.dead.iter().next(), tally.value.signature) {
             (Some(member), _) => Err(failure(ErrorKind::ProcFailed, context.rank(member as usize))),
@@ -277,17 +277,17 @@ impl<T: Transport> Engine<T> {
             ))),
             (None, Some(_)) => creation.recipe.layout(context, &tally.value),
         };
-        let shape =
+        let info =
             layout.map(|layout| layout.map(|layout| self.add_context(id, layout, Some(comm))));
         self.stop_expecting(id);
         if doomed {
-            self.revoke(id, Reach::WithDerived);
+            self.revoke(id, RevokeScope::WithDerived);
         }
-        if operation == Operation::Spawn && shape.is_err() {
+        if operation == Operation::Spawn && info.is_err() {
             // It fails at every survivor, even if a parent adopted the children and then died.
             self.environment.notify(Notice::Discard(id));
         }
-        self.answer(creation.reply, operation, shape.map(Outcome::Comm), dead.clone());
+        self.answer(creation.reply, operation, info.map(CallResult::Comm), dead.clone());
         self.handle_deaths(dead);
     }
 }

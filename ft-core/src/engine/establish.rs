@@ -6,15 +6,15 @@
 
 use super::Engine;
 use super::context::Layout;
-use super::transport::{Patience, Transport};
+use super::transport::{Transport, WakePriority};
 use super::wire::Control;
-use crate::backend::{Reach, Shape};
+use crate::backend::{CommInfo, RevokeScope};
 use crate::error::{Result, revoked};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 
 impl<T: Transport> Engine<T> {
-    pub(super) fn establish(&mut self, id: CommId, layout: Layout) -> Result<Shape> {
+    pub(super) fn establish(&mut self, id: CommId, layout: Layout) -> Result<CommInfo> {
         if !self.established.insert(id) {
             return Err(revoked());
         }
@@ -24,8 +24,9 @@ impl<T: Transport> Engine<T> {
     pub(super) fn link(&mut self, id: CommId, origin: CommId) {
         let Some(context) = self.contexts.get_mut(&id) else { return };
         context.origin = Some(origin);
-        if self.contexts.get(&origin).is_some_and(|it| it.revoked == Some(Reach::WithDerived)) {
-            self.revoke(id, Reach::WithDerived);
+        if self.contexts.get(&origin).is_some_and(|it| it.revoked == Some(RevokeScope::WithDerived))
+        {
+            self.revoke(id, RevokeScope::WithDerived);
         }
     }
 
@@ -36,15 +37,15 @@ impl<T: Transport> Engine<T> {
         let notice = Control::Retract(id, members, boundary);
         for other in others.difference(&self.dead).iter().map(ProcId) {
             if other != self.links.me {
-                self.links.send_control(other, Patience::Urgent, &notice);
+                self.links.send_control(other, WakePriority::Urgent, &notice);
             }
         }
-        self.revoke(id, Reach::Alone);
+        self.revoke(id, RevokeScope::Alone);
     }
 
     pub(super) fn handle_retract(&mut self, id: CommId, members: Group, boundary: Option<usize>) {
         if self.establish(id, Layout { members, boundary }).is_err() {
-            return self.revoke(id, Reach::Alone);
+            return self.revoke(id, RevokeScope::Alone);
         }
         // The sender may have died before it told everyone.
         self.retract(id);

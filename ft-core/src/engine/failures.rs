@@ -119,7 +119,7 @@ impl<T: Transport> Engine<T> {
     /// after which the job may outlive this process, and when finalizing.
     pub(super) fn report_told(&mut self) {
         if !self.told.is_empty() {
-            self.environment.notify(Notice::Told(std::mem::take(&mut self.told)));
+            self.environment.notify(Notice::FailureObserved(std::mem::take(&mut self.told)));
         }
     }
 

@@ -6,8 +6,8 @@
 use super::Engine;
 use super::chunks::Chunks;
 use super::receive::{Body, Content, Receive};
-use super::transport::{Patience, Transport};
-use super::wire::{self, Control, Offer};
+use super::transport::{Transport, WakePriority};
+use super::wire::{self, Control, Rts};
 use crate::message::Sink;
 
 fn body_of(receive: &mut Receive) -> Option<&mut Body> {
@@ -19,11 +19,11 @@ impl<T: Transport> Engine<T> {
     pub(super) fn fetch_unclaimed(&mut self) {
         while let Some(key) = self.unfetched.pop() {
             let Some(body) = body_of(&mut self.receives[key]) else { continue };
-            if let Content::Offered(Offer { send, len, loan: Some(loan) }) = body.content {
+            if let Content::Offered(Rts { send, len, exposed: Some(exposed) }) = body.content {
                 let mut bytes = vec![0; len];
-                if self.links.transport.fetch(body.from, loan, &mut bytes) {
+                if self.links.transport.cma_read(body.from, exposed, &mut bytes) {
                     body.content = Content::Fetched(bytes);
-                    self.links.send_control(body.from, Patience::Data, &Control::Taken { send });
+                    self.links.send_control(body.from, WakePriority::Data, &Control::Fin { send });
                     continue;
                 }
             }
@@ -50,8 +50,8 @@ impl<T: Transport> Engine<T> {
         let Some(Body { from, content }) = body_of(&mut self.receives[key]) else { return };
         let Content::Pulling { offer, transfer, ref mut chunks } = *content else { return };
         for offset in chunks.due_pulls(offer.len) {
-            let pull = Control::Pull { send: offer.send, transfer, offset };
-            self.links.send_control(*from, Patience::Urgent, &pull);
+            let pull = Control::Cts { send: offer.send, transfer, offset };
+            self.links.send_control(*from, WakePriority::Urgent, &pull);
         }
     }
 
@@ -60,8 +60,7 @@ impl<T: Transport> Engine<T> {
         let receive = &mut self.receives[key];
         self.wakes.wake(&mut receive.parked);
         let Some(Body { from, content }) = body_of(receive) else { return };
-        let Content::Pulling { offer: Offer { send, len, .. }, ref mut chunks, .. } = *content
-        else {
+        let Content::Pulling { offer: Rts { send, len, .. }, ref mut chunks, .. } = *content else {
             return;
         };
         chunks.push(self.buffers.exchange(frame));
@@ -73,7 +72,7 @@ impl<T: Transport> Engine<T> {
             self.unfetched.push(key);
         } else {
             *content = Content::Pulled(std::mem::take(chunks));
-            self.links.send_control(*from, Patience::Data, &Control::Taken { send });
+            self.links.send_control(*from, WakePriority::Data, &Control::Fin { send });
         }
     }
 

@@ -11,12 +11,12 @@ mod establish;
 mod failures;
 mod fetching;
 pub mod matching;
-mod newcomer;
 mod prompt;
 mod receive;
 mod revoke;
 mod send;
 mod shared;
+mod spawn_join;
 mod transport;
 mod trees;
 mod voting;
@@ -35,15 +35,15 @@ use ulfm_agree::RangeSet;
 use self::buffers::Buffers;
 use self::calls::Reply;
 use self::context::{Context, Layout};
-use self::newcomer::Newcomer;
 use self::receive::Receive;
 use self::send::{Credit, Outgoing};
 pub use self::shared::SharedEngine;
-pub use self::transport::{Event, LentPart, Loan, Patience, Transport};
+use self::spawn_join::SpawnJoinState;
+pub use self::transport::{Event, ExposedPart, RemoteBuffer, Transport, WakePriority};
 use self::wakes::{Parked, Wakes};
 use self::wire::{Control, Frame};
-use crate::backend::Shape;
-use crate::environment::{Birth, Environment};
+use crate::backend::CommInfo;
+use crate::environment::{BootstrapInfo, Environment};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 use crate::process::Start;
@@ -63,7 +63,7 @@ pub struct Engine<T> {
     contexts: FxHashMap<CommId, Box<Context>>,
     /// The frames for communicators that this process is helping to make. No member can finish
     /// making one before all have begun, so any other unknown communicator is a forgotten one.
-    unborn: FxHashMap<CommId, Vec<(ProcId, Vec<u8>)>>,
+    early_frames: FxHashMap<CommId, Vec<(ProcId, Vec<u8>)>>,
     /// Communicators that the application has dropped since the last progress.
     dropped: Vec<CommId>,
     /// One entry for each communicator ever established here, to tell a late retraction by.
@@ -87,12 +87,12 @@ pub struct Engine<T> {
     /// Deaths that the application has been told of and the launcher has not heard so.
     told: RangeSet,
     excused: Option<Group>,
-    newcomer: Newcomer,
+    spawn_join: SpawnJoinState,
     finalizing: Option<Parked>,
     finalized: bool,
 
     wakes: Wakes,
-    interest: Patience,
+    interest: WakePriority,
     frame: Vec<u8>,
     buffers: Buffers,
 }
@@ -109,31 +109,35 @@ struct Links<T> {
 
 impl<T: Transport> Links<T> {
     #[inline]
-    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
+    fn send(&mut self, to: ProcId, priority: WakePriority, header: &[u8], payload: &[u8]) {
         if to == self.me {
             self.local.push_back((to, [header, payload].concat()));
         } else {
-            self.transport.send(to, patience, header, payload);
+            self.transport.send(to, priority, header, payload);
         }
     }
 
-    fn send_control(&mut self, to: ProcId, patience: Patience, message: &Control) {
+    fn send_control(&mut self, to: ProcId, priority: WakePriority, message: &Control) {
         let mut encoded = std::mem::take(&mut self.encoded);
         wire::encode_control(message, &mut encoded);
-        self.send(to, patience, &encoded, &[]);
+        self.send(to, priority, &encoded, &[]);
         self.encoded = encoded;
     }
 }
 
 impl<T: Transport> Engine<T> {
-    fn new(transport: T, environment: Arc<dyn Environment>, birth: Birth) -> (Self, Start) {
-        let Birth { me, world, origin, dead } = birth;
+    fn new(
+        transport: T,
+        environment: Arc<dyn Environment>,
+        bootstrap: BootstrapInfo,
+    ) -> (Self, Start) {
+        let BootstrapInfo { me, world, origin, dead } = bootstrap;
         let mut engine = Self {
             links: Links { me, transport, local: VecDeque::new(), encoded: Vec::new() },
             arity: environment.arity(),
             environment,
             contexts: FxHashMap::default(),
-            unborn: FxHashMap::default(),
+            early_frames: FxHashMap::default(),
             dropped: Vec::new(),
             established: FxHashSet::default(),
             sends: FxHashMap::default(),
@@ -148,14 +152,14 @@ impl<T: Transport> Engine<T> {
             dead,
             told: RangeSet::new(),
             excused: None,
-            newcomer: match &origin {
-                Some(origin) if origin.ticket.is_none() => Newcomer::Spawned(origin.id),
-                _ => Newcomer::Settled,
+            spawn_join: match &origin {
+                Some(origin) if origin.join_info.is_none() => SpawnJoinState::Spawned(origin.id),
+                _ => SpawnJoinState::Settled,
             },
             finalizing: None,
             finalized: false,
             wakes: Wakes::default(),
-            interest: Patience::Urgent,
+            interest: WakePriority::Urgent,
             frame: Vec::new(),
             buffers: Buffers::default(),
         };
@@ -164,7 +168,7 @@ impl<T: Transport> Engine<T> {
             engine.add_context(origin.id, Layout::inter(&origin.parents, world.clone()), None)
         });
         let world = engine.add_context(world_id, Layout::intra(Group::from_runs([world])), None);
-        (engine, Start { world, parent, ticket: origin.and_then(|origin| origin.ticket) })
+        (engine, Start { world, parent, join_info: origin.and_then(|origin| origin.join_info) })
     }
 
     /// The transport.
@@ -179,7 +183,7 @@ impl<T: Transport> Engine<T> {
 
     /// Whether anything waits for frames that are not urgent, with nobody to drive the engine.
     pub fn has_interest(&self) -> bool {
-        self.interest > Patience::Urgent
+        self.interest > WakePriority::Urgent
     }
 
     /// Handles everything that has arrived.
@@ -225,20 +229,20 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    /// Whether the poll that has this waker may [`linger`](Self::linger).
+    /// Whether the poll that has this waker may [`spin_wait`](Self::spin_wait).
     #[inline]
     fn may_linger(&mut self, waker: &Waker) -> bool {
-        self.links.transport.is_driver(waker) && self.links.transport.take_idleness()
+        self.links.transport.is_driver(waker) && self.links.transport.take_spin_budget()
     }
 
     /// Waits a moment inside a poll, for as long as nothing else becomes ready. An answer that
     /// comes at once then costs no wake-up and no trip through the executor.
     #[inline]
-    fn linger(&mut self, is_ready: impl Fn(&Self) -> bool) {
-        // This thread is looking, so nobody need call the control thread. `settle` undoes it.
-        if self.interest == Patience::Agreement {
-            self.interest = Patience::Urgent;
-            self.links.transport.set_interest(Patience::Urgent);
+    fn spin_wait(&mut self, is_ready: impl Fn(&Self) -> bool) {
+        // This thread is looking, so nobody need call the progress thread. `flush` undoes it.
+        if self.interest == WakePriority::Agreement {
+            self.interest = WakePriority::Urgent;
+            self.links.transport.set_interest(WakePriority::Urgent);
         }
         while !is_ready(self)
             && !self.wakes.has_any()
@@ -264,8 +268,8 @@ impl<T: Transport> Engine<T> {
                 self.environment.abort(1, Some(format!("a corrupt frame from {from}: {cause}")))
             }
         };
-        if !self.unborn.is_empty()
-            && let Some(early) = frame.comm().and_then(|comm| self.unborn.get_mut(&comm))
+        if !self.early_frames.is_empty()
+            && let Some(early) = frame.comm().and_then(|comm| self.early_frames.get_mut(&comm))
         {
             early.push((from, bytes.clone()));
             return;
@@ -276,15 +280,15 @@ impl<T: Transport> Engine<T> {
                 self.handle_eager(from, envelope, frame);
             }
             Frame::Chunk(transfer) => self.handle_chunk(transfer, bytes),
-            Frame::Control(Control::Offer(envelope, offer)) => {
+            Frame::Control(Control::Rts(envelope, offer)) => {
                 self.handle_offer(from, envelope, offer)
             }
-            Frame::Control(Control::Pull { send, transfer, offset }) => {
+            Frame::Control(Control::Cts { send, transfer, offset }) => {
                 self.handle_pull(send, transfer, offset)
             }
-            Frame::Control(Control::Taken { send }) => self.handle_taken(send),
+            Frame::Control(Control::Fin { send }) => self.handle_taken(send),
             Frame::Control(Control::Credit(bytes)) => self.handle_credit(from, bytes),
-            Frame::Control(Control::Revoke(comm, reach)) => self.handle_revoke(from, comm, reach),
+            Frame::Control(Control::Revoke(comm, scope)) => self.handle_revoke(from, comm, scope),
             Frame::Control(Control::Vote(comm, message)) => self.handle_vote(from, comm, message),
             Frame::Control(Control::Proposal(comm, message)) => {
                 self.handle_proposal(from, comm, message)
@@ -298,16 +302,16 @@ impl<T: Transport> Engine<T> {
 
     /// Runs at the end of every call, so that nothing is left waiting for the next one.
     #[inline]
-    fn settle(&mut self) {
+    fn flush(&mut self) {
         loop {
             if self.wakes.parked_tasks > 0 && !self.unfetched.is_empty() {
                 // Another executor does not say when it is idle.
                 self.fetch_unclaimed();
             }
             let interest = match (self.wakes.parked_tasks, self.open_agreements) {
-                (0, 0) => Patience::Urgent,
-                (0, _) => Patience::Agreement,
-                _ => Patience::Data,
+                (0, 0) => WakePriority::Urgent,
+                (0, _) => WakePriority::Agreement,
+                _ => WakePriority::Data,
             };
             let widened = interest > self.interest;
             if interest != self.interest {
@@ -330,18 +334,18 @@ impl<T: Transport> Engine<T> {
     }
 
     /// Brings a communicator into being, and replays the frames that came before it.
-    fn add_context(&mut self, id: CommId, layout: Layout, origin: Option<CommId>) -> Shape {
+    fn add_context(&mut self, id: CommId, layout: Layout, origin: Option<CommId>) -> CommInfo {
         let context = Context::new(id, layout, self.links.me, origin, &self.dead, self.arity);
-        let shape = context.shape();
+        let info = context.info();
         self.contexts.insert(id, Box::new(context));
         self.stop_expecting(id);
-        shape
+        info
     }
 
     /// A communicator that was being made now exists, or never will.
     fn stop_expecting(&mut self, id: CommId) {
         // They go first, because later frames from their senders may be queued already.
-        for early in self.unborn.remove(&id).into_iter().flatten().rev() {
+        for early in self.early_frames.remove(&id).into_iter().flatten().rev() {
             self.links.local.push_front(early);
         }
     }

@@ -11,7 +11,7 @@ impl<T: Transport> Engine<T> {
     /// Takes one event, and if that is a small message that suits, hands it over with no request,
     /// queue or match. On `None` the receive has not begun, and is to be posted.
     #[inline]
-    pub(super) fn recv_promptly(
+    pub(super) fn try_recv_fast(
         &mut self,
         (comm, channel): (CommId, Channel),
         source: usize,
@@ -28,7 +28,7 @@ impl<T: Transport> Engine<T> {
         }
         let from = context.process(context.member(channel, source));
         let transport = &mut self.links.transport;
-        let event = match transport.take_idleness() {
+        let event = match transport.take_spin_budget() {
             true => transport.await_event(&mut self.frame),
             false => transport.receive(&mut self.frame),
         }?;

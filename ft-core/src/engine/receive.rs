@@ -10,9 +10,9 @@ use super::chunks::Chunks;
 use super::context::{Context, Life};
 use super::failures::in_use;
 use super::matching::{Filter, Message};
-use super::transport::{Patience, Transport};
+use super::transport::{Transport, WakePriority};
 use super::wakes::Parked;
-use super::wire::{Channel, Control, Envelope, HEADER_LEN, Offer};
+use super::wire::{Channel, Control, Envelope, HEADER_LEN, Rts};
 use crate::backend::Request;
 use crate::error::{ErrorKind, Result, failure};
 use crate::group::GroupExt;
@@ -28,10 +28,10 @@ pub(super) struct Body {
 pub(super) enum Content {
     /// The whole frame, header included.
     Eager(Vec<u8>),
-    Offered(Offer),
+    Offered(Rts),
     /// Arriving in chunks.
     Pulling {
-        offer: Offer,
+        offer: Rts,
         transfer: u64,
         chunks: Box<Chunks>,
     },
@@ -109,7 +109,7 @@ impl<T: Transport> Engine<T> {
         let lingers = self.may_linger(waker);
         if lingers {
             self.wakes.clear(&mut self.receives[key].parked);
-            self.linger(|engine| engine.receives[key].matched.is_some());
+            self.spin_wait(|engine| engine.receives[key].matched.is_some());
         }
         // One event at a time: a chunk is copied while it is in the cache, and no look is wasted.
         loop {
@@ -155,10 +155,10 @@ impl<T: Transport> Engine<T> {
             Content::Pulled(ref mut chunks) => {
                 sink.reserve(chunks.len).map(|into| chunks.copy_new(into))
             }
-            Content::Offered(offer) => match (sink.reserve(offer.len), offer.loan) {
+            Content::Offered(offer) => match (sink.reserve(offer.len), offer.exposed) {
                 (Err(error), _) => Err(error),
-                (Ok(into), Some(loan)) => {
-                    if !self.links.transport.fetch(message.body.from, loan, into) {
+                (Ok(into), Some(exposed)) => {
+                    if !self.links.transport.cma_read(message.body.from, exposed, into) {
                         self.start_pulling(key);
                         return None;
                     }
@@ -239,7 +239,7 @@ impl<T: Transport> Engine<T> {
         self.arrived(envelope, Body { from, content: Content::Eager(frame) });
     }
 
-    pub(super) fn handle_offer(&mut self, from: ProcId, envelope: Envelope, offer: Offer) {
+    pub(super) fn handle_offer(&mut self, from: ProcId, envelope: Envelope, offer: Rts) {
         self.arrived(envelope, Body { from, content: Content::Offered(offer) });
     }
 
@@ -278,7 +278,7 @@ impl<T: Transport> Engine<T> {
         receive.matched = Some(message);
         self.wakes.wake(&mut receive.parked);
         match offer {
-            Some(Offer { loan: Some(_), .. }) => self.unfetched.push(key),
+            Some(Rts { exposed: Some(_), .. }) => self.unfetched.push(key),
             Some(_) => self.start_pulling(key),
             None => {}
         }
@@ -315,9 +315,9 @@ impl<T: Transport> Engine<T> {
                 self.return_credit(from, frame.len());
                 self.buffers.recycle(frame);
             }
-            Content::Offered(Offer { send, .. })
-            | Content::Pulling { offer: Offer { send, .. }, .. } => {
-                self.links.send_control(from, Patience::Data, &Control::Taken { send });
+            Content::Offered(Rts { send, .. })
+            | Content::Pulling { offer: Rts { send, .. }, .. } => {
+                self.links.send_control(from, WakePriority::Data, &Control::Fin { send });
             }
             Content::Pulled(chunks) => chunks.recycle(&mut self.buffers),
             Content::Fetched(_) => {}

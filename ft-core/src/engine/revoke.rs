@@ -9,38 +9,38 @@
 use ulfm_agree::Rank;
 
 use super::context::Context;
-use super::transport::{Patience, Transport};
+use super::transport::{Transport, WakePriority};
 use super::wire::{Channel, Control};
 use super::{Engine, Links};
-use crate::backend::Reach;
+use crate::backend::RevokeScope;
 use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
 use crate::message::Match;
 
 impl<T: Transport> Engine<T> {
-    pub(super) fn revoke(&mut self, comm: CommId, reach: Reach) {
-        self.handle_revoke(self.links.me, comm, reach);
+    pub(super) fn revoke(&mut self, comm: CommId, scope: RevokeScope) {
+        self.handle_revoke(self.links.me, comm, scope);
     }
 
-    pub(super) fn handle_revoke(&mut self, from: ProcId, comm: CommId, reach: Reach) {
+    pub(super) fn handle_revoke(&mut self, from: ProcId, comm: CommId, scope: RevokeScope) {
         let mut pending = vec![(comm, from)];
         while let Some((comm, from)) = pending.pop() {
             let Some(context) = self.contexts.get_mut(&comm) else { continue };
             let Some(sender) = context.layout.members.rank_of(from) else { continue };
-            if context.revoked >= Some(reach) {
+            if context.revoked >= Some(scope) {
                 continue;
             }
-            tracing::debug!(me = %self.links.me, ?comm, ?reach, %from, "revoked");
-            context.revoked = Some(reach);
+            tracing::debug!(me = %self.links.me, ?comm, ?scope, %from, "revoked");
+            context.revoked = Some(scope);
             context.revoke_shared_with = vec![sender as Rank];
             let size = context.layout.members.size() as Rank;
             if from == self.links.me && size <= 1 + self.arity {
-                (0..size).for_each(|member| self.links.share_revoke(context, member, reach));
+                (0..size).for_each(|member| self.links.share_revoke(context, member, scope));
             }
             self.spread_revoke(comm);
             self.abandon_traffic(comm);
             self.sends.retain(|_, send| !(send.abandoned && send.envelope.comm == comm));
-            if reach == Reach::WithDerived {
+            if scope == RevokeScope::WithDerived {
                 let derived = self.contexts.values().filter(|context| context.origin == Some(comm));
                 pending.extend(derived.map(|context| (context.id, self.links.me)));
             }
@@ -50,10 +50,10 @@ impl<T: Transport> Engine<T> {
     /// Tells the neighbours that may not know, if `comm` is revoked.
     pub(super) fn spread_revoke(&mut self, comm: CommId) {
         let Some(context) = self.contexts.get_mut(&comm) else { return };
-        let Some(reach) = context.revoked else { return };
+        let Some(scope) = context.revoked else { return };
         let mut neighbours = Vec::new();
         context.tree.for_each_neighbour(|neighbour| neighbours.push(neighbour));
-        neighbours.into_iter().for_each(|member| self.links.share_revoke(context, member, reach));
+        neighbours.into_iter().for_each(|member| self.links.share_revoke(context, member, scope));
     }
 
     /// No more messages will be received on `comm`.
@@ -65,13 +65,13 @@ impl<T: Transport> Engine<T> {
 }
 
 impl<T: Transport> Links<T> {
-    fn share_revoke(&mut self, context: &mut Context, member: Rank, reach: Reach) {
+    fn share_revoke(&mut self, context: &mut Context, member: Rank, scope: RevokeScope) {
         if let Err(at) = context.revoke_shared_with.binary_search(&member)
             && !context.tree.dead().contains(member)
         {
             context.revoke_shared_with.insert(at, member);
-            let revoke = Control::Revoke(context.id, reach);
-            self.send_control(context.process(member as usize), Patience::Urgent, &revoke);
+            let revoke = Control::Revoke(context.id, scope);
+            self.send_control(context.process(member as usize), WakePriority::Urgent, &revoke);
         }
     }
 }

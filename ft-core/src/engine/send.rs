@@ -8,10 +8,10 @@ use std::task::{Poll, Waker};
 
 use super::Engine;
 use super::failures::in_use;
-use super::transport::{LentPart, Loan, Patience, Transport};
+use super::transport::{ExposedPart, RemoteBuffer, Transport, WakePriority};
 use super::wakes::Parked;
-use super::wire::{self, Channel, Control, Envelope, Offer};
-use crate::backend::{Reach, Request};
+use super::wire::{self, Channel, Control, Envelope, Rts};
+use crate::backend::{Request, RevokeScope};
 use crate::error::Result;
 use crate::id::ProcId;
 
@@ -47,9 +47,9 @@ pub(super) struct Outgoing {
 
 enum Content {
     /// Still in the application's buffer, which only the transport can read.
-    Lent(Loan, usize),
+    Lent(RemoteBuffer, usize),
     Copied(Vec<u8>),
-    Taken,
+    Fin,
 }
 
 impl<T: Transport> Engine<T> {
@@ -82,23 +82,25 @@ impl<T: Transport> Engine<T> {
         }
         self.links.transport.note_message(data.len());
         if may_buffer && self.spend_credit(to, wire::HEADER_LEN + data.len()) {
-            self.links.send(to, Patience::Data, &wire::eager_header(envelope), data);
+            self.links.send(to, WakePriority::Data, &wire::eager_header(envelope), data);
             return Ok(None);
         }
 
         let (is_near, is_own) = (self.links.transport.is_near(to), to == self.links.me);
-        let loan = if is_own { None } else { self.links.transport.lend(data) };
-        let content = loan
-            .map_or_else(|| Content::Copied(data.to_vec()), |loan| Content::Lent(loan, data.len()));
+        let exposed = if is_own { None } else { self.links.transport.expose(data) };
+        let content = exposed.map_or_else(
+            || Content::Copied(data.to_vec()),
+            |exposed| Content::Lent(exposed, data.len()),
+        );
         let send = self.next_number();
         let parked = Parked::Nobody;
         self.sends
             .insert(send, Outgoing { envelope, to, member, parked, abandoned: false, content });
-        let offer = Control::Offer(
+        let offer = Control::Rts(
             envelope,
-            Offer { send, len: data.len(), loan: loan.filter(|_| is_near) },
+            Rts { send, len: data.len(), exposed: exposed.filter(|_| is_near) },
         );
-        self.links.send_control(to, Patience::Data, &offer);
+        self.links.send_control(to, WakePriority::Data, &offer);
         Ok(Some(Request(send)))
     }
 
@@ -110,7 +112,7 @@ impl<T: Transport> Engine<T> {
         self.progress();
         let Outgoing { envelope, member, ref content, .. } = self.sends[&number];
         let result = match content {
-            Content::Taken => Ok(()),
+            Content::Fin => Ok(()),
             _ => match self.check_interruption(envelope.comm, envelope.channel, member.into()) {
                 Err(error) => Err(error),
                 Ok(()) => {
@@ -132,14 +134,14 @@ impl<T: Transport> Engine<T> {
                 .contexts
                 .get(&send.envelope.comm)
                 .is_some_and(|context| context.revoked.is_none());
-        if !wanted || matches!(send.content, Content::Taken) {
+        if !wanted || matches!(send.content, Content::Fin) {
             return self.remove_send(number);
         }
         send.abandoned = true;
         self.wakes.clear(&mut send.parked);
         if let Content::Lent(..) = send.content {
             send.content = Content::Copied(data.to_vec());
-            self.links.transport.withdraw_loans();
+            self.links.transport.invalidate_exposed();
         }
     }
 
@@ -147,7 +149,7 @@ impl<T: Transport> Engine<T> {
         if let Some(mut send) = self.sends.remove(&number) {
             self.wakes.clear(&mut send.parked);
             if let Content::Lent(..) = send.content {
-                self.links.transport.withdraw_loans();
+                self.links.transport.invalidate_exposed();
             }
         }
     }
@@ -159,24 +161,24 @@ impl<T: Transport> Engine<T> {
         let len = match send.content {
             Content::Copied(ref data) => data.len(),
             Content::Lent(_, len) => len,
-            Content::Taken => return,
+            Content::Fin => return,
         };
         let header = wire::chunk_header(transfer);
         // An empty message that found no credit still takes one empty chunk.
         let range = offset.min(len)..len.min(offset + CHUNK_LEN);
         if let Content::Copied(data) = &send.content {
-            self.links.send(send.to, Patience::Data, &header, &data[range]);
-        } else if let Content::Lent(loan, _) = send.content
-            && !self.links.transport.send_lent(send.to, &header, LentPart { loan, range })
+            self.links.send(send.to, WakePriority::Data, &header, &data[range]);
+        } else if let Content::Lent(exposed, _) = send.content
+            && !self.links.transport.send_exposed(send.to, &header, ExposedPart { exposed, range })
         {
             tracing::error!("the buffer of a forgotten send is gone: revoking");
-            self.revoke(send.envelope.comm, Reach::Alone);
+            self.revoke(send.envelope.comm, RevokeScope::Alone);
         }
     }
 
     pub(super) fn handle_taken(&mut self, number: u64) {
         if let Some(send) = self.sends.get_mut(&number) {
-            send.content = Content::Taken;
+            send.content = Content::Fin;
             self.wakes.wake(&mut send.parked);
             if send.abandoned {
                 self.remove_send(number);
@@ -209,7 +211,7 @@ impl<T: Transport> Engine<T> {
         credit.owed += frame_len + MESSAGE_OVERHEAD;
         if credit.owed >= CREDIT_WINDOW / 8 {
             let owed = std::mem::take(&mut credit.owed);
-            self.links.send_control(from, Patience::Data, &Control::Credit(owed));
+            self.links.send_control(from, WakePriority::Data, &Control::Credit(owed));
         }
     }
 

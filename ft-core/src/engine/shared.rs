@@ -7,20 +7,22 @@ use std::task::{Context, Poll};
 use futures::future::BoxFuture;
 
 use super::Engine;
-use super::collectives::{Courier, Round};
+use super::collectives::{CollectiveOp, CollectiveTransport};
 use super::context::Layout;
 use super::transport::Transport;
 use super::wire::{Channel, Envelope};
-use crate::backend::{Backend, Call, Collective, Outcome, Reach, Request, Shape, SpawnRequest};
+use crate::backend::{
+    Backend, Call, CallResult, Collective, CommInfo, Request, RevokeScope, SpawnRequest,
+};
 use crate::comm::Comm;
-use crate::environment::{Birth, Environment};
+use crate::environment::{BootstrapInfo, Environment};
 use crate::error::Result;
 use crate::group::Group;
 use crate::id::CommId;
 use crate::message::{Match, Sink, Status, Tag};
 use crate::process::{Process, Start};
 
-/// An [`Engine`] that the application's threads and the control thread take turns to drive.
+/// An [`Engine`] that the application's threads and the progress thread take turns to drive.
 pub struct SharedEngine<T>(Mutex<Engine<T>>);
 
 impl<T: Transport> SharedEngine<T> {
@@ -28,9 +30,9 @@ impl<T: Transport> SharedEngine<T> {
     pub fn new(
         transport: T,
         environment: Arc<dyn Environment>,
-        birth: Birth,
+        bootstrap: BootstrapInfo,
     ) -> (Arc<Self>, Start) {
-        let (engine, start) = Engine::new(transport, environment, birth);
+        let (engine, start) = Engine::new(transport, environment, bootstrap);
         (Arc::new(Self(Mutex::new(engine))), start)
     }
 
@@ -59,7 +61,7 @@ impl<T: Transport> SharedEngine<T> {
     #[inline]
     fn run<R>(mut engine: MutexGuard<'_, Engine<T>>, act: impl FnOnce(&mut Engine<T>) -> R) -> R {
         let result = act(&mut engine);
-        engine.settle();
+        engine.flush();
         if !engine.wakes.tasks.is_empty() {
             let tasks = std::mem::take(&mut engine.wakes.tasks);
             drop(engine);
@@ -68,7 +70,7 @@ impl<T: Transport> SharedEngine<T> {
         result
     }
 
-    fn begin_round(&self, comm: CommId) -> Result<Round<'_, Self>> {
+    fn begin_round(&self, comm: CommId) -> Result<CollectiveOp<'_, Self>> {
         let (tag, place, mut nodes, unplaced) = self.with(|engine| {
             engine.check_interruption(comm, Channel::Collective, Match::Any)?;
             let context = engine.contexts.get_mut(&comm).expect("it is not interrupted");
@@ -87,7 +89,7 @@ impl<T: Transport> SharedEngine<T> {
                 }
             });
         }
-        Ok(Round::new(self, comm, tag, place, nodes))
+        Ok(CollectiveOp::new(self, comm, tag, place, nodes))
     }
 
     async fn spawn_children(
@@ -95,7 +97,7 @@ impl<T: Transport> SharedEngine<T> {
         comm: CommId,
         root: usize,
         order: Option<SpawnRequest>,
-    ) -> Result<Shape> {
+    ) -> Result<CommInfo> {
         struct Unfinished<'a, T: Transport>(&'a SharedEngine<T>, Request);
         impl<T: Transport> Drop for Unfinished<'_, T> {
             fn drop(&mut self) {
@@ -112,13 +114,13 @@ impl<T: Transport> SharedEngine<T> {
         let outcome = poll_fn(|cx| self.poll_call(request, cx)).await;
         std::mem::forget(unfinished);
         match outcome? {
-            Outcome::Comm(Some(shape)) => Ok(shape),
+            CallResult::Comm(Some(info)) => Ok(info),
             _ => unreachable!("a spawn yields a communicator"),
         }
     }
 }
 
-impl<T: Transport> Courier for SharedEngine<T> {
+impl<T: Transport> CollectiveTransport for SharedEngine<T> {
     const ALLTOALL_SENDS: usize = 256;
 
     fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
@@ -135,7 +137,7 @@ impl<T: Transport> Courier for SharedEngine<T> {
     ) -> Option<Request> {
         let channel = Channel::Collective;
         self.with(|engine| {
-            let received = engine.recv_promptly((comm, channel), from, tag.into(), sink);
+            let received = engine.try_recv_fast((comm, channel), from, tag.into(), sink);
             received.is_none().then(|| engine.post_recv(comm, channel, from.into(), tag.into()))
         })
     }
@@ -167,14 +169,14 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| engine.abandon_send(request, data));
     }
 
-    fn recv_promptly(
+    fn try_recv_fast(
         &self,
         comm: CommId,
         from: usize,
         tag: Match<Tag>,
         sink: &mut dyn Sink,
     ) -> Option<Status> {
-        self.with(|engine| engine.recv_promptly((comm, Channel::User), from, tag, sink))
+        self.with(|engine| engine.try_recv_fast((comm, Channel::User), from, tag, sink))
     }
 
     fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request {
@@ -216,7 +218,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| engine.post_call(comm, call))
     }
 
-    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
+    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<CallResult>> {
         self.with(|engine| engine.poll_call(request, cx.waker()))
     }
 
@@ -229,11 +231,11 @@ impl<T: Transport> Backend for SharedEngine<T> {
         comm: CommId,
         root: usize,
         request: Option<SpawnRequest>,
-    ) -> BoxFuture<'_, Result<Shape>> {
+    ) -> BoxFuture<'_, Result<CommInfo>> {
         Box::pin(self.spawn_children(comm, root, request))
     }
 
-    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<Shape> {
+    fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<CommInfo> {
         let members = second.map_or_else(|| first.clone(), |second| first.union(second));
         let layout = Layout { members, boundary: second.map(|_| first.size()) };
         self.with(|engine| engine.establish(id, layout))
@@ -247,8 +249,8 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| engine.link(comm, origin));
     }
 
-    fn revoke(&self, comm: CommId, reach: Reach) {
-        self.with(|engine| engine.revoke(comm, reach));
+    fn revoke(&self, comm: CommId, scope: RevokeScope) {
+        self.with(|engine| engine.revoke(comm, scope));
     }
 
     fn is_revoked(&self, comm: CommId) -> bool {

@@ -10,7 +10,7 @@ use crate::id::{CommId, ProcId};
 
 /// How long a frame can wait while its receiver's application is busy with something else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Patience {
+pub enum WakePriority {
     /// Not at all: other processes depend on the receiver acting on it.
     Urgent,
     /// Until the receiver takes part in an agreement.
@@ -32,7 +32,7 @@ pub enum Event {
 
 /// Where a peer can read a large message straight from its sender's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Loan {
+pub struct RemoteBuffer {
     /// The message's address in the sender.
     pub address: u64,
     /// The loan lapses when the sender withdraws its loans, which raises this number.
@@ -41,9 +41,9 @@ pub struct Loan {
 
 /// Some bytes of a loan.
 #[derive(Clone, Debug)]
-pub struct LentPart {
+pub struct ExposedPart {
     /// The loan.
-    pub loan: Loan,
+    pub exposed: RemoteBuffer,
     /// Which of its bytes.
     pub range: Range<usize>,
 }
@@ -52,7 +52,7 @@ pub struct LentPart {
 pub trait Transport: Send + 'static {
     /// Queues the frame made of `header` and `payload`. It arrives whole or, if either end dies,
     /// not at all. The engine bounds what it has outstanding.
-    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]);
+    fn send(&mut self, to: ProcId, priority: WakePriority, header: &[u8], payload: &[u8]);
 
     /// The next event, if there is one. A frame replaces the content of `frame`.
     fn receive(&mut self, frame: &mut Vec<u8>) -> Option<Event>;
@@ -64,7 +64,7 @@ pub trait Transport: Send + 'static {
 
     /// Has the engine driven for frames of up to this patience, even while the application is not
     /// waiting. The engine looks for such frames itself right after this call.
-    fn set_interest(&mut self, patience: Patience);
+    fn set_interest(&mut self, priority: WakePriority);
 
     /// Whether `waker` belongs to the executor that drives the engine whenever it is idle.
     fn is_driver(&self, waker: &Waker) -> bool;
@@ -77,7 +77,7 @@ pub trait Transport: Send + 'static {
 
     /// Whether that executor polls only because it has nothing else to do, so that a short wait
     /// inside the poll delays nothing. Asking takes the permission.
-    fn take_idleness(&mut self) -> bool {
+    fn take_spin_budget(&mut self) -> bool {
         false
     }
 
@@ -95,26 +95,26 @@ pub trait Transport: Send + 'static {
     }
 
     /// Lets `data` be read in place after this call has returned, if that is possible.
-    fn lend(&mut self, _data: &[u8]) -> Option<Loan> {
+    fn expose(&mut self, _data: &[u8]) -> Option<RemoteBuffer> {
         None
     }
 
-    /// Whether `peer` could [`fetch`](Self::fetch) a loan.
+    /// Whether `peer` could [`cma_read`](Self::cma_read) a loan.
     fn is_near(&mut self, _peer: ProcId) -> bool {
         false
     }
 
-    /// Fills `into` from a loan made by `lender`. If this fails, `into` holds garbage.
-    fn fetch(&mut self, _lender: ProcId, _loan: Loan, _into: &mut [u8]) -> bool {
+    /// Fills `into` from a loan made by `owner`. If this fails, `into` holds garbage.
+    fn cma_read(&mut self, _lender: ProcId, _loan: RemoteBuffer, _into: &mut [u8]) -> bool {
         false
     }
 
     /// [`send`](Self::send), with part of a buffer that this process has lent as the payload.
     /// False if the buffer is gone.
-    fn send_lent(&mut self, _to: ProcId, _header: &[u8], _part: LentPart) -> bool {
+    fn send_exposed(&mut self, _to: ProcId, _header: &[u8], _part: ExposedPart) -> bool {
         false
     }
 
     /// Makes peers' fetches from all earlier loans fail, including those under way.
-    fn withdraw_loans(&mut self) {}
+    fn invalidate_exposed(&mut self) {}
 }

@@ -16,9 +16,9 @@ use super::Engine;
 use super::ballot::Vote;
 use super::context::{Context, Layout, Life};
 use super::failures::in_use;
-use super::transport::{Patience, Transport};
+use super::transport::{Transport, WakePriority};
 use super::wire::Control;
-use crate::backend::{Outcome, Request};
+use crate::backend::{CallResult, Request};
 use crate::environment::Notice;
 use crate::error::{ErrorKind, Result, error, failure, with_flag};
 use crate::group::GroupExt;
@@ -86,9 +86,9 @@ impl<T: Transport> Engine<T> {
         self.enter_vote(comm, purpose, Some(key))
             .inspect_err(|_| drop(self.replies.remove(key)))?;
         self.drain_votes(comm);
-        // A quick decision then needs no call on the control thread to stand by.
-        if self.links.transport.take_idleness() {
-            self.linger(|engine| engine.replies[key].outcome.is_some());
+        // A quick decision then needs no call on the progress thread to stand by.
+        if self.links.transport.take_spin_budget() {
+            self.spin_wait(|engine| engine.replies[key].outcome.is_some());
         }
         Ok(Request(key as u64))
     }
@@ -96,7 +96,7 @@ impl<T: Transport> Engine<T> {
     fn enter_vote(&mut self, comm: CommId, purpose: Purpose, reply: Option<usize>) -> Result<()> {
         let seq = self.begin(comm, |context| &mut context.votes)?;
         if purpose == Purpose::Shrink {
-            self.unborn.insert(shrunk_id(comm, seq), Vec::new());
+            self.early_frames.insert(shrunk_id(comm, seq), Vec::new());
         }
         let context = self.contexts.get_mut(&comm).expect("it has just begun an agreement");
         context.votings.push(Voting { seq, purpose, reply });
@@ -166,7 +166,7 @@ impl<T: Transport> Engine<T> {
                 self.drain_votes(shrunk);
             }
             Purpose::Confirm => {
-                let outcome = Ok(Outcome::Comm(Some(context.shape())));
+                let outcome = Ok(CallResult::Comm(Some(context.info())));
                 let tells = reply.map(|key| std::mem::take(&mut self.replies[key].tells));
                 self.answer(reply, Operation::Shrink, outcome, tells.unwrap_or_default());
             }
@@ -206,7 +206,7 @@ impl<T: Transport> Engine<T> {
         for member in context.votes.waiting() {
             self.links.send_control(
                 context.process(member as usize),
-                Patience::Agreement,
+                WakePriority::Agreement,
                 &Control::Closed(comm),
             );
         }
@@ -249,7 +249,7 @@ impl<T: Transport> Engine<T> {
 }
 
 /// The outcome of an agree. It depends on the decision alone, so every survivor gets the same.
-fn agreed(context: &Context, vote: &Vote, failed: &RangeSet) -> Result<Outcome> {
+fn agreed(context: &Context, vote: &Vote, failed: &RangeSet) -> Result<CallResult> {
     let side = if context.layout.boundary.is_some() { 1 - context.side } else { 0 };
     let flag = (vote.flags >> (32 * side)) as u32;
     let unacknowledged = vote.acknowledged.as_ref().map(|known| failed.difference(known));
@@ -259,7 +259,7 @@ fn agreed(context: &Context, vote: &Vote, failed: &RangeSet) -> Result<Outcome> 
             ErrorKind::ProcFailed,
             "some ranks have given this communicator up and are shrinking it",
         ),
-        None => return Ok(Outcome::Flag(flag)),
+        None => return Ok(CallResult::Flag(flag)),
     };
     Err(with_flag(cause, flag))
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use ulfm_agree::{Message, RangeSet, Tally};
 
 use super::ballot::{Proposal, Vote};
-use super::transport::Loan;
-use crate::backend::Reach;
+use super::transport::RemoteBuffer;
+use crate::backend::RevokeScope;
 use crate::codec;
 use crate::error::{ErrorKind, Result, error};
 use crate::group::Group;
@@ -48,13 +48,13 @@ pub struct Envelope {
 
 /// A message that waits at its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct Rts {
     /// The sender's number for the send.
     pub send: u64,
     /// The message's length.
     pub len: usize,
     /// Where to read it in place, if the transport can.
-    pub loan: Option<Loan>,
+    pub exposed: Option<RemoteBuffer>,
 }
 
 /// A frame with no payload.
@@ -62,20 +62,20 @@ pub struct Offer {
 #[allow(missing_docs)]
 pub enum Control {
     /// Takes a large message's place in the order of messages.
-    Offer(Envelope, Offer),
+    Rts(Envelope, Rts),
     /// Asks for the chunk of an offered message that starts at `offset`.
-    Pull {
+    Cts {
         send: u64,
         transfer: u64,
         offset: usize,
     },
     /// The receiver is done with this offered message.
-    Taken {
+    Fin {
         send: u64,
     },
     /// The receiver has room for this many more eager bytes.
     Credit(usize),
-    Revoke(CommId, Reach),
+    Revoke(CommId, RevokeScope),
     /// Part of an agree, a shrink, or the closing of a freed communicator.
     Vote(CommId, Message<Vote>),
     /// Part of making a communicator from this one.
@@ -128,9 +128,7 @@ impl Frame {
     /// The communicator that must exist before the frame can be handled.
     pub fn comm(&self) -> Option<CommId> {
         match self {
-            Self::Eager(envelope) | Self::Control(Control::Offer(envelope, _)) => {
-                Some(envelope.comm)
-            }
+            Self::Eager(envelope) | Self::Control(Control::Rts(envelope, _)) => Some(envelope.comm),
             Self::Control(
                 Control::Revoke(comm, _) | Control::Vote(comm, _) | Control::Proposal(comm, _),
             ) => Some(*comm),

@@ -5,10 +5,10 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use ulfm_agree::{Message, Tally};
-use ulfm_core::backend::Reach;
-use ulfm_core::engine::Loan;
+use ulfm_core::backend::RevokeScope;
+use ulfm_core::engine::RemoteBuffer;
 use ulfm_core::engine::ballot::{Proposal, Vote};
-use ulfm_core::engine::wire::{self, Channel, Control, Envelope, Frame, Offer};
+use ulfm_core::engine::wire::{self, Channel, Control, Envelope, Frame, Rts};
 use ulfm_core::environment::SpawnFailure;
 use ulfm_core::id::CommId;
 use ulfm_core::{ErrorKind, RangeSet};
@@ -32,12 +32,12 @@ fn envelope() -> impl Strategy<Value = Envelope> {
         .prop_map(|(comm, channel, tag)| Envelope { comm, channel, tag })
 }
 
-fn offer() -> impl Strategy<Value = Offer> {
-    let loan = (number(), number()).prop_map(|(address, epoch)| Loan { address, epoch });
-    (number(), any::<usize>(), option::of(loan)).prop_map(|(send, len, loan)| Offer {
+fn offer() -> impl Strategy<Value = Rts> {
+    let exposed = (number(), number()).prop_map(|(address, epoch)| RemoteBuffer { address, epoch });
+    (number(), any::<usize>(), option::of(exposed)).prop_map(|(send, len, exposed)| Rts {
         send,
         len,
-        loan,
+        exposed,
     })
 }
 
@@ -84,16 +84,16 @@ fn message<S: Strategy>(value: S) -> impl Strategy<Value = Message<S::Value>> {
 
 fn control() -> impl Strategy<Value = Control> {
     prop_oneof![
-        (envelope(), offer()).prop_map(|(envelope, offer)| Control::Offer(envelope, offer)),
-        (number(), number(), any::<usize>()).prop_map(|(send, transfer, offset)| Control::Pull {
+        (envelope(), offer()).prop_map(|(envelope, offer)| Control::Rts(envelope, offer)),
+        (number(), number(), any::<usize>()).prop_map(|(send, transfer, offset)| Control::Cts {
             send,
             transfer,
             offset
         }),
-        number().prop_map(|send| Control::Taken { send }),
+        number().prop_map(|send| Control::Fin { send }),
         any::<usize>().prop_map(Control::Credit),
-        (comm(), select(&[Reach::Alone, Reach::WithDerived]))
-            .prop_map(|(comm, reach)| Control::Revoke(comm, reach)),
+        (comm(), select(&[RevokeScope::Alone, RevokeScope::WithDerived]))
+            .prop_map(|(comm, scope)| Control::Revoke(comm, scope)),
         (comm(), message(vote())).prop_map(|(comm, message)| Control::Vote(comm, message)),
         (comm(), message(proposal())).prop_map(|(comm, message)| Control::Proposal(comm, message)),
         comm().prop_map(Control::Closed),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures::future::BoxFuture;
-use ulfm_core::backend::{Backend, Shape, SpawnRequest};
+use ulfm_core::backend::{Backend, CommInfo, SpawnRequest};
 use ulfm_core::engine::{Engine, Event, SharedEngine};
 use ulfm_core::environment::{ChildSpec, Notice};
 use ulfm_core::id::CommId;
@@ -12,7 +12,7 @@ use ulfm_core::{ErrorKind, Result};
 
 use crate::{Engines, Job, Link, RANKS, engines};
 
-type Call<'a> = BoxFuture<'a, Result<Shape>>;
+type Call<'a> = BoxFuture<'a, Result<CommInfo>>;
 
 fn poll(call: &mut Call<'_>) -> Poll<Result<(), ErrorKind>> {
     let poll = call.as_mut().poll(&mut Context::from_waker(Waker::noop()));
@@ -22,7 +22,7 @@ fn poll(call: &mut Call<'_>) -> Poll<Result<(), ErrorKind>> {
 /// Takes a spawn to where parent 0, its root, waits for the launcher.
 fn order_spawn<'a>(job: &Job, parents: &'a Engines) -> (CommId, [Call<'a>; RANKS]) {
     let mut calls = std::array::from_fn(|rank| {
-        let request = SpawnRequest { children: Ok(vec![ChildSpec::default()]), ticket: None };
+        let request = SpawnRequest { children: Ok(vec![ChildSpec::default()]), join_info: None };
         parents[rank].spawn(CommId::WORLD, 0, (rank == 0).then_some(request))
     });
     assert!(calls.iter_mut().rev().all(|call| poll(call).is_pending()));

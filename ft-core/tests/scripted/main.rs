@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
-use ulfm_core::engine::{Event, Patience, SharedEngine, Transport};
-use ulfm_core::environment::{Birth, Environment, Host, Notice};
+use ulfm_core::engine::{Event, SharedEngine, Transport, WakePriority};
+use ulfm_core::environment::{BootstrapInfo, Environment, Host, Notice};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::Point;
 use ulfm_core::{RangeSet, Result};
@@ -75,7 +75,7 @@ impl Environment for Job {
 struct Link(Arc<Job>, ProcId);
 
 impl Transport for Link {
-    fn send(&mut self, to: ProcId, _: Patience, header: &[u8], payload: &[u8]) {
+    fn send(&mut self, to: ProcId, _: WakePriority, header: &[u8], payload: &[u8]) {
         self.0.post(to.0 as usize, Event::Frame(self.1), [header, payload].concat());
     }
     fn receive(&mut self, frame: &mut Vec<u8>) -> Option<Event> {
@@ -83,12 +83,12 @@ impl Transport for Link {
         (event, *frame) = self.0.inboxes.lock().unwrap()[self.1.0 as usize].pop_front()?;
         Some(event)
     }
-    fn set_interest(&mut self, _: Patience) {}
+    fn set_interest(&mut self, _: WakePriority) {}
     fn is_driver(&self, _: &Waker) -> bool {
         true
     }
     fn wake_driver(&mut self) {}
-    fn take_idleness(&mut self) -> bool {
+    fn take_spin_budget(&mut self) -> bool {
         true
     }
     fn await_payload(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> usize {
@@ -113,7 +113,8 @@ type Engines = [Arc<SharedEngine<Link>>; RANKS];
 fn engines(job: &Arc<Job>) -> Engines {
     std::array::from_fn(|rank| {
         let me = ProcId(rank as u64);
-        let birth = Birth { me, world: 0..RANKS as u64, origin: None, dead: RangeSet::new() };
-        SharedEngine::new(Link(job.clone(), me), job.clone(), birth).0
+        let bootstrap =
+            BootstrapInfo { me, world: 0..RANKS as u64, origin: None, dead: RangeSet::new() };
+        SharedEngine::new(Link(job.clone(), me), job.clone(), bootstrap).0
     })
 }

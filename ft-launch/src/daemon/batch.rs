@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use rustix::process::getpid;
-use ulfm_core::environment::{Birth, Origin};
+use ulfm_core::environment::{BootstrapInfo, Origin};
 use ulfm_core::id::ProcId;
 use ulfm_runtime::control::{ToRank, Trigger, Welcome};
 
@@ -68,7 +68,7 @@ impl Daemon {
                     self.link.report(Report::Forked(id, started.pid.as_raw_pid()));
                     self.leaders.insert(started.pid, id);
                     let process =
-                        Process::new(id, slot, self.herald.clone(), started, self.bell.clone());
+                        Process::new(id, slot, self.notifier.clone(), started, self.bell.clone());
                     self.processes.insert(id, process);
                     batch.started.push((id, member.triggers));
                 }
@@ -106,10 +106,10 @@ impl Daemon {
         let Starting { world, origin, started, .. } = batch;
         for (me, triggers) in started {
             let Some(process) = self.processes.get_mut(&me) else { continue };
-            let news = self.herald.news();
+            let news = self.notifier.news();
             let dead = news.announced.clone();
             process.send(&ToRank::Welcome(Welcome {
-                birth: Birth { me, world: world.clone(), origin: origin.clone(), dead },
+                bootstrap: BootstrapInfo { me, world: world.clone(), origin: origin.clone(), dead },
                 slot: process.slot,
                 deaths_announced: self.slots.segment.deaths_announced(),
                 hosts: self.settings.hosts.clone(),

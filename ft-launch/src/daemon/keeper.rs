@@ -11,7 +11,7 @@ use std::process::Command;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags};
 
-use super::family;
+use super::process_group;
 use crate::launcher::{DAEMON_SUBCOMMAND, signals};
 use crate::outcome::{EXIT_FAILURE, SignalName, signal_status};
 use crate::protocol::Exit;
@@ -26,7 +26,7 @@ pub fn run_keeper(host: &str) -> io::Result<u8> {
         .and_then(|ulfm| Command::new(ulfm).args([DAEMON_SUBCOMMAND, host]).spawn())
         .map_err(|cause| io::Error::other(format!("cannot run the daemon: {cause}")))?;
     let status = watch(Pid::from_child(&daemon), &endings);
-    family::end_descendants();
+    process_group::end_descendants();
     status
 }
 
@@ -47,7 +47,7 @@ fn watch(daemon: Pid, endings: &OwnedFd) -> io::Result<u8> {
             None => Ok(0),
         };
     }
-    Ok(match family::reap(daemon) {
+    Ok(match process_group::reap(daemon) {
         Exit::Code(code) => code,
         Exit::Signal(signal) => signal_status(signal),
         Exit::Unknown => EXIT_FAILURE,

@@ -4,15 +4,15 @@
 //! before it says so.
 
 mod batch;
-mod family;
 mod freeze;
-mod herald;
 mod input;
 mod keeper;
 mod link;
 mod network;
+mod notifier;
 mod output;
 mod process;
+mod process_group;
 mod slots;
 mod starter;
 mod switchboard;
@@ -32,18 +32,18 @@ use ulfm_runtime::control::ToRank;
 
 use self::batch::Starting;
 use self::freeze::{Silence, Watch};
-use self::herald::Herald;
 use self::input::Input;
 pub use self::keeper::run_keeper;
 use self::link::Link;
+use self::notifier::FailureNotifier;
 use self::process::Process;
 use self::slots::Slots;
 use self::starter::Starter;
-use self::switchboard::Switchboard;
+use self::switchboard::ConnectionBroker;
 use crate::clock::alarm;
 use crate::fault::Action;
 use crate::launcher::signals;
-use crate::protocol::{Exit, Order, Report, Settings, Strike, beat_interval};
+use crate::protocol::{Exit, Inject, Order, Report, Settings, beat_interval};
 use crate::{procfs, program};
 
 /// Serves the launcher on standard input and output until it closes them or dies. When this
@@ -53,7 +53,7 @@ pub fn run_daemon() -> io::Result<()> {
     signals::unblock_all();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve());
-    family::end_descendants();
+    process_group::end_descendants();
     result
 }
 
@@ -70,7 +70,7 @@ async fn serve() -> io::Result<()> {
         rustix::process::set_parent_process_death_signal(Some(Signal::CONT))?;
         program::resolve(&settings.command).map_err(io::Error::other)?;
         let (segment, input) = (starter::create_segment()?, Input::new()?);
-        let switchboard = Switchboard::new(settings.uses_tcp())?;
+        let switchboard = ConnectionBroker::new(settings.uses_tcp())?;
         let starter = Starter::new(&settings, segment.as_fd())?;
         if settings.heartbeat_timeout.is_some() {
             link.start_beating(beat_interval(settings.heartbeat_timeout))?;
@@ -92,7 +92,7 @@ async fn serve() -> io::Result<()> {
         watch: settings.heartbeat_timeout.map(watch),
         launcher_watch: settings.launcher_timeout.map(watch),
         launcher_silence: Silence::default(),
-        herald: Herald::new(slots.segment.clone(), settings.hosts.len()),
+        notifier: FailureNotifier::new(slots.segment.clone(), settings.hosts.len()),
         settings,
         link,
         slots,
@@ -121,10 +121,10 @@ struct Daemon {
     settings: Settings,
     link: Link,
     slots: Slots,
-    herald: Herald,
+    notifier: FailureNotifier,
     starter: Starter,
     input: Input,
-    switchboard: Switchboard,
+    switchboard: ConnectionBroker,
     watch: Option<Watch>,
     launcher_watch: Option<Watch>,
     launcher_silence: Silence,
@@ -196,7 +196,7 @@ impl Daemon {
             let Ok(id) = self.rung.try_recv() else { break };
             self.attend(id);
         }
-        if self.herald.waits_for_launcher {
+        if self.notifier.waits_for_launcher {
             self.link.flush_some().await;
         }
         self.announce();
@@ -221,8 +221,8 @@ impl Daemon {
 
     fn announce(&mut self) {
         if !self.unannounced.is_empty() {
-            self.herald.announce(std::mem::take(&mut self.unannounced));
-            self.switchboard.disconnect(&self.herald.news().announced);
+            self.notifier.announce(std::mem::take(&mut self.unannounced));
+            self.switchboard.disconnect(&self.notifier.news().announced);
         }
     }
 
@@ -253,20 +253,20 @@ impl Daemon {
                     network.forget(host);
                 }
             }
-            Order::RollCall(number) => self.link.report(Report::Present(number)),
+            Order::Ping(number) => self.link.report(Report::Pong(number)),
             Order::StrikeNode(action) => self.strike_node(action),
             Order::Spawned(id, spawn, result) => {
                 self.announce();
                 self.tell(id, &ToRank::Spawned(spawn, result));
             }
             Order::Proceed(id) => self.tell(id, &ToRank::Proceed),
-            Order::Strike(strikes) => {
+            Order::Inject(strikes) => {
                 // Those that are struck together must not hear of each other's death.
-                let herald = self.herald.clone();
-                let _silence = herald.news();
+                let notifier = self.notifier.clone();
+                let _silence = notifier.news();
                 strikes.into_iter().for_each(|strike| self.strike(strike));
             }
-            Order::Dismiss(ids) => {
+            Order::Terminate(ids) => {
                 self.kill(&ids);
                 self.cancel_starts(&ids);
             }
@@ -285,14 +285,16 @@ impl Daemon {
             }
             Order::Suspend => {
                 self.suspended = true;
-                self.processes.values().for_each(|process| process.family.signal(Signal::STOP));
+                self.processes
+                    .values()
+                    .for_each(|process| process.process_group.signal(Signal::STOP));
                 self.link.report(Report::Suspended);
             }
             Order::Resume => {
                 self.suspended = false;
                 self.launcher_silence = Silence::default();
                 for process in self.processes.values_mut().filter(|process| !process.held) {
-                    process.family.signal(Signal::CONT);
+                    process.process_group.signal(Signal::CONT);
                     process.silence = Silence::default();
                 }
             }
@@ -306,21 +308,21 @@ impl Daemon {
     }
 
     /// Only sends the signal. What follows is noticed as any other failure would be.
-    fn strike(&mut self, strike: Strike) {
+    fn strike(&mut self, strike: Inject) {
         let target = self.processes.get_mut(&strike.process);
         let Some(process) = target.filter(|process| process.is_at_work()) else {
             return self.link.report(Report::Missed(strike));
         };
         process.held = strike.action == Action::Freeze;
-        process.family.signal(if process.held { Signal::STOP } else { Signal::KILL });
+        process.process_group.signal(if process.held { Signal::STOP } else { Signal::KILL });
         self.link.report(Report::Struck(strike));
     }
 
     /// The launcher is told nothing, and finds out as it would of a real loss.
     fn strike_node(&self, action: Action) {
         let signal = if action == Action::Freeze { Signal::STOP } else { Signal::KILL };
-        let _silence = self.herald.news();
-        self.processes.values().for_each(|process| process.family.signal(signal));
+        let _silence = self.notifier.news();
+        self.processes.values().for_each(|process| process.process_group.signal(signal));
         let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
     }
 
@@ -357,18 +359,18 @@ impl Daemon {
 
     /// The launcher must hear of a crash before anything that a survivor has said in answer to it.
     fn catch_up_on_crashes(&mut self) {
-        let crashes = std::mem::take(&mut self.herald.news().crashes);
-        crashes.into_iter().for_each(|id| self.take_leave(id));
+        let crashes = std::mem::take(&mut self.notifier.news().crashes);
+        crashes.into_iter().for_each(|id| self.finish_dead(id));
     }
 
     fn declare_gone(&mut self, id: ProcId) {
         self.catch_up_on_crashes();
-        self.take_leave(id);
+        self.finish_dead(id);
     }
 
-    fn take_leave(&mut self, id: ProcId) {
+    fn finish_dead(&mut self, id: ProcId) {
         if let Some(process) = self.processes.get_mut(&id).filter(|process| !process.is_gone()) {
-            process.take_leave(&mut self.link, &self.starter);
+            process.finish_dead(&mut self.link, &self.starter);
             self.anyone_joined |= process.has_joined();
             self.unannounced.push(id);
         }
@@ -377,7 +379,7 @@ impl Daemon {
     fn attend(&mut self, id: ProcId) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         process.answer_bell();
-        process.converse();
+        process.poll_socket();
         self.catch_up_on_crashes();
         let process = self.processes.get_mut(&id).expect("only this call removes it");
         process.relay(&mut self.link, &self.starter);
@@ -397,14 +399,14 @@ impl Daemon {
     }
 
     fn reap(&mut self) {
-        while let Ok(Some(child)) = family::exited_child() {
+        while let Ok(Some(child)) = process_group::exited_child() {
             let Some(id) = self.leaders.remove(&child) else {
-                family::reap(child);
+                process_group::reap(child);
                 continue;
             };
             self.declare_gone(id);
             let process = self.processes.get_mut(&id).expect("a process outlasts its leader");
-            process.family.reap();
+            process.process_group.reap();
             process.ring();
         }
     }
@@ -435,7 +437,7 @@ impl Daemon {
         }
         let live = self.processes.values_mut().filter(|process| !process.is_gone());
         live.filter_map(|process| {
-            let stopped = process.held || stopped_groups.contains(&process.family.leader());
+            let stopped = process.held || stopped_groups.contains(&process.process_group.leader());
             process.is_frozen(stopped, elapsed, timeout).then_some(process.id)
         })
         .collect()

@@ -14,14 +14,14 @@ use ulfm_core::id::ProcId;
 use ulfm_runtime::control::{FromRank, ToRank};
 use ulfm_runtime::segment::Slot;
 
-use super::family::Family;
 use super::freeze::Silence;
-use super::herald::Herald;
 use super::link::Link;
+use super::notifier::FailureNotifier;
 use super::output::Lines;
+use super::process_group::ProcessGroup;
 use super::starter::{Started, Starter};
-use super::switchboard::Switchboard;
-use crate::bell::Bell;
+use super::switchboard::ConnectionBroker;
+use crate::bell::KeyedWaker;
 use crate::procfs::Stat;
 use crate::protocol::{Exit, Report, Stream};
 use crate::wire::{Source, Wire};
@@ -29,18 +29,18 @@ use crate::wire::{Source, Wire};
 const WATCHER_STACK_BYTES: usize = 64 << 10;
 
 struct Joined {
-    /// The process and its control thread, if `/proc` shows them.
-    control_thread: Option<(Pid, i32)>,
+    /// The process and its progress thread, if `/proc` shows them.
+    progress_thread: Option<(Pid, i32)>,
     /// Waits on the life word.
     watcher: Option<JoinHandle<()>>,
 }
 
 pub struct Process {
     pub id: ProcId,
-    herald: Herald,
+    notifier: FailureNotifier,
     pub slot: usize,
-    pub family: Family,
-    bell: Arc<Bell<ProcId>>,
+    pub process_group: ProcessGroup,
+    bell: Arc<KeyedWaker<ProcId>>,
     /// `None` once nothing more will be heard.
     wire: Option<Wire>,
     /// Where each message ends that the rank must be told of, in bytes ever queued.
@@ -63,16 +63,16 @@ impl Process {
     pub fn new(
         id: ProcId,
         slot: usize,
-        herald: Herald,
+        notifier: FailureNotifier,
         started: Started,
         queue: UnboundedSender<ProcId>,
     ) -> Self {
         let process = Self {
             id,
-            herald,
+            notifier,
             slot,
-            family: Family::new(started.pid),
-            bell: Bell::new(id, queue),
+            process_group: ProcessGroup::new(started.pid),
+            bell: KeyedWaker::new(id, queue),
             wire: Some(started.wire),
             mail: VecDeque::new(),
             outputs: started.outputs,
@@ -104,7 +104,7 @@ impl Process {
     }
 
     fn shared(&self) -> &Slot {
-        self.herald.segment.slot(self.slot)
+        self.notifier.segment.slot(self.slot)
     }
 
     pub fn has_joined(&self) -> bool {
@@ -123,7 +123,7 @@ impl Process {
     /// Whether the process that joined has died.
     pub fn has_died(&self) -> bool {
         self.shared().life.is_dead()
-            || self.family.poll_wrapped_exited(&mut Context::from_waker(&self.waker()))
+            || self.process_group.poll_wrapped_exited(&mut Context::from_waker(&self.waker()))
     }
 
     pub fn send(&mut self, message: &ToRank) {
@@ -141,11 +141,11 @@ impl Process {
         let _ = wire.poll_flush(&mut Context::from_waker(&waker));
         while self.mail.front().is_some_and(|&end| end <= wire.written()) {
             self.mail.pop_front();
-            self.herald.segment.slot(self.slot).announce_mail();
+            self.notifier.segment.slot(self.slot).announce_mail();
         }
     }
 
-    pub fn take_connections(&self, switchboard: &mut Switchboard) {
+    pub fn take_connections(&self, switchboard: &mut ConnectionBroker) {
         if let Some(socket) = &self.switchboard {
             switchboard.deliver(self.id, socket, &mut Context::from_waker(&self.waker()));
         }
@@ -154,11 +154,11 @@ impl Process {
     /// Kills it. The daemon is to announce that.
     pub fn kill(&self) {
         self.shared().expect_end();
-        self.family.signal(Signal::KILL);
+        self.process_group.signal(Signal::KILL);
     }
 
     /// Writes and reads some of the socket.
-    pub fn converse(&mut self) {
+    pub fn poll_socket(&mut self) {
         self.flush();
         let waker = self.waker();
         let Some(wire) = &mut self.wire else { return };
@@ -195,9 +195,10 @@ impl Process {
 
     fn overhear(&mut self, message: &FromRank, link: &mut Link, starter: &Starter) {
         match *message {
-            FromRank::Hello { pid, control_tid } if self.joined.is_none() => {
-                let control_thread = self.family.identify(pid, starter).zip(Some(control_tid));
-                self.joined = Some(Joined { control_thread, watcher: self.watch_life() });
+            FromRank::Hello { pid, progress_tid } if self.joined.is_none() => {
+                let progress_thread =
+                    self.process_group.identify(pid, starter).zip(Some(progress_tid));
+                self.joined = Some(Joined { progress_thread, watcher: self.watch_life() });
                 self.silence = Silence::default();
             }
             FromRank::Notice(Notice::Finalized { .. }) => self.finalized = true,
@@ -208,9 +209,9 @@ impl Process {
 
     /// Without a watcher a death is still seen, only later.
     fn watch_life(&self) -> Option<JoinHandle<()>> {
-        let (herald, id, slot, waker) = (self.herald.clone(), self.id, self.slot, self.waker());
+        let (notifier, id, slot, waker) = (self.notifier.clone(), self.id, self.slot, self.waker());
         let watcher = thread::Builder::new().stack_size(WATCHER_STACK_BYTES).spawn(move || {
-            herald.watch(id, slot);
+            notifier.watch(id, slot);
             waker.wake();
         });
         watcher.inspect_err(|cause| tracing::warn!(%cause, "cannot watch a life word")).ok()
@@ -237,7 +238,7 @@ impl Process {
 
     /// Relays the last words of a process that has died or been sent SIGKILL, and reports it gone.
     /// Only the wrapper of a process that finalized is left to finish.
-    pub fn take_leave(&mut self, link: &mut Link, starter: &Starter) {
+    pub fn finish_dead(&mut self, link: &mut Link, starter: &Starter) {
         if let Some(wire) = &mut self.wire {
             wire.drain();
         }
@@ -246,9 +247,9 @@ impl Process {
         self.gone = true;
         if !self.finalized {
             if self.has_died() {
-                self.family.note_crash();
+                self.process_group.note_crash();
             }
-            self.family.signal(Signal::KILL);
+            self.process_group.signal(Signal::KILL);
         }
         link.report(Report::Gone(self.id));
     }
@@ -264,14 +265,14 @@ impl Process {
         if self.silence.observe(beats, elapsed) < timeout {
             return false;
         }
-        let thread = self.joined.as_ref().and_then(|joined| joined.control_thread);
+        let thread = self.joined.as_ref().and_then(|joined| joined.progress_thread);
         let stat = thread.and_then(|(pid, thread)| Stat::of_thread(pid, thread));
         // A starved thread may have had its turn just before `/proc` was read.
         !stat.is_some_and(|stat| stat.is_runnable()) && self.shared().heartbeats() == beats
     }
 
     pub fn poll_exit(&self) -> Option<Exit> {
-        self.family.poll_exit(&mut Context::from_waker(&self.waker()))
+        self.process_group.poll_exit(&mut Context::from_waker(&self.waker()))
     }
 
     /// Sends the last output of a process that has exited, and ends its watcher.

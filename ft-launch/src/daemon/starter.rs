@@ -33,9 +33,9 @@ const DESCRIPTORS_PER_PROCESS: u64 = 5;
 
 /// Descriptors that last are moved up to here.
 #[derive(Clone, Copy)]
-pub struct Floor(RawFd);
+pub struct MinFd(RawFd);
 
-impl Floor {
+impl MinFd {
     fn lift(self, fd: impl AsFd) -> io::Result<OwnedFd> {
         // A floor at the limit is called invalid.
         Ok(rustix::io::fcntl_dupfd_cloexec(fd, self.0).map_err(|_| Errno::MFILE)?)
@@ -57,7 +57,7 @@ pub struct Started {
 pub struct Starter {
     user_limit: Rlimit,
     own_limit: Rlimit,
-    pub floor: Floor,
+    pub floor: MinFd,
     uses_tcp: bool,
     /// The daemon's own affinity, and the processors to bind to, if ranks are bound.
     binding: Option<(CpuSet, Vec<usize>)>,
@@ -77,7 +77,7 @@ impl Starter {
         rustix::io::fcntl_setfd(segment, FdFlags::empty())?;
         let spare: io::Result<Vec<_>> =
             (0..LOW_DESCRIPTORS).map(|_| segment.try_clone_to_owned()).collect();
-        let floor = Floor(spare?.last().map_or(0, |last| last.as_raw_fd() + 1));
+        let floor = MinFd(spare?.last().map_or(0, |last| last.as_raw_fd() + 1));
         let binding = match settings.binding {
             Binding::None => None,
             Binding::Core => Some(sched_getaffinity(None).map(|set| (set, cores(&set)))?),
@@ -145,8 +145,9 @@ impl Starter {
     }
 
     fn switchboard(&self) -> io::Result<(Source, OwnedFd)> {
-        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-        let (ours, theirs) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
+        let (process_group, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+        let (ours, theirs) =
+            rustix::net::socketpair(process_group, kind, SocketFlags::CLOEXEC, None)?;
         rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
         Ok((Source::new(self.floor.lift(ours)?)?, theirs))
     }

@@ -15,7 +15,7 @@ use ulfm_core::RangeSet;
 use ulfm_core::id::ProcId;
 
 use super::Daemon;
-use super::network::{Network, News};
+use super::network::{DeathLog, Network};
 use crate::handshake::Key;
 use crate::protocol::Report;
 use crate::wire::Source;
@@ -24,19 +24,19 @@ use crate::wire::Source;
 const RETRY: Duration = Duration::from_millis(10);
 
 /// Its lists have at most two entries for each pair of live ranks.
-pub struct Switchboard {
+pub struct ConnectionBroker {
     /// The network's runtime, until the network starts.
     runtime: Option<Runtime>,
     pub network: Option<Network>,
-    sender: UnboundedSender<News>,
-    pub news: UnboundedReceiver<News>,
+    sender: UnboundedSender<DeathLog>,
+    pub news: UnboundedReceiver<DeathLog>,
     /// Who wants whom, where the launcher has not yet said which host the latter is on.
     unplaced: Vec<(ProcId, ProcId)>,
     /// For each rank that has not started or is not reading, its peers' connections.
     held: HashMap<ProcId, VecDeque<(ProcId, OwnedFd)>>,
 }
 
-impl Switchboard {
+impl ConnectionBroker {
     pub fn new(uses_tcp: bool) -> io::Result<Self> {
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
         let (runtime, (sender, news)) =
@@ -75,7 +75,7 @@ impl Switchboard {
     }
 }
 
-impl Drop for Switchboard {
+impl Drop for ConnectionBroker {
     /// One runtime may not wait for another.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
@@ -94,7 +94,7 @@ fn pass(socket: &Source, peer: ProcId, connection: &OwnedFd) -> rustix::io::Resu
 
 impl Daemon {
     pub(super) fn listen(&mut self, key: Key, loopback_only: bool) {
-        let Switchboard { runtime, network, sender, .. } = &mut self.switchboard;
+        let ConnectionBroker { runtime, network, sender, .. } = &mut self.switchboard;
         let (floor, news) = (self.starter.floor, sender.clone());
         let started = Network::start(runtime, &self.settings, key, loopback_only, floor, news);
         self.link.report(match started {
@@ -109,7 +109,7 @@ impl Daemon {
     pub(super) fn dial(&mut self, rank: ProcId, peer: ProcId) {
         let Some(network) = &mut self.switchboard.network else { return };
         match self.slots.segment.host_of(peer) {
-            _ if self.herald.has_announced_either(rank, peer) => {}
+            _ if self.notifier.has_announced_either(rank, peer) => {}
             Some(host) => network.dial(rank, peer, host),
             None => self.switchboard.unplaced.push((rank, peer)),
         }
@@ -121,11 +121,12 @@ impl Daemon {
         }
     }
 
-    pub(super) fn take_news(&mut self, news: News) {
+    pub(super) fn take_news(&mut self, news: DeathLog) {
         match news {
-            News::Report(report) => self.link.report(report),
-            News::Connected { rank, peer, .. } if self.herald.has_announced_either(rank, peer) => {}
-            News::Connected { rank, peer, socket } => {
+            DeathLog::Report(report) => self.link.report(report),
+            DeathLog::Connected { rank, peer, .. }
+                if self.notifier.has_announced_either(rank, peer) => {}
+            DeathLog::Connected { rank, peer, socket } => {
                 self.switchboard.held.entry(rank).or_default().push_back((peer, socket));
                 if let Some(process) = self.processes.get(&rank) {
                     process.take_connections(&mut self.switchboard);

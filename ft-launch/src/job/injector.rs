@@ -7,10 +7,10 @@ use rand::{Rng, SeedableRng};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_runtime::control::Trigger;
 
-use super::roster::Roster;
+use super::process_table::ProcessTable;
 use crate::fault::{Fault, Target, When};
 use crate::outcome::{FaultRecord, Label};
-use crate::protocol::Strike;
+use crate::protocol::Inject;
 use crate::spec::JobSpec;
 
 /// The job's faults. Its times count from the ranks' start.
@@ -58,8 +58,8 @@ impl Plan {
     }
 
     /// The newest holder of the rank, or of the nearest after it that will do.
-    fn victim(&self, roster: &Roster) -> Option<ProcId> {
-        let exposed = roster.iter().rev().filter(|(_, it)| it.started && it.is_exposed());
+    fn victim(&self, process_table: &ProcessTable) -> Option<ProcId> {
+        let exposed = process_table.iter().rev().filter(|(_, it)| it.started && it.is_exposed());
         let candidates = exposed.filter_map(|(&id, process)| match process.label {
             Label::Rank(rank) if self.applies_to(Some(rank), process.host) => Some((id, rank)),
             _ => None,
@@ -67,10 +67,16 @@ impl Plan {
         candidates.min_by_key(|(_, rank)| rank.wrapping_sub(self.rank)).map(|(id, _)| id)
     }
 
-    fn aim(&mut self, fault: usize, process: ProcId, now: Duration, roster: &mut Roster) -> Strike {
+    fn aim(
+        &mut self,
+        fault: usize,
+        process: ProcId,
+        now: Duration,
+        process_table: &mut ProcessTable,
+    ) -> Inject {
         self.in_flight = Some(process);
-        roster.entry(process).and_modify(|process| process.targeted_at = Some(now));
-        Strike { fault, process, action: self.fault.action }
+        process_table.entry(process).and_modify(|process| process.targeted_at = Some(now));
+        Inject { fault, process, action: self.fault.action }
     }
 }
 
@@ -123,29 +129,34 @@ impl Injector {
         fault: usize,
         process: ProcId,
         now: Duration,
-        roster: &mut Roster,
-    ) -> Option<Strike> {
+        process_table: &mut ProcessTable,
+    ) -> Option<Inject> {
         let plan =
             self.plans.get_mut(fault).filter(|plan| plan.fired == 0 && plan.in_flight.is_none())?;
-        let exposed = |id: &ProcId| roster.get(id).is_some_and(|process| process.is_exposed());
+        let exposed =
+            |id: &ProcId| process_table.get(id).is_some_and(|process| process.is_exposed());
         plan.awaited = match plan.fault.target {
-            Target::Rank(rank) => {
-                Some(process).filter(exposed).filter(|id| roster[id].label == Label::Rank(rank))
-            }
+            Target::Rank(rank) => Some(process)
+                .filter(exposed)
+                .filter(|id| process_table[id].label == Label::Rank(rank)),
             Target::Node(_) => Some(process).filter(exposed),
             Target::AnyRank | Target::AnyNode => {
-                plan.awaited.filter(exposed).or_else(|| plan.victim(roster))
+                plan.awaited.filter(exposed).or_else(|| plan.victim(process_table))
             }
         };
-        (plan.awaited == Some(process)).then(|| plan.aim(fault, process, now, roster))
+        (plan.awaited == Some(process)).then(|| plan.aim(fault, process, now, process_table))
     }
 
     /// A timed fault that is due and has someone to strike. The others wait for someone.
-    pub fn next_strike(&mut self, now: Duration, roster: &mut Roster) -> Option<Strike> {
+    pub fn next_strike(
+        &mut self,
+        now: Duration,
+        process_table: &mut ProcessTable,
+    ) -> Option<Inject> {
         let plans = self.plans.iter_mut().enumerate();
-        plans
-            .filter(|(_, plan)| plan.host.is_none() && plan.is_due(now))
-            .find_map(|(fault, plan)| Some(plan.aim(fault, plan.victim(roster)?, now, roster)))
+        plans.filter(|(_, plan)| plan.host.is_none() && plan.is_due(now)).find_map(
+            |(fault, plan)| Some(plan.aim(fault, plan.victim(process_table)?, now, process_table)),
+        )
     }
 
     /// The timed faults that are due and name a host, which need not run anything.
@@ -181,7 +192,7 @@ impl Injector {
     }
 
     /// A strike came too late, so its fault is still to fire.
-    pub fn missed(&mut self, strike: Strike) {
+    pub fn missed(&mut self, strike: Inject) {
         self.plans[strike.fault].in_flight = None;
     }
 
@@ -193,9 +204,9 @@ impl Injector {
     }
 
     /// Strikes that were sent to a lost host will get no answer.
-    pub fn forget_host(&mut self, host: HostId, roster: &Roster) {
+    pub fn forget_host(&mut self, host: HostId, process_table: &ProcessTable) {
         for plan in &mut self.plans {
-            plan.in_flight.take_if(|id| roster.get(id).is_none_or(|it| it.host == host));
+            plan.in_flight.take_if(|id| process_table.get(id).is_none_or(|it| it.host == host));
         }
     }
 

@@ -22,7 +22,7 @@ impl Job {
     /// Like [`stop`](Self::stop), for a signal. A second one waits for no answer.
     pub fn interrupt(&mut self, now: Duration, status: u8, cause: String) {
         self.advance(now);
-        let able = self.roster.iter().filter(|(_, it)| it.joined && it.is_at_work());
+        let able = self.process_table.iter().filter(|(_, it)| it.joined && it.is_at_work());
         let awaited: BTreeSet<_> = able.map(|(&id, _)| id).collect();
         if self.stopped.is_some() || self.started_at.is_none() || awaited.is_empty() {
             self.end_inquiry();
@@ -42,7 +42,8 @@ impl Job {
     /// Ends the inquiry, and with it the job, once there is no answer left to wait for.
     pub(super) fn review_inquiry(&mut self) {
         let Some(Inquiry { awaited, until }) = &self.inquiry else { return };
-        let may_answer = |id| self.roster.get(id).is_some_and(|process| process.is_at_work());
+        let may_answer =
+            |id| self.process_table.get(id).is_some_and(|process| process.is_at_work());
         if self.now >= *until || !awaited.iter().any(may_answer) {
             self.end_inquiry();
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ulfm_core::ErrorKind;
 use ulfm_core::id::{HostId, ProcId};
 
-use super::roster::Process;
+use super::process_table::Process;
 use super::{Effect, Job};
 use crate::fault::{Fault, Target, When};
 use crate::outcome::{Cause, Death, Label, LostNode, Repair};
@@ -32,7 +32,7 @@ impl Journal {
         }
     }
 
-    pub fn note_defeat(&mut self, kind: ErrorKind, message: String) {
+    pub fn note_recovery_failed(&mut self, kind: ErrorKind, message: String) {
         match kind {
             ErrorKind::StateLost => self.defeat = Some((Reason::StateLost, message)),
             ErrorKind::NoRoom => self.defeat = Some((Reason::NoRoom, message)),
@@ -57,7 +57,9 @@ impl Job {
     }
 
     pub(super) fn record_start(&mut self, id: ProcId, pid: i32) {
-        let Some(Process { label, command, host, .. }) = self.roster.get(&id) else { return };
+        let Some(Process { label, command, host, .. }) = self.process_table.get(&id) else {
+            return;
+        };
         let (spawn, rank) = match *label {
             Label::Rank(rank) | Label::Spare(rank) => (None, rank),
             Label::Child { spawn, rank } => (Some(spawn), rank),

@@ -1,14 +1,14 @@
 //! Every decision of the launcher, with no I/O.
 
+mod bootstrap;
 mod crash_loop;
-mod disputes;
 mod injector;
 mod input;
 mod inquiry;
 mod journal;
-mod muster;
+mod link_failures;
 mod nodes;
-mod roster;
+mod process_table;
 mod spawns;
 mod starts;
 mod strikes;
@@ -25,18 +25,18 @@ use ulfm_core::id::{CommId, HostId, ProcId};
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_runtime::control::FromRank;
 
+use self::bootstrap::Bootstrap;
+pub use self::bootstrap::is_loopback;
 use self::crash_loop::CrashLoop;
-use self::disputes::Disputes;
 use self::injector::Injector;
 use self::input::Input;
 pub use self::inquiry::INQUIRY_TIME;
 use self::inquiry::Inquiry;
 use self::journal::Journal;
-use self::muster::Muster;
-pub use self::muster::is_loopback;
+use self::link_failures::LinkFailures;
 use self::nodes::{Node, Stage};
-use self::roster::{Roster, keys};
-use self::spawns::{Spawn, Word};
+use self::process_table::{ProcessTable, keys};
+use self::spawns::{Spawn, SpawnDisposition};
 use self::starts::StartingWorld;
 use self::verdict::Ledger;
 pub use self::verdict::Verdict;
@@ -76,9 +76,9 @@ pub struct Job {
     /// By their names in lower case.
     hosts_by_name: HashMap<String, HostId>,
     /// `None` once the first ranks have been ordered started, or the job has been stopped.
-    muster: Option<Muster>,
+    bootstrap: Option<Bootstrap>,
     uses_tcp: bool,
-    disputes: Disputes,
+    link_failures: LinkFailures,
     input: Input,
     /// The deaths that the other nodes have yet to be told of.
     unspread: Vec<ProcId>,
@@ -86,7 +86,7 @@ pub struct Job {
     ranks: usize,
     seed: u64,
     next_id: u64,
-    roster: Roster,
+    process_table: ProcessTable,
     spawns: BTreeMap<CommId, Spawn>,
     /// Orders that wait for a slot. A process has one at a time.
     deferred: Vec<(ProcId, SpawnOrder)>,
@@ -130,15 +130,21 @@ impl Job {
             nodes,
             uses_tcp: settings.uses_tcp(),
             hosts_by_name: hosts.iter().map(|it| it.name.to_lowercase()).zip(0..).collect(),
-            muster: Some(Muster { hosts: hosts.into(), spare_nodes, settings, key, is_rehearsal }),
-            disputes: Disputes::new(link_patience(heartbeat_timeout)),
+            bootstrap: Some(Bootstrap {
+                hosts: hosts.into(),
+                spare_nodes,
+                settings,
+                key,
+                is_rehearsal,
+            }),
+            link_failures: LinkFailures::new(link_patience(heartbeat_timeout)),
             input: Input::default(),
             unspread: Vec::new(),
             starting: Vec::new(),
             ranks: spec.ranks,
             seed: spec.seed,
             next_id: 0,
-            roster: Roster::new(),
+            process_table: ProcessTable::new(),
             spawns: BTreeMap::new(),
             deferred: Vec::new(),
             application_spawns: 0,
@@ -168,11 +174,11 @@ impl Job {
 
     /// Whether every process has exited.
     pub fn is_over(&self) -> bool {
-        self.muster.is_none() && self.roster.is_empty()
+        self.bootstrap.is_none() && self.process_table.is_empty()
     }
 
     pub fn next_timeout(&self) -> Option<Duration> {
-        let due = self.injector.next_due(self.now).into_iter().chain(self.disputes.next_due());
+        let due = self.injector.next_due(self.now).into_iter().chain(self.link_failures.next_due());
         let due = due.chain(self.inquiry.as_ref().map(|inquiry| inquiry.until));
         self.started_at?.checked_add(due.min()?)
     }
@@ -189,8 +195,8 @@ impl Job {
         if self.is_over() || !self.nodes[host].is_alive() {
             return;
         }
-        match self.muster {
-            Some(_) => self.strike_off(host, &cause),
+        match self.bootstrap {
+            Some(_) => self.exclude_host(host, &cause),
             None => self.lose_node(host, cause),
         }
         self.fire_due_faults();
@@ -200,7 +206,7 @@ impl Job {
     pub fn stop(&mut self, status: u8, reason: Reason, cause: String) {
         if self.stopped.is_none() {
             self.stopped = Some((status, reason, cause));
-            self.muster = None;
+            self.bootstrap = None;
             self.dismiss(&(0..self.next_id));
         }
     }
@@ -213,8 +219,8 @@ impl Job {
             Report::Listening(port) => self.reach_stage(host, Stage::Listening(port)),
             Report::Unfit(cause) => self.handle_loss(now, host, cause),
             Report::Unreachable(other, cause) => self.link_broke(host, other, cause),
-            Report::Reachable(other) => self.disputes.withdraw(host, other),
-            Report::Present(number) => self.answered_roll_call(host, number),
+            Report::Reachable(other) => self.link_failures.withdraw(host, other),
+            Report::Pong(number) => self.answered_roll_call(host, number),
             Report::Forked(id, pid) => self.record_start(id, pid),
             Report::Sizes(id, counts) => self.record_sizes(id, counts),
             Report::Started(world) => self.started(host, &world),
@@ -235,13 +241,15 @@ impl Job {
                 self.stop(EXIT_FAILURE, Reason::Other, cause);
             }
             Report::Output(process, stream, bytes) => {
-                if let Some(label) = self.roster.get(&process).map(|it| it.label) {
+                if let Some(label) = self.process_table.get(&process).map(|it| it.label) {
                     self.effects.push_back(Effect::Output { host, process, label, stream, bytes });
                 }
             }
             Report::Struck(strike) => self.struck(strike),
             Report::Missed(strike) => self.injector.missed(strike),
-            Report::Frozen(id) => _ = self.roster.entry(id).and_modify(|it| it.frozen = true),
+            Report::Frozen(id) => {
+                _ = self.process_table.entry(id).and_modify(|it| it.frozen = true)
+            }
             Report::Gone(id) => self.gone(id),
             Report::Exited(id, exit) => self.exited(id, exit),
             Report::InputTaken => self.input.taken_by(host),
@@ -256,7 +264,7 @@ impl Job {
     }
 
     fn gone(&mut self, id: ProcId) {
-        if let Some(process) = self.roster.get_mut(&id).filter(|it| it.gone_at.is_none()) {
+        if let Some(process) = self.process_table.get_mut(&id).filter(|it| it.gone_at.is_none()) {
             process.gone_at = Some(self.now);
             let (died, merging) = (!process.finalized, process.merging);
             self.unspread.push(id);
@@ -268,7 +276,7 @@ impl Job {
     }
 
     fn exited(&mut self, id: ProcId, exit: Exit) {
-        if let Some(process) = self.roster.remove(&id) {
+        if let Some(process) = self.process_table.remove(&id) {
             self.judge_exit(id, &process, exit);
             self.record_exit(id, &process, exit);
             self.show_repairs();
@@ -277,7 +285,9 @@ impl Job {
     }
 
     fn listen(&mut self, id: ProcId, message: FromRank) {
-        let Some(process) = self.roster.get_mut(&id).filter(|it| it.is_alive()) else { return };
+        let Some(process) = self.process_table.get_mut(&id).filter(|it| it.is_alive()) else {
+            return;
+        };
         let host = process.host;
         match message {
             FromRank::Hello { .. } => {
@@ -294,20 +304,27 @@ impl Job {
                 self.end_orphans();
             }
             FromRank::Notice(Notice::Spawn(order)) => self.spawn(id, order),
-            FromRank::Notice(Notice::Adopt(spawn)) => self.hear(id, spawn, Word::Adopt),
-            FromRank::Notice(Notice::GiveUp(spawn)) => self.hear(id, spawn, Word::GiveUp),
-            FromRank::Notice(Notice::Discard(spawn)) => self.hear(id, spawn, Word::Discard),
+            FromRank::Notice(Notice::Adopt(spawn)) => self.hear(id, spawn, SpawnDisposition::Adopt),
+            FromRank::Notice(Notice::GiveUp(spawn)) => {
+                self.hear(id, spawn, SpawnDisposition::GiveUp)
+            }
+            FromRank::Notice(Notice::Discard(spawn)) => {
+                self.hear(id, spawn, SpawnDisposition::Discard)
+            }
             FromRank::Notice(Notice::Merging(merging)) => process.merging = merging,
             // An idle spare hears of every death, but runs no program that could act on it.
-            FromRank::Notice(Notice::Told(_)) if matches!(process.label, Label::Spare(_)) => {}
+            FromRank::Notice(Notice::FailureObserved(_))
+                if matches!(process.label, Label::Spare(_)) => {}
             FromRank::Notice(Notice::TookOver(rank)) => {
                 (process.label, process.excused) = (Label::Rank(rank), false);
                 self.record(self.now, Event::Takeover { process: id.0, rank });
             }
-            FromRank::Notice(Notice::Excused(idle)) => {
+            FromRank::Notice(Notice::FailureTolerated(idle)) => {
                 idle.ranges().for_each(|ids| self.excuse(&ids))
             }
-            FromRank::Notice(Notice::Told(dead)) => dead.ranges().for_each(|ids| self.told(&ids)),
+            FromRank::Notice(Notice::FailureObserved(dead)) => {
+                dead.ranges().for_each(|ids| self.told(&ids))
+            }
             FromRank::Notice(Notice::LoopStarted) => self.crash_loop.reports_progress = true,
             FromRank::Notice(Notice::Progress) => self.crash_loop.progress(),
             FromRank::Notice(Notice::Repaired(summary)) => self.repaired(summary),
@@ -322,7 +339,9 @@ impl Job {
                 let counts = visits.iter().map(|(point, &count)| (point.to_string(), count));
                 self.record(self.now, Event::Visits { process: id.0, counts: counts.collect() });
             }
-            FromRank::Defeated(kind, message) => self.journal.note_defeat(kind, message),
+            FromRank::RecoveryFailed(kind, message) => {
+                self.journal.note_recovery_failed(kind, message)
+            }
             FromRank::Abort { code, reason } => {
                 let class = if reason.is_some() { Reason::Error } else { Reason::Aborted };
                 let class = self.journal.blame(reason.as_deref(), class);
@@ -344,17 +363,19 @@ impl Job {
     /// Ends these processes. Those that had already died stay deaths.
     fn dismiss(&mut self, ids: &Range<u64>) {
         let mut doomed = BTreeMap::<_, Vec<_>>::new();
-        for (&id, process) in self.roster.range_mut(keys(ids)).filter(|(_, it)| !it.dismissed) {
+        for (&id, process) in
+            self.process_table.range_mut(keys(ids)).filter(|(_, it)| !it.dismissed)
+        {
             if process.gone_at.is_none() || process.finalized {
                 process.dismissed = true;
                 doomed.entry(process.host).or_default().push(id);
             }
         }
-        doomed.into_iter().for_each(|(host, ids)| self.order(host, Order::Dismiss(ids)));
+        doomed.into_iter().for_each(|(host, ids)| self.order(host, Order::Terminate(ids)));
     }
 
     fn name(&self, id: ProcId) -> String {
-        let process = self.roster.get(&id);
+        let process = self.process_table.get(&id);
         process.map_or(id.to_string(), |it| format!("{} on {}", it.label, self.nodes[it.host].name))
     }
 

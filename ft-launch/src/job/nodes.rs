@@ -15,7 +15,7 @@ use crate::record::Reason;
 /// How far a node has come. Each stage follows the one before, and any can be followed by `Lost`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    Summoned,
+    Launching,
     Ready,
     Listening(u16),
     Lost,
@@ -38,7 +38,7 @@ impl Node {
         Self {
             name: name.into(),
             slots: slots.min(MAX_PROCESSES),
-            stage: Stage::Summoned,
+            stage: Stage::Launching,
             machine: None,
             targeted: false,
             evictions_caused: 0,
@@ -61,7 +61,7 @@ impl Job {
 
     /// The processes of a host that have not exited.
     pub(super) fn residents(&self, host: HostId) -> Vec<ProcId> {
-        self.roster.iter().filter(|(_, it)| it.host == host).map(|(&id, _)| id).collect()
+        self.process_table.iter().filter(|(_, it)| it.host == host).map(|(&id, _)| id).collect()
     }
 
     /// Stops listening to a host for good, and tells the others.
@@ -81,11 +81,11 @@ impl Job {
         self.record_lost_node(&lost);
 
         residents.iter().for_each(|&id| self.gone(id));
-        self.injector.forget_host(host, &self.roster);
-        self.disputes.forget_host(host);
+        self.injector.forget_host(host, &self.process_table);
+        self.link_failures.forget_host(host);
         self.stop_awaiting(host);
         for id in residents {
-            self.roster.entry(id).and_modify(|it| it.condemned = Some(Cause::NodeLost));
+            self.process_table.entry(id).and_modify(|it| it.fenced = Some(Cause::NodeLost));
             self.exited(id, Exit::Unknown);
         }
         if self.live_hosts().next().is_none() {
@@ -107,7 +107,7 @@ impl Job {
 
     /// Sends an order to the host of a process, unless that has exited.
     pub(super) fn order_for(&mut self, process: ProcId, order: Order) {
-        if let Some(host) = self.roster.get(&process).map(|it| it.host) {
+        if let Some(host) = self.process_table.get(&process).map(|it| it.host) {
             self.order(host, order);
         }
     }

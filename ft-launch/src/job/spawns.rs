@@ -12,8 +12,8 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::{CommId, HostId, ProcId};
 use ulfm_runtime::segment::{MAX_PROCESSES, MAX_SERIALS};
 
-use super::roster::{Process, keys};
-use super::starts::Recruit;
+use super::process_table::{Process, keys};
+use super::starts::ProcessSpec;
 use super::{Job, is_loopback};
 use crate::outcome::Label;
 use crate::program;
@@ -24,21 +24,21 @@ const MAX_EARLY_WORDS: usize = 64;
 
 /// What a parent says about a spawn.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Word {
+pub enum SpawnDisposition {
     Adopt,
     GiveUp,
     Discard,
 }
 
 /// Parents are not in step, so a word can come before the order that it is about.
-pub type EarlyWords = VecDeque<(CommId, Word)>;
+pub type PendingDispositions = VecDeque<(CommId, SpawnDisposition)>;
 
 /// A spawn that a parent's word could still matter to.
 pub struct Spawn {
     children: Range<u64>,
     parents: RangeSet,
     /// Whether a parent or a child has died.
-    upset: bool,
+    saw_failure: bool,
     /// Who waits for the answer, until it is sent.
     requester: Option<ProcId>,
     /// The answer to send once no child is left.
@@ -49,7 +49,9 @@ pub struct Spawn {
 
 impl Job {
     pub(super) fn spawn(&mut self, requester: ProcId, order: SpawnOrder) {
-        let Some(process) = self.roster.get(&requester).filter(|it| it.is_alive()) else { return };
+        let Some(process) = self.process_table.get(&requester).filter(|it| it.is_alive()) else {
+            return;
+        };
         let (inherited, home) = (process.command.clone(), process.host);
         let hosts = match self.check_order(&order).and_then(|()| self.seat(&order, home)) {
             Ok(Some(hosts)) => hosts,
@@ -58,28 +60,31 @@ impl Job {
                 return self.order(home, Order::Spawned(requester, order.id, Err(failure)));
             }
         };
-        let SpawnOrder { id, parents, children, ticket } = order;
+        let SpawnOrder { id, parents, children, join_info } = order;
         self.application_spawns += u64::from(children.iter().any(|it| it.takes_rank.is_none()));
         let spawn = self.application_spawns;
         let processes = children.into_iter().zip(hosts).enumerate().map(|(rank, (child, host))| {
             let label = child.takes_rank.map_or(Label::Child { spawn, rank }, Label::Rank);
-            Recruit { label, command: child_command(&inherited, child), host }
+            ProcessSpec { label, command: child_command(&inherited, child), host }
         });
         let mut undecided = RangeSet::new();
         let identities = parents.identities();
         for parent in identities.ranges() {
-            let present = self.roster.range(keys(&parent));
-            for (parent, _) in present.filter(|(_, it)| !it.has_said(id, Word::GiveUp)) {
+            let present = self.process_table.range(keys(&parent));
+            for (parent, _) in present.filter(|(_, it)| !it.has_said(id, SpawnDisposition::GiveUp))
+            {
                 undecided.insert(parent.0);
             }
         }
         // A replacement may hold its rank while word of its adoption dies with its parents' nodes.
         // So it is never taken for an orphan: if its repair fails, it says so itself.
-        let (requester, undecided) = (Some(requester), ticket.is_none().then_some(undecided));
-        let children = self.start(processes.collect(), Some(Origin { id, parents, ticket }));
-        let (parents, upset) = (identities, false);
-        self.spawns
-            .insert(id, Spawn { children, parents, upset, requester, failure: None, undecided });
+        let (requester, undecided) = (Some(requester), join_info.is_none().then_some(undecided));
+        let children = self.start(processes.collect(), Some(Origin { id, parents, join_info }));
+        let (parents, saw_failure) = (identities, false);
+        self.spawns.insert(
+            id,
+            Spawn { children, parents, saw_failure, requester, failure: None, undecided },
+        );
         self.end_orphans();
     }
 
@@ -87,7 +92,11 @@ impl Job {
         let count = order.children.len() as u64;
         if count == 0 || self.spawns.contains_key(&order.id) {
             refuse(ErrorKind::InvalidArgument, "the spawn has no children, or was repeated".into())
-        } else if self.roster.values().any(|process| process.has_said(order.id, Word::Discard)) {
+        } else if self
+            .process_table
+            .values()
+            .any(|process| process.has_said(order.id, SpawnDisposition::Discard))
+        {
             refuse(ErrorKind::Spawn, "the spawn has been called off".into())
         } else if self.next_id + count > u64::from(MAX_SERIALS) {
             refuse(ErrorKind::NoRoom, format!("a job can start only {MAX_SERIALS} processes"))
@@ -100,13 +109,13 @@ impl Job {
     /// `None` if a slot that is needed belongs to a process that is still dying.
     fn seat(&self, order: &SpawnOrder, home: HostId) -> Result<Option<Vec<HostId>>, SpawnFailure> {
         let (mut taken, mut dying) = (vec![0; self.nodes.len()], vec![0; self.nodes.len()]);
-        for process in self.roster.values() {
+        for process in self.process_table.values() {
             let stays = process.is_alive() || process.finalized;
             (if stays { &mut taken } else { &mut dying })[process.host] += 1;
         }
         // A repair has planned its own room. The children of its last attempt may still seem to
         // fill it, while word of their discard is on its way from another node.
-        let is_planned = order.ticket.is_some();
+        let is_planned = order.join_info.is_some();
         let room = |host: HostId| if is_planned { MAX_PROCESSES } else { self.nodes[host].slots };
         let mut hosts = Vec::new();
         for child in &order.children {
@@ -152,19 +161,19 @@ impl Job {
         }
     }
 
-    pub(super) fn hear(&mut self, parent: ProcId, id: CommId, word: Word) {
+    pub(super) fn hear(&mut self, parent: ProcId, id: CommId, word: SpawnDisposition) {
         match (self.spawns.get_mut(&id), word) {
-            (Some(spawn), Word::Adopt) => spawn.undecided = None,
-            (Some(_), Word::Discard) => self.abandon(id),
-            (Some(spawn), Word::GiveUp) => {
+            (Some(spawn), SpawnDisposition::Adopt) => spawn.undecided = None,
+            (Some(_), SpawnDisposition::Discard) => self.abandon(id),
+            (Some(spawn), SpawnDisposition::GiveUp) => {
                 if let Some(undecided) = &mut spawn.undecided {
                     *undecided = undecided.difference(&RangeSet::from_iter([parent.0]));
                 }
                 self.end_orphans();
             }
-            (None, Word::Adopt) => {}
+            (None, SpawnDisposition::Adopt) => {}
             (None, _) => {
-                let Some(Process { early_words, .. }) = self.roster.get_mut(&parent) else {
+                let Some(Process { early_words, .. }) = self.process_table.get_mut(&parent) else {
                     return;
                 };
                 early_words.truncate(MAX_EARLY_WORDS - 1);
@@ -175,7 +184,7 @@ impl Job {
 
     /// Ends the children that no parent is left to adopt.
     pub(super) fn end_orphans(&mut self) {
-        let has_worker = |ids| self.roster.range(keys(&ids)).any(|(_, it)| it.is_at_work());
+        let has_worker = |ids| self.process_table.range(keys(&ids)).any(|(_, it)| it.is_at_work());
         let orphaned = self.spawns.iter().filter(|(_, spawn)| {
             spawn.undecided.as_ref().is_some_and(|parents| !parents.ranges().any(has_worker))
         });
@@ -190,8 +199,8 @@ impl Job {
         let mut is_abandoned = false;
         for spawn in self.spawns.values_mut() {
             let is_child = spawn.children.contains(&dead.0);
-            is_abandoned |= is_child && merging && spawn.upset;
-            spawn.upset |= is_child || spawn.parents.contains(dead.0);
+            is_abandoned |= is_child && merging && spawn.saw_failure;
+            spawn.saw_failure |= is_child || spawn.parents.contains(dead.0);
         }
         if is_abandoned {
             self.excuse(&(dead.0..dead.0 + 1));
@@ -211,7 +220,7 @@ impl Job {
         let mut answers = Vec::new();
         self.spawns.retain(|&id, spawn| {
             let children = keys(&spawn.children);
-            if self.roster.range(children.clone()).next().is_some() {
+            if self.process_table.range(children.clone()).next().is_some() {
                 return true;
             }
             if let Some(failure) = spawn.failure.take() {
@@ -229,7 +238,7 @@ impl Job {
 }
 
 impl Process {
-    fn has_said(&self, id: CommId, word: Word) -> bool {
+    fn has_said(&self, id: CommId, word: SpawnDisposition) -> bool {
         self.early_words.contains(&(id, word))
     }
 }

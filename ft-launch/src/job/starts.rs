@@ -8,13 +8,13 @@ use ulfm_core::environment::Origin;
 use ulfm_core::id::{HostId, ProcId};
 
 use super::Job;
-use super::roster::{Process, keys};
+use super::process_table::{Process, keys};
 use crate::outcome::{EXIT_USAGE, Label};
 use crate::protocol::{Batch, Command, Member, Order};
 use crate::record::Reason;
 
 /// A process to start.
-pub struct Recruit {
+pub struct ProcessSpec {
     pub label: Label,
     pub command: Rc<Command>,
     pub host: HostId,
@@ -29,7 +29,11 @@ pub struct StartingWorld {
 
 impl Job {
     /// Orders these started as one world.
-    pub(super) fn start(&mut self, recruits: Vec<Recruit>, origin: Option<Origin>) -> Range<u64> {
+    pub(super) fn start(
+        &mut self,
+        recruits: Vec<ProcessSpec>,
+        origin: Option<Origin>,
+    ) -> Range<u64> {
         let count = recruits.len();
         let world = self.next_id..self.next_id + count as u64;
         self.next_id = world.end;
@@ -38,7 +42,7 @@ impl Job {
             self.broadcast(&Order::Place(ProcId(world.start), hosts));
         }
         let mut batches = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (id, Recruit { label, command, host }) in world.clone().map(ProcId).zip(recruits) {
+        for (id, ProcessSpec { label, command, host }) in world.clone().map(ProcId).zip(recruits) {
             let (commands, members) = batches.entry(host).or_default();
             if commands.last() != Some(&*command) {
                 commands.push(Command::clone(&command));
@@ -51,7 +55,7 @@ impl Job {
                 (label == Label::Rank(0), self.injector.triggers(label, host));
             let index = commands.len() - 1;
             members.push(Member { id, command: index, rank, size, core, reads_input, triggers });
-            self.roster.insert(id, Process::new(label, command, host));
+            self.process_table.insert(id, Process::new(label, command, host));
             if reads_input {
                 self.move_input(host);
             }
@@ -76,7 +80,7 @@ impl Job {
             hosts.into_iter().for_each(|host| self.order(host, Order::Welcome(ids.clone())));
         }
         self.started_at.get_or_insert(self.clock);
-        self.roster.range_mut(keys(ids)).for_each(|(_, it)| it.started = true);
+        self.process_table.range_mut(keys(ids)).for_each(|(_, it)| it.started = true);
         self.answer_spawn(ids, None);
     }
 

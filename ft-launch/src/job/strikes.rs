@@ -7,7 +7,7 @@ use ulfm_core::id::{HostId, ProcId};
 
 use super::Job;
 use crate::fault::{Fault, Target};
-use crate::protocol::{Order, Strike};
+use crate::protocol::{Inject, Order};
 
 impl Job {
     pub(super) fn fire_due_faults(&mut self) {
@@ -18,31 +18,31 @@ impl Job {
             self.strike_node(fault, host);
         }
         let mut strikes = BTreeMap::<_, Vec<_>>::new();
-        while let Some(strike) = self.injector.next_strike(self.now, &mut self.roster) {
-            let host = self.roster[&strike.process].host;
+        while let Some(strike) = self.injector.next_strike(self.now, &mut self.process_table) {
+            let host = self.process_table[&strike.process].host;
             if self.injector.fault(strike.fault).target.is_node() {
                 self.strike_node(strike.fault, host);
             } else {
                 strikes.entry(host).or_default().push(strike);
             }
         }
-        strikes.into_iter().for_each(|(host, strikes)| self.order(host, Order::Strike(strikes)));
+        strikes.into_iter().for_each(|(host, strikes)| self.order(host, Order::Inject(strikes)));
     }
 
     /// A process waits at the trigger of `fault`.
     pub(super) fn reached(&mut self, fault: usize, id: ProcId) {
-        match self.injector.reached(fault, id, self.now, &mut self.roster) {
+        match self.injector.reached(fault, id, self.now, &mut self.process_table) {
             None => self.order_for(id, Order::Proceed(id)),
             Some(_) if self.injector.fault(fault).target.is_node() => {
-                self.strike_node(fault, self.roster[&id].host);
+                self.strike_node(fault, self.process_table[&id].host);
             }
-            Some(strike) => self.order_for(id, Order::Strike(vec![strike])),
+            Some(strike) => self.order_for(id, Order::Inject(vec![strike])),
         }
     }
 
-    pub(super) fn struck(&mut self, strike: Strike) {
+    pub(super) fn struck(&mut self, strike: Inject) {
         let fault = self.injector.struck(strike.fault, self.now);
-        let Some(process) = self.roster.get_mut(&strike.process) else { return };
+        let Some(process) = self.process_table.get_mut(&strike.process) else { return };
         process.injected = Some(strike.action);
         let (label, at) = (process.label, process.targeted_at.unwrap_or(self.now));
         let host = process.host;
@@ -58,7 +58,8 @@ impl Job {
             return self.injector.cancel(fault);
         }
         let fault = self.injector.struck(fault, self.now);
-        for process in self.roster.values_mut().filter(|it| it.host == host && it.is_alive()) {
+        for process in self.process_table.values_mut().filter(|it| it.host == host && it.is_alive())
+        {
             (process.targeted_at, process.injected) = (Some(self.now), Some(fault.action));
         }
         self.order(host, Order::StrikeNode(fault.action));

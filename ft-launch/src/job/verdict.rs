@@ -7,7 +7,7 @@ use std::time::Duration;
 use ulfm_core::environment::RepairSummary;
 use ulfm_core::id::ProcId;
 
-use super::roster::{Process, keys};
+use super::process_table::{Process, keys};
 use super::{Effect, Job};
 use crate::fault::Action;
 use crate::outcome::{
@@ -73,13 +73,13 @@ impl Job {
     /// Some survivor knows of the deaths of these. That is no help if one had finalized: the
     /// others cannot tell its death from its exit.
     pub(super) fn told(&mut self, ids: &Range<u64>) {
-        self.roster.range_mut(keys(ids)).for_each(|(_, process)| process.told = true);
+        self.process_table.range_mut(keys(ids)).for_each(|(_, process)| process.told = true);
         self.account(ids, |death| !death.finalized);
     }
 
     /// The deaths of these, past or to come, do not fail the job.
     pub(super) fn excuse(&mut self, ids: &Range<u64>) {
-        self.roster.range_mut(keys(ids)).for_each(|(_, process)| process.excused = true);
+        self.process_table.range_mut(keys(ids)).for_each(|(_, process)| process.excused = true);
         self.account(ids, |_| true);
     }
 
@@ -107,7 +107,7 @@ impl Job {
             Exit::Unknown if killed => Cause::Signal(libc::SIGKILL),
             Exit::Unknown => Cause::Unknown,
         };
-        let cause = process.condemned.filter(|_| !process.panicked).unwrap_or(cause);
+        let cause = process.fenced.filter(|_| !process.panicked).unwrap_or(cause);
         let killed_at = process.targeted_at.filter(|_| killed);
         let death = Death {
             process: id,
@@ -174,8 +174,9 @@ impl Job {
 
     pub(super) fn show_repairs(&mut self) {
         while let Some((summary, at)) = self.ledger.unshown.pop_front() {
-            let dying =
-                |id| self.roster.get(id).is_some_and(|it| it.gone_at.is_some() && !it.finalized);
+            let dying = |id| {
+                self.process_table.get(id).is_some_and(|it| it.gone_at.is_some() && !it.finalized)
+            };
             if self.ledger.unshown.len() < HISTORY_LEN
                 && summary.lost.iter().any(|(_, id)| dying(id))
             {
@@ -223,7 +224,7 @@ impl Job {
                 self.show_death(Death { cause: Cause::Failed(code), ..death });
             }
         }
-        self.roster.clear();
+        self.process_table.clear();
         self.show_repairs();
         let faults = self.injector.records();
         if self.started_at.is_some() {

@@ -2,7 +2,7 @@
 
 mod child;
 mod console;
-mod fleet;
+mod daemon_set;
 mod node;
 mod route;
 pub(crate) mod signals;
@@ -22,7 +22,7 @@ use ulfm_runtime::segment::MAX_PROCESSES;
 
 pub use self::child::end_with_parent;
 use self::console::{Console, Receipt};
-use self::fleet::Fleet;
+use self::daemon_set::DaemonSet;
 use self::node::Event;
 use self::route::Route;
 use self::signals::Signals;
@@ -83,7 +83,7 @@ fn try_launch(spec: &JobSpec) -> Result<Outcome, String> {
 
 struct Launcher {
     job: Job,
-    fleet: Fleet,
+    daemon_set: DaemonSet,
     console: Console,
     recorder: Recorder,
     receipts: UnboundedReceiver<Receipt>,
@@ -113,7 +113,7 @@ impl Launcher {
         Ok(Self {
             job: Job::new(spec, command, hosts, Key::random()?),
             input: stdin::read_chunks(spec.forward_stdin)?,
-            fleet: Fleet::start(spec, hosts, route),
+            daemon_set: DaemonSet::start(spec, hosts, route),
             console,
             recorder,
             receipts,
@@ -128,12 +128,12 @@ impl Launcher {
 
     async fn run(mut self) -> Outcome {
         self.supervise().await;
-        let Self { job, mut fleet, mut console, mut recorder, .. } = self;
+        let Self { job, mut daemon_set, mut console, mut recorder, .. } = self;
         let (mut outcome, effects) = job.finish();
         for effect in effects {
-            carry_out(effect, &mut console, &mut fleet, &mut recorder);
+            carry_out(effect, &mut console, &mut daemon_set, &mut recorder);
         }
-        fleet.disband().await;
+        daemon_set.disband().await;
         outcome.stdout = console.close();
         let flushed = flush(self.receipts, self.signals, self.interrupted).await;
         if let (0, Err((status, reason, cause))) = (outcome.status, flushed) {
@@ -149,25 +149,25 @@ impl Launcher {
     /// Drives the job until no daemon is left.
     async fn supervise(&mut self) {
         loop {
-            while let Some((host, event)) = self.fleet.next_event() {
+            while let Some((host, event)) = self.daemon_set.next_event() {
                 self.handle_event(host, event);
             }
             while let Some(effect) = self.job.poll_effect() {
-                carry_out(effect, &mut self.console, &mut self.fleet, &mut self.recorder);
+                carry_out(effect, &mut self.console, &mut self.daemon_set, &mut self.recorder);
             }
             if self.job.is_over() {
-                self.fleet.hang_up();
+                self.daemon_set.hang_up();
             }
-            if self.fleet.is_empty() {
+            if self.daemon_set.is_empty() {
                 return;
             }
             let timeout = self.job.next_timeout().filter(|_| self.suspended_at.is_none());
             let stop_at =
-                self.stop_at.map(|at| if self.fleet.is_still() { self.epoch } else { at });
+                self.stop_at.map(|at| if self.daemon_set.is_still() { self.epoch } else { at });
             tokio::select! {
-                () = self.fleet.work() => {}
+                () = self.daemon_set.work() => {}
                 Some(receipt) = self.receipts.recv() => match receipt {
-                    Receipt::Written((host, order)) => self.fleet.send(host, &order),
+                    Receipt::Written((host, order)) => self.daemon_set.send(host, &order),
                     Receipt::Failed(cause) => {
                         let (status, reason, cause) = output_failure(&cause);
                         self.job.stop(status, reason, cause);
@@ -191,7 +191,7 @@ impl Launcher {
                 }
                 () = alarm(self.deadline) => {
                     self.deadline = None;
-                    self.fleet.give_up();
+                    self.daemon_set.give_up();
                 }
             }
         }
@@ -220,7 +220,7 @@ impl Launcher {
             SIGTSTP => {
                 self.suspended_at.get_or_insert_with(Instant::now);
                 self.stop_at.get_or_insert(Instant::now() + GRACE);
-                self.fleet.set_suspended(true);
+                self.daemon_set.set_suspended(true);
             }
             SIGCONT => self.resume(),
             _ => {
@@ -237,15 +237,20 @@ impl Launcher {
         if let Some(since) = self.suspended_at.take() {
             self.epoch += since.elapsed();
             self.stop_at = None;
-            self.fleet.set_suspended(false);
+            self.daemon_set.set_suspended(false);
         }
     }
 }
 
-fn carry_out(effect: Effect, console: &mut Console, fleet: &mut Fleet, recorder: &mut Recorder) {
+fn carry_out(
+    effect: Effect,
+    console: &mut Console,
+    daemon_set: &mut DaemonSet,
+    recorder: &mut Recorder,
+) {
     match effect {
-        Effect::Order(host, order) => fleet.send(host, &order),
-        Effect::Evict(host) => fleet.evict(host),
+        Effect::Order(host, order) => daemon_set.send(host, &order),
+        Effect::Evict(host) => daemon_set.evict(host),
         Effect::Record(at, event) => recorder.write(at, event),
         Effect::Say(message) => console.say(&message),
         Effect::Output { host, process, label, stream, bytes } => {

@@ -12,7 +12,7 @@ use rustix::process::Rlimit;
 use ulfm_core::id::HostId;
 
 use super::child::Child;
-use crate::bell::Bell;
+use crate::bell::KeyedWaker;
 use crate::greeting::Machine;
 use crate::protocol::{MAX_LINK_BYTES, Order, Report};
 use crate::wire::{Source, put_frame, take_message};
@@ -33,7 +33,7 @@ pub struct Node {
     pub child: Child,
     /// What a message calls the child.
     title: String,
-    bell: Arc<Bell<HostId>>,
+    bell: Arc<KeyedWaker<HostId>>,
     /// Each is `None` once it has ended.
     reader: Option<Source>,
     writer: Option<Source>,
@@ -55,7 +55,7 @@ impl Node {
         command: Command,
         is_remote: bool,
         file_limit: Rlimit,
-        bell: Arc<Bell<HostId>>,
+        bell: Arc<KeyedWaker<HostId>>,
     ) -> Result<Self, String> {
         let program = format!("`{}`", command.get_program().display());
         let title = if is_remote { program.clone() } else { "its daemon".to_owned() };

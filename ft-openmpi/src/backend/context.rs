@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use ulfm_core::backend::{Reach, Shape};
+use ulfm_core::backend::{CommInfo, RevokeScope};
 use ulfm_core::engine::matching::Matcher;
 use ulfm_core::engine::wire::Channel;
 use ulfm_core::error::error;
@@ -81,9 +81,9 @@ pub struct Context {
     failed_set: RangeSet,
     /// How many of `failed` are acknowledged.
     pub acknowledged: usize,
-    pub revoked: Option<Reach>,
-    /// A second communicator of the same members, whose revoke means [`Reach::WithDerived`].
-    pub bell: Option<Handle>,
+    pub revoked: Option<RevokeScope>,
+    /// A second communicator of the same members, whose revoke means [`RevokeScope::WithDerived`].
+    pub revoke_proxy: Option<Handle>,
 
     /// The receive that takes every frame.
     pub intake: Transfer,
@@ -118,7 +118,7 @@ impl Context {
             failed_set: RangeSet::new(),
             acknowledged: 0,
             revoked: None,
-            bell: None,
+            revoke_proxy: None,
             intake: Transfer::default(),
             matchers: Default::default(),
             is_probed: false,
@@ -131,9 +131,9 @@ impl Context {
         }
     }
 
-    pub fn shape(&self) -> Shape {
+    pub fn info(&self) -> CommInfo {
         let (Layout { members, boundary }, own) = (&self.layout, &self.layout.sides()[self.side]);
-        Shape {
+        CommInfo {
             id: self.id,
             local: members.select([own.clone()]),
             remote: boundary.map(|_| members.select([self.peers.clone()])),

@@ -7,7 +7,7 @@
 use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHasher;
-use ulfm_core::backend::{Outcome, Reach, Shape, SpawnRequest};
+use ulfm_core::backend::{CallResult, CommInfo, RevokeScope, SpawnRequest};
 use ulfm_core::engine::wire::Channel;
 use ulfm_core::id::CommId;
 use ulfm_core::message::Match;
@@ -40,7 +40,12 @@ impl Recipe {
 }
 
 impl State {
-    pub(super) fn create(&mut self, comm: CommId, id: CommId, recipe: Recipe) -> Result<Outcome> {
+    pub(super) fn create(
+        &mut self,
+        comm: CommId,
+        id: CommId,
+        recipe: Recipe,
+    ) -> Result<CallResult> {
         let _timing = self.site.watchdog.time("making a communicator");
         let context = &self.contexts[&comm];
         let (handle, me, size) = (context.handle, context.me, context.size());
@@ -80,7 +85,7 @@ impl State {
             self.retire(copy);
             return Err(self.explain(comm, (Channel::Collective, Match::Any), None));
         }
-        Ok(Outcome::Comm(Some(self.derive(comm, id, copy, layout))))
+        Ok(CallResult::Comm(Some(self.derive(comm, id, copy, layout))))
     }
 
     /// Makes the communicator of `members`. If it `divides` the parent, some members of that lack it.
@@ -90,10 +95,10 @@ impl State {
         id: CommId,
         members: Vec<usize>,
         divides: bool,
-    ) -> Result<Outcome> {
+    ) -> Result<CallResult> {
         let context = self.contexts.get_mut(&comm).expect("it has just voted");
-        if divides && context.bell.is_none() {
-            context.bell = Some(self.mpi.shrink(context.handle));
+        if divides && context.revoke_proxy.is_none() {
+            context.revoke_proxy = Some(self.mpi.shrink(context.handle));
         }
         let layout = Layout::intra(context.layout.of(&members).members);
         let made = self.mpi.create(context.handle, &members);
@@ -101,7 +106,7 @@ impl State {
             made.into_iter().flatten().for_each(|unwanted| self.retire(unwanted));
         })?;
         let id = id.derive(&[members.first().map_or(0, |&first| first as u64)]);
-        Ok(Outcome::Comm(made.map(|handle| self.derive(comm, id, handle, layout))))
+        Ok(CallResult::Comm(made.map(|handle| self.derive(comm, id, handle, layout))))
     }
 
     /// Gives `own` if the call that it came from has succeeded at every live member of `comm`.
@@ -122,16 +127,21 @@ impl State {
         id: CommId,
         new: Handle,
         layout: Layout,
-    ) -> Shape {
-        let shape = self.add(id, new, layout, Some(comm));
-        if self.contexts[&comm].revoked == Some(Reach::WithDerived) {
-            self.revoke(id, Reach::WithDerived);
+    ) -> CommInfo {
+        let info = self.add(id, new, layout, Some(comm));
+        if self.contexts[&comm].revoked == Some(RevokeScope::WithDerived) {
+            self.revoke(id, RevokeScope::WithDerived);
         }
-        shape
+        info
     }
 
     /// The communicator of the survivors that are not `absent`, if this process is one.
-    pub(super) fn shrink(&mut self, comm: CommId, id: CommId, absent: &[usize]) -> Option<Shape> {
+    pub(super) fn shrink(
+        &mut self,
+        comm: CommId,
+        id: CommId,
+        absent: &[usize],
+    ) -> Option<CommInfo> {
         let _timing = self.site.watchdog.time("shrink");
         let handle = self.contexts[&comm].handle;
         loop {

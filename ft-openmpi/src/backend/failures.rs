@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ulfm_core::backend::Reach;
+use ulfm_core::backend::RevokeScope;
 use ulfm_core::engine::wire::Channel;
 use ulfm_core::error::{failure, revoked};
 use ulfm_core::id::CommId;
@@ -23,10 +23,10 @@ impl State {
         self.for_each_comm(|state, comm| {
             let (mpi, context) = (&state.mpi, &state.contexts[&comm]);
             let dead = mpi.failed_after(context.handle, context.dead.len());
-            if context.bell.is_some_and(|bell| mpi.is_revoked(bell)) {
-                state.revoke(comm, Reach::WithDerived);
+            if context.revoke_proxy.is_some_and(|revoke_proxy| mpi.is_revoked(revoke_proxy)) {
+                state.revoke(comm, RevokeScope::WithDerived);
             } else if context.revoked.is_none() && mpi.is_revoked(context.handle) {
-                state.revoke(comm, Reach::Alone);
+                state.revoke(comm, RevokeScope::Alone);
             }
             if !dead.is_empty() {
                 // What they had sent can still be received.
@@ -57,19 +57,19 @@ impl State {
         context.acknowledged
     }
 
-    pub(super) fn revoke(&mut self, comm: CommId, reach: Reach) {
-        let Some(context) = self.contexts.get_mut(&comm).filter(|it| it.revoked < Some(reach))
+    pub(super) fn revoke(&mut self, comm: CommId, scope: RevokeScope) {
+        let Some(context) = self.contexts.get_mut(&comm).filter(|it| it.revoked < Some(scope))
         else {
             return;
         };
-        tracing::debug!(?comm, ?reach, "revoked");
-        context.revoked = Some(reach);
+        tracing::debug!(?comm, ?scope, "revoked");
+        context.revoked = Some(scope);
         self.spread_revoke(comm);
         self.abandon_traffic(comm);
-        if reach == Reach::WithDerived {
+        if scope == RevokeScope::WithDerived {
             let derived = self.contexts.values().filter(|context| context.origin == Some(comm));
             let derived: Vec<_> = derived.map(|context| context.id).collect();
-            derived.into_iter().for_each(|comm| self.revoke(comm, reach));
+            derived.into_iter().for_each(|comm| self.revoke(comm, scope));
         }
     }
 
@@ -77,9 +77,9 @@ impl State {
     /// which a revoke could crash.
     pub(super) fn spread_revoke(&self, comm: CommId) {
         let context = &self.contexts[&comm];
-        let Some(reach) = context.revoked.filter(|_| self.builder != Some(comm)) else { return };
-        let bell = context.bell.filter(|_| reach == Reach::WithDerived);
-        for handle in bell.into_iter().chain([context.handle]) {
+        let Some(scope) = context.revoked.filter(|_| self.builder != Some(comm)) else { return };
+        let revoke_proxy = context.revoke_proxy.filter(|_| scope == RevokeScope::WithDerived);
+        for handle in revoke_proxy.into_iter().chain([context.handle]) {
             if !self.mpi.is_revoked(handle) {
                 self.mpi.revoke(handle);
             }
@@ -120,7 +120,7 @@ impl State {
         if !self.mpi.is_revoked(in_use(&mut self.contexts, comm)?.handle) {
             return Ok(());
         }
-        self.revoke(comm, Reach::Alone);
+        self.revoke(comm, RevokeScope::Alone);
         Err(revoked())
     }
 
@@ -141,7 +141,7 @@ impl State {
             } else if since.elapsed() > NEWS_LAG {
                 let cause = code.map(|code| self.mpi.explain(code));
                 tracing::error!(?comm, cause, "Open MPI failed with nobody dead: revoking");
-                self.revoke(comm, Reach::Alone);
+                self.revoke(comm, RevokeScope::Alone);
             }
             self.mpi.progress();
             std::thread::yield_now();

@@ -3,7 +3,7 @@
 //! The program may agree, shrink and receive with wildcards on those, so nothing of ours travels on
 //! them. Each gets a *twin* of the same members, whose bell it is: revoking one revokes the other.
 
-use ulfm_core::backend::{Reach, Shape};
+use ulfm_core::backend::{CommInfo, RevokeScope};
 use ulfm_core::error::invalid;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{CommId, ProcId};
@@ -28,7 +28,7 @@ impl Guest {
 
 impl State {
     /// Gives the twin of `MPI_COMM_WORLD`, whose members are `world`.
-    pub fn begin_as_guest(&mut self, world: Group) -> Shape {
+    pub fn begin_as_guest(&mut self, world: Group) -> CommInfo {
         let handle = self.mpi.world();
         let me = world.member(self.mpi.place(handle).0);
         self.guest = Some(Guest { me, known: (self.mpi.members(handle), world), twins_made: 0 });
@@ -59,23 +59,23 @@ impl State {
         let twin = self.mpi.shrink(handle);
         let live = self.mpi.ranks_in(twin, handle);
         self.add(id, twin, all.of(&live), None);
-        self.contexts.get_mut(&id).expect("it has just been added").bell = Some(handle);
+        self.contexts.get_mut(&id).expect("it has just been added").revoke_proxy = Some(handle);
         if live.len() < places.len() {
             // Its ranks are not those of `handle`, so it may serve only to agree and to shrink.
-            self.revoke(id, Reach::WithDerived);
+            self.revoke(id, RevokeScope::WithDerived);
         }
         Ok((id, all.members))
     }
 
     /// A twin as the program sees it, with the dead that it lacks.
-    pub(super) fn twin_shape(&self, id: CommId, group: &Group) -> Option<Shape> {
+    pub(super) fn twin_shape(&self, id: CommId, group: &Group) -> Option<CommInfo> {
         let rank = group.rank_of(self.guest.as_ref()?.me)?;
-        self.contexts.get(&id).map(|_| Shape { id, local: group.clone(), remote: None, rank })
+        self.contexts.get(&id).map(|_| CommInfo { id, local: group.clone(), remote: None, rank })
     }
 
     /// The communicator of which `twin` is the twin is about to be freed.
     pub fn separate(&mut self, twin: CommId) {
-        self.contexts.get_mut(&twin).into_iter().for_each(|context| context.bell = None);
+        self.contexts.get_mut(&twin).into_iter().for_each(|context| context.revoke_proxy = None);
     }
 
     /// Gives up a communicator that nobody has sent on, and whose votes are over.

@@ -21,8 +21,10 @@ use std::task::{Context, Poll, Waker};
 use std::thread::Thread;
 
 use futures::future::{BoxFuture, poll_fn};
-use ulfm_core::backend::{Backend, Call, Collective, Outcome, Reach, Request, Shape, SpawnRequest};
-use ulfm_core::engine::collectives::{Courier, Round};
+use ulfm_core::backend::{
+    Backend, Call, CallResult, Collective, CommInfo, Request, RevokeScope, SpawnRequest,
+};
+use ulfm_core::engine::collectives::{CollectiveOp, CollectiveTransport};
 use ulfm_core::engine::wire::{Channel, Envelope};
 use ulfm_core::error::invalid;
 use ulfm_core::id::CommId;
@@ -151,7 +153,7 @@ fn user(comm: CommId, tag: Tag) -> Envelope {
     Envelope { comm, channel: Channel::User, tag }
 }
 
-impl Courier for OpenMpi {
+impl CollectiveTransport for OpenMpi {
     /// The quarantine must have room for these and for as many receives.
     const ALLTOALL_SENDS: usize = 16;
 
@@ -204,7 +206,7 @@ impl Backend for OpenMpi {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
         if self.is_patient.load(Relaxed)
-            && let Some(status) = self.lock().recv_promptly(request, sink, &self.is_patient)
+            && let Some(status) = self.lock().try_recv_fast(request, sink, &self.is_patient)
         {
             return Poll::Ready(Ok(status));
         }
@@ -240,7 +242,7 @@ impl Backend for OpenMpi {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let (tag, place, nodes) = self.with(|state| state.begin_collective(comm))?;
-            Round::new(self, comm, tag, place, nodes).run(operation).await
+            CollectiveOp::new(self, comm, tag, place, nodes).run(operation).await
         })
     }
 
@@ -256,7 +258,7 @@ impl Backend for OpenMpi {
         self.with(|state| state.post_vote(comm, purpose))
     }
 
-    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
+    fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<CallResult>> {
         self.poll(cx.waker(), |state| state.poll_vote(request))
     }
 
@@ -269,7 +271,7 @@ impl Backend for OpenMpi {
         comm: CommId,
         root: usize,
         request: Option<SpawnRequest>,
-    ) -> BoxFuture<'_, Result<Shape>> {
+    ) -> BoxFuture<'_, Result<CommInfo>> {
         struct Unfinished<'a>(&'a OpenMpi, Request);
         impl Drop for Unfinished<'_> {
             fn drop(&mut self) {
@@ -283,24 +285,24 @@ impl Backend for OpenMpi {
             let outcome = poll_fn(|cx| self.poll_call(call.1, cx)).await;
             std::mem::forget(call);
             match outcome? {
-                Outcome::Comm(Some(shape)) => Ok(shape),
+                CallResult::Comm(Some(info)) => Ok(info),
                 _ => unreachable!("a spawn yields a communicator"),
             }
         })
     }
 
     /// Open MPI makes no communicator at one process alone, so it must be a twin that exists.
-    fn establish(&self, id: CommId, first: &Group, _second: Option<&Group>) -> Result<Shape> {
-        let shape = self.with(|state| state.twin_shape(id, first));
-        shape.ok_or_else(|| invalid("on Open MPI, all members must make a communicator together"))
+    fn establish(&self, id: CommId, first: &Group, _second: Option<&Group>) -> Result<CommInfo> {
+        let info = self.with(|state| state.twin_shape(id, first));
+        info.ok_or_else(|| invalid("on Open MPI, all members must make a communicator together"))
     }
 
     fn retract(&self, comm: CommId) {
-        self.revoke(comm, Reach::Alone);
+        self.revoke(comm, RevokeScope::Alone);
     }
 
-    fn revoke(&self, comm: CommId, reach: Reach) {
-        self.with(|state| state.revoke(comm, reach));
+    fn revoke(&self, comm: CommId, scope: RevokeScope) {
+        self.with(|state| state.revoke(comm, scope));
     }
 
     fn is_revoked(&self, comm: CommId) -> bool {

@@ -54,7 +54,7 @@ impl State {
     /// If no other operation is under way, waits a moment for a message and copies it straight to
     /// `sink`. On `None` the receive is still posted, and must be polled.
     #[inline(always)]
-    pub(super) fn recv_promptly(
+    pub(super) fn try_recv_fast(
         &mut self,
         request: Request,
         sink: &mut dyn Sink,

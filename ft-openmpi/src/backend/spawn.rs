@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
-use ulfm_core::backend::{Outcome, SpawnRequest};
+use ulfm_core::backend::{CallResult, SpawnRequest};
 use ulfm_core::environment::{ChildSpec, SpawnFailure};
 use ulfm_core::error::error;
 use ulfm_core::group::GroupExt;
@@ -58,7 +58,7 @@ pub struct Briefing {
     parents: Group,
     /// The rank that each child takes over.
     pub takes_rank: Vec<Option<usize>>,
-    pub ticket: Option<Vec<u8>>,
+    pub join_info: Option<Vec<u8>>,
 }
 
 impl Briefing {
@@ -113,7 +113,8 @@ fn assignment(name: &OsStr, value: &OsStr) -> OsString {
 pub fn gather_hosts(mpi: &Mpi, comm: Handle) -> Result<Vec<String>, Code> {
     let mut own = [0; MAX_HOST_NAME];
     std::iter::zip(&mut own, mpi.host_name().bytes()).for_each(|(to, byte)| *to = byte);
-    let name = |it: &[u8; _]| String::from_utf8_lossy(it).trim_end_matches('\0').to_owned();
+    let name =
+        |it: &[u8; MAX_HOST_NAME]| String::from_utf8_lossy(it).trim_end_matches('\0').to_owned();
     Ok(mpi.allgather(comm, own)?.iter().map(name).collect())
 }
 
@@ -149,7 +150,7 @@ impl State {
         id: CommId,
         root: usize,
         request: Option<SpawnRequest>,
-    ) -> Result<Outcome> {
+    ) -> Result<CallResult> {
         let _timing = self.site.watchdog.time("spawn");
         let handle = self.contexts[&comm].handle;
         let (mut commands, mut bytes) = (Vec::new(), Vec::new());
@@ -183,7 +184,7 @@ impl State {
         }
         self.site.directory().place(&briefing.layout().members, &hosts);
         self.get_to_know(merged, &briefing.layout().members);
-        Ok(Outcome::Comm(Some(self.derive(comm, id, merged, briefing.layout()))))
+        Ok(CallResult::Comm(Some(self.derive(comm, id, merged, briefing.layout()))))
     }
 
     /// The parents' side of [`meet_parents`]. It fails at all of them or at none, with this
@@ -238,7 +239,7 @@ impl State {
         &self,
         comm: CommId,
         id: CommId,
-        SpawnRequest { children, ticket }: SpawnRequest,
+        SpawnRequest { children, join_info }: SpawnRequest,
         commands: &mut Vec<Command>,
     ) -> Result<Briefing, SpawnFailure> {
         let children = children?;
@@ -263,7 +264,7 @@ impl State {
             id,
             parents,
             takes_rank: children.iter().map(|child| child.takes_rank).collect(),
-            ticket,
+            join_info,
         })
     }
 }

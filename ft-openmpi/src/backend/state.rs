@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use slab::Slab;
-use ulfm_core::backend::Shape;
+use ulfm_core::backend::CommInfo;
 use ulfm_core::id::CommId;
 
 use super::context::{Context, Contexts, Layout, in_use};
@@ -13,8 +13,8 @@ use super::guests::Guest;
 use super::messages::{Outgoing, Receive};
 use super::votes::Reply;
 use crate::environment::Site;
-use crate::lingerer::Lingerer;
 use crate::mpi::{Handle, Mpi, Transfer};
+use crate::stdio_holder::StdioHolder;
 
 /// Listing the dead allocates, so a wait does it only in one look of this many.
 const LOOKS_PER_REFRESH: u32 = 16;
@@ -34,7 +34,7 @@ pub struct State {
     pub(super) builder: Option<CommId>,
     /// Whether the job has processes that were not started together.
     pub has_family: bool,
-    pub lingerer: Option<Lingerer>,
+    pub stdio_holder: Option<StdioHolder>,
     /// Set if a C program has initialized Open MPI, and is to finalize it.
     pub(super) guest: Option<Guest>,
 
@@ -68,7 +68,7 @@ impl State {
             retired: VecDeque::new(),
             builder: None,
             has_family: false,
-            lingerer: None,
+            stdio_holder: None,
             guest: None,
             sends: Slab::new(),
             receives: Slab::new(),
@@ -94,14 +94,14 @@ impl State {
         handle: Handle,
         layout: Layout,
         origin: Option<CommId>,
-    ) -> Shape {
+    ) -> CommInfo {
         let mut context = Context::new(id, handle, layout, self.mpi.place(handle).0);
         context.nodes = self.site.nodes(&context.layout.members).map(Arc::new);
         context.origin = origin;
-        let shape = context.shape();
+        let info = context.info();
         self.contexts.insert(id, Box::new(context));
         self.refresh();
-        shape
+        info
     }
 
     pub(super) fn take_waiters(&mut self) -> Vec<Waker> {
@@ -172,7 +172,7 @@ impl State {
         for derived in self.contexts.values_mut().filter(|it| it.origin == Some(comm)) {
             derived.origin = context.origin;
         }
-        context.bell.into_iter().chain([context.handle]).for_each(|it| self.retire(it));
+        context.revoke_proxy.into_iter().chain([context.handle]).for_each(|it| self.retire(it));
         self.changed = true;
     }
 
@@ -202,7 +202,7 @@ impl State {
                 let _timing = self.site.watchdog.time("finalize");
                 self.mpi.finalize();
             }
-            self.lingerer.take().into_iter().for_each(Lingerer::dismiss);
+            self.stdio_holder.take().into_iter().for_each(StdioHolder::dismiss);
         }
         Poll::Ready(())
     }

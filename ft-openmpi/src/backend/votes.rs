@@ -10,7 +10,7 @@
 use std::collections::VecDeque;
 use std::task::Poll;
 
-use ulfm_core::backend::{Outcome, Reach, Request};
+use ulfm_core::backend::{CallResult, Request, RevokeScope};
 use ulfm_core::engine::wire::Channel;
 use ulfm_core::error::{error, failure, invalid, revoked, with_flag};
 use ulfm_core::id::CommId;
@@ -83,7 +83,7 @@ pub struct Ballot {
 pub struct Reply {
     comm: CommId,
     is_creation: bool,
-    outcome: Option<Result<Outcome>>,
+    outcome: Option<Result<CallResult>>,
 }
 
 /// One agreement of a vote. Every member works out the same rounds from the opening's decision.
@@ -198,7 +198,7 @@ impl Vote {
     }
 
     /// The outcome of an agree. It depends on the decisions alone, so all get the same class.
-    fn agreed(&self, context: &Context) -> Result<Outcome> {
+    fn agreed(&self, context: &Context) -> Result<CallResult> {
         let flag = self.flags[if context.layout.boundary.is_some() { 1 - context.side } else { 0 }];
         let cause = if self.raised {
             let blamed = context.failed.get(context.acknowledged).or(context.failed.last());
@@ -207,7 +207,7 @@ impl Vote {
             let message = "some ranks have given this communicator up and are shrinking it";
             error(ErrorKind::ProcFailed, message)
         } else {
-            return Ok(Outcome::Flag(flag));
+            return Ok(CallResult::Flag(flag));
         };
         Err(with_flag(cause, flag))
     }
@@ -230,7 +230,7 @@ impl State {
         Ok(Request(key as u64))
     }
 
-    pub(super) fn poll_vote(&mut self, request: Request) -> Poll<Result<Outcome>> {
+    pub(super) fn poll_vote(&mut self, request: Request) -> Poll<Result<CallResult>> {
         let key = request.0 as usize;
         let Reply { comm, is_creation, .. } = self.replies[key];
         self.advance_votes(comm);
@@ -261,13 +261,13 @@ impl State {
 
     /// Leaves an outcome for the application. If that has stopped waiting, other members may hold
     /// the communicator in it, and must not wait for this one.
-    fn answer(&mut self, reply: Option<usize>, outcome: Result<Outcome>) {
+    fn answer(&mut self, reply: Option<usize>, outcome: Result<CallResult>) {
         self.changed = true;
         match (reply, outcome) {
             (Some(key), outcome) => self.replies[key].outcome = Some(outcome),
-            (None, Ok(Outcome::Comm(Some(shape)))) => {
-                self.revoke(shape.id, Reach::Alone);
-                self.dropped.push(shape.id);
+            (None, Ok(CallResult::Comm(Some(info)))) => {
+                self.revoke(info.id, RevokeScope::Alone);
+                self.dropped.push(info.id);
             }
             (None, _) => {}
         }
@@ -346,7 +346,7 @@ impl State {
             Purpose::Create(_) => Err(self.refusal(comm, &vote)),
             Purpose::Agree { .. } if !vote.has(CREATE) => vote.agreed(context),
             Purpose::Shrink | Purpose::Close if !vote.has(CREATE | AGREE) => {
-                Ok(Outcome::Comm(self.shrink(comm, id, &vote.absent)))
+                Ok(CallResult::Comm(self.shrink(comm, id, &vote.absent)))
             }
             Purpose::Close => return,
             _ => return context.ballots.push_front(ballot),
@@ -366,7 +366,7 @@ impl State {
             self.explain(comm, (Channel::Collective, Match::Any), None)
         } else {
             // The others have seen a failure that is yet to be known here, or have left.
-            self.revoke(comm, Reach::Alone);
+            self.revoke(comm, RevokeScope::Alone);
             revoked()
         }
     }

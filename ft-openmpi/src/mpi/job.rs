@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::library::{self, Symbols};
-use super::reminder::with_reminders;
+use super::pmix_lookup_workaround::with_reminders;
 use super::{Code, Handle, Mpi, Raw, count_of};
 use crate::say;
 

@@ -23,8 +23,8 @@ macro_rules! must {
 
 mod job;
 mod library;
+mod pmix_lookup_workaround;
 mod quarantine;
-mod reminder;
 mod transfer;
 
 use std::cell::Cell;

@@ -7,7 +7,7 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::group::GroupExt;
 use ulfm_core::{Comm, ErrorKind, Group, RangeSet, Result};
 
-use super::{Answers, Call, Judge, Verdict, members};
+use super::{Answers, Call, Checker, Verdict, members};
 use crate::cluster::Cluster;
 
 const FLAG_BITS: usize = u32::BITS as usize;
@@ -32,7 +32,7 @@ enum Agreed {
     Succeeded { flag: u32, acknowledged: RangeSet },
 }
 
-impl Judge {
+impl Checker {
     /// Calls agree with [`own_flag`]. The future tells whether it succeeded.
     pub fn agree<'a>(&'a self, comm: &'a Comm) -> impl Future<Output = bool> + 'a {
         let (call, count) = (self.next_agreement(comm), comm.ack_failed(0));

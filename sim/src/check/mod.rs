@@ -39,7 +39,7 @@ pub(crate) type Call = (CommId, usize);
 
 /// Hears from every process of one run.
 #[derive(Default)]
-pub(crate) struct Judge(RefCell<Records>);
+pub(crate) struct Checker(RefCell<Records>);
 
 #[derive(Default)]
 struct Records {
@@ -53,7 +53,7 @@ struct Records {
     violation: Option<Violation>,
 }
 
-impl Judge {
+impl Checker {
     /// The first violation, which ended the run.
     pub fn into_violation(self) -> Option<Violation> {
         self.0.into_inner().violation
@@ -86,11 +86,19 @@ impl Judge {
 
     /// Call when no frame is under way.
     pub fn all_quiet(&self, call: Call, revoked: bool) {
-        let event = format_args!("finds is_revoked to be {revoked} on {:?}", call.0);
-        self.hear(event, |records, cluster, id| {
-            let rule = "rule 23: a revoke reaches all survivors or none";
-            records.revoke_views.entry(call).or_default().add(cluster, id, revoked, rule).map(drop)
-        });
+        let comm = call.0;
+        self.hear(
+            format_args!("finds is_revoked to be {revoked} on {comm:?}"),
+            |records, cluster, id| {
+                let rule = "rule 23: a revoke reaches all survivors or none";
+                records
+                    .revoke_views
+                    .entry(call)
+                    .or_default()
+                    .add(cluster, id, revoked, rule)
+                    .map(drop)
+            },
+        );
     }
 
     /// A message, a collective or a creation has ended, with data that is right or not.

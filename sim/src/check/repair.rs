@@ -8,7 +8,7 @@ use ulfm_core::id::CommId;
 use ulfm_core::{Comm, Error, ErrorKind, Group, Result};
 
 use super::shrink::check_survivors;
-use super::{Answers, Judge, Verdict, members};
+use super::{Answers, Checker, Verdict, members};
 use crate::cluster::{Cluster, Id, Role};
 use crate::paths::Path;
 
@@ -25,7 +25,7 @@ pub(super) struct Repairs {
     groups: FxHashMap<CommId, Answers<Group>>,
 }
 
-impl Judge {
+impl Checker {
     pub async fn repair(&self, broken: &Comm) -> Result<Comm> {
         let result = ulfm_respawn::repair(broken).await.map(|(repaired, _)| repaired);
         let seen = result.as_ref().map(Comm::group);

@@ -5,7 +5,7 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::ProcId;
 use ulfm_core::{Comm, Group, RangeSet, Result};
 
-use super::{Judge, Verdict, members};
+use super::{Checker, Verdict, members};
 use crate::cluster::{Cluster, Id};
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub(super) struct Shrink {
     first: Option<(Id, Group)>,
 }
 
-impl Judge {
+impl Checker {
     pub async fn shrink(&self, comm: &Comm, number: usize) -> Result<Comm> {
         self.entering_shrink(comm);
         let (call, told) = ((comm.id(), number), comm.get_failed().identities());

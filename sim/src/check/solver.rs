@@ -3,11 +3,11 @@
 use ulfm_core::{Error, ErrorKind, Group};
 
 use super::repair::check_excuse;
-use super::{Judge, Verdict};
+use super::{Checker, Verdict};
 use crate::cluster::Cluster;
 use crate::paths::Path;
 
-impl Judge {
+impl Checker {
     /// The loop has ended with `error`. It keeps each state at `holders` ranks, and `group` is the
     /// last that it was seen to work on.
     pub fn loop_failed(&self, error: &Error, holders: usize, group: &Group) {

@@ -118,9 +118,9 @@ impl Cluster {
             Notice::Adopt(spawn) => self.adopt(id, spawn),
             Notice::GiveUp(spawn) => self.give_up(id, spawn),
             Notice::Discard(spawn) => self.discard(id, spawn),
-            Notice::Told(_) if self.processes[id].role == Role::Spare => {}
-            Notice::Excused(idle) => self.launcher.excused.union_with(&idle),
-            Notice::Told(dead) => self.launcher.told.union_with(&dead),
+            Notice::FailureObserved(_) if self.processes[id].role == Role::Spare => {}
+            Notice::FailureTolerated(idle) => self.launcher.excused.union_with(&idle),
+            Notice::FailureObserved(dead) => self.launcher.told.union_with(&dead),
             Notice::Finalized { excused } => {
                 self.processes[id].standing.finalized = true;
                 self.launcher.excused.union_with(&excused);

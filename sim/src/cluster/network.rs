@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use ulfm_core::RangeSet;
-use ulfm_core::engine::{self, Loan, Patience};
+use ulfm_core::engine::{self, RemoteBuffer, WakePriority};
 use ulfm_core::environment::SpawnResult;
 use ulfm_core::id::{CommId, ProcId};
 
@@ -24,7 +24,7 @@ const FORBIDDEN_READ: u64 = 8;
 pub(crate) enum Arrival {
     Frame {
         from: Id,
-        patience: Patience,
+        priority: WakePriority,
         depth: u64,
         bytes: Vec<u8>,
     },
@@ -35,10 +35,10 @@ pub(crate) enum Arrival {
 }
 
 impl Arrival {
-    fn patience(&self) -> Patience {
+    fn priority(&self) -> WakePriority {
         match self {
-            Self::Frame { patience, .. } => *patience,
-            _ => Patience::Urgent,
+            Self::Frame { priority, .. } => *priority,
+            _ => WakePriority::Urgent,
         }
     }
 }
@@ -52,7 +52,7 @@ struct Link {
 
 /// One process's end of the network.
 pub(super) struct Port {
-    pub interest: Patience,
+    pub interest: WakePriority,
     /// See [`Lap::steps`](super::Lap::steps).
     pub depth: u64,
     /// See [`Lap::busiest`](super::Lap::busiest).
@@ -74,7 +74,7 @@ pub(super) struct Port {
 impl Default for Port {
     fn default() -> Self {
         Self {
-            interest: Patience::Urgent,
+            interest: WakePriority::Urgent,
             depth: 0,
             handled: 0,
             caught_up: 0,
@@ -99,23 +99,23 @@ impl Port {
         (self.inbox, self.loans) = Default::default();
     }
 
-    pub fn withdraw_loans(&mut self) {
+    pub fn invalidate_exposed(&mut self) {
         self.loan_epoch += 1;
     }
 
     /// A loan that has been fetched is not kept. Only a transfer that its receiver had given up
     /// can still ask for it, and must ignore the answer.
-    pub fn reread(&self, loan: Loan, part: Range<usize>) -> Vec<u8> {
-        let data = self.loans.get(&loan.address);
+    pub fn reread(&self, exposed: RemoteBuffer, part: Range<usize>) -> Vec<u8> {
+        let data = self.loans.get(&exposed.address);
         data.map_or_else(|| vec![GARBAGE; part.len()], |data| data[part.clone()].to_vec())
     }
 }
 
 impl Cluster {
-    pub(super) fn send(&mut self, from: Id, to: Id, patience: Patience, bytes: Vec<u8>) {
+    pub(super) fn send(&mut self, from: Id, to: Id, priority: WakePriority, bytes: Vec<u8>) {
         if self.acts(from) {
             self.processes[from].port.sent += 1;
-            self.tempt_fate(from, When::Frame(self.processes[from].port.sent), &bytes);
+            self.maybe_inject(from, When::Frame(self.processes[from].port.sent), &bytes);
         }
         if !self.acts(from) {
             // Once a process is being dropped or unwound, its frames are only its destructors'.
@@ -138,7 +138,7 @@ impl Cluster {
         link.last_arrival = link.last_arrival.max(self.now + delay);
         sender.port.handled += 1;
         self.pause.current.frames += 1;
-        let frame = Arrival::Frame { from, patience, depth: sender.port.depth + 1, bytes };
+        let frame = Arrival::Frame { from, priority, depth: sender.port.depth + 1, bytes };
         self.queue.push(link.last_arrival, Event::Arrive(to, frame));
     }
 
@@ -167,17 +167,17 @@ impl Cluster {
             }
         }
         if self.processes[to].is_alive() {
-            let patience = arrival.patience();
+            let priority = arrival.priority();
             self.processes[to].port.inbox.push_back(arrival);
-            self.ring(to, patience);
+            self.ring(to, priority);
         }
     }
 
     /// Wakes a thread for something that has arrived, if the transport's contract demands it.
-    fn ring(&mut self, id: Id, patience: Patience) {
+    fn ring(&mut self, id: Id, priority: WakePriority) {
         if self.processes[id].attends() {
             self.schedule_run(id);
-        } else if patience <= self.processes[id].port.interest {
+        } else if priority <= self.processes[id].port.interest {
             self.schedule_control(id);
         }
     }
@@ -185,9 +185,9 @@ impl Cluster {
     pub(super) fn ring_after_near_miss(&mut self, id: Id) {
         let port = &mut self.processes[id].port;
         if std::mem::take(&mut port.near_miss)
-            && let Some(patience) = port.inbox.iter().map(Arrival::patience).min()
+            && let Some(priority) = port.inbox.iter().map(Arrival::priority).min()
         {
-            self.ring(id, patience);
+            self.ring(id, priority);
         }
     }
 
@@ -265,19 +265,19 @@ impl Cluster {
         self.arrive(id, Arrival::Deaths(entries));
     }
 
-    pub(super) fn lend(&mut self, id: Id, data: &[u8]) -> Option<Loan> {
+    pub(super) fn expose(&mut self, id: Id, data: &[u8]) -> Option<RemoteBuffer> {
         let process = &mut self.processes[id];
-        process.random.one_in(self.timing.loan).then(|| {
+        process.random.one_in(self.timing.exposed).then(|| {
             let address = process.random.next();
             process.port.loans.insert(address, data.to_vec());
-            Loan { address, epoch: process.port.loan_epoch }
+            RemoteBuffer { address, epoch: process.port.loan_epoch }
         })
     }
 
-    pub(super) fn fetch(&mut self, lender: Id, loan: Loan, into: &mut [u8]) -> bool {
-        let lender = &mut self.processes[lender];
-        let stands = lender.port.loan_epoch == loan.epoch && !lender.random.one_in(FORBIDDEN_READ);
-        if stands && let Some(data) = lender.port.loans.remove(&loan.address) {
+    pub(super) fn cma_read(&mut self, owner: Id, exposed: RemoteBuffer, into: &mut [u8]) -> bool {
+        let owner = &mut self.processes[owner];
+        let stands = owner.port.loan_epoch == exposed.epoch && !owner.random.one_in(FORBIDDEN_READ);
+        if stands && let Some(data) = owner.port.loans.remove(&exposed.address) {
             into.copy_from_slice(&data);
             return true;
         }

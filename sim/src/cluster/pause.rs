@@ -1,7 +1,7 @@
 //! Holds a group of ranks until nothing else happens, which no real program can do.
 //!
 //! It separates the operations that are measured. And since a held rank's application ignores the
-//! engine, any rank that needs more from it than its control thread gives is seen to hang.
+//! engine, any rank that needs more from it than its progress thread gives is seen to hang.
 
 use ulfm_core::Group;
 use ulfm_core::group::GroupExt;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
 
-use ulfm_core::environment::Birth;
+use ulfm_core::environment::BootstrapInfo;
 use ulfm_core::id::HostId;
 use ulfm_core::point::{Operation, Phase, Point, Stage};
 
@@ -70,7 +70,7 @@ pub(crate) struct Process {
     pub rank: usize,
     pub host: HostId,
     pub command: Arc<Command>,
-    pub birth: Option<Box<Birth>>,
+    pub bootstrap: Option<Box<BootstrapInfo>>,
     /// Whether the user's program has been called.
     pub joined: bool,
     pub end: Option<End>,
@@ -96,17 +96,17 @@ impl Process {
         (role, rank): (Role, usize),
         host: HostId,
         command: Arc<Command>,
-        birth: Birth,
+        bootstrap: BootstrapInfo,
         timing: &Timing,
         mut random: Random,
     ) -> Self {
         Self {
             role,
-            was_spawned: birth.origin.is_some(),
+            was_spawned: bootstrap.origin.is_some(),
             rank,
             host,
             command,
-            birth: Some(Box::new(birth)),
+            bootstrap: Some(Box::new(bootstrap)),
             joined: false,
             end: None,
             activity: Activity::Starting,

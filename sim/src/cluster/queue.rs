@@ -13,7 +13,7 @@ use crate::timing::Nanos;
 pub(crate) enum Event {
     /// The process's application thread runs.
     Run(Id),
-    /// The process's control thread runs.
+    /// The process's progress thread runs.
     Control(Id),
     /// The process has finished computing.
     Resume(Id),

@@ -8,7 +8,7 @@ use std::sync::{Arc, MutexGuard};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use ulfm_core::engine::{self, LentPart, Loan, Patience, Transport};
+use ulfm_core::engine::{self, ExposedPart, RemoteBuffer, Transport, WakePriority};
 use ulfm_core::environment::{Environment, Host, Notice, RepairSettings};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
@@ -84,7 +84,7 @@ impl Environment for Handle {
         let (id, state) = (self.id, &mut *cluster);
         let visit = state.processes[id].visit(point);
         trace!(state, "p{id} enters {point}#{visit}");
-        state.tempt_fate(id, When::Point(point, visit), &[]);
+        state.maybe_inject(id, When::Point(point, visit), &[]);
         self.unwind_if_dead(cluster);
     }
 
@@ -153,9 +153,9 @@ impl Links {
 }
 
 impl Transport for Links {
-    fn send(&mut self, to: ProcId, patience: Patience, header: &[u8], payload: &[u8]) {
+    fn send(&mut self, to: ProcId, priority: WakePriority, header: &[u8], payload: &[u8]) {
         let (mut cluster, id) = self.cluster();
-        cluster.send(id, to.0 as Id, patience, [header, payload].concat());
+        cluster.send(id, to.0 as Id, priority, [header, payload].concat());
     }
 
     fn receive(&mut self, frame: &mut Vec<u8>) -> Option<engine::Event> {
@@ -170,9 +170,9 @@ impl Transport for Links {
         event
     }
 
-    fn set_interest(&mut self, patience: Patience) {
+    fn set_interest(&mut self, priority: WakePriority) {
         let (mut cluster, id) = self.cluster();
-        cluster.processes[id].port.interest = patience;
+        cluster.processes[id].port.interest = priority;
     }
 
     fn is_driver(&self, waker: &Waker) -> bool {
@@ -184,9 +184,9 @@ impl Transport for Links {
         cluster.wake(id);
     }
 
-    fn lend(&mut self, data: &[u8]) -> Option<Loan> {
+    fn expose(&mut self, data: &[u8]) -> Option<RemoteBuffer> {
         let (mut cluster, id) = self.cluster();
-        cluster.lend(id, data)
+        cluster.expose(id, data)
     }
 
     fn is_near(&mut self, peer: ProcId) -> bool {
@@ -194,21 +194,21 @@ impl Transport for Links {
         cluster.processes[id].host == cluster.processes[peer.0 as Id].host
     }
 
-    fn fetch(&mut self, lender: ProcId, loan: Loan, into: &mut [u8]) -> bool {
-        self.cluster().0.fetch(lender.0 as Id, loan, into)
+    fn cma_read(&mut self, owner: ProcId, exposed: RemoteBuffer, into: &mut [u8]) -> bool {
+        self.cluster().0.cma_read(owner.0 as Id, exposed, into)
     }
 
-    fn send_lent(&mut self, to: ProcId, header: &[u8], part: LentPart) -> bool {
+    fn send_exposed(&mut self, to: ProcId, header: &[u8], part: ExposedPart) -> bool {
         let payload = {
             let (cluster, id) = self.cluster();
-            cluster.processes[id].port.reread(part.loan, part.range)
+            cluster.processes[id].port.reread(part.exposed, part.range)
         };
-        self.send(to, Patience::Data, header, &payload);
+        self.send(to, WakePriority::Data, header, &payload);
         true
     }
 
-    fn withdraw_loans(&mut self) {
+    fn invalidate_exposed(&mut self) {
         let (mut cluster, id) = self.cluster();
-        cluster.processes[id].port.withdraw_loans();
+        cluster.processes[id].port.invalidate_exposed();
     }
 }

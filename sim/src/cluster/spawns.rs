@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use ulfm_core::ErrorKind;
 use ulfm_core::RangeSet;
-use ulfm_core::environment::{Birth, ChildSpec, Origin, SpawnFailure, SpawnOrder, SpawnResult};
+use ulfm_core::environment::{
+    BootstrapInfo, ChildSpec, Origin, SpawnFailure, SpawnOrder, SpawnResult,
+};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{CommId, HostId, ProcId};
 
@@ -28,7 +30,7 @@ pub(super) struct Spawn {
     discarded: bool,
 }
 
-type Newcomer = ((Role, usize), HostId, Arc<Command>);
+type SpawnJoinState = ((Role, usize), HostId, Arc<Command>);
 
 impl Cluster {
     pub(super) fn start_job(&mut self, setup: &Setup) {
@@ -46,18 +48,18 @@ impl Cluster {
         occupants.filter(|it| it.role != Role::Spare)
     }
 
-    fn start(&mut self, newcomers: Vec<Newcomer>, origin: Option<Origin>) -> Range<Id> {
+    fn start(&mut self, newcomers: Vec<SpawnJoinState>, origin: Option<Origin>) -> Range<Id> {
         let ids = self.processes.len()..self.processes.len() + newcomers.len();
         let streams = Random::new(self.seed, Stream::Process);
         for (id, (label, host, command)) in ids.clone().zip(newcomers) {
-            let birth = Birth {
+            let bootstrap = BootstrapInfo {
                 me: ProcId(id as u64),
                 world: ids.start as u64..ids.end as u64,
                 origin: origin.clone(),
                 dead: self.launcher.gone.clone(),
             };
             let random = streams.fork(id as u64);
-            let mut process = Process::new(label, host, command, birth, &self.timing, random);
+            let mut process = Process::new(label, host, command, bootstrap, &self.timing, random);
             process.port.caught_up = self.launcher.deaths.len();
             let delay = if origin.is_some() { self.timing.start } else { self.timing.frame };
             self.queue.push(self.now + process.draw(delay), Event::Resume(id));
@@ -92,15 +94,15 @@ impl Cluster {
             Ok(None) => return self.launcher.deferred.push((requester, order)),
             Err(failure) => return self.answer(requester, order.id, Err(failure)),
         };
-        let SpawnOrder { id, parents, children, ticket } = order;
+        let SpawnOrder { id, parents, children, join_info } = order;
         let inherited = &self.processes[requester].command;
         let newcomers = children.into_iter().zip(hosts).enumerate().map(|(rank, (child, host))| {
             let label = child.takes_rank.map_or((Role::Child, rank), |it| (Role::Replacement, it));
             (label, host, command(inherited, child))
         });
-        let adopters = if ticket.is_some() { RangeSet::new() } else { parents.identities() };
+        let adopters = if join_info.is_some() { RangeSet::new() } else { parents.identities() };
         let undecided = adopters.iter().map(|parent| parent as Id).collect();
-        let children = self.start(newcomers.collect(), Some(Origin { id, parents, ticket }));
+        let children = self.start(newcomers.collect(), Some(Origin { id, parents, join_info }));
         let depth = self.processes[requester].port.depth;
         self.processes[children.clone()].iter_mut().for_each(|child| child.port.depth = depth + 1);
         self.answer(requester, id, Ok(children.start as u64..children.end as u64));

@@ -1,4 +1,4 @@
-//! The programs that `ulfm sim` runs. Each reports what its calls gave to a [`Judge`].
+//! The programs that `ulfm sim` runs. Each reports what its calls gave to a [`Checker`].
 
 pub(crate) mod primitives;
 pub(crate) mod repairs;
@@ -7,17 +7,17 @@ pub(crate) mod solver;
 use futures::{FutureExt, TryFutureExt};
 use ulfm_core::{Comm, Result};
 
-use crate::check::Judge;
+use crate::check::Checker;
 use crate::cluster::Setup;
 use crate::executor::{Run, execute};
 use crate::inside;
 
 /// Runs `program` under a new judge.
-pub(crate) fn judged(setup: &Setup, program: impl AsyncFn(Comm, &Judge) -> Result<()>) -> Run {
-    let judge = Judge::default();
-    let start = |world| program(world, &judge).map_err(|error| error.to_string()).boxed_local();
+pub(crate) fn judged(setup: &Setup, program: impl AsyncFn(Comm, &Checker) -> Result<()>) -> Run {
+    let checker = Checker::default();
+    let start = |world| program(world, &checker).map_err(|error| error.to_string()).boxed_local();
     let Run { cluster, violation } = execute(setup, &start);
-    Run { cluster, violation: judge.into_violation().or(violation) }
+    Run { cluster, violation: checker.into_violation().or(violation) }
 }
 
 /// Computes until all the live members of `comm` do so, and no frame is under way.

@@ -9,7 +9,7 @@ use ulfm_core::op::Sum;
 use ulfm_core::{Comm, Result};
 
 use super::pause;
-use crate::check::Judge;
+use crate::check::Checker;
 use crate::inside;
 use crate::random::Random;
 
@@ -56,39 +56,39 @@ impl Step {
     }
 }
 
-pub(crate) async fn run(mut comm: Comm, judge: &Judge, steps: &[Step]) -> Result<()> {
+pub(crate) async fn run(mut comm: Comm, checker: &Checker, steps: &[Step]) -> Result<()> {
     for (number, &step) in steps.iter().enumerate() {
         let (rank, size) = (comm.rank(), comm.size());
         let is_among = |ranks: u64| ranks >> (rank % 64) & 1 == 1;
         match step {
             Step::Agree(count) => {
-                join_all((0..count).map(|_| judge.agree(&comm))).await;
+                join_all((0..count).map(|_| checker.agree(&comm))).await;
             }
             Step::Acknowledge(ranks) => {
                 comm.ack_failed(if is_among(ranks) { usize::MAX } else { 0 });
-                judge.agree(&comm).await;
+                checker.agree(&comm).await;
             }
             Step::Converge => loop {
                 comm.ack_failed(usize::MAX);
-                if judge.agree(&comm).await {
+                if checker.agree(&comm).await {
                     break;
                 }
             },
-            Step::Shrink => comm = judge.shrink(&comm, number).await?,
-            Step::Revoke(by) => revoke(&comm, Some(&comm), by, judge, number).await,
+            Step::Shrink => comm = checker.shrink(&comm, number).await?,
+            Step::Revoke(by) => revoke(&comm, Some(&comm), by, checker, number).await,
             Step::RevokeSplit(by) => {
                 let split = comm.split(Some(0), -(rank as i64)).await.map(Option::unwrap);
-                judge.communicated(&comm, split.as_ref().map(|it| it.rank() == size - 1 - rank));
+                checker.communicated(&comm, split.as_ref().map(|it| it.rank() == size - 1 - rank));
                 if let Ok(split) = &split {
                     inside::with(|cluster, id| cluster.note_made(id, split.id(), comm.id()));
                 }
-                revoke(&comm, split.as_ref().ok(), by, judge, number).await;
+                revoke(&comm, split.as_ref().ok(), by, checker, number).await;
             }
             Step::Allreduce => {
                 let sum = comm.allreduce_one(rank + 1, Sum).await;
-                judge.communicated(&comm, sum.as_ref().map(|&sum| sum == size * (size + 1) / 2));
+                checker.communicated(&comm, sum.as_ref().map(|&sum| sum == size * (size + 1) / 2));
             }
-            Step::Ring(len) => ring(&comm, judge, number as Tag, len).await,
+            Step::Ring(len) => ring(&comm, checker, number as Tag, len).await,
             Step::Compute(ranks) if is_among(ranks) => {
                 inside::compute(Duration::from_micros(50)).await;
             }
@@ -99,25 +99,25 @@ pub(crate) async fn run(mut comm: Comm, judge: &Judge, steps: &[Step]) -> Result
     Ok(())
 }
 
-/// One rank revokes `target`, if it has it, and the control threads must do the rest.
-async fn revoke(all: &Comm, target: Option<&Comm>, by: usize, judge: &Judge, number: usize) {
+/// One rank revokes `target`, if it has it, and the progress threads must do the rest.
+async fn revoke(all: &Comm, target: Option<&Comm>, by: usize, checker: &Checker, number: usize) {
     if let Some(target) = target.filter(|_| all.rank() == by % all.size()) {
-        judge.revoking(target);
+        checker.revoking(target);
         target.revoke();
     }
     pause(all).await;
     if let Some(target) = target {
-        judge.all_quiet((target.id(), number), target.is_revoked());
+        checker.all_quiet((target.id(), number), target.is_revoked());
     }
     // A quick rank's next revoke must not reach a slow one before it has looked.
     pause(all).await;
 }
 
-async fn ring(comm: &Comm, judge: &Judge, tag: Tag, len: usize) {
+async fn ring(comm: &Comm, checker: &Checker, tag: Tag, len: usize) {
     let (rank, size) = (comm.rank(), comm.size());
     let (from, message) = ((rank + size - 1) % size, |rank: usize| vec![rank as u8; len]);
     let own = message(rank);
     let (sent, got) = join(comm.send((rank + 1) % size, tag, &own), comm.recv_vec(from, tag)).await;
-    judge.communicated(comm, sent.as_ref().map(|()| true));
-    judge.communicated(comm, got.as_ref().map(|(got, _): &(Vec<u8>, _)| *got == message(from)));
+    checker.communicated(comm, sent.as_ref().map(|()| true));
+    checker.communicated(comm, got.as_ref().map(|(got, _): &(Vec<u8>, _)| *got == message(from)));
 }

@@ -3,24 +3,24 @@
 use ulfm_core::op::Sum;
 use ulfm_core::{Comm, Result};
 
-use crate::check::Judge;
+use crate::check::Checker;
 
-pub(crate) async fn run(mut comm: Comm, judge: &Judge) -> Result<()> {
+pub(crate) async fn run(mut comm: Comm, checker: &Checker) -> Result<()> {
     if comm.is_replacement() {
-        judge.joined(&comm);
+        checker.joined(&comm);
     }
     loop {
         let size = comm.size();
         // A rank that fails here skips the agreement, and its repair must release the others.
         if let Ok(sum) = comm.allreduce_one(comm.rank() + 1, Sum).await {
-            judge.communicated(&comm, Ok(sum == size * (size + 1) / 2));
+            checker.communicated(&comm, Ok(sum == size * (size + 1) / 2));
             if comm.agree(0).await.is_ok() {
                 return Ok(());
             }
         }
-        comm = match judge.repair(&comm).await {
+        comm = match checker.repair(&comm).await {
             Ok(repaired) => repaired,
-            Err(_) => judge.shrink(&comm, 0).await?,
+            Err(_) => checker.shrink(&comm, 0).await?,
         };
     }
 }

@@ -7,7 +7,7 @@ use ulfm_core::op::Sum;
 use ulfm_core::{Comm, Group, Result};
 use ulfm_state::{Application, Resilient, Saved, Step};
 
-use crate::check::Judge;
+use crate::check::Checker;
 
 const CELLS: usize = 40;
 pub(crate) const STEPS: u64 = 3;
@@ -92,10 +92,10 @@ impl Application for Solver<'_> {
     }
 }
 
-pub(crate) async fn run(world: Comm, judge: &Judge, settings: Settings) -> Result<()> {
+pub(crate) async fn run(world: Comm, checker: &Checker, settings: Settings) -> Result<()> {
     let (holders, group) = (world.size().min(settings.copies + 1), world.group().clone().into());
     let resilient =
         Resilient::new(world).copies(settings.copies).commit_every(settings.commit_every);
     let result = resilient.run_application(Solver { group: &group }).await;
-    result.inspect_err(|error| judge.loop_failed(error, holders, &group.borrow()))
+    result.inspect_err(|error| checker.loop_failed(error, holders, &group.borrow()))
 }

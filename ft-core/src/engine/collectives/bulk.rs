@@ -1,6 +1,6 @@
 //! Collectives on large buffers, where bandwidth matters more than the number of steps.
 
-use super::{Courier, Round};
+use super::{CollectiveOp, CollectiveTransport};
 use crate::backend::{Combine, Lower, filled};
 use crate::error::{ErrorKind, Result, error};
 
@@ -14,7 +14,7 @@ const MIN_SHARE_BYTES: usize = 32 << 10;
 /// The most that a rank reduces at a time, so that its partial results stay in the cache.
 const MAX_SHARE_BYTES: usize = 512 << 10;
 
-impl<C: Courier> Round<'_, C> {
+impl<C: CollectiveTransport> CollectiveOp<'_, C> {
     /// The last piece is short, even empty, so that ranks that disagree about the length find out.
     pub(super) async fn broadcast_in_pieces(&self, root: usize, mut data: &mut [u8]) -> Result<()> {
         let (tree, pieces) = (self.by_node(root), data.len() / PIECE_BYTES + 1);

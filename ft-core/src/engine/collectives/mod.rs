@@ -31,7 +31,7 @@ const ALLTOALL_RECEIVES: usize = 16;
 
 /// A backend that carries the messages of collectives apart from the application's. They are polled
 /// and abandoned as any other, and any member's failure interrupts them.
-pub trait Courier: Backend {
+pub trait CollectiveTransport: Backend {
     /// How many peers an all-to-all sends to at once. The more, the less often a rank waits for a
     /// peer to get its turn. But a backend may have to copy each block.
     const ALLTOALL_SENDS: usize;
@@ -49,8 +49,8 @@ pub trait Courier: Backend {
 }
 
 /// One member's part in one collective. Ranks here are member numbers.
-pub struct Round<'a, C> {
-    courier: &'a C,
+pub struct CollectiveOp<'a, C> {
+    transport: &'a C,
     comm: CommId,
     tag: Tag,
     me: usize,
@@ -117,16 +117,16 @@ impl<F: FnMut(Request)> Drop for Posted<F> {
     }
 }
 
-impl<'a, C: Courier> Round<'a, C> {
+impl<'a, C: CollectiveTransport> CollectiveOp<'a, C> {
     /// The part of member `me` of `size` in the collective that `comm` numbers `tag`.
     pub fn new(
-        courier: &'a C,
+        transport: &'a C,
         comm: CommId,
         tag: Tag,
         (me, size): (usize, usize),
         nodes: Option<Arc<Nodes>>,
     ) -> Self {
-        Self { courier, comm, tag, me, size, nodes }
+        Self { transport, comm, tag, me, size, nodes }
     }
 
     /// Plays that part.
@@ -181,16 +181,16 @@ impl<'a, C: Courier> Round<'a, C> {
 
     /// Starts a send at once.
     fn send(&self, to: usize, data: &[u8]) -> impl Future<Output = Result<()>> {
-        let request = self.courier.post_part(self.comm, to, self.tag, data);
-        let abandon = |request| self.courier.abandon_send(request, data);
+        let request = self.transport.post_part(self.comm, to, self.tag, data);
+        let abandon = |request| self.transport.abandon_send(request, data);
         let posted = request.map(|request| Posted(request, abandon));
-        async { posted?.finish(|request, cx| self.courier.poll_send(request, cx)).await }
+        async { posted?.finish(|request, cx| self.transport.poll_send(request, cx)).await }
     }
 
     async fn recv_into(&self, from: usize, sink: &mut (impl Sink + Send)) -> Result<()> {
-        let request = self.courier.expect_part(self.comm, from, self.tag, sink);
-        let posted = Posted(request, |request| self.courier.abandon_recv(request));
-        posted.finish(|request, cx| self.courier.poll_recv(request, sink, cx)).await
+        let request = self.transport.expect_part(self.comm, from, self.tag, sink);
+        let posted = Posted(request, |request| self.transport.abandon_recv(request));
+        posted.finish(|request, cx| self.transport.poll_recv(request, sink, cx)).await
     }
 
     async fn recv(&self, from: usize, data: &mut [u8]) -> Result<()> {

@@ -3,7 +3,7 @@
 //! Each step costs a cache miss or, with more ranks than cores, a turn of the scheduler. So a rank
 //! takes several levels of the binomial tree at once, and combines them as that tree would.
 
-use super::{Courier, Round, Scratch};
+use super::{CollectiveOp, CollectiveTransport, Scratch};
 use crate::backend::{Combine, Lower};
 use crate::error::Result;
 
@@ -14,7 +14,7 @@ const RADIX: usize = 8;
 /// With no more leaders than this at the top, each tells all the others, which saves a step.
 const EXCHANGE_LIMIT: usize = 4;
 
-impl<C: Courier> Round<'_, C> {
+impl<C: CollectiveTransport> CollectiveOp<'_, C> {
     pub(super) async fn allreduce_short(
         &self,
         data: &mut [u8],

@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 
 use super::Exchange;
 use crate::clock::within;
-use crate::handshake::Ringing;
+use crate::handshake::PendingHandshake;
 
 /// How many connections may have shown nothing yet. A new one pushes out the oldest, so silent
 /// strangers cannot keep anyone out. A daemon that is pushed out calls again.
@@ -59,7 +59,8 @@ async fn accept(listener: &TcpListener, exchange: &Exchange) -> io::Result<TcpSt
 
 /// Moves a call that shows the job's key to a task that strangers cannot push out.
 async fn screen(mut stream: TcpStream, exchange: Arc<Exchange>, unconfirmed: Arc<Semaphore>) {
-    let heard = within(UNKNOWN_TIME, Ringing::hear(&exchange.key, exchange.me, &mut stream)).await;
+    let heard =
+        within(UNKNOWN_TIME, PendingHandshake::hear(&exchange.key, exchange.me, &mut stream)).await;
     let (Some(Ok(ringing)), Ok(permit)) = (heard, unconfirmed.try_acquire_owned()) else { return };
     tokio::spawn(async move {
         let time = exchange.patience.saturating_mul(CONFIRMATION_PATIENCE);

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use ulfm_core::id::{HostId, ProcId};
 
-use super::{Exchange, News, new_socket};
+use super::{DeathLog, Exchange, new_socket};
 use crate::clock::within;
 use crate::handshake::Call;
 use crate::protocol::{Address, Report};
@@ -118,9 +118,9 @@ impl Route {
         if before == 0 {
             let cause = trouble.cause.as_ref().map_or("no answer".into(), io::Error::to_string);
             let cause = format!("port {}: {cause}", self.address.port);
-            self.exchange.tell(News::Report(Report::Unreachable(self.host, cause)));
+            self.exchange.tell(DeathLog::Report(Report::Unreachable(self.host, cause)));
         } else if trouble.overdue == 0 {
-            self.exchange.tell(News::Report(Report::Reachable(self.host)));
+            self.exchange.tell(DeathLog::Report(Report::Reachable(self.host)));
         }
     }
 

@@ -20,7 +20,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use ulfm_core::id::{HostId, ProcId};
 
 use self::calling::Peer;
-use super::starter::Floor;
+use super::starter::MinFd;
 use crate::handshake::Key;
 use crate::protocol::{Address, Report, Settings, link_patience};
 
@@ -28,7 +28,7 @@ use crate::protocol::{Address, Report, Settings, link_patience};
 const BACKLOG: i32 = 1 << 16;
 
 /// What the network has for the daemon.
-pub enum News {
+pub enum DeathLog {
     /// A connection for a rank of this node. Each is one that a rank of the job asked for.
     Connected { rank: ProcId, peer: ProcId, socket: OwnedFd },
     /// Something for the launcher.
@@ -41,19 +41,19 @@ struct Exchange {
     me: HostId,
     /// How long another daemon may take before the launcher is told.
     patience: Duration,
-    floor: Floor,
-    news: UnboundedSender<News>,
+    floor: MinFd,
+    news: UnboundedSender<DeathLog>,
 }
 
 impl Exchange {
     /// Sending fails only when the daemon is ending.
-    fn tell(&self, news: News) {
+    fn tell(&self, news: DeathLog) {
         let _ = self.news.send(news);
     }
 
     fn hand_over(&self, rank: ProcId, peer: ProcId, stream: TcpStream) {
         if let Ok(socket) = stream.into_std() {
-            self.tell(News::Connected { rank, peer, socket: socket.into() });
+            self.tell(DeathLog::Connected { rank, peer, socket: socket.into() });
         }
     }
 }
@@ -72,8 +72,8 @@ impl Network {
         settings: &Settings,
         key: Key,
         loopback_only: bool,
-        floor: Floor,
-        news: UnboundedSender<News>,
+        floor: MinFd,
+        news: UnboundedSender<DeathLog>,
     ) -> io::Result<(Self, u16)> {
         let patience = link_patience(settings.heartbeat_timeout);
         let exchange = Arc::new(Exchange { key, me: settings.me, patience, floor, news });
@@ -115,16 +115,16 @@ impl Network {
     }
 }
 
-fn new_socket(address: IpAddr, floor: Floor) -> io::Result<OwnedFd> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+fn new_socket(address: IpAddr, floor: MinFd) -> io::Result<OwnedFd> {
+    let process_group = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+    let socket = rustix::net::socket_with(process_group, SocketType::STREAM, flags, None)?;
     // Accepted sockets inherit it.
     sockopt::set_tcp_nodelay(&socket, true)?;
     Ok(floor.lift_if_possible(socket))
 }
 
-fn listen(address: IpAddr, floor: Floor) -> io::Result<std::net::TcpListener> {
+fn listen(address: IpAddr, floor: MinFd) -> io::Result<std::net::TcpListener> {
     let socket = new_socket(address, floor)?;
     if address.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, false)?;

@@ -2,9 +2,9 @@ use super::*;
 
 impl Harness {
     /// The strikes of the only order.
-    fn take_strikes(&mut self) -> Vec<Strike> {
+    fn take_strikes(&mut self) -> Vec<Inject> {
         match self.take_orders().as_slice() {
-            [Order::Strike(strikes)] => strikes.clone(),
+            [Order::Inject(strikes)] => strikes.clone(),
             orders => panic!("{orders:?}"),
         }
     }

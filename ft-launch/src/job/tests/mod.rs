@@ -13,7 +13,7 @@ use super::*;
 use crate::fault::Fault;
 use crate::greeting::Machine;
 use crate::outcome::Outcome;
-use crate::protocol::{Batch, Strike};
+use crate::protocol::{Batch, Inject};
 
 const KILLED: Exit = Exit::Signal(libc::SIGKILL);
 const CRASHED: Exit = Exit::Signal(libc::SIGSEGV);
@@ -110,7 +110,7 @@ impl Harness {
     }
 
     fn said(&mut self, id: u64, message: FromRank) {
-        let host = self.job.roster.get(&ProcId(id)).map_or(0, |process| process.host);
+        let host = self.job.process_table.get(&ProcId(id)).map_or(0, |process| process.host);
         self.report_from(host, Report::Said(ProcId(id), message));
     }
 
@@ -119,7 +119,7 @@ impl Harness {
     }
 
     fn join(&mut self, id: u64) {
-        self.said(id, FromRank::Hello { pid: 2, control_tid: 3 });
+        self.said(id, FromRank::Hello { pid: 2, progress_tid: 3 });
     }
 
     fn finalize(&mut self, id: u64, excused: &[u64]) {
@@ -127,7 +127,7 @@ impl Harness {
     }
 
     fn tell(&mut self, id: u64, dead: u64) {
-        self.notify(id, Notice::Told(RangeSet::from_iter([dead])));
+        self.notify(id, Notice::FailureObserved(RangeSet::from_iter([dead])));
     }
 
     fn exit(&mut self, id: u64, exit: Exit) {
@@ -143,7 +143,8 @@ impl Harness {
     /// The first parent asks for children.
     fn request(&mut self, spawn: u64, parents: Range<u64>, children: Vec<ChildSpec>) {
         let (id, requester) = (CommId(spawn), parents.start);
-        let order = SpawnOrder { id, parents: Group::from_runs([parents]), children, ticket: None };
+        let order =
+            SpawnOrder { id, parents: Group::from_runs([parents]), children, join_info: None };
         self.notify(requester, Notice::Spawn(order));
     }
 

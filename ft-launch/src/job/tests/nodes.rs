@@ -41,8 +41,8 @@ impl Harness {
 
     fn answer_roll_calls(&mut self, hosts: &[HostId]) {
         for (host, order) in std::mem::take(&mut self.addressed) {
-            if let (Order::RollCall(number), true) = (order, hosts.contains(&host)) {
-                self.report_from(host, Report::Present(number));
+            if let (Order::Ping(number), true) = (order, hosts.contains(&host)) {
+                self.report_from(host, Report::Pong(number));
             }
         }
     }
@@ -145,7 +145,7 @@ fn a_broken_connection_that_both_ends_report_kills_one() {
     job.said(0, FromRank::LinkBroken(ProcId(1)));
     job.said(1, FromRank::LinkBroken(ProcId(0)));
     job.answer_roll_calls(&[0, 1]);
-    assert_eq!(job.addressed, [(1, Order::Dismiss(vec![ProcId(1)]))]);
+    assert_eq!(job.addressed, [(1, Order::Terminate(vec![ProcId(1)]))]);
     job.exit(1, KILLED);
     assert_eq!(job.job.ledger.unaccounted[&ProcId(1)].cause, Cause::CutOff);
 }
@@ -157,7 +157,7 @@ fn a_strike_that_was_lost_with_its_node_is_still_to_fire() {
     job.lose(1);
     job.request(7, 0..1, vec![replacement_on("n3", 1)]);
     job.report_from(3, Report::Started(3..4));
-    assert!(matches!(job.take_orders_for(3).last(), Some(Order::Strike(_))));
+    assert!(matches!(job.take_orders_for(3).last(), Some(Order::Inject(_))));
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn rule_44_children_are_ended_once_every_parent_has_given_up_or_died() {
     job.notify(1, Notice::GiveUp(SPAWN));
     assert_eq!(job.take_orders(), []);
     job.exit(0, KILLED);
-    assert_eq!(job.take_orders(), [Order::Dismiss(vec![ProcId(2)])]);
+    assert_eq!(job.take_orders(), [Order::Terminate(vec![ProcId(2)])]);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_word_that_comes_before_its_order_still_counts() {
     job.request(SPAWN.0, 0..2, children(1));
     job.take_batch();
     job.notify(0, Notice::GiveUp(SPAWN));
-    assert_eq!(job.take_orders(), [Order::Dismiss(vec![ProcId(2)])]);
+    assert_eq!(job.take_orders(), [Order::Terminate(vec![ProcId(2)])]);
 
     let mut job = Harness::joined(2, "");
     job.notify(1, Notice::Discard(SPAWN));

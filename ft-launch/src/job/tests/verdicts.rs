@@ -77,7 +77,7 @@ fn rule_50_the_first_abort_ends_everyone_and_sets_the_status() {
         job.report(Report::Gone(ProcId(2)));
         job.said(1, FromRank::Abort { code, reason: Some("first".into()) });
         job.said(0, FromRank::Abort { code: 9, reason: Some("second".into()) });
-        assert_eq!(job.take_orders(), [Order::Dismiss(vec![ProcId(0), ProcId(1)])]);
+        assert_eq!(job.take_orders(), [Order::Terminate(vec![ProcId(0), ProcId(1)])]);
         (0..3).for_each(|id| job.exit(id, KILLED));
         let (outcome, messages) = job.finish();
         assert_eq!(outcome.status, status);
@@ -109,7 +109,7 @@ fn a_repair_is_shown_after_its_deaths_with_the_time_since_the_first() {
 fn a_late_report_of_a_repair_does_not_hide_why_the_program_gave_up() {
     let mut job = Harness::joined(3, "");
     job.exit(2, KILLED);
-    job.said(1, FromRank::Defeated(ErrorKind::StateLost, "no copy is left".into()));
+    job.said(1, FromRank::RecoveryFailed(ErrorKind::StateLost, "no copy is left".into()));
     let (lost, phases) = (vec![(2, ProcId(2))], Vec::new());
     job.notify(0, Notice::Repaired(RepairSummary { lost, shrank: true, attempts: 1, phases }));
     job.said(1, FromRank::Abort { code: 1, reason: Some("solver: no copy is left".into()) });

@@ -16,18 +16,18 @@ const OVERSHOOT: f64 = 1.5;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
     /// The interval was two to this power steps.
-    pub level: u32,
+    pub log2_steps: u32,
     /// The time in those steps.
     pub work: Duration,
     /// The time that the commit kept the rank from them.
     pub commit: Duration,
     /// The time since the last repair, if there has been one.
-    pub calm: Option<Duration>,
+    pub time_since_failure: Option<Duration>,
 }
 
 /// What a rank remembers of its commits and failures.
 #[derive(Debug, Default)]
-pub(crate) struct Pace {
+pub(crate) struct CheckpointInterval {
     /// How many failures in a row have come before any new work was committed.
     pub stalls: u32,
     /// How long the job ran before its last failure.
@@ -35,28 +35,32 @@ pub(crate) struct Pace {
     last_commit: Option<Duration>,
 }
 
-impl Pace {
-    /// A failure has ended a stretch that lasted for `calm`.
-    pub fn note_failure(&mut self, calm: Duration, progressed: bool) {
+impl CheckpointInterval {
+    /// A failure has ended a stretch that lasted for `time_since_failure`.
+    pub fn note_failure(&mut self, time_since_failure: Duration, progressed: bool) {
         self.stalls = if progressed { 0 } else { MAX_LEVEL.min(self.stalls + 1) };
-        self.last_calm = calm;
+        self.last_calm = time_since_failure;
     }
 
     /// The level that this rank would like next. It rises by at most two at a time, so that a few
     /// quick first steps put little work at risk.
-    pub fn next_level(&mut self, Timing { level, work, commit, calm }: Timing) -> u32 {
+    pub fn next_level(
+        &mut self,
+        Timing { log2_steps, work, commit, time_since_failure }: Timing,
+    ) -> u32 {
         // One slow commit has more likely met fresh pages or a busy core than a larger state.
         let commit = self.last_commit.replace(commit).map_or(commit, |last| last.min(commit));
         let mut wanted = commit * WORK_PER_COMMIT;
-        if let Some(calm) = calm {
+        if let Some(time_since_failure) = time_since_failure {
             // This calm is taken to be as long as the last, or else half over.
-            let between_failures = self.last_calm.max(calm * 2);
+            let between_failures = self.last_calm.max(time_since_failure * 2);
             // Young's optimum. So commits are frequent while failures are.
             let optimum = (2.0 * commit.as_secs_f64() * between_failures.as_secs_f64()).sqrt();
             wanted = wanted.min(Duration::from_secs_f64(optimum / OVERSHOOT));
         }
-        let steps = (wanted.max(MIN_WORK).as_nanos() << level).div_ceil(work.as_nanos().max(1));
-        steps.next_power_of_two().ilog2().min(level + 2).min(MAX_LEVEL)
+        let steps =
+            (wanted.max(MIN_WORK).as_nanos() << log2_steps).div_ceil(work.as_nanos().max(1));
+        steps.next_power_of_two().ilog2().min(log2_steps + 2).min(MAX_LEVEL)
     }
 }
 
@@ -68,15 +72,16 @@ mod tests {
     const MINUTE: Duration = Duration::from_secs(60);
 
     /// An interval of steps of 1 ms, with a commit of 2 ms.
-    fn usual(level: u32, calm: Option<Duration>) -> Timing {
-        Timing { level, work: MS * (1 << level), commit: MS * 2, calm }
+    fn usual(log2_steps: u32, time_since_failure: Option<Duration>) -> Timing {
+        Timing { log2_steps, work: MS * (1 << log2_steps), commit: MS * 2, time_since_failure }
     }
 
     /// The steps that such intervals settle at.
-    fn settled(last_calm: Duration, calm: Option<Duration>) -> u32 {
-        let mut pace = Pace::default();
-        pace.note_failure(last_calm, true);
-        1 << (0..10).fold(0, |level, _| pace.next_level(usual(level, calm)))
+    fn settled(last_calm: Duration, time_since_failure: Option<Duration>) -> u32 {
+        let mut interval = CheckpointInterval::default();
+        interval.note_failure(last_calm, true);
+        1 << (0..10)
+            .fold(0, |log2_steps, _| interval.next_level(usual(log2_steps, time_since_failure)))
     }
 
     #[test]
@@ -97,20 +102,31 @@ mod tests {
 
     #[test]
     fn one_slow_commit_changes_nothing_and_two_do() {
-        let (mut pace, slow) = (Pace::default(), Timing { commit: MS * 50, ..usual(8, None) });
-        assert_eq!([usual(8, None), slow, slow].map(|it| pace.next_level(it)), [8, 8, 10]);
+        let (mut interval, slow) =
+            (CheckpointInterval::default(), Timing { commit: MS * 50, ..usual(8, None) });
+        assert_eq!([usual(8, None), slow, slow].map(|it| interval.next_level(it)), [8, 8, 10]);
     }
 
     #[test]
     fn slow_steps_are_each_committed() {
-        let timing = Timing { level: 5, work: Duration::from_secs(32), commit: MS, calm: None };
-        assert_eq!(Pace::default().next_level(timing), 0);
+        let timing = Timing {
+            log2_steps: 5,
+            work: Duration::from_secs(32),
+            commit: MS,
+            time_since_failure: None,
+        };
+        assert_eq!(CheckpointInterval::default().next_level(timing), 0);
     }
 
     #[test]
     fn instant_steps_raise_the_level_gradually_and_to_a_bound() {
-        let instant = |level| Timing { level, work: Duration::ZERO, commit: MS, calm: None };
-        let next = |level| Pace::default().next_level(instant(level));
+        let instant = |log2_steps| Timing {
+            log2_steps,
+            work: Duration::ZERO,
+            commit: MS,
+            time_since_failure: None,
+        };
+        let next = |log2_steps| CheckpointInterval::default().next_level(instant(log2_steps));
         assert_eq!((next(3), next(MAX_LEVEL)), (5, MAX_LEVEL));
     }
 }

@@ -16,8 +16,8 @@ use ulfm_core::point::{Point, Stage};
 use ulfm_core::{Comm, Error, Result, codec};
 
 use crate::application::{Application, Step};
-use crate::holders::Holders;
-use crate::pace::{Pace, Timing};
+use crate::holders::ReplicaPlacement;
+use crate::interval::{CheckpointInterval, Timing};
 use crate::saved::Saved;
 use crate::store::{Inventory, Store};
 use crate::vote::Vote;
@@ -31,7 +31,7 @@ struct Snapshot<S> {
     state: S,
     done: bool,
     /// The next commit is after two to this power steps, unless the user has set a number.
-    level: u32,
+    log2_steps: u32,
 }
 
 /// What of a rank's data the committed version lacks.
@@ -45,14 +45,14 @@ enum Unsaved {
 type Data<A> = (<A as Application>::Constant, Snapshot<<A as Application>::State>, Unsaved);
 
 /// Why a rank stopped working on a communicator.
-pub(crate) enum Halt {
+pub(crate) enum EpochExit {
     /// It has an error that the others may not know of. They will wait for its vote.
     Raised(Error),
     /// The ranks have agreed that not all is well.
     Agreed(Vote),
 }
 
-impl From<Error> for Halt {
+impl From<Error> for EpochExit {
     fn from(error: Error) -> Self {
         Self::Raised(error)
     }
@@ -60,37 +60,37 @@ impl From<Error> for Halt {
 
 /// One stretch. Every rank casts the same sequence of votes on `comm`: one for each commit, one at
 /// the end, and after an error one in the place of whichever would have come next.
-pub(crate) struct Stretch<'a> {
+pub(crate) struct Epoch<'a> {
     /// The loop's own communicator. The application gets a duplicate.
     pub comm: &'a Comm,
-    pub holders: Holders,
+    pub holders: ReplicaPlacement,
     pub commit_every: Option<u64>,
     /// When the repair before this stretch ended, if there was one.
     pub repaired_at: Option<Duration>,
 }
 
-impl Stretch<'_> {
+impl Epoch<'_> {
     /// Takes the computation from the last committed version to its end. It sets `progressed` once
     /// it has committed new work.
     pub async fn run<A: Application>(
         &self,
         app: &mut A,
         store: &mut Store,
-        pace: &mut Pace,
+        interval: &mut CheckpointInterval,
         progressed: &mut bool,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), EpochExit> {
         let work = self.comm.dup().await?;
         self.unless_revoked(app.rebuild(&work)).await?;
         let (constant, mut snapshot, mut unsaved) = self.load(app, &work, store).await?;
         if self.repaired_at.is_some() {
             // An interval that is longer than the time between failures would never end.
-            pace.stalls = self.comm.allreduce_one(pace.stalls, Max).await?;
-            snapshot.level = snapshot.level.saturating_sub(2 * pace.stalls);
+            interval.stalls = self.comm.allreduce_one(interval.stalls, Max).await?;
+            snapshot.log2_steps = snapshot.log2_steps.saturating_sub(2 * interval.stalls);
         }
 
         let mut vote = Vote::WELL.and_if(true, Vote::IDLE).and_level(0);
         loop {
-            let (started, level, idle) = (self.now(), snapshot.level, snapshot.done);
+            let (started, log2_steps, idle) = (self.now(), snapshot.log2_steps, snapshot.done);
             if unsaved != Unsaved::Nothing {
                 self.reached(Stage::Save);
                 let constant = (unsaved == Unsaved::Everything).then_some(&constant);
@@ -122,20 +122,20 @@ impl Stretch<'_> {
             }
 
             let timing = Timing {
-                level,
+                log2_steps,
                 work: (stepped.1 - started).saturating_sub(committing),
                 commit: committing + (self.now() - stepped.1),
-                calm: self.repaired_at.map(|at| self.now() - at),
+                time_since_failure: self.repaired_at.map(|at| self.now() - at),
             };
             tracing::debug!(rank = self.comm.rank(), ?timing);
             // Only an interval of steps with a commit of the state alone says what those cost.
             let wanted = match unsaved {
                 _ if snapshot.done => 0,
-                Unsaved::State => pace.next_level(timing),
-                Unsaved::Nothing | Unsaved::Everything => level,
+                Unsaved::State => interval.next_level(timing),
+                Unsaved::Nothing | Unsaved::Everything => log2_steps,
             };
             vote = Vote::WELL.and_if(idle, Vote::IDLE).and_level(wanted);
-            snapshot.level = agreed.map_or(level, Vote::level);
+            snapshot.log2_steps = agreed.map_or(log2_steps, Vote::log2_steps);
             unsaved = Unsaved::State;
         }
 
@@ -170,7 +170,7 @@ impl Stretch<'_> {
                 (self.unless_revoked(app.redistribute(work, &saved)).await?, all_done)
             }
         };
-        Ok((constant, Snapshot { state, done, level: 0 }, Unsaved::Everything))
+        Ok((constant, Snapshot { state, done, log2_steps: 0 }, Unsaved::Everything))
     }
 
     /// The committed version of a larger job, and whether all its ranks were done.
@@ -181,7 +181,7 @@ impl Stretch<'_> {
     ) -> Result<(Saved<'_, A::Constant, A::State>, bool)> {
         let (mut served, mut all_done) = (Vec::new(), true);
         for owner in
-            (0..inventory.size()).filter(|&owner| inventory.giver(owner) == self.comm.rank())
+            (0..inventory.size()).filter(|&owner| inventory.source(owner) == self.comm.rank())
         {
             let (constant, snapshot) = store.get(owner);
             let Snapshot { state, done, .. } = codec::decode(snapshot)?;
@@ -201,7 +201,7 @@ impl Stretch<'_> {
         snapshot: &mut Snapshot<A::State>,
     ) -> Result<()> {
         let steps = async {
-            for _ in 0..self.commit_every.unwrap_or(1 << snapshot.level) {
+            for _ in 0..self.commit_every.unwrap_or(1 << snapshot.log2_steps) {
                 if snapshot.done {
                     break;
                 }
@@ -227,7 +227,7 @@ impl Stretch<'_> {
         store: &mut Store,
         vote: Vote,
         progressed: &mut bool,
-    ) -> Result<Vote, Halt> {
+    ) -> Result<Vote, EpochExit> {
         store.share(self.comm, &self.holders).await?;
         self.reached(Stage::Commit);
         let agreed = self.all_well(vote).await?;
@@ -240,9 +240,9 @@ impl Stretch<'_> {
     }
 
     /// Agrees on `vote`, and halts unless all went well at every rank.
-    async fn all_well(&self, vote: Vote) -> Result<Vote, Halt> {
+    async fn all_well(&self, vote: Vote) -> Result<Vote, EpochExit> {
         let vote = vote.agree(self.comm).await?;
-        if vote.claims(Vote::WELL) { Ok(vote) } else { Err(Halt::Agreed(vote)) }
+        if vote.claims(Vote::WELL) { Ok(vote) } else { Err(EpochExit::Agreed(vote)) }
     }
 
     /// Runs the application's code until it ends or another rank has halted. It may be waiting for

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-use crate::control_thread::block_signals;
 use crate::doorbell::Doorbell;
+use crate::progress_thread::block_signals;
 
 /// While the application thread reads the sockets itself, the lookout only gets in its way. So it
 /// rests until nobody has for this long, and an urgent frame waits at most twice as long.
@@ -19,7 +19,7 @@ const REST: Duration = Duration::from_millis(2);
 
 /// The lookout of a process that has sockets.
 #[derive(Clone)]
-pub(crate) struct Lookout {
+pub(crate) struct SocketPoller {
     thread: Thread,
     signs: Arc<Signs>,
 }
@@ -32,7 +32,7 @@ struct Signs {
     called: AtomicBool,
 }
 
-impl Lookout {
+impl SocketPoller {
     /// `readiness` is readable whenever the sockets have work.
     pub fn start(readiness: Arc<OwnedFd>, doorbell: &'static Doorbell) -> io::Result<Self> {
         let signs = Arc::new(Signs::default());
@@ -57,7 +57,7 @@ impl Lookout {
     }
 
     /// Cuts the rest short. A thread calls this when it stops looking, and more is to come.
-    pub fn take_over(&self) {
+    pub fn resume_polling(&self) {
         self.signs.called.store(true, SeqCst);
         self.thread.unpark();
     }

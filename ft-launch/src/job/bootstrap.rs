@@ -10,7 +10,7 @@ use ulfm_respawn::placement::{is_held_back, place};
 
 use super::Job;
 use super::nodes::{Node, Stage};
-use super::starts::Recruit;
+use super::starts::ProcessSpec;
 use crate::greeting::Machine;
 use crate::handshake::Key;
 use crate::outcome::{EXIT_USAGE, Label};
@@ -18,7 +18,7 @@ use crate::protocol::{Address, Order, Settings};
 use crate::record::Reason;
 
 /// What is needed only until the first ranks are ordered started.
-pub struct Muster {
+pub struct Bootstrap {
     pub hosts: Vec<HostEntry>,
     pub spare_nodes: usize,
     /// Each daemon gets these, with its own host filled in.
@@ -32,8 +32,8 @@ pub struct Muster {
 impl Job {
     /// The daemon of `host` has greeted.
     pub fn handle_arrival(&mut self, host: HostId, machine: Machine, is_remote: bool) {
-        let Some(muster) = &self.muster else { return };
-        let mut settings = Settings { me: host, ..muster.settings.clone() };
+        let Some(bootstrap) = &self.bootstrap else { return };
+        let mut settings = Settings { me: host, ..bootstrap.settings.clone() };
         settings.hosts = self.nodes.iter().map(Node::describe).collect();
         // The stream of the launcher's own child ends if the launcher does.
         settings.launcher_timeout.take_if(|_| !is_remote);
@@ -47,7 +47,7 @@ impl Job {
     }
 
     /// A host has failed before any rank started.
-    pub(super) fn strike_off(&mut self, host: HostId, cause: &str) {
+    pub(super) fn exclude_host(&mut self, host: HostId, cause: &str) {
         self.evict(host);
         let problem = format!("cannot use {}: {cause}", self.nodes[host].name);
         match self.placement() {
@@ -62,17 +62,19 @@ impl Job {
     }
 
     fn placement(&self) -> Result<Vec<HostId>, String> {
-        let muster = self.muster.as_ref().expect("no rank has started");
-        let processes = self.ranks + muster.settings.repair.spare_ranks;
-        place(&muster.hosts, processes, muster.spare_nodes, |host| !self.nodes[host].is_alive())
-            .map_err(|cause| cause.to_string())
+        let bootstrap = self.bootstrap.as_ref().expect("no rank has started");
+        let processes = self.ranks + bootstrap.settings.repair.spare_ranks;
+        place(&bootstrap.hosts, processes, bootstrap.spare_nodes, |host| {
+            !self.nodes[host].is_alive()
+        })
+        .map_err(|cause| cause.to_string())
     }
 
     fn continue_muster(&mut self) {
         let any_at = |stage| self.nodes.iter().any(|node| node.stage == stage);
-        let (any_summoned, any_ready) = (any_at(Stage::Summoned), any_at(Stage::Ready));
-        let Some(muster) = self.muster.as_mut().filter(|_| !any_summoned) else { return };
-        if let Some(key) = muster.key.take().filter(|_| self.uses_tcp) {
+        let (any_summoned, any_ready) = (any_at(Stage::Launching), any_at(Stage::Ready));
+        let Some(bootstrap) = self.bootstrap.as_mut().filter(|_| !any_summoned) else { return };
+        if let Some(key) = bootstrap.key.take().filter(|_| self.uses_tcp) {
             self.broadcast(&Order::Listen { key, loopback_only: self.is_on_one_machine() });
         } else if !(self.uses_tcp && any_ready) {
             self.start_first_ranks();
@@ -86,11 +88,11 @@ impl Job {
 
     fn start_first_ranks(&mut self) {
         let placement = self.placement().expect("each loss of a host was checked");
-        let muster = self.muster.take().expect("no rank has started");
+        let bootstrap = self.bootstrap.take().expect("no rank has started");
         let on_one_machine = self.is_on_one_machine();
         if !on_one_machine {
             self.drop_false_spares(&placement);
-        } else if !muster.is_rehearsal && self.live_hosts().count() > 1 {
+        } else if !bootstrap.is_rehearsal && self.live_hosts().count() > 1 {
             self.say("warning: all the hosts are one machine".to_owned());
         }
         if self.uses_tcp {
@@ -98,13 +100,14 @@ impl Job {
             self.broadcast(&Order::Addresses(addresses.collect()));
         }
         for host in placement.chunk_by(|a, b| a == b).map(|ranks| ranks[0]) {
-            if is_held_back(&muster.hosts, muster.spare_nodes, host) {
+            if is_held_back(&bootstrap.hosts, bootstrap.spare_nodes, host) {
                 self.say(format!("starting ranks on the spare {}", self.nodes[host].name));
             }
         }
-        let command = Rc::new(muster.settings.command);
+        let command = Rc::new(bootstrap.settings.command);
         let label = |rank| if rank < self.ranks { Label::Rank(rank) } else { Label::Spare(rank) };
-        let recruit = |(rank, host)| Recruit { label: label(rank), command: command.clone(), host };
+        let recruit =
+            |(rank, host)| ProcessSpec { label: label(rank), command: command.clone(), host };
         self.start(placement.into_iter().enumerate().map(recruit).collect(), None);
     }
 

@@ -12,7 +12,7 @@ use crate::protocol::Exit;
 use crate::wire::Source;
 
 /// The daemon's child, which leads a process group, and under a wrapper the process that joined.
-pub struct Family {
+pub struct ProcessGroup {
     leader: Pid,
     /// Once this is set, the leader's id and its group's may be anyone's.
     leader_exit: Option<Exit>,
@@ -27,7 +27,7 @@ struct Wrapped {
     exit: Option<Exit>,
 }
 
-impl Family {
+impl ProcessGroup {
     pub fn new(leader: Pid) -> Self {
         Self { leader, leader_exit: None, wrapped: None }
     }

@@ -14,7 +14,7 @@ use crate::outcome::Cause;
 use crate::protocol::Order;
 
 /// At most one dispute for each ordered pair of nodes, and one for each of ranks.
-pub struct Disputes {
+pub struct LinkFailures {
     /// How long a complaint then waits to be withdrawn, or for others that show who is at fault.
     hearing_time: Duration,
     /// By the node that complained, and the one that it cannot reach.
@@ -35,7 +35,7 @@ enum State {
     WaitsUntil(Duration),
 }
 
-impl Disputes {
+impl LinkFailures {
     pub fn new(hearing_time: Duration) -> Self {
         Self { hearing_time, links: BTreeMap::new(), connections: BTreeMap::new(), roll_calls: 0 }
     }
@@ -71,27 +71,29 @@ impl Complaint {
 impl Job {
     pub(super) fn link_broke(&mut self, from: HostId, about: HostId, cause: String) {
         if self.nodes.get(about).is_some_and(Node::is_alive) {
-            let number = self.disputes.next_roll_call();
+            let number = self.link_failures.next_roll_call();
             let state = State::Called(number, vec![from, about]);
-            self.disputes.links.insert((from, about), Complaint { cause, state });
-            [from, about].into_iter().for_each(|host| self.order(host, Order::RollCall(number)));
+            self.link_failures.links.insert((from, about), Complaint { cause, state });
+            [from, about].into_iter().for_each(|host| self.order(host, Order::Ping(number)));
         }
     }
 
     pub(super) fn connection_broke(&mut self, from: ProcId, peer: ProcId) {
-        if let Some(host) = self.roster.get(&peer).filter(|it| it.is_at_work()).map(|it| it.host) {
-            let number = self.disputes.next_roll_call();
-            self.disputes.connections.insert(number, (from, peer, host));
-            self.order(host, Order::RollCall(number));
+        if let Some(host) =
+            self.process_table.get(&peer).filter(|it| it.is_at_work()).map(|it| it.host)
+        {
+            let number = self.link_failures.next_roll_call();
+            self.link_failures.connections.insert(number, (from, peer, host));
+            self.order(host, Order::Ping(number));
         }
     }
 
     pub(super) fn answered_roll_call(&mut self, host: HostId, number: u64) {
-        if let Some((from, peer, _)) = self.disputes.connections.remove(&number) {
+        if let Some((from, peer, _)) = self.link_failures.connections.remove(&number) {
             return self.cut_off(from, peer);
         }
-        let due = self.now.saturating_add(self.disputes.hearing_time);
-        for Complaint { state, .. } in self.disputes.links.values_mut() {
+        let due = self.now.saturating_add(self.link_failures.hearing_time);
+        for Complaint { state, .. } in self.link_failures.links.values_mut() {
             let State::Called(call, awaited) = state else { continue };
             awaited.retain(|&other| (*call, other) != (number, host));
             if awaited.is_empty() {
@@ -102,26 +104,28 @@ impl Job {
 
     /// Settles the dispute that is longest overdue, if any is.
     pub(super) fn settle_dispute(&mut self) {
-        let waiting = self.disputes.links.iter().filter_map(|(&ends, it)| Some((it.due()?, ends)));
+        let waiting =
+            self.link_failures.links.iter().filter_map(|(&ends, it)| Some((it.due()?, ends)));
         if let Some((_, (from, about))) = waiting.filter(|(due, _)| *due <= self.now).min() {
-            let cause = self.disputes.links[&(from, about)].cause.clone();
+            let cause = self.link_failures.links[&(from, about)].cause.clone();
             self.evict_one(from, about, &cause);
         }
     }
 
     fn cut_off(&mut self, from: ProcId, peer: ProcId) {
-        let stands =
-            |id| self.roster.get(id).is_some_and(|it| it.is_at_work() && it.condemned.is_none());
+        let stands = |id| {
+            self.process_table.get(id).is_some_and(|it| it.is_at_work() && it.fenced.is_none())
+        };
         if stands(&from) && stands(&peer) {
-            self.roster.entry(peer).and_modify(|it| it.condemned = Some(Cause::CutOff));
-            self.order_for(peer, Order::Dismiss(vec![peer]));
+            self.process_table.entry(peer).and_modify(|it| it.fenced = Some(Cause::CutOff));
+            self.order_for(peer, Order::Terminate(vec![peer]));
         }
     }
 
     /// The end with more broken links goes, then the one with fewer processes, then the accused.
     fn evict_one(&mut self, from: HostId, about: HostId, cause: &str) {
         let blame = |&host: &HostId| {
-            let links = self.disputes.links.keys().filter(|&&(a, b)| a == host || b == host);
+            let links = self.link_failures.links.keys().filter(|&&(a, b)| a == host || b == host);
             let blame = links.count() + self.nodes[host].evictions_caused;
             (blame, std::cmp::Reverse(self.residents(host).len()))
         };

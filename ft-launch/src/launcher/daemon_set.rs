@@ -13,7 +13,7 @@ use ulfm_respawn::hostlist::HostEntry;
 
 use super::node::{Event, Node};
 use super::route::Route;
-use crate::bell::Bell;
+use crate::bell::KeyedWaker;
 use crate::clock::{RunClock, alarm};
 use crate::protocol::{Order, Report, beat_interval};
 use crate::spec::JobSpec;
@@ -21,7 +21,7 @@ use crate::spec::JobSpec;
 /// How long ssh or srun may take to exit once the job is over.
 const PARTING_TIME: Duration = Duration::from_secs(10);
 
-pub struct Fleet {
+pub struct DaemonSet {
     /// `None` for a node that is lost or has left.
     nodes: Vec<Option<Node>>,
     /// The nodes that need attention.
@@ -42,14 +42,15 @@ pub struct Fleet {
     endings: JoinSet<()>,
 }
 
-impl Fleet {
+impl DaemonSet {
     pub fn start(spec: &JobSpec, hosts: &[HostEntry], route: &Route) -> Self {
         let file_limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit });
         let ((bells, rung), mut events) = (mpsc::unbounded_channel(), VecDeque::new());
         let start = |(host, entry)| {
             let (command, is_remote) = route.command(entry);
-            let node = Node::start(command, is_remote, file_limit, Bell::new(host, bells.clone()));
+            let node =
+                Node::start(command, is_remote, file_limit, KeyedWaker::new(host, bells.clone()));
             node.map_err(|cause| events.push_back((host, Event::Lost(cause)))).ok()
         };
         Self {

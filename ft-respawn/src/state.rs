@@ -16,7 +16,7 @@ const MAX_SPAWN_ERRORS: u32 = 4;
 
 /// What a repair tells its replacements.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Ticket {
+pub(crate) struct JoinInfo {
     pub lost: RangeSet,
     pub history: RepairHistory,
     /// Whether the program had begun on the lost ranks.
@@ -27,7 +27,7 @@ pub(crate) struct Ticket {
 ///
 /// Only the spawn's root plans, and counts spawn errors. What it finds reaches the others through
 /// an agreement, so they act alike even if they know of different dead hosts.
-pub(crate) struct Course<'a> {
+pub(crate) struct RepairState<'a> {
     pub broken: &'a Comm,
     /// The ranks to fill. Those that live are in `broken`.
     ranks: &'a Group,
@@ -40,7 +40,7 @@ pub(crate) struct Course<'a> {
     spawn_errors: u32,
 }
 
-impl<'a> Course<'a> {
+impl<'a> RepairState<'a> {
     pub fn new(broken: &'a Comm) -> Self {
         let shrinks = broken.process().environment().repair_settings().policy == Policy::Shrink;
         let (ranks, targets) = (broken.group(), Vec::new());
@@ -80,9 +80,9 @@ impl<'a> Course<'a> {
             kind: ErrorKind::NoRoom,
             message: format!("no room to replace ranks {lost:?}: {cause}"),
         });
-        let ticket = Ticket { lost, history, has_begun: self.has_begun };
-        let ticket = codec::encode(&ticket).expect("a ticket is plain data");
-        SpawnRequest { children, ticket: Some(ticket) }
+        let join_info = JoinInfo { lost, history, has_begun: self.has_begun };
+        let join_info = codec::encode(&join_info).expect("a ticket is plain data");
+        SpawnRequest { children, join_info: Some(join_info) }
     }
 
     /// Agrees on what follows a failed attempt. `Ok` means another attempt.

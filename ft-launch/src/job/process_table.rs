@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ulfm_core::id::{HostId, ProcId};
 
-use super::spawns::EarlyWords;
+use super::spawns::PendingDispositions;
 use crate::fault::Action;
 use crate::outcome::{Cause, Label};
 use crate::protocol::Command;
@@ -24,7 +24,7 @@ pub struct Process {
     pub panicked: bool,
     pub frozen: bool,
     /// Why the launcher has declared it dead, if it has.
-    pub condemned: Option<Cause>,
+    pub fenced: Option<Cause>,
     /// Whether the launcher ended it, which is not a death.
     pub dismissed: bool,
     /// When a fault was sent its way.
@@ -40,7 +40,7 @@ pub struct Process {
     /// Whether it is a child that is merging with its parents, and has done no work with them.
     pub merging: bool,
     /// Its latest words on spawns that the launcher had not heard of.
-    pub early_words: EarlyWords,
+    pub early_words: PendingDispositions,
 }
 
 impl Process {
@@ -49,7 +49,7 @@ impl Process {
             label,
             command,
             host,
-            condemned: None,
+            fenced: None,
             started: false,
             joined: false,
             finalized: false,
@@ -62,7 +62,7 @@ impl Process {
             told: false,
             excused: false,
             merging: false,
-            early_words: EarlyWords::new(),
+            early_words: PendingDispositions::new(),
         }
     }
 
@@ -82,7 +82,7 @@ impl Process {
     }
 }
 
-pub type Roster = BTreeMap<ProcId, Process>;
+pub type ProcessTable = BTreeMap<ProcId, Process>;
 
 /// A range of identities as a range of keys.
 pub fn keys(ids: &Range<u64>) -> Range<ProcId> {

@@ -13,8 +13,8 @@ use ulfm_core::engine::SharedEngine;
 use crate::control::FromRank;
 use crate::daemon_link::DaemonLink;
 use crate::links::Links;
-use crate::lookout::Lookout;
 use crate::segment::Slot;
+use crate::socket_poller::SocketPoller;
 
 /// When the application thread has the engine, it may have looked for work just too early.
 const RETRY: Duration = Duration::from_micros(250);
@@ -27,7 +27,7 @@ pub(crate) fn start(
     engine: Arc<SharedEngine<Links>>,
     slot: &'static Slot,
     daemon: Arc<DaemonLink>,
-    lookout: Option<Lookout>,
+    socket_poller: Option<SocketPoller>,
     heartbeat_interval: Duration,
 ) -> io::Result<i32> {
     let (report, started) = mpsc::sync_channel(1);
@@ -58,8 +58,8 @@ pub(crate) fn start(
             if let Some(waits) = waits {
                 let _ = daemon.send(&FromRank::Waits(abridge(waits)));
             }
-            if let Some(lookout) = lookout.as_ref().filter(|_| expects_more) {
-                lookout.take_over();
+            if let Some(socket_poller) = socket_poller.as_ref().filter(|_| expects_more) {
+                socket_poller.resume_polling();
             }
             let timeout = if is_summoned { RETRY } else { heartbeat_interval };
             is_summoned |= slot.doorbell.await_summons(timeout);

@@ -7,7 +7,7 @@ use ulfm_core::environment::Notice;
 use ulfm_core::point::{Point, Stage};
 use ulfm_core::{Comm, ErrorKind, Result, codec};
 
-use crate::holders::Holders;
+use crate::holders::ReplicaPlacement;
 use crate::store::Store;
 
 /// How many other ranks hold each rank's state.
@@ -18,21 +18,21 @@ const COPIES: usize = 2;
 /// Each call is collective, and talks on a duplicate of the communicator, so the program's own
 /// messages may be in flight. After a failure the program repairs, and then restores.
 #[derive(Default)]
-pub struct Vault {
+pub struct Checkpointer {
     store: Store,
     has_committed: bool,
     /// Whether there has been a restore since the last commit.
     recovering: bool,
 }
 
-impl Vault {
+impl Checkpointer {
     /// Makes `state` the version to go back to, at every survivor or at none.
     pub async fn commit(&mut self, comm: &Comm, state: &impl Serialize) -> Result<()> {
         let comm = &comm.dup().await?;
         reached(comm, Stage::Save);
         let shared = async {
             self.store.draft(comm.rank(), Some(&()), state)?;
-            self.store.share(comm, &Holders::of(comm, COPIES)).await
+            self.store.share(comm, &ReplicaPlacement::of(comm, COPIES)).await
         };
         let shared = shared.await;
         reached(comm, Stage::Commit);
@@ -54,7 +54,7 @@ impl Vault {
     pub async fn restore<S: DeserializeOwned>(&mut self, comm: &Comm) -> Result<Option<S>> {
         let comm = &comm.dup().await?;
         reached(comm, Stage::Restore);
-        let holders = Holders::of(comm, COPIES);
+        let holders = ReplicaPlacement::of(comm, COPIES);
         let inventory = self.store.take_inventory(comm, &holders).await;
         let inventory = inventory.map_err(|error| match error.kind() {
             ErrorKind::StateLost => comm.state_lost(error),

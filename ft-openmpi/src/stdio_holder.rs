@@ -17,9 +17,9 @@ use rustix::net::SendFlags;
 const SCRIPT: &str = "exec 3<&0; { read -r dismissal <&3 || sleep 0.1; } &";
 
 /// The socket whose end tells that process of this one's death.
-pub struct Lingerer(UnixStream);
+pub struct StdioHolder(UnixStream);
 
-impl Lingerer {
+impl StdioHolder {
     pub fn start() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/bin/sh");

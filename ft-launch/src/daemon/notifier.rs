@@ -11,29 +11,29 @@ use ulfm_runtime::segment::Segment;
 
 /// The one writer of the segment's log of deaths, for any thread to use.
 #[derive(Clone)]
-pub struct Herald {
+pub struct FailureNotifier {
     pub segment: Arc<Segment>,
-    news: Arc<Mutex<News>>,
+    news: Arc<Mutex<DeathLog>>,
     /// With other hosts the launcher is told first. Otherwise the news could spread among the
     /// ranks, and their answer reach the launcher through another daemon before it has heard.
     pub waits_for_launcher: bool,
 }
 
 #[derive(Default)]
-pub struct News {
+pub struct DeathLog {
     /// Everyone whose end has been announced.
     pub announced: RangeSet,
     /// The crashes among those that the main thread has yet to act on, in order.
     pub crashes: Vec<ProcId>,
 }
 
-impl Herald {
+impl FailureNotifier {
     pub fn new(segment: Arc<Segment>, hosts: usize) -> Self {
         Self { segment, news: Arc::default(), waits_for_launcher: hosts > 1 }
     }
 
     /// Nothing is announced while this is held.
-    pub fn news(&self) -> MutexGuard<'_, News> {
+    pub fn news(&self) -> MutexGuard<'_, DeathLog> {
         self.news.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -48,7 +48,7 @@ impl Herald {
     }
 
     /// Gives those that were news.
-    fn announce_in(&self, news: &mut News, mut dead: Vec<ProcId>) -> Vec<ProcId> {
+    fn announce_in(&self, news: &mut DeathLog, mut dead: Vec<ProcId>) -> Vec<ProcId> {
         dead.retain(|id| news.announced.insert(id.0));
         if !dead.is_empty() {
             self.segment.announce_deaths(&dead);

@@ -9,7 +9,7 @@ use crate::id::CommId;
 
 /// How far a process is from working with its parents.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Newcomer {
+pub(super) enum SpawnJoinState {
     /// The application spawned it, with this intercommunicator.
     Spawned(CommId),
     /// It has begun to merge that, and has not sent, received or shrunk since.
@@ -19,8 +19,8 @@ pub(super) enum Newcomer {
 
 impl<T: Transport> Engine<T> {
     pub(super) fn note_merge(&mut self, comm: CommId) {
-        if self.newcomer == Newcomer::Spawned(comm) {
-            self.newcomer = Newcomer::Merging;
+        if self.spawn_join == SpawnJoinState::Spawned(comm) {
+            self.spawn_join = SpawnJoinState::Merging;
             self.environment.notify(Notice::Merging(true));
         }
     }
@@ -29,14 +29,14 @@ impl<T: Transport> Engine<T> {
     #[inline]
     pub(super) fn note_work(&mut self) {
         self.excused = None;
-        if matches!(self.newcomer, Newcomer::Merging) {
+        if matches!(self.spawn_join, SpawnJoinState::Merging) {
             self.end_merging();
         }
     }
 
     #[cold]
     fn end_merging(&mut self) {
-        self.newcomer = Newcomer::Settled;
+        self.spawn_join = SpawnJoinState::Settled;
         self.environment.notify(Notice::Merging(false));
     }
 }

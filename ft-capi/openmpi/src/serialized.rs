@@ -1,1 +1,0 @@
-../../src/serialized.rs

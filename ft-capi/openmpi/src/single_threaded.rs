@@ -1,0 +1,1 @@
+../../src/single_threaded.rs
