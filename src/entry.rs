@@ -7,9 +7,10 @@ use std::pin::{Pin, pin};
 use std::process::ExitCode;
 
 use futures::FutureExt;
+use ulfm_control::rank_protocol::EXIT_WRONG_VERSION;
 use ulfm_core::Comm;
 use ulfm_respawn::run_program;
-use ulfm_runtime::control::{ENV_CONTROL, EXIT_WRONG_VERSION};
+use ulfm_runtime::handoff::ENV_CONTROL;
 use ulfm_runtime::init_logging;
 
 /// Joins the job, runs `program` on this thread with the world communicator, and finalizes.

@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, OnceLock};
 
+use ulfm_control::rank_protocol::EXIT_WRONG_VERSION;
+use ulfm_control::status::exit_status;
 use ulfm_core::comm::CommExt;
 use ulfm_core::process::Process;
-use ulfm_runtime::control::{ENV_CONTROL, EXIT_WRONG_VERSION};
+use ulfm_runtime::handoff::ENV_CONTROL;
 use ulfm_runtime::{Runtime, init_logging};
 
 use crate::communicator::{self, Communicator};
@@ -86,8 +88,7 @@ pub fn abort(code: c_int, reason: impl Into<Option<String>>) -> ! {
     if let Some(reason) = reason.into() {
         let _ = writeln!(io::stderr(), "ulfm: {reason}");
     }
-    // Only the low byte survives, and a failure must not turn into success.
-    std::process::exit(if code != 0 && code as u8 == 0 { 1 } else { code })
+    std::process::exit(exit_status(code).into())
 }
 
 pub fn exit_after_panic() -> ! {

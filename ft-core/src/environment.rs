@@ -18,20 +18,19 @@ use crate::point::{Phase, Point};
 /// which costs a wake-up, and a narrower one fewer messages at each member.
 pub const ARITY: u64 = 8;
 
-/// The clock, the launcher and the fault injector, as one process sees them.
-pub trait Environment: Send + Sync {
+/// Everything outside a process, other than its peers.
+pub trait Environment: Clock + Topology + FaultPoints + JobControl + Send + Sync {}
+
+impl<T: Clock + Topology + FaultPoints + JobControl + Send + Sync> Environment for T {}
+
+/// The time.
+pub trait Clock {
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
+}
 
-    /// Whether [`reached`](Self::reached) needs calling at all. The answer never changes.
-    fn watches_points(&self) -> bool;
-
-    /// The process is about to enter `point`. An injected fault strikes here.
-    fn reached(&self, point: Point);
-
-    /// This process's repair enters a phase or, with `None`, is over.
-    fn note_phase(&self, _phase: Option<Phase>) {}
-
+/// The hosts, and which process runs on which.
+pub trait Topology {
     /// The job's hosts, as far as this process knows.
     fn hosts(&self) -> Arc<[Host]>;
 
@@ -48,11 +47,21 @@ pub trait Environment: Send + Sync {
     fn arity(&self) -> u64 {
         ARITY
     }
+}
 
-    /// How the user wants repairs done. It is the same at every process.
-    fn repair_settings(&self) -> RepairSettings {
-        RepairSettings::default()
-    }
+/// The fault injector.
+pub trait FaultPoints {
+    /// Whether [`reached`](Self::reached) needs calling at all. The answer never changes.
+    fn watches_points(&self) -> bool;
+
+    /// The process is about to enter `point`. An injected fault strikes here.
+    fn reached(&self, point: Point);
+}
+
+/// The launcher.
+pub trait JobControl {
+    /// This process's repair enters a phase or, with `None`, is over.
+    fn note_phase(&self, _phase: Option<Phase>) {}
 
     /// Tells the launcher something, in order and without waiting. It may not call the engine.
     fn notify(&self, notice: Notice);
@@ -80,47 +89,6 @@ pub struct Host {
     pub slots: usize,
     /// Whether it has not been declared dead.
     pub alive: bool,
-}
-
-/// How repairs are done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RepairSettings {
-    /// Where lost ranks go.
-    pub policy: Policy,
-    /// What happens when there is no room for them, or no repair left.
-    pub when_exhausted: WhenExhausted,
-    /// How many repairs may start replacements.
-    pub max_repairs: Option<u64>,
-    /// How many of the job's first processes, counted from the last, wait to take over lost ranks.
-    pub spare_ranks: usize,
-}
-
-/// Where a lost rank goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Policy {
-    /// Its own host if that lives, otherwise a spare, otherwise any free slot.
-    #[default]
-    SameNode,
-    /// An unused spare. Its own host is suspect from then on, and gets no new rank.
-    SpareNode,
-    /// Nowhere: the job goes on smaller.
-    Shrink,
-}
-
-impl Policy {
-    /// What users call each.
-    pub const NAMES: [(&str, Self); 3] =
-        [("same-node", Self::SameNode), ("spare-node", Self::SpareNode), ("shrink", Self::Shrink)];
-}
-
-/// What a repair does when it may not or cannot start replacements.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum WhenExhausted {
-    /// It gives every survivor the same error.
-    #[default]
-    Fail,
-    /// It gives the communicator of the survivors.
-    Shrink,
 }
 
 /// What a process tells the launcher.

@@ -11,7 +11,6 @@ pub mod comm;
 pub mod engine;
 pub mod environment;
 pub mod error;
-pub mod fault;
 pub mod group;
 pub mod id;
 pub mod message;

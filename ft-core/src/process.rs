@@ -1,5 +1,6 @@
 //! What all the communicators of one process share.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,6 +25,8 @@ pub struct Process {
     is_replacement: AtomicBool,
     repair_history: Mutex<RepairHistory>,
     pool: Mutex<Option<ParkedPool>>,
+    /// What the layers above keep for this process: at most one value of each type.
+    extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 /// What the planner remembers. Every survivor of a repair adds the same to it, and replacements
@@ -78,6 +81,7 @@ impl Process {
             join_info: start.join_info,
             repair_history: Mutex::default(),
             pool: Mutex::default(),
+            extensions: Mutex::default(),
         });
         process.reached(Point::Operation(Operation::Init));
         let parent = start.parent.map(|info| Comm::new(process.clone(), info, None));
@@ -107,6 +111,24 @@ impl Process {
     /// Settles that, before the program begins.
     pub fn set_replacement(&self, is_replacement: bool) {
         self.is_replacement.store(is_replacement, Relaxed);
+    }
+
+    /// This process's value of type `T`. It starts as the default.
+    pub fn extension<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut extensions = self.extensions.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(found) = extensions.iter().find_map(|it| it.clone().downcast().ok()) {
+            return found;
+        }
+        let new = Arc::<T>::default();
+        extensions.push(new.clone());
+        new
+    }
+
+    /// Replaces this process's value of type `T`.
+    pub fn set_extension<T: Any + Send + Sync>(&self, value: T) {
+        let mut extensions = self.extensions.lock().unwrap_or_else(PoisonError::into_inner);
+        extensions.retain(|it| !it.is::<T>());
+        extensions.push(Arc::new(value));
     }
 
     pub(crate) fn pool(&self) -> MutexGuard<'_, Option<ParkedPool>> {

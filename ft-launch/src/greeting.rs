@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use bytes::{Buf, BytesMut};
-use ulfm_runtime::control::PROTOCOL;
+use ulfm_control::rank_protocol::PROTOCOL;
 
 /// What the line starts with, in every version. Its next word is the version.
 const MARK: &[u8] = b"\x01ulfm-daemon ";

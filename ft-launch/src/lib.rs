@@ -30,6 +30,6 @@ pub use outcome::{EXIT_FAILURE, EXIT_USAGE, Label, Outcome, Repair, name_ranks};
 #[doc(hidden)] // For the fuzz targets.
 pub use protocol::{Order, Report};
 pub use spec::{Binding, JobSpec, LauncherKind};
-use ulfm_core::fault;
-pub use ulfm_core::fault::{ENV_FAULT, Fault};
+use ulfm_control::fault;
+pub use ulfm_control::fault::{ENV_FAULT, Fault};
 pub use usage::Usage;

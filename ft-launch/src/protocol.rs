@@ -12,9 +12,10 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ulfm_core::environment::{Host, Origin, RepairSettings, SpawnResult};
+use ulfm_control::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, Trigger};
+use ulfm_core::environment::{Host, Origin, SpawnResult};
 use ulfm_core::id::{CommId, HostId, ProcId};
-use ulfm_runtime::control::{FromRank, MAX_MESSAGE_BYTES, Trigger};
+use ulfm_respawn::settings::RepairSettings;
 
 use crate::fault::Action;
 use crate::handshake::Key;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ulfm_core::environment::RepairSettings;
 use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_respawn::placement::place;
+use ulfm_respawn::settings::RepairSettings;
 use ulfm_runtime::segment::{MAX_HOSTS, MAX_PROCESSES, MAX_SERIALS};
 
 use crate::fault::{Fault, Target};

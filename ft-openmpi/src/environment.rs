@@ -4,7 +4,10 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ulfm_core::environment::{Environment, Host, Notice, RepairSettings, RepairSummary};
+use ulfm_control::status::exit_status;
+use ulfm_core::environment::{
+    Clock, FaultPoints, Host, JobControl, Notice, RepairSummary, Topology,
+};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::nodes::Nodes;
@@ -66,11 +69,23 @@ impl RankEnvironment {
     }
 }
 
-impl Environment for RankEnvironment {
+impl Clock for RankEnvironment {
     fn now(&self) -> Duration {
         self.site.injector.age()
     }
+}
 
+impl Topology for RankEnvironment {
+    fn hosts(&self) -> Arc<[Host]> {
+        self.site.directory().hosts.as_slice().into()
+    }
+
+    fn host_of(&self, process: ProcId) -> HostId {
+        self.site.directory().host_of(process)
+    }
+}
+
+impl FaultPoints for RankEnvironment {
     fn watches_points(&self) -> bool {
         self.site.injector.watches_points()
     }
@@ -79,21 +94,11 @@ impl Environment for RankEnvironment {
         let is_first = |fault| self.once(&format!("ulfm-fault-{fault}"), || ()).is_some();
         self.site.injector.reached(point, is_first);
     }
+}
 
+impl JobControl for RankEnvironment {
     fn note_phase(&self, phase: Option<Phase>) {
         self.site.watchdog.note_phase(phase);
-    }
-
-    fn hosts(&self) -> Arc<[Host]> {
-        self.site.directory().hosts.as_slice().into()
-    }
-
-    fn host_of(&self, process: ProcId) -> HostId {
-        self.site.directory().host_of(process)
-    }
-
-    fn repair_settings(&self) -> RepairSettings {
-        self.site.settings.repair
     }
 
     /// There is no launcher of ours to tell. Children that are not wanted find out, and leave.
@@ -128,7 +133,7 @@ impl Environment for RankEnvironment {
             (false, true) => self.site.job.abort(code, reason),
             (false, false) => self.site.job.abort_by_force(code, reason),
         });
-        std::process::exit(if code != 0 && code as u8 == 0 { 1 } else { code })
+        std::process::exit(exit_status(code).into())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, getpid, kill_process};
-use ulfm_core::fault::{Action, Fault, Target, When};
+use ulfm_control::fault::{Action, Fault, Target, When};
 use ulfm_core::id::CommId;
 use ulfm_core::point::Point;
 

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ulfm_core::comm::CommExt;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
 use ulfm_core::process::{Process, Start};
@@ -103,7 +104,7 @@ impl Runtime {
         watchdog.set(settings.timeout, false);
 
         let (job, injector) = (mpi.job(), Injector::start(&settings, age, rank)?);
-        let directory = Mutex::new(directory);
+        let (directory, repair) = (Mutex::new(directory), settings.repair);
         let site = Arc::new(Site { job, settings, injector, watchdog, directory });
         let mut state = State::new(mpi, site.clone());
         state.stdio_holder = stdio_holder.ok();
@@ -121,7 +122,9 @@ impl Runtime {
         let start = Start { world, parent, join_info };
         let backend = Arc::new(OpenMpi::new(state));
         let environment = Arc::new(RankEnvironment { site, backend: backend.clone() });
-        Ok((Self { backend: backend.clone() }, Process::start(backend, environment, start)))
+        let world = Process::start(backend.clone(), environment, start);
+        repair.install(world.process());
+        Ok((Self { backend }, world))
     }
 
     /// Runs `future` on this thread. Only one thread may do so at a time.

@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use ulfm_core::environment::{Policy, RepairSettings, WhenExhausted};
-use ulfm_core::fault::{ENV_FAULT, Fault, Target};
+use ulfm_control::fault::{ENV_FAULT, Fault, Target};
+use ulfm_respawn::settings::{RepairSettings, UnknownChoice};
 
 pub const ENV_TIMEOUT: &str = "ULFM_REPAIR_TIMEOUT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -25,10 +25,9 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(processes: usize) -> Result<Self, String> {
-        let endings = [("fail", WhenExhausted::Fail), ("shrink", WhenExhausted::Shrink)];
         let repair = RepairSettings {
-            policy: choice("ULFM_POLICY", &Policy::NAMES)?,
-            when_exhausted: choice("ULFM_WHEN_EXHAUSTED", &endings)?,
+            policy: choice("ULFM_POLICY")?,
+            when_exhausted: choice("ULFM_WHEN_EXHAUSTED")?,
             max_repairs: number("ULFM_MAX_REPAIRS")?,
             spare_ranks: number("ULFM_SPARE_RANKS")?.unwrap_or(0),
         };
@@ -78,16 +77,9 @@ fn number<T: FromStr>(name: &str) -> Result<Option<T>, String> {
     variable(name).map(parse).transpose()
 }
 
-fn choice<T: Copy + Default>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {
+fn choice<T: Default + FromStr<Err = UnknownChoice>>(name: &str) -> Result<T, String> {
     let Some(text) = variable(name) else { return Ok(T::default()) };
-    choices
-        .iter()
-        .find(|choice| choice.0.eq_ignore_ascii_case(&text))
-        .map(|choice| choice.1)
-        .ok_or_else(|| {
-            let words: Vec<_> = choices.iter().map(|choice| choice.0).collect();
-            bad(name, &text, &format!("one of {}", words.join(", ")))
-        })
+    text.parse().map_err(|wanted: UnknownChoice| bad(name, &text, &wanted.to_string()))
 }
 
 fn bad(name: &str, text: &str, wanted: &str) -> String {

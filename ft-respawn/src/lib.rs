@@ -11,6 +11,7 @@ pub mod plan;
 mod program;
 mod repair;
 mod report;
+pub mod settings;
 mod spares;
 mod state;
 

@@ -1,6 +1,7 @@
 //! Chooses a host for each lost rank, in time linear in the ranks and the hosts.
 
-use ulfm_core::environment::{Host, Policy, RepairSettings, WhenExhausted};
+use crate::settings::{Policy, RepairSettings, WhenExhausted};
+use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
 use ulfm_core::process::RepairHistory;
 

@@ -6,6 +6,7 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::{Comm, Result};
 
 use crate::repair::take_over;
+use crate::settings::RepairSettings;
 use crate::spares::set_aside;
 
 /// Runs `program` and finalizes.
@@ -49,7 +50,7 @@ pub enum Entrance {
 /// and a spare rank waits until it is needed. An error is a reason to abort the job.
 pub async fn enter(world: &Comm, parent: Option<&Comm>) -> Result<Entrance> {
     let process = world.process();
-    let spares = process.environment().repair_settings().spare_ranks;
+    let spares = RepairSettings::of(process).spare_ranks;
     let comm = match (parent, process.join_info()) {
         (Some(bridge), Some(join_info)) => {
             let joined = take_over(bridge, join_info).await;

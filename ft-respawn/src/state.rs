@@ -1,9 +1,11 @@
 //! What a repair keeps between its attempts: whether to go on, and what to ask the launcher for.
 
+use crate::settings::Policy;
+use crate::settings::RepairSettings;
 use serde::{Deserialize, Serialize};
 use ulfm_core::backend::SpawnRequest;
 use ulfm_core::comm::CommExt;
-use ulfm_core::environment::{ChildSpec, Policy, SpawnFailure};
+use ulfm_core::environment::{ChildSpec, SpawnFailure};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::HostId;
 use ulfm_core::process::RepairHistory;
@@ -42,7 +44,7 @@ pub(crate) struct RepairState<'a> {
 
 impl<'a> RepairState<'a> {
     pub fn new(broken: &'a Comm) -> Self {
-        let shrinks = broken.process().environment().repair_settings().policy == Policy::Shrink;
+        let shrinks = RepairSettings::of(broken.process()).policy == Policy::Shrink;
         let (ranks, targets) = (broken.group(), Vec::new());
         Self { broken, ranks, has_begun: true, shrinks, attempts: 1, targets, spawn_errors: 0 }
     }
@@ -64,7 +66,7 @@ impl<'a> RepairState<'a> {
     /// The root's request for a replacement of each `lost` rank.
     pub fn request(&mut self, survivors: &Comm, lost: RangeSet) -> SpawnRequest {
         let environment = self.broken.process().environment();
-        let (settings, hosts) = (environment.repair_settings(), environment.hosts());
+        let (settings, hosts) = (RepairSettings::of(self.broken.process()), environment.hosts());
         let history = self.broken.process().repair_history().clone();
         let in_use = hosts_of(survivors, 0..survivors.size() as u64);
 
@@ -101,7 +103,7 @@ impl<'a> RepairState<'a> {
         let agreed = self.broken.agree(vote).await;
         let agreed = agreed.or_else(|error: Error| error.agreed_flag().ok_or(error))?;
 
-        let settings = self.broken.process().environment().repair_settings();
+        let settings = RepairSettings::of(self.broken.process());
         if agreed != SAME_ERROR {
             self.attempts += 1;
         } else if error.kind() == ErrorKind::NoRoom && goes_on_smaller(settings) {

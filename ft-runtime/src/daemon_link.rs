@@ -14,8 +14,8 @@ use ulfm_core::codec;
 use ulfm_core::environment::SpawnResult;
 use ulfm_core::id::CommId;
 
-use crate::control::{FromRank, MAX_MESSAGE_BYTES, ToRank};
 use crate::segment::Slot;
+use ulfm_control::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, ToRank};
 
 /// The link to the daemon. A job of one has none.
 pub(crate) struct DaemonLink {

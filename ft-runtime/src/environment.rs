@@ -7,16 +7,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ulfm_core::environment::{Environment, Host, Notice, RepairSettings, SpawnFailure};
+use ulfm_control::status::exit_status;
+use ulfm_core::environment::{
+    ARITY, Clock, FaultPoints, Host, JobControl, Notice, SpawnFailure, Topology,
+};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::nodes::Nodes;
 use ulfm_core::point::{Operation, Point};
 use ulfm_core::{Error, ErrorKind, Group, Result};
 
-use crate::control::{FromRank, Trigger, Welcome};
 use crate::daemon_link::{DaemonLink, die, flush_stdout};
 use crate::segment::{Segment, Slot};
+use ulfm_control::rank_protocol::{FromRank, Trigger, Welcome};
 
 pub(crate) struct RankEnvironment {
     daemon: Arc<DaemonLink>,
@@ -24,7 +27,7 @@ pub(crate) struct RankEnvironment {
     segment: &'static Segment,
     slot: &'static Slot,
     hosts: Vec<Host>,
-    repair: RepairSettings,
+    arity: u64,
     /// Each trigger, with how often its point has been reached.
     triggers: Vec<(Trigger, AtomicU64)>,
     /// With `--stats`, how often each point has been reached.
@@ -41,7 +44,7 @@ impl RankEnvironment {
             segment,
             slot: segment.slot(welcome.slot),
             hosts: welcome.hosts.clone(),
-            repair: welcome.repair,
+            arity: test_arity().unwrap_or(ARITY),
             triggers: welcome
                 .triggers
                 .iter()
@@ -53,11 +56,39 @@ impl RankEnvironment {
     }
 }
 
-impl Environment for RankEnvironment {
+/// Our process tests narrow the tree, so that a few ranks make a deep one. It is not for users.
+fn test_arity() -> Option<u64> {
+    std::env::var("ULFM_TEST_ARITY").ok()?.parse().ok().filter(|&arity| arity >= 2)
+}
+
+impl Clock for RankEnvironment {
     fn now(&self) -> Duration {
         self.started.elapsed()
     }
+}
 
+impl Topology for RankEnvironment {
+    fn hosts(&self) -> Arc<[Host]> {
+        let lost = |id| self.segment.is_host_lost(id);
+        let hosts = self.hosts.iter().enumerate();
+        hosts.map(|(id, host)| Host { alive: host.alive && !lost(id), ..host.clone() }).collect()
+    }
+
+    fn host_of(&self, process: ProcId) -> HostId {
+        if self.hosts.len() == 1 { 0 } else { self.segment.await_host_of(process) }
+    }
+
+    fn nodes(&self, group: &Group) -> Option<Nodes> {
+        let hosts = (0..group.size()).map(|rank| self.host_of(group.member(rank)));
+        (self.hosts.len() > 1).then(|| Nodes::new(hosts))
+    }
+
+    fn arity(&self) -> u64 {
+        self.arity
+    }
+}
+
+impl FaultPoints for RankEnvironment {
     fn watches_points(&self) -> bool {
         !self.triggers.is_empty() || self.visits.is_some()
     }
@@ -79,26 +110,9 @@ impl Environment for RankEnvironment {
             }
         }
     }
+}
 
-    fn hosts(&self) -> Arc<[Host]> {
-        let lost = |id| self.segment.is_host_lost(id);
-        let hosts = self.hosts.iter().enumerate();
-        hosts.map(|(id, host)| Host { alive: host.alive && !lost(id), ..host.clone() }).collect()
-    }
-
-    fn host_of(&self, process: ProcId) -> HostId {
-        if self.hosts.len() == 1 { 0 } else { self.segment.await_host_of(process) }
-    }
-
-    fn nodes(&self, group: &Group) -> Option<Nodes> {
-        let hosts = (0..group.size()).map(|rank| self.host_of(group.member(rank)));
-        (self.hosts.len() > 1).then(|| Nodes::new(hosts))
-    }
-
-    fn repair_settings(&self) -> RepairSettings {
-        self.repair
-    }
-
+impl JobControl for RankEnvironment {
     fn notify(&self, notice: Notice) {
         if matches!(notice, Notice::Finalized { .. }) {
             self.slot.expect_end();
@@ -140,8 +154,7 @@ impl Environment for RankEnvironment {
             if let Some(reason) = reason {
                 let _ = writeln!(io::stderr(), "ulfm: {reason}");
             }
-            // Only the low byte survives, and a failure must not turn into success.
-            std::process::exit(if code != 0 && code as u8 == 0 { 1 } else { code });
+            std::process::exit(exit_status(code).into());
         }
         if self.daemon.send(&FromRank::Abort { code, reason }).is_err() {
             let _ = self.daemon.send(&FromRank::Abort { code, reason: None });

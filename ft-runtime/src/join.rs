@@ -9,20 +9,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::process::Pid;
+use ulfm_core::comm::CommExt;
 use ulfm_core::engine::SharedEngine;
-use ulfm_core::environment::{BootstrapInfo, Host, RepairSettings};
+use ulfm_core::environment::{BootstrapInfo, Host};
 use ulfm_core::id::ProcId;
 use ulfm_core::{Comm, RangeSet};
+use ulfm_respawn::settings::RepairSettings;
 
-use crate::control::{ENV_CONTROL, FromRank, PROTOCOL, ToRank, Welcome};
 use crate::daemon_link::{DaemonLink, flush_stdout, read_message};
 use crate::environment::RankEnvironment;
 use crate::executor::{Executor, ExecutorWaker};
+use crate::handoff::ENV_CONTROL;
 use crate::links::Links;
 use crate::progress_thread;
 use crate::segment::{Occupant, Segment};
 use crate::sockets::Sockets;
 use crate::spread::Spreader;
+use ulfm_control::rank_protocol::{FromRank, PROTOCOL, ToRank, Welcome};
 
 /// The runtime of a process that has joined its job.
 pub struct Runtime {
@@ -72,6 +75,7 @@ impl Runtime {
         let cores = rustix::thread::sched_getaffinity(Pid::from_raw(welcome.daemon_pid));
         let cores = cores.map_or(1, |cores| cores.count() as usize);
         let world = engine.world(start);
+        welcome.repair.install(world.process());
         let (waker, spreader) = (alarm.clone().into(), Spreader::new(segment, welcome.slot));
         let executor = Executor { engine, alarm, waker, segment, socket_poller, cores, spreader };
         Ok((Self { executor, daemon }, world))

@@ -2,11 +2,11 @@
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility.
 
-pub mod control;
 mod daemon_link;
 mod doorbell;
 mod environment;
 mod executor;
+pub mod handoff;
 mod inbox;
 mod join;
 pub mod life;

@@ -12,13 +12,13 @@ use ulfm_core::RangeSet;
 use ulfm_core::engine::{Event, ExposedPart, RemoteBuffer, Transport, WakePriority};
 use ulfm_core::id::ProcId;
 
-use crate::control::Welcome;
 use crate::daemon_link::{DaemonLink, die};
 use crate::executor::ExecutorWaker;
 use crate::loans::Loans;
 use crate::ring::{Reader, Writer};
 use crate::segment::{Occupant, Segment, Slot};
 use crate::sockets::Sockets;
+use ulfm_control::rank_protocol::Welcome;
 
 /// Freeing a ring takes longer than the rest of learning of a death, so it waits for the control
 /// thread's next beat, unless there are this many.

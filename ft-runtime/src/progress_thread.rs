@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use ulfm_core::engine::SharedEngine;
 
-use crate::control::FromRank;
 use crate::daemon_link::DaemonLink;
 use crate::links::Links;
 use crate::segment::Slot;
 use crate::socket_poller::SocketPoller;
+use ulfm_control::rank_protocol::FromRank;
 
 /// When the application thread has the engine, it may have looked for work just too early.
 const RETRY: Duration = Duration::from_micros(250);

@@ -24,12 +24,12 @@ use ulfm_core::RangeSet;
 use ulfm_core::engine::ExposedPart;
 use ulfm_core::id::ProcId;
 
-use crate::control::FromRank;
 use crate::daemon_link::{DaemonLink, die};
 use crate::doorbell::Doorbell;
 use crate::inbox::{Inbox, PREFIX};
 use crate::loans::write_lent;
 use crate::socket_poller::SocketPoller;
+use ulfm_control::rank_protocol::FromRank;
 
 /// How many ready sockets one look finds.
 const EVENTS: usize = 64;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ulfm_core::codec::{decode, encode};
 use ulfm_launch::{Order, Report};
-use ulfm_runtime::control::{FromRank, ToRank};
+use ulfm_control::rank_protocol::{FromRank, ToRank};
 
 fn check<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
     if let Ok(message) = decode::<T>(bytes) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ulfm_core::environment::{Host, Policy, RepairSettings, WhenExhausted};
+use ulfm_core::environment::Host;
+use ulfm_respawn::settings::{Policy, RepairSettings, WhenExhausted};
 
 use crate::check::check_output;
 use crate::cluster::{Cause, Role, SMALL_JOB, Setup};

@@ -9,10 +9,12 @@ use std::task::{Context, Waker};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use ulfm_core::Comm;
+use ulfm_core::comm::CommExt;
 use ulfm_core::engine::{Engine, SharedEngine};
 use ulfm_respawn::run_program;
 
-use crate::cluster::seams::{Handle, Links, Stop};
+use crate::cluster::environment::{Handle, Stop};
+use crate::cluster::transport::Links;
 use crate::cluster::{Activity, Cause, Id, Setup, Shared, Turn};
 use crate::failure::{FailureKind, Violation};
 use crate::inside;
@@ -158,11 +160,16 @@ impl<'a> Executor<'a> {
             let (engine, start) = SharedEngine::new(links, handle.clone(), *bootstrap);
             let (own_engine, cluster, program) =
                 (engine.clone(), self.cluster.clone(), self.program);
+            let settings = cluster.lock().settings;
             let joined = move |world| {
                 cluster.lock().processes[id].joined = true;
                 program(world)
             };
-            let future = async move { run_program(own_engine.world(start), joined).await };
+            let future = async move {
+                let world = own_engine.world(start);
+                settings.install(world.process());
+                run_program(world, joined).await
+            };
             Running { future: future.boxed_local(), engine, waker: handle.into() }
         })
     }

@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::cluster::seams::{Handle, Stop};
+use crate::cluster::environment::{Handle, Stop};
 use crate::cluster::{Cluster, Id, Shared};
 
 thread_local! {

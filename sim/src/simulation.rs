@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::{FutureExt, TryFutureExt};
 use ulfm_core::Comm;
-use ulfm_core::environment::{Host, Policy, WhenExhausted};
+use ulfm_core::environment::Host;
 
 use crate::cluster::{Command, Setup};
 use crate::executor::{Program, Run, execute, panic_message};
@@ -59,21 +59,20 @@ impl Simulation {
     /// Says where a lost rank goes, as `--policy` does: `same-node`, `spare-node` or `shrink`.
     #[track_caller]
     pub fn policy(mut self, policy: &str) -> Self {
-        let Some((_, named)) = Policy::NAMES.into_iter().find(|(name, _)| *name == policy) else {
-            panic!("`{policy}` is not a policy: choose same-node, spare-node or shrink")
-        };
-        self.setup.settings.policy = named;
+        match policy.parse() {
+            Ok(policy) => self.setup.settings.policy = policy,
+            Err(choices) => panic!("`{policy}` is not a policy: choose {choices}"),
+        }
         self
     }
 
     /// Says what a repair does with no room, as `--when-exhausted` does: `fail` or `shrink`.
     #[track_caller]
     pub fn when_exhausted(mut self, action: &str) -> Self {
-        self.setup.settings.when_exhausted = match action {
-            "fail" => WhenExhausted::Fail,
-            "shrink" => WhenExhausted::Shrink,
-            _ => panic!("a repair with no room can `fail` or `shrink`, not `{action}`"),
-        };
+        match action.parse() {
+            Ok(action) => self.setup.settings.when_exhausted = action,
+            Err(choices) => panic!("a repair with no room can do {choices}, not `{action}`"),
+        }
         self
     }
 

@@ -1,9 +1,12 @@
 //! The options that say where ranks start, and where they go when they are lost.
 
-use clap::{Args, ValueEnum};
-use ulfm_core::environment::{Policy, RepairSettings, WhenExhausted};
+use std::str::FromStr;
+
+use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_respawn::placement::working_slots;
+use ulfm_respawn::settings::{Choice, Policy, RepairSettings, UnknownChoice, WhenExhausted};
 
 use crate::hosts::HostOptions;
 
@@ -21,32 +24,23 @@ pub struct LayoutOptions {
     pub spare_nodes: usize,
 
     /// Where a lost rank goes
-    #[arg(long, value_enum, ignore_case = true, default_value_t = PolicyName::SameNode, env = "ULFM_POLICY")]
-    policy: PolicyName,
+    #[arg(long, value_parser = choice::<Policy>(), ignore_case = true, default_value_t, env = "ULFM_POLICY")]
+    policy: Policy,
 
     /// What a repair does when there is no room, or no repair left
-    #[arg(long, value_name = "WHAT", value_enum, ignore_case = true, default_value_t = Exhausted::Fail, env = "ULFM_WHEN_EXHAUSTED")]
-    when_exhausted: Exhausted,
+    #[arg(long, value_name = "WHAT", value_parser = choice::<WhenExhausted>(), ignore_case = true, default_value_t, env = "ULFM_WHEN_EXHAUSTED")]
+    when_exhausted: WhenExhausted,
 
     /// How many repairs may start replacements [default: any number]
     #[arg(long, value_name = "N", env = "ULFM_MAX_REPAIRS")]
     max_repairs: Option<u64>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum PolicyName {
-    /// Its own host if that lives, otherwise a spare, otherwise any free slot
-    SameNode,
-    /// An unused spare. Its own host gets no new rank
-    SpareNode,
-    /// Nowhere: the job goes on smaller
-    Shrink,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Exhausted {
-    Fail,
-    Shrink,
+/// Offers the words of a [`Choice`] in the help and in completions.
+fn choice<T: Choice + FromStr<Err = UnknownChoice> + Send + Sync>()
+-> impl TypedValueParser<Value = T> {
+    let words = T::VALUES.iter().map(|&(_, word, meaning)| PossibleValue::new(word).help(meaning));
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }
 
 impl LayoutOptions {
@@ -57,15 +51,8 @@ impl LayoutOptions {
 
     pub fn repair_settings(&self) -> RepairSettings {
         RepairSettings {
-            policy: match self.policy {
-                PolicyName::SameNode => Policy::SameNode,
-                PolicyName::SpareNode => Policy::SpareNode,
-                PolicyName::Shrink => Policy::Shrink,
-            },
-            when_exhausted: match self.when_exhausted {
-                Exhausted::Fail => WhenExhausted::Fail,
-                Exhausted::Shrink => WhenExhausted::Shrink,
-            },
+            policy: self.policy,
+            when_exhausted: self.when_exhausted,
             max_repairs: self.max_repairs,
             spare_ranks: 0,
         }

@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use clap::Args;
 use serde_json::{Value, json};
 use ulfm_core::RangeSet;
-use ulfm_core::environment::{Host, Policy, RepairSettings};
+use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
 use ulfm_core::process::RepairHistory;
 use ulfm_launch::EXIT_FAILURE;
 use ulfm_respawn::hostlist::{quoted, suggestion};
 use ulfm_respawn::placement::{place, working_slots};
 use ulfm_respawn::plan::{goes_on_smaller, plan};
+use ulfm_respawn::settings::{Policy, RepairSettings};
 
 use crate::layout::LayoutOptions;
 use crate::text::print;

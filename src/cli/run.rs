@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use ulfm_core::environment::RepairSettings;
 use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec, LauncherKind};
+use ulfm_respawn::settings::RepairSettings;
 
 use crate::layout::LayoutOptions;
 

@@ -9,7 +9,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use ulfm_core::engine::{Event, SharedEngine, Transport, WakePriority};
-use ulfm_core::environment::{BootstrapInfo, Environment, Host, Notice};
+use ulfm_core::environment::{
+    BootstrapInfo, Clock, FaultPoints, Host, JobControl, Notice, Topology,
+};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::Point;
 use ulfm_core::{RangeSet, Result};
@@ -47,26 +49,39 @@ impl Job {
     }
 }
 
-impl Environment for Job {
+impl Clock for Job {
     fn now(&self) -> Duration {
         Duration::ZERO
     }
-    fn watches_points(&self) -> bool {
-        false
-    }
-    fn reached(&self, _: Point) {}
+}
+
+impl Topology for Job {
     fn hosts(&self) -> Arc<[Host]> {
         Arc::default()
     }
+
     fn host_of(&self, _: ProcId) -> HostId {
         0
     }
+}
+
+impl FaultPoints for Job {
+    fn watches_points(&self) -> bool {
+        false
+    }
+
+    fn reached(&self, _: Point) {}
+}
+
+impl JobControl for Job {
     fn notify(&self, notice: Notice) {
         self.notices.lock().unwrap().push(notice);
     }
+
     fn print_once(&self, text: &str) -> Result<()> {
         panic!("printed {text}")
     }
+
     fn abort(&self, _: i32, reason: Option<String>) -> ! {
         panic!("aborted: {reason:?}")
     }

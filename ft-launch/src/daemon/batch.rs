@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use rustix::process::getpid;
+use ulfm_control::rank_protocol::{ToRank, Trigger, Welcome};
 use ulfm_core::environment::{BootstrapInfo, Origin};
 use ulfm_core::id::ProcId;
-use ulfm_runtime::control::{ToRank, Trigger, Welcome};
 
 use super::process::Process;
 use super::{Daemon, freeze};

@@ -27,8 +27,8 @@ use rustix::process::{Pid, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::Instant;
+use ulfm_control::rank_protocol::ToRank;
 use ulfm_core::id::ProcId;
-use ulfm_runtime::control::ToRank;
 
 use self::batch::Starting;
 use self::freeze::{Silence, Watch};

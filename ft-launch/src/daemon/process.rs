@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use tokio::sync::mpsc::UnboundedSender;
+use ulfm_control::rank_protocol::{FromRank, ToRank};
 use ulfm_core::codec;
 use ulfm_core::environment::Notice;
 use ulfm_core::id::ProcId;
-use ulfm_runtime::control::{FromRank, ToRank};
 use ulfm_runtime::segment::Slot;
 
 use super::freeze::Silence;

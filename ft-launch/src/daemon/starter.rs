@@ -14,7 +14,8 @@ use rustix::io::{Errno, FdFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use ulfm_runtime::control::{ENV_CONTROL, Handoff, MAX_MESSAGE_BYTES};
+use ulfm_control::rank_protocol::MAX_MESSAGE_BYTES;
+use ulfm_runtime::handoff::{ENV_CONTROL, Handoff};
 use ulfm_runtime::segment::{MAX_PROCESSES, Segment};
 
 use super::input::Input;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use ulfm_control::rank_protocol::Trigger;
 use ulfm_core::id::{HostId, ProcId};
-use ulfm_runtime::control::Trigger;
 
 use super::process_table::ProcessTable;
 use crate::fault::{Fault, Target, When};

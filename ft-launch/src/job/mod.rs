@@ -20,10 +20,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
+use ulfm_control::rank_protocol::FromRank;
 use ulfm_core::environment::{Notice, SpawnOrder};
 use ulfm_core::id::{CommId, HostId, ProcId};
 use ulfm_respawn::hostlist::HostEntry;
-use ulfm_runtime::control::FromRank;
 
 use self::bootstrap::Bootstrap;
 pub use self::bootstrap::is_loopback;

@@ -6,6 +6,8 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ulfm_control::status::exit_status;
+
 use super::library::{self, Symbols};
 use super::pmix_lookup_workaround::with_reminders;
 use super::{Code, Handle, Mpi, Raw, count_of};
@@ -234,8 +236,7 @@ impl Job {
         // SAFETY: it only sets a timer, whose signal ends the process.
         unsafe { libc::alarm(ABORT_SECONDS) };
         reason.into_iter().for_each(say);
-        // Only the low byte survives, and a failure must not turn into success.
-        let code = if code != 0 && code as u8 == 0 { 1 } else { code };
+        let code = i32::from(exit_status(code));
         if let Err(code) = self.publish(ABORTED, &code.to_string()) {
             tracing::warn!(?code, "cannot tell the other processes of the abort");
         }

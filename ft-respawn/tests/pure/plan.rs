@@ -1,9 +1,10 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use ulfm_core::environment::{Host, Policy, RepairSettings};
+use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
 use ulfm_core::process::RepairHistory;
 use ulfm_respawn::plan::{NoRoom, plan};
+use ulfm_respawn::settings::{Policy, RepairSettings};
 
 #[derive(Clone, Debug, Default)]
 struct Case {

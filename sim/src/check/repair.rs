@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 use ulfm_core::comm::CommExt;
-use ulfm_core::environment::{Policy, WhenExhausted};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
 use ulfm_core::{Comm, Error, ErrorKind, Group, Result};
+use ulfm_respawn::settings::{Policy, WhenExhausted};
 
 use super::shrink::check_survivors;
 use super::{Answers, Checker, Verdict, members};

@@ -1,6 +1,6 @@
 //! Everything around the processes: the clock, the network, the hosts and the launcher.
 //!
-//! Engines reach it through [`seams`], so it never calls an engine or a program itself. It only
+//! Engines reach it through [`environment`] and [`transport`], so it never calls an engine or a program itself. It only
 //! says whose turn it is.
 
 /// Adds a line to the trace, if there is one.
@@ -12,19 +12,21 @@ macro_rules! trace {
     };
 }
 
+pub(crate) mod environment;
 mod launcher;
 mod network;
 mod pause;
 mod process;
 mod queue;
-pub(crate) mod seams;
 mod spawns;
+pub(crate) mod transport;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ulfm_core::environment::{Host, RepairSettings};
+use ulfm_core::environment::Host;
 use ulfm_core::id::CommId;
+use ulfm_respawn::settings::RepairSettings;
 
 use self::launcher::Launcher;
 pub(crate) use self::pause::Lap;

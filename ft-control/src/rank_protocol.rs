@@ -1,34 +1,19 @@
 //! What a rank and its node's daemon say to each other over their socket.
 //!
-//! The daemon starts a rank with one end of a Unix stream socket and the node's [`Segment`] open,
-//! and names both in [`ENV_CONTROL`]. Each message is its length, as four big-endian bytes, and
-//! then its [`codec`] encoding.
-//!
-//! In a job that uses TCP, a rank also inherits a *switchboard*: one end of a Unix seqpacket socket
-//! on which the daemon hands it connections. Each packet is a peer's identity, as eight
-//! little-endian bytes, with a TCP socket attached. The two daemons have authenticated it, and read
-//! nothing past their handshake. So a rank knows no address and no key, and listens on no port.
-//!
-//! [`Segment`]: crate::segment::Segment
-//! [`codec`]: ulfm_core::codec
+//! Each message is its length, as four big-endian bytes, and then its [`ulfm_core::codec`] encoding.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use ulfm_core::ErrorKind;
-use ulfm_core::environment::{BootstrapInfo, Host, Notice, RepairSettings, SpawnResult};
+use ulfm_core::environment::{BootstrapInfo, Host, Notice, SpawnResult};
 use ulfm_core::id::{CommId, ProcId};
 use ulfm_core::point::Point;
+use ulfm_respawn::settings::RepairSettings;
 
 /// Raised whenever a message, a frame or the layout of shared memory changes.
 pub const PROTOCOL: u32 = 2;
-
-/// The variable that holds a rank's [`Handoff`].
-pub const ENV_CONTROL: &str = "ULFM_CONTROL";
 
 /// The longest message.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -37,45 +22,13 @@ pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// writes a message of length zero, which means the same in every version.
 pub const EXIT_WRONG_VERSION: u8 = 2;
 
-/// The descriptors that a rank inherits, each with its inode number, by which the rank checks
-/// that nothing closed it on the way. It displays as the value of [`ENV_CONTROL`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Handoff {
-    pub(crate) socket: (RawFd, u64),
-    pub(crate) segment: (RawFd, u64),
-    pub(crate) switchboard: Option<(RawFd, u64)>,
-}
-
-impl Handoff {
-    /// Describes the rank's ends of its sockets, and the segment.
-    pub fn new(
-        socket: BorrowedFd<'_>,
-        segment: BorrowedFd<'_>,
-        switchboard: Option<BorrowedFd<'_>>,
-    ) -> io::Result<Self> {
-        let describe =
-            |fd: BorrowedFd<'_>| io::Result::Ok((fd.as_raw_fd(), rustix::fs::fstat(fd)?.st_ino));
-        let switchboard = switchboard.map(describe).transpose()?;
-        Ok(Self { socket: describe(socket)?, segment: describe(segment)?, switchboard })
-    }
-}
-
-impl fmt::Display for Handoff {
-    /// The first four fields keep their meaning in every version.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PROTOCOL},{}", env!("CARGO_PKG_VERSION"))?;
-        let mut descriptors = [self.socket, self.segment].into_iter().chain(self.switchboard);
-        descriptors.try_for_each(|(fd, inode)| write!(f, ",{fd},{inode}"))
-    }
-}
-
 /// From the daemon to a rank.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToRank {
     /// The first message. The rank waits for it before it joins.
     Welcome(Welcome),
     /// The answer to a [`Notice::Spawn`]. Nobody is reading, so the daemon follows it with
-    /// [`Slot::announce_mail`](crate::segment::Slot::announce_mail) once it is all written.
+    /// `Slot::announce_mail` once it is all written.
     Spawned(CommId, SpawnResult),
     /// The answer to [`FromRank::Reached`] or [`FromRank::PrintOnce`], which the rank waits for.
     Proceed,
@@ -143,7 +96,7 @@ pub enum FromRank {
     /// A connection to this peer broke, and a while later the peer has still not been announced
     /// dead. Frames may be lost, so one of the two must be.
     LinkBroken(ProcId),
-    /// The answer to [`Slot::inquire`](crate::segment::Slot::inquire): its unfinished operations.
+    /// The answer to `Slot::inquire`: its unfinished operations.
     Waits(Vec<String>),
     /// With `--stats`, as it starts to finalize: how often it has reached each point.
     Visits(BTreeMap<Point, u64>),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::point::Point;
+use ulfm_core::point::Point;
 
 /// The variable that stands in for `--fault`. Ranks do not inherit it.
 pub const ENV_FAULT: &str = "ULFM_FAULT";

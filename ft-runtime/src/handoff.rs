@@ -1,0 +1,52 @@
+//! The descriptors that a daemon hands to a rank that it starts.
+//!
+//! The daemon starts a rank with one end of a Unix stream socket and the node's [`Segment`] open,
+//! and names both in [`ENV_CONTROL`]. They speak [`ulfm_control::rank_protocol`] on the socket.
+//!
+//! In a job that uses TCP, a rank also inherits one end of a Unix seqpacket socket, on which the
+//! daemon's connection broker passes it connections. Each packet is a peer's identity, as eight
+//! little-endian bytes, with a TCP socket attached. The two daemons have authenticated it, and read
+//! nothing past their handshake. So a rank knows no address and no key, and listens on no port.
+//!
+//! [`Segment`]: crate::segment::Segment
+
+use std::fmt;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+
+use ulfm_control::rank_protocol::PROTOCOL;
+
+/// The variable that holds a rank's [`Handoff`].
+pub const ENV_CONTROL: &str = "ULFM_CONTROL";
+
+/// The descriptors that a rank inherits, each with its inode number, by which the rank checks
+/// that nothing closed it on the way. It displays as the value of [`ENV_CONTROL`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handoff {
+    pub(crate) socket: (RawFd, u64),
+    pub(crate) segment: (RawFd, u64),
+    pub(crate) switchboard: Option<(RawFd, u64)>,
+}
+
+impl Handoff {
+    /// Describes the rank's ends of its sockets, and the segment.
+    pub fn new(
+        socket: BorrowedFd<'_>,
+        segment: BorrowedFd<'_>,
+        switchboard: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Self> {
+        let describe =
+            |fd: BorrowedFd<'_>| io::Result::Ok((fd.as_raw_fd(), rustix::fs::fstat(fd)?.st_ino));
+        let switchboard = switchboard.map(describe).transpose()?;
+        Ok(Self { socket: describe(socket)?, segment: describe(segment)?, switchboard })
+    }
+}
+
+impl fmt::Display for Handoff {
+    /// The first four fields keep their meaning in every version.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PROTOCOL},{}", env!("CARGO_PKG_VERSION"))?;
+        let mut descriptors = [self.socket, self.segment].into_iter().chain(self.switchboard);
+        descriptors.try_for_each(|(fd, inode)| write!(f, ",{fd},{inode}"))
+    }
+}
