@@ -4,6 +4,7 @@
 //! That is what makes it sound to forget a future. Ranks and lengths are checked before they get
 //! here, and the error handler runs afterwards.
 
+use std::future::poll_fn;
 use std::ops::Range;
 use std::task::{Context, Poll};
 
@@ -62,6 +63,17 @@ pub enum CallResult {
     Flag(u32),
     /// From the others. `None` at a process that is not a member of the result.
     Comm(Option<CommInfo>),
+}
+
+impl CallResult {
+    /// The communicator that a call has made here. If the application has stopped waiting for the
+    /// call, the backend must revoke and free it: other members hold it, and would wait for this one.
+    pub fn made_comm(outcome: &Result<Self>) -> Option<CommId> {
+        match outcome {
+            Ok(Self::Comm(Some(info))) => Some(info.id),
+            _ => None,
+        }
+    }
 }
 
 /// What the root of a spawn asks for.
@@ -273,4 +285,25 @@ pub trait Backend: Send + Sync {
     fn excuse(&self, group: &Group);
     /// Frees every communicator, and is ready once no other process needs this one.
     fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()>;
+}
+
+/// The call behind a [`Backend::spawn`]. Dropping it unfinished abandons the call.
+pub struct PendingSpawn<'a, B: Backend>(pub &'a B, pub Request);
+
+impl<B: Backend> PendingSpawn<'_, B> {
+    /// Waits for the intercommunicator to the children.
+    pub async fn finish(self) -> Result<CommInfo> {
+        let outcome = poll_fn(|cx| self.0.poll_call(self.1, cx)).await;
+        std::mem::forget(self);
+        match outcome? {
+            CallResult::Comm(Some(info)) => Ok(info),
+            _ => unreachable!("a spawn yields a communicator"),
+        }
+    }
+}
+
+impl<B: Backend> Drop for PendingSpawn<'_, B> {
+    fn drop(&mut self) {
+        self.0.abandon_call(self.1);
+    }
 }

@@ -8,6 +8,7 @@
 pub mod backend;
 pub mod codec;
 pub mod comm;
+pub mod comm_state;
 pub mod engine;
 pub mod environment;
 pub mod error;

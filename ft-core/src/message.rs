@@ -2,7 +2,10 @@
 
 use bytemuck::Pod;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{ErrorKind, Result, error};
+use crate::id::CommId;
 
 /// A number that the sender puts on a message and that a receive can select by.
 pub type Tag = u32;
@@ -108,4 +111,21 @@ impl<T: Pod> Sink for Vec<T> {
         self.resize(whole_elements::<T>(len)?, T::zeroed());
         Ok(bytemuck::cast_slice_mut(self))
     }
+}
+
+/// Keeps the messages of collectives apart from the user's, and from its wildcards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Channel {
+    User,
+    Collective,
+}
+
+/// What a message is matched by, apart from its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Envelope {
+    pub comm: CommId,
+    pub channel: Channel,
+    pub tag: Tag,
 }

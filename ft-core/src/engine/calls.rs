@@ -9,7 +9,6 @@ use ulfm_agree::{Agreements, Contribution, MAX_IN_FLIGHT, Message, Output, Rank,
 
 use super::Engine;
 use super::context::Context;
-use super::failures::in_use;
 use super::transport::{Transport, WakePriority};
 use super::wakes::Parked;
 use super::wire::{Channel, Control};
@@ -73,7 +72,7 @@ impl<T: Transport> Engine<T> {
             return Poll::Ready(outcome);
         }
         let interruption = match operation {
-            Operation::Agree | Operation::Shrink => in_use(self.contexts.get_mut(&comm)).map(drop),
+            Operation::Agree | Operation::Shrink => self.contexts.in_use(comm).map(drop),
             // A member that has seen the same failure may never make the call.
             _ => self.check_interruption(comm, Channel::Collective, Match::Any),
         };
@@ -101,7 +100,7 @@ impl<T: Transport> Engine<T> {
 
     /// Lets the chosen calls on `comm` go on with nobody waiting for them.
     pub(super) fn detach_calls(&mut self, comm: CommId, chosen: impl Fn(usize) -> bool) {
-        let Some(context) = self.contexts.get_mut(&comm) else { return };
+        let Some(context) = self.contexts.get_mut(comm) else { return };
         let votings = context.votings.iter_mut().map(|voting| &mut voting.reply);
         for reply in votings.chain(context.creations.iter_mut().map(|creation| &mut creation.reply))
         {
@@ -137,12 +136,12 @@ impl<T: Transport> Engine<T> {
     /// The application will never get this outcome. Other members may hold the communicator in it,
     /// and must not wait for this one.
     fn disown(&mut self, operation: Operation, outcome: Result<CallResult>) {
-        if let Ok(CallResult::Comm(Some(info))) = outcome {
+        if let Some(comm) = CallResult::made_comm(&outcome) {
             if operation == Operation::Spawn {
-                self.environment.notify(Notice::GiveUp(info.id));
+                self.environment.notify(Notice::GiveUp(comm));
             }
-            self.revoke(info.id, RevokeScope::Alone);
-            self.free(info.id);
+            self.revoke(comm, RevokeScope::Alone);
+            self.free(comm);
         }
     }
 
@@ -152,7 +151,7 @@ impl<T: Transport> Engine<T> {
         comm: CommId,
         series: Series<V>,
     ) -> Result<u64> {
-        let context = self.contexts.get_mut(&comm).expect("callers have checked");
+        let context = self.contexts.get_mut(comm).expect("callers have checked");
         let seq = series(context).begin().ok_or_else(|| {
             invalid(format_args!("{MAX_IN_FLIGHT} agreements are in flight on this communicator"))
         })?;
@@ -168,13 +167,13 @@ impl<T: Transport> Engine<T> {
         comm: CommId,
         message: &Message<V>,
     ) -> Option<(&mut Context, Rank)> {
-        let Some(context) = self.contexts.get_mut(&comm) else {
+        let Some(context) = self.contexts.get_mut(comm) else {
             if !matches!(message, Message::Decide { .. }) {
                 self.links.send_control(from, WakePriority::Agreement, &Control::Closed(comm));
             }
             return None;
         };
-        let sender = context.layout.members.rank_of(from)?;
+        let sender = context.layout().members.rank_of(from)?;
         Some((context, sender as Rank))
     }
 
@@ -185,7 +184,7 @@ impl<T: Transport> Engine<T> {
         series: Series<V>,
         wrap: fn(CommId, Message<V>) -> Control,
     ) -> Option<(u64, Tally<V>)> {
-        let context = self.contexts.get_mut(&comm)?;
+        let context = self.contexts.get_mut(comm)?;
         loop {
             match series(context).poll_output()? {
                 Output::Send { to, message, mending } => {
@@ -207,7 +206,7 @@ impl<T: Transport> Engine<T> {
 
     /// The processes that a decision names as dead.
     pub(super) fn dead_in<V>(&self, comm: CommId, tally: &Tally<V>) -> Vec<ProcId> {
-        let context = &self.contexts[&comm];
+        let context = &self.contexts[comm];
         tally.dead.iter().map(|member| context.process(member as usize)).collect()
     }
 }

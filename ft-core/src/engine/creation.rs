@@ -10,13 +10,13 @@ use ulfm_agree::{Message, Tally};
 
 use super::Engine;
 use super::ballot::Proposal;
-use super::context::{Context, Layout};
-use super::failures::in_use;
+use super::context::Context;
 use super::transport::Transport;
 use super::wire::{Channel, Control};
 use crate::backend::{CallResult, Request, RevokeScope, SpawnRequest};
+use crate::comm_state::Layout;
 use crate::environment::{Notice, SpawnFailure, SpawnOrder, SpawnResult};
-use crate::error::{ErrorKind, Result, error, failure, invalid};
+use crate::error::{ErrorKind, Result, error, invalid};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 use crate::message::Match;
@@ -72,9 +72,9 @@ impl Recipe {
 
     /// The members of the new communicator, if this process is one.
     fn layout(&self, context: &Context, decided: &Proposal) -> Result<Option<Layout>> {
-        let Layout { members, .. } = &context.layout;
+        let Layout { members, .. } = context.layout();
         Ok(match self {
-            Self::Dup => Some(context.layout.clone()),
+            Self::Dup => Some(context.layout().clone()),
             Self::Split { color } => color.map(|color| {
                 let same_color = decided.colors.iter().filter(|entry| entry.1 == color);
                 let mut order: Vec<(i64, usize)> =
@@ -87,10 +87,12 @@ impl Recipe {
             }
             Self::Merge => {
                 let order = if decided.high == [true, false] { [1, 0] } else { [0, 1] };
-                Some(Layout::intra(members.select(order.map(|side| context.layout.side(side)))))
+                Some(Layout::intra(
+                    members.select(order.map(|side| context.layout().sides()[side].clone())),
+                ))
             }
             Self::Spawn(_) => match decided.spawned.clone().expect("the root has contributed") {
-                Ok(children) => Some(Layout::inter(members, children)),
+                Ok(children) => Some(Layout::inter(members, &Group::from_runs([children]))),
                 Err(SpawnFailure { kind, message }) => return Err(error(kind, message)),
             },
         })
@@ -108,7 +110,7 @@ impl<T: Transport> Engine<T> {
         color: Option<u32>,
         key: i64,
     ) -> Result<Request> {
-        let me = in_use(self.contexts.get_mut(&comm))?.tree.me();
+        let me = self.contexts.in_use(comm)?.tree.me();
         let colors = color.map(|color| (me, color, key)).into_iter().collect();
         self.post_creation(
             comm,
@@ -130,14 +132,14 @@ impl<T: Transport> Engine<T> {
     pub(super) fn post_merge(&mut self, comm: CommId, high: bool) -> Result<Request> {
         self.note_merge(comm);
         let mut proposal = Proposal::default();
-        proposal.high[in_use(self.contexts.get_mut(&comm))?.side] = high;
+        proposal.high[self.contexts.in_use(comm)?.side()] = high;
         self.post_creation(comm, Recipe::Merge, (), proposal)
     }
 
     /// The root follows this with a barrier, and then with [`Self::order_spawn`].
     pub(super) fn post_spawn(&mut self, comm: CommId, root: usize) -> Result<Request> {
         self.excused = None;
-        let is_root = in_use(self.contexts.get_mut(&comm))?.me() == root;
+        let is_root = self.contexts.in_use(comm)?.me() == root;
         let stage = if is_root { SpawnStage::Gathering } else { SpawnStage::Entered };
         self.post_creation(comm, Recipe::Spawn(stage), root, Proposal::default())
     }
@@ -161,7 +163,7 @@ impl<T: Transport> Engine<T> {
         (operation, common).hash(&mut hasher);
         let (key, signature) = (self.new_reply(comm, operation), hasher.finish());
         let creation = Creation { seq, id, reply: Some(key), recipe, signature };
-        let context = self.contexts.get_mut(&comm).expect("it has just begun an agreement");
+        let context = self.contexts.get_mut(comm).expect("it has just begun an agreement");
         if creation.has_entered() {
             context.proposals.enter(
                 &context.tree,
@@ -175,13 +177,13 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(super) fn order_spawn(&mut self, comm: CommId, request: Request, order: SpawnRequest) {
-        let Some(context) = self.contexts.get_mut(&comm) else { return };
-        let reply = Some(request.0 as usize);
+        let Some(context) = self.contexts.get_mut(comm) else { return };
+        let (reply, parents) = (Some(request.0 as usize), context.layout().members.clone());
         let Some(creation) = context.creations.iter_mut().find(|creation| creation.reply == reply)
         else {
             return;
         };
-        let (id, parents) = (creation.id, context.layout.members.clone());
+        let id = creation.id;
         match order.children {
             Ok(children) if children.is_empty() => {
                 let message = "a spawn needs at least one child".to_owned();
@@ -207,7 +209,7 @@ impl<T: Transport> Engine<T> {
     /// Fails the spawns whose root stopped waiting before it asked the launcher, or after a death.
     /// The launcher's answer cannot save those, and their children hold slots that a repair needs.
     pub(super) fn cancel_doomed_spawns(&mut self, comm: CommId) {
-        let Some(context) = self.contexts.get(&comm) else { return };
+        let Some(context) = self.contexts.get(comm) else { return };
         let is_doomed = |creation: &&Creation| match creation.recipe {
             Recipe::Spawn(SpawnStage::Gathering) => true,
             Recipe::Spawn(SpawnStage::Ordered) => !context.tree.dead().is_empty(),
@@ -224,7 +226,7 @@ impl<T: Transport> Engine<T> {
 
     /// Contributes the result of the spawn `id`, whose root this process is.
     pub(super) fn handle_spawned(&mut self, id: CommId, result: SpawnResult) {
-        let found = self.contexts.values_mut().find_map(|context| {
+        let found = self.contexts.iter_mut().find_map(|context| {
             let at = context.creations.iter().position(|creation| creation.id == id)?;
             Some((context, at))
         });
@@ -237,7 +239,7 @@ impl<T: Transport> Engine<T> {
             ..Proposal::default()
         };
         context.proposals.enter(&context.tree, creation.seq, proposal);
-        let comm = context.id;
+        let comm = context.id();
         self.drain_proposals(comm);
         self.drain_votes(comm);
     }
@@ -264,14 +266,14 @@ impl<T: Transport> Engine<T> {
 
     fn creation_decided(&mut self, comm: CommId, seq: u64, tally: &Tally<Proposal>) {
         let dead = self.dead_in(comm, tally);
-        let context = self.contexts.get_mut(&comm).expect("it has just decided");
+        let context = self.contexts.get_mut(comm).expect("it has just decided");
         let at = context.creations.iter().position(|creation| creation.seq == seq);
         let creation = context.creations.remove(at.expect("a decision needs every proposal"));
         let (id, operation) = (creation.id, creation.operation());
-        let doomed = context.revoked == Some(RevokeScope::WithDerived);
+        let doomed = context.revoked() == Some(RevokeScope::WithDerived);
 
         let layout = match (tally.dead.iter().next(), tally.value.signature) {
-            (Some(member), _) => Err(failure(ErrorKind::ProcFailed, context.rank(member as usize))),
+            (Some(member), _) => Err(context.failure_of(member as usize)),
             (None, None) => Err(invalid(format_args!(
                 "other ranks made a different call than this {operation}, or gave it other arguments"
             ))),

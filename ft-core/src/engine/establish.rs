@@ -5,10 +5,10 @@
 //! hears of a retraction first makes the communicator after all, to revoke and free it.
 
 use super::Engine;
-use super::context::Layout;
 use super::transport::{Transport, WakePriority};
 use super::wire::Control;
 use crate::backend::{CommInfo, RevokeScope};
+use crate::comm_state::Layout;
 use crate::error::{Result, revoked};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
@@ -22,17 +22,20 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(super) fn link(&mut self, id: CommId, origin: CommId) {
-        let Some(context) = self.contexts.get_mut(&id) else { return };
-        context.origin = Some(origin);
-        if self.contexts.get(&origin).is_some_and(|it| it.revoked == Some(RevokeScope::WithDerived))
+        let Some(context) = self.contexts.get_mut(id) else { return };
+        context.set_origin(Some(origin));
+        if self
+            .contexts
+            .get(origin)
+            .is_some_and(|it| it.revoked() == Some(RevokeScope::WithDerived))
         {
             self.revoke(id, RevokeScope::WithDerived);
         }
     }
 
     pub(super) fn retract(&mut self, id: CommId) {
-        let Some(context) = self.contexts.get(&id) else { return };
-        let Layout { members, boundary } = context.layout.clone();
+        let Some(context) = self.contexts.get(id) else { return };
+        let Layout { members, boundary } = context.layout().clone();
         let others = members.identities();
         let notice = Control::Retract(id, members, boundary);
         for other in others.difference(&self.dead).iter().map(ProcId) {

@@ -1,23 +1,14 @@
 //! Learning of deaths, and deciding which operations they interrupt.
 
 use super::Engine;
-use super::context::{Context, Life};
 use super::transport::Transport;
 use super::wire::Channel;
+use crate::comm_state::Interruption;
 use crate::environment::Notice;
-use crate::error::{Error, ErrorKind, Result, error, failure, revoked};
-use crate::group::{Group, GroupExt};
+use crate::error::Result;
+use crate::group::Group;
 use crate::id::{CommId, ProcId};
 use crate::message::Match;
-
-/// The context of a communicator that the application still holds.
-#[inline]
-pub(super) fn in_use(context: Option<&mut Box<Context>>) -> Result<&mut Context> {
-    match context {
-        Some(context) if context.life == Life::InUse => Ok(context),
-        _ => Err(error(ErrorKind::Finalized, "this process has finalized")),
-    }
-}
 
 impl<T: Transport> Engine<T> {
     pub(super) fn handle_deaths(&mut self, processes: impl IntoIterator<Item = ProcId>) {
@@ -29,16 +20,16 @@ impl<T: Transport> Engine<T> {
             tracing::trace!(me = %self.links.me, %process, "learned of a death");
             self.credits.remove(&process);
             self.sends.retain(|_, send| !(send.abandoned && send.to == process));
-            for context in self.contexts.values_mut() {
-                if context.mark_dead(process) && !affected.contains(&context.id) {
-                    affected.push(context.id);
+            for context in self.contexts.iter_mut() {
+                if context.mark_dead(process) && !affected.contains(&context.id()) {
+                    affected.push(context.id());
                 }
             }
         }
         for comm in affected {
             self.wake_operations(comm);
             self.spread_revoke(comm);
-            if let Some(context) = self.contexts.get_mut(&comm) {
+            if let Some(context) = self.contexts.get_mut(comm) {
                 context.proposals.handle_deaths(&context.tree);
                 context.votes.handle_deaths(&context.tree);
             }
@@ -56,7 +47,7 @@ impl<T: Transport> Engine<T> {
         for (_, parked) in sends.chain(receives).chain(replies).filter(|(on, _)| *on == comm) {
             self.wakes.wake(parked);
         }
-        if let Some(context) = self.contexts.get_mut(&comm) {
+        if let Some(context) = self.contexts.get_mut(comm) {
             self.wakes.wake_all(&mut context.probes);
         }
     }
@@ -73,42 +64,25 @@ impl<T: Transport> Engine<T> {
         channel: Channel,
         peer: Match<usize>,
     ) -> Result<()> {
-        let context = in_use(self.contexts.get_mut(&comm))?;
-        if context.revoked.is_some() {
-            return Err(revoked());
-        }
-        if context.failed.is_empty() {
-            return Ok(());
-        }
-        match (channel, peer) {
-            (Channel::Collective, _) => Err(self.raise_all(comm, ErrorKind::ProcFailed, 0)),
-            (Channel::User, Match::Any) if context.acknowledged < context.failed.len() => {
-                let first = context.acknowledged;
-                Err(self.raise_all(comm, ErrorKind::ProcFailedPending, first))
-            }
-            (Channel::User, Match::Exactly(member)) if context.has_failed(member) => {
-                let error = failure(ErrorKind::ProcFailed, context.rank(member));
+        let context = self.contexts.in_use(comm)?;
+        let Some(interruption) = context.interruption(channel, peer) else { return Ok(()) };
+        let error = context.error(interruption);
+        match interruption {
+            Interruption::Revoked => {}
+            Interruption::Collective | Interruption::AnySource => self.note_told(comm),
+            Interruption::Peer(member) => {
                 let process = context.process(member);
                 if self.dead.contains(process.0) {
                     self.told.insert(process.0);
                 }
-                // Later operations that name this peer must fail too.
                 self.discard_messages(comm, channel, peer);
-                Err(error)
             }
-            _ => Ok(()),
         }
-    }
-
-    /// An error for all the known failures of `comm`, which names the one at `index`.
-    pub(super) fn raise_all(&mut self, comm: CommId, kind: ErrorKind, index: usize) -> Error {
-        self.note_told(comm);
-        let context = &self.contexts[&comm];
-        failure(kind, context.failed.get(index).and_then(|&member| context.rank(member as usize)))
+        Err(error)
     }
 
     fn note_told(&mut self, comm: CommId) {
-        if let Some(context) = self.contexts.get(&comm) {
+        if let Some(context) = self.contexts.get(comm) {
             for member in context.tree.dead().iter() {
                 self.told.insert(context.process(member as usize).0);
             }
@@ -126,23 +100,19 @@ impl<T: Transport> Engine<T> {
     pub(super) fn failed(&mut self, comm: CommId) -> Group {
         self.progress();
         self.note_told(comm);
-        self.contexts.get(&comm).map_or_else(Group::default, |context| {
-            let members = context.failed.iter().map(|&member| member as usize..member as usize + 1);
-            context.layout.members.select(members)
-        })
+        self.contexts.get(comm).map_or_else(Group::default, |context| context.failed_group())
     }
 
     pub(super) fn acknowledge(&mut self, comm: CommId, count: usize) -> usize {
         self.progress();
-        let Some(context) = self.contexts.get_mut(&comm) else { return 0 };
-        let newly = context.acknowledged..count.min(context.failed.len());
-        for index in newly {
-            let member = context.failed[index];
-            if context.tree.dead().contains(member.into()) {
-                self.told.insert(context.process(member as usize).0);
+        let Some(context) = self.contexts.get_mut(comm) else { return 0 };
+        let before = context.acknowledged().len();
+        let total = context.acknowledge(count);
+        for member in context.acknowledged().skip(before) {
+            if context.tree.dead().contains(member as u64) {
+                self.told.insert(context.process(member).0);
             }
-            context.acknowledged += 1;
         }
-        context.acknowledged
+        total
     }
 }

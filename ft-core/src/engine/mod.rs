@@ -34,7 +34,7 @@ use ulfm_agree::RangeSet;
 
 use self::buffers::Buffers;
 use self::calls::Reply;
-use self::context::{Context, Layout};
+use self::context::Context;
 use self::receive::Receive;
 use self::send::{Credit, Outgoing};
 pub use self::shared::SharedEngine;
@@ -43,6 +43,7 @@ pub use self::transport::{Event, ExposedPart, RemoteBuffer, Transport, WakePrior
 use self::wakes::{Parked, Wakes};
 use self::wire::{Control, Frame};
 use crate::backend::CommInfo;
+use crate::comm_state::{CommTable, Layout};
 use crate::environment::{BootstrapInfo, Environment};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
@@ -60,12 +61,10 @@ pub struct Engine<T> {
     links: Links<T>,
     environment: Arc<dyn Environment>,
     arity: u64,
-    contexts: FxHashMap<CommId, Box<Context>>,
+    contexts: CommTable<Context>,
     /// The frames for communicators that this process is helping to make. No member can finish
     /// making one before all have begun, so any other unknown communicator is a forgotten one.
     early_frames: FxHashMap<CommId, Vec<(ProcId, Vec<u8>)>>,
-    /// Communicators that the application has dropped since the last progress.
-    dropped: Vec<CommId>,
     /// One entry for each communicator ever established here, to tell a late retraction by.
     established: FxHashSet<CommId>,
 
@@ -136,9 +135,8 @@ impl<T: Transport> Engine<T> {
             links: Links { me, transport, local: VecDeque::new(), encoded: Vec::new() },
             arity: environment.arity(),
             environment,
-            contexts: FxHashMap::default(),
+            contexts: CommTable::default(),
             early_frames: FxHashMap::default(),
-            dropped: Vec::new(),
             established: FxHashSet::default(),
             sends: FxHashMap::default(),
             receives: Slab::new(),
@@ -163,11 +161,12 @@ impl<T: Transport> Engine<T> {
             frame: Vec::new(),
             buffers: Buffers::default(),
         };
+        let world = Group::from_runs([world]);
         let world_id = origin.as_ref().map_or(CommId::WORLD, |origin| origin.id.derive(&[]));
         let parent = origin.as_ref().map(|origin| {
-            engine.add_context(origin.id, Layout::inter(&origin.parents, world.clone()), None)
+            engine.add_context(origin.id, Layout::inter(&origin.parents, &world), None)
         });
-        let world = engine.add_context(world_id, Layout::intra(Group::from_runs([world])), None);
+        let world = engine.add_context(world_id, Layout::intra(world), None);
         (engine, Start { world, parent, join_info: origin.and_then(|origin| origin.join_info) })
     }
 
@@ -194,7 +193,7 @@ impl<T: Transport> Engine<T> {
     /// Does one thing of those that [`progress`](Self::progress) does, if any is left.
     #[inline]
     fn step(&mut self) -> bool {
-        match self.dropped.pop() {
+        match self.contexts.next_deferred_free() {
             Some(comm) => self.free(comm),
             None => return self.handle_next(T::receive),
         }
@@ -337,7 +336,7 @@ impl<T: Transport> Engine<T> {
     fn add_context(&mut self, id: CommId, layout: Layout, origin: Option<CommId>) -> CommInfo {
         let context = Context::new(id, layout, self.links.me, origin, &self.dead, self.arity);
         let info = context.info();
-        self.contexts.insert(id, Box::new(context));
+        self.contexts.insert(context);
         self.stop_expecting(id);
         info
     }

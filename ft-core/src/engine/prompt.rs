@@ -1,7 +1,6 @@
 //! The short way for a receive whose message is the next thing to arrive.
 
 use super::Engine;
-use super::receive::accepts_messages;
 use super::transport::{Event, Transport};
 use super::wire::{self, Channel};
 use crate::id::CommId;
@@ -19,11 +18,11 @@ impl<T: Transport> Engine<T> {
         sink: &mut dyn Sink,
     ) -> Option<Status> {
         self.note_work();
-        let context = self.contexts.get_mut(&comm)?;
+        let has_deferred_free = self.contexts.has_deferred_free();
+        let context = self.contexts.get_mut(comm)?;
         let is_first_in_line = context.matcher(channel).is_empty() && self.links.local.is_empty();
-        let is_owing = !(self.dropped.is_empty() && self.unfetched.is_empty());
-        if !(is_first_in_line && accepts_messages(context) && context.failed.is_empty()) || is_owing
-        {
+        let is_owing = has_deferred_free || !self.unfetched.is_empty();
+        if !(is_first_in_line && !context.is_freed() && context.is_healthy()) || is_owing {
             return None;
         }
         let from = context.process(context.member(channel, source));

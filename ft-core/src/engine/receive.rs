@@ -7,14 +7,13 @@ use std::task::{Poll, Waker};
 
 use super::Engine;
 use super::chunks::Chunks;
-use super::context::{Context, Life};
-use super::failures::in_use;
 use super::matching::{Filter, Message};
 use super::transport::{Transport, WakePriority};
 use super::wakes::Parked;
 use super::wire::{Channel, Control, Envelope, HEADER_LEN, Rts};
 use crate::backend::Request;
-use crate::error::{ErrorKind, Result, failure};
+use crate::comm_state::probe_error;
+use crate::error::{ErrorKind, Result};
 use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
 use crate::message::{Match, Sink, Status, Tag};
@@ -65,12 +64,6 @@ fn status(message: &Message<Body>, first_peer: usize) -> Status {
     Status { source: message.source - first_peer, tag: message.tag, bytes: message.body.len() }
 }
 
-/// Whether messages on this communicator can still be received.
-#[inline]
-pub(super) fn accepts_messages(context: &Context) -> bool {
-    context.life == Life::InUse && context.revoked.is_none()
-}
-
 impl<T: Transport> Engine<T> {
     #[inline]
     pub(super) fn post_recv(
@@ -86,8 +79,8 @@ impl<T: Transport> Engine<T> {
             Receive { comm, channel, filter, parked: Parked::Nobody, first_peer: 0, matched: None };
         let entry = self.receives.vacant_entry();
         let key = entry.key();
-        let matched = self.contexts.get_mut(&comm).and_then(|context| {
-            receive.filter.source = context.members(channel, source);
+        let matched = self.contexts.get_mut(comm).and_then(|context| {
+            receive.filter.source = context.source(channel, source);
             receive.first_peer = context.member(channel, 0);
             context.matcher(channel).post(receive.filter, key)
         });
@@ -188,7 +181,7 @@ impl<T: Transport> Engine<T> {
         let mut receive = self.receives.remove(key);
         self.wakes.clear(&mut receive.parked);
         let Some(mut message) = receive.matched else {
-            self.contexts.get_mut(&receive.comm)?.matcher(receive.channel).cancel(key);
+            self.contexts.get_mut(receive.comm)?.matcher(receive.channel).cancel(key);
             return None;
         };
         match message.body.content {
@@ -212,19 +205,14 @@ impl<T: Transport> Engine<T> {
         waker: Option<&Waker>,
     ) -> Poll<Result<Status>> {
         self.progress();
-        let context = in_use(self.contexts.get_mut(&comm))?;
-        let (source, first_peer) = (context.members(Channel::User, source), context.peers.start);
+        let context = self.contexts.in_use(comm)?;
+        let (source, first_peer) =
+            (context.source(Channel::User, source), context.member(Channel::User, 0));
         if let Some(message) = context.matcher(Channel::User).peek(Filter { source, tag }) {
             return Poll::Ready(Ok(status(message, first_peer)));
         }
-        // A probe is not a request, so nothing stays pending.
-        self.check_interruption(comm, Channel::User, source).map_err(|error| {
-            match error.kind() {
-                ErrorKind::ProcFailedPending => failure(ErrorKind::ProcFailed, error.failed_rank()),
-                _ => error,
-            }
-        })?;
-        if let (Some(waker), Some(context)) = (waker, self.contexts.get_mut(&comm)) {
+        self.check_interruption(comm, Channel::User, source).map_err(probe_error)?;
+        if let (Some(waker), Some(context)) = (waker, self.contexts.get_mut(comm)) {
             self.wakes.park_among(
                 &mut context.probes,
                 waker,
@@ -245,7 +233,10 @@ impl<T: Transport> Engine<T> {
 
     #[inline]
     fn arrived(&mut self, Envelope { comm, channel, tag }: Envelope, body: Body) {
-        match self.contexts.get(&comm).and_then(|context| context.layout.members.rank_of(body.from))
+        match self
+            .contexts
+            .get(comm)
+            .and_then(|context| context.layout().members.rank_of(body.from))
         {
             Some(source) => {
                 let arrival = self.next_number();
@@ -257,8 +248,8 @@ impl<T: Transport> Engine<T> {
 
     #[inline]
     fn deliver(&mut self, comm: CommId, channel: Channel, message: Message<Body>) {
-        match self.contexts.get_mut(&comm) {
-            Some(context) if accepts_messages(context) => {
+        match self.contexts.get_mut(comm) {
+            Some(context) if context.accepts_messages() => {
                 match context.matcher(channel).deliver(message) {
                     Some((key, message)) => self.matched(key, message),
                     None => self.wakes.wake_all(&mut context.probes),
@@ -291,7 +282,7 @@ impl<T: Transport> Engine<T> {
         channel: Channel,
         source: Match<usize>,
     ) {
-        if let Some(context) = self.contexts.get_mut(&comm) {
+        if let Some(context) = self.contexts.get_mut(comm) {
             for message in context.matcher(channel).remove_from(source) {
                 self.discard(comm, message.body);
             }
@@ -300,7 +291,7 @@ impl<T: Transport> Engine<T> {
 
     /// Drops a message that will never be received.
     fn discard(&mut self, comm: CommId, body: Body) {
-        let revoked = self.contexts.get(&comm).is_some_and(|context| context.revoked.is_some());
+        let revoked = self.contexts.get(comm).is_some_and(|context| context.revoked().is_some());
         // A sender that waits must see the revoke, not success.
         if !(revoked && matches!(body.content, Content::Offered(_))) {
             self.release(body);

@@ -25,15 +25,14 @@ impl<T: Transport> Engine<T> {
     pub(super) fn handle_revoke(&mut self, from: ProcId, comm: CommId, scope: RevokeScope) {
         let mut pending = vec![(comm, from)];
         while let Some((comm, from)) = pending.pop() {
-            let Some(context) = self.contexts.get_mut(&comm) else { continue };
-            let Some(sender) = context.layout.members.rank_of(from) else { continue };
-            if context.revoked >= Some(scope) {
+            let Some(context) = self.contexts.get_mut(comm) else { continue };
+            let Some(sender) = context.layout().members.rank_of(from) else { continue };
+            if !context.mark_revoked(scope) {
                 continue;
             }
             tracing::debug!(me = %self.links.me, ?comm, ?scope, %from, "revoked");
-            context.revoked = Some(scope);
             context.revoke_shared_with = vec![sender as Rank];
-            let size = context.layout.members.size() as Rank;
+            let size = context.layout().members.size() as Rank;
             if from == self.links.me && size <= 1 + self.arity {
                 (0..size).for_each(|member| self.links.share_revoke(context, member, scope));
             }
@@ -41,16 +40,15 @@ impl<T: Transport> Engine<T> {
             self.abandon_traffic(comm);
             self.sends.retain(|_, send| !(send.abandoned && send.envelope.comm == comm));
             if scope == RevokeScope::WithDerived {
-                let derived = self.contexts.values().filter(|context| context.origin == Some(comm));
-                pending.extend(derived.map(|context| (context.id, self.links.me)));
+                pending.extend(self.contexts.derived_from(comm).map(|id| (id, self.links.me)));
             }
         }
     }
 
     /// Tells the neighbours that may not know, if `comm` is revoked.
     pub(super) fn spread_revoke(&mut self, comm: CommId) {
-        let Some(context) = self.contexts.get_mut(&comm) else { return };
-        let Some(scope) = context.revoked else { return };
+        let Some(context) = self.contexts.get_mut(comm) else { return };
+        let Some(scope) = context.revoked() else { return };
         let mut neighbours = Vec::new();
         context.tree.for_each_neighbour(|neighbour| neighbours.push(neighbour));
         neighbours.into_iter().for_each(|member| self.links.share_revoke(context, member, scope));
@@ -70,7 +68,7 @@ impl<T: Transport> Links<T> {
             && !context.tree.dead().contains(member)
         {
             context.revoke_shared_with.insert(at, member);
-            let revoke = Control::Revoke(context.id, scope);
+            let revoke = Control::Revoke(context.id(), scope);
             self.send_control(context.process(member as usize), WakePriority::Urgent, &revoke);
         }
     }

@@ -7,7 +7,6 @@
 use std::task::{Poll, Waker};
 
 use super::Engine;
-use super::failures::in_use;
 use super::transport::{ExposedPart, RemoteBuffer, Transport, WakePriority};
 use super::wakes::Parked;
 use super::wire::{self, Channel, Control, Envelope, Rts};
@@ -73,11 +72,11 @@ impl<T: Transport> Engine<T> {
         may_buffer: bool,
     ) -> Result<Option<Request>> {
         self.note_work();
-        let context = in_use(self.contexts.get_mut(&envelope.comm))?;
+        let context = self.contexts.in_use(envelope.comm)?;
         let member = context.member(envelope.channel, rank);
         let to = context.process(member);
         // A collective may still pass on what it has after a third member's death.
-        if context.revoked.is_some() || context.has_failed(member) {
+        if context.revoked().is_some() || context.has_failed(member) {
             self.check_interruption(envelope.comm, envelope.channel, member.into())?;
         }
         self.links.transport.note_message(data.len());
@@ -132,8 +131,8 @@ impl<T: Transport> Engine<T> {
             && !self.dead.contains(send.to.0)
             && self
                 .contexts
-                .get(&send.envelope.comm)
-                .is_some_and(|context| context.revoked.is_none());
+                .get(send.envelope.comm)
+                .is_some_and(|context| context.revoked().is_none());
         if !wanted || matches!(send.content, Content::Fin) {
             return self.remove_send(number);
         }

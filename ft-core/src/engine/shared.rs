@@ -1,6 +1,5 @@
 //! The engine behind a lock, as a [`Backend`].
 
-use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::{Context, Poll};
 
@@ -8,13 +7,14 @@ use futures::future::BoxFuture;
 
 use super::Engine;
 use super::collectives::{CollectiveOp, CollectiveTransport};
-use super::context::Layout;
 use super::transport::Transport;
 use super::wire::{Channel, Envelope};
 use crate::backend::{
-    Backend, Call, CallResult, Collective, CommInfo, Request, RevokeScope, SpawnRequest,
+    Backend, Call, CallResult, Collective, CommInfo, PendingSpawn, Request, RevokeScope,
+    SpawnRequest,
 };
 use crate::comm::Comm;
+use crate::comm_state::Layout;
 use crate::environment::{BootstrapInfo, Environment};
 use crate::error::Result;
 use crate::group::Group;
@@ -73,10 +73,9 @@ impl<T: Transport> SharedEngine<T> {
     fn begin_round(&self, comm: CommId) -> Result<CollectiveOp<'_, Self>> {
         let (tag, place, mut nodes, unplaced) = self.with(|engine| {
             engine.check_interruption(comm, Channel::Collective, Match::Any)?;
-            let context = engine.contexts.get_mut(&comm).expect("it is not interrupted");
-            let tag = context.collectives_begun;
-            context.collectives_begun = tag.wrapping_add(1);
-            let (members, nodes) = (&context.layout.members, context.nodes.clone());
+            let context = engine.contexts.get_mut(comm).expect("it is not interrupted");
+            let tag = context.next_collective_tag();
+            let (members, nodes) = (&context.layout().members, context.nodes.clone());
             let unplaced = nodes.is_none().then(|| (engine.environment.clone(), members.clone()));
             Result::<_>::Ok((tag, (context.me(), members.size()), nodes.flatten(), unplaced))
         })?;
@@ -84,7 +83,7 @@ impl<T: Transport> SharedEngine<T> {
         if let Some((environment, members)) = unplaced {
             nodes = environment.nodes(&members).filter(|it| it.count() > 1).map(Arc::new);
             self.with(|engine| {
-                if let Some(context) = engine.contexts.get_mut(&comm) {
+                if let Some(context) = engine.contexts.get_mut(comm) {
                     context.nodes = Some(nodes.clone());
                 }
             });
@@ -98,25 +97,13 @@ impl<T: Transport> SharedEngine<T> {
         root: usize,
         order: Option<SpawnRequest>,
     ) -> Result<CommInfo> {
-        struct Unfinished<'a, T: Transport>(&'a SharedEngine<T>, Request);
-        impl<T: Transport> Drop for Unfinished<'_, T> {
-            fn drop(&mut self) {
-                self.0.abandon_call(self.1);
-            }
-        }
-
         let request = self.with(|engine| engine.post_spawn(comm, root))?;
-        let unfinished = Unfinished(self, request);
+        let pending = PendingSpawn(self, request);
         self.begin_round(comm)?.report_to(root).await?;
         if let Some(order) = order {
             self.with(|engine| engine.order_spawn(comm, request, order));
         }
-        let outcome = poll_fn(|cx| self.poll_call(request, cx)).await;
-        std::mem::forget(unfinished);
-        match outcome? {
-            CallResult::Comm(Some(info)) => Ok(info),
-            _ => unreachable!("a spawn yields a communicator"),
-        }
+        pending.finish().await
     }
 }
 
@@ -236,8 +223,8 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<CommInfo> {
-        let members = second.map_or_else(|| first.clone(), |second| first.union(second));
-        let layout = Layout { members, boundary: second.map(|_| first.size()) };
+        let layout =
+            second.map_or_else(|| Layout::intra(first.clone()), |it| Layout::inter(first, it));
         self.with(|engine| engine.establish(id, layout))
     }
 
@@ -256,7 +243,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
     fn is_revoked(&self, comm: CommId) -> bool {
         self.with(|engine| {
             engine.progress();
-            engine.contexts.get(&comm).is_some_and(|context| context.revoked.is_some())
+            engine.contexts.get(comm).is_some_and(|context| context.revoked().is_some())
         })
     }
 
@@ -268,10 +255,8 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| engine.acknowledge(comm, count))
     }
 
-    /// Nothing is sent yet. A program that returns an error drops its communicators just before
-    /// it aborts, and its peers should not take it for lost and replace it in between.
     fn free(&self, comm: CommId) {
-        self.with(|engine| engine.dropped.push(comm));
+        self.with(|engine| engine.contexts.defer_free(comm));
     }
 
     fn agree_unobserved(&self, comm: CommId, flag: u32) {

@@ -14,13 +14,12 @@ use ulfm_agree::{Message, RangeSet, Tally};
 
 use super::Engine;
 use super::ballot::Vote;
-use super::context::{Context, Layout, Life};
-use super::failures::in_use;
+use super::context::Context;
 use super::transport::{Transport, WakePriority};
 use super::wire::Control;
 use crate::backend::{CallResult, Request};
 use crate::environment::Notice;
-use crate::error::{ErrorKind, Result, error, failure, with_flag};
+use crate::error::Result;
 use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
 use crate::point::Operation;
@@ -48,8 +47,7 @@ fn shrunk_id(comm: CommId, seq: u64) -> CommId {
 }
 
 fn vote(context: &Context, purpose: Purpose) -> Vote {
-    let acknowledged =
-        context.failed[..context.acknowledged].iter().map(|&member| u64::from(member));
+    let acknowledged = context.acknowledged().map(|member| member as u64);
     let (calls, flag) = match purpose {
         Purpose::Agree { flag } => (Vote::AGREE, flag),
         Purpose::Shrink | Purpose::Confirm => (Vote::SHRINK, 0),
@@ -58,7 +56,7 @@ fn vote(context: &Context, purpose: Purpose) -> Vote {
     let closing = purpose == Purpose::Close;
     Vote {
         calls,
-        flags: !(u64::from(!flag) << (32 * context.side)),
+        flags: !(u64::from(!flag) << (32 * context.side())),
         acknowledged: (!closing).then(|| acknowledged.collect()),
         absent: closing.then_some(context.tree.me()).into_iter().collect(),
         creations_begun: context.proposals.begun(),
@@ -81,7 +79,7 @@ impl<T: Transport> Engine<T> {
         operation: Operation,
         purpose: Purpose,
     ) -> Result<Request> {
-        in_use(self.contexts.get_mut(&comm))?;
+        self.contexts.in_use(comm)?;
         let key = self.new_reply(comm, operation);
         self.enter_vote(comm, purpose, Some(key))
             .inspect_err(|_| drop(self.replies.remove(key)))?;
@@ -98,7 +96,7 @@ impl<T: Transport> Engine<T> {
         if purpose == Purpose::Shrink {
             self.early_frames.insert(shrunk_id(comm, seq), Vec::new());
         }
-        let context = self.contexts.get_mut(&comm).expect("it has just begun an agreement");
+        let context = self.contexts.get_mut(comm).expect("it has just begun an agreement");
         context.votings.push(Voting { seq, purpose, reply });
         let vote = vote(context, purpose);
         context.votes.enter(&context.tree, seq, vote);
@@ -121,8 +119,8 @@ impl<T: Transport> Engine<T> {
                 self.vote_decided(comm, seq, &tally);
             }
             // The root of a spawn first owes the others the launcher's answer.
-            let due = self.contexts.get(&comm).is_some_and(|context| {
-                context.life == Life::Freed
+            let due = self.contexts.get(comm).is_some_and(|context| {
+                context.is_freed()
                     && context.votings.is_empty()
                     && context.creations.iter().all(|creation| creation.has_entered())
             });
@@ -135,7 +133,7 @@ impl<T: Transport> Engine<T> {
 
     fn vote_decided(&mut self, comm: CommId, seq: u64, tally: &Tally<Vote>) {
         let dead = self.dead_in(comm, tally);
-        let context = self.contexts.get_mut(&comm).expect("it has just decided");
+        let context = self.contexts.get_mut(comm).expect("it has just decided");
         let at = context.votings.iter().position(|voting| voting.seq == seq);
         let Voting { purpose, reply, .. } =
             context.votings.remove(at.expect("a decision needs every vote"));
@@ -157,7 +155,7 @@ impl<T: Transport> Engine<T> {
                 }
             }
             Purpose::Shrink => {
-                let (shrunk, layout) = (shrunk_id(comm, seq), without(&context.layout, &failed));
+                let (shrunk, layout) = (shrunk_id(comm, seq), context.layout().without(&failed));
                 self.add_context(shrunk, layout, None);
                 if let Some(reply) = reply.map(|key| &mut self.replies[key]) {
                     (reply.comm, reply.tells) = (shrunk, dead.clone());
@@ -180,8 +178,8 @@ impl<T: Transport> Engine<T> {
         }
 
         if !failed.is_empty() {
-            if let Some(context) = self.contexts.get_mut(&comm) {
-                vote.absent.iter().for_each(|member| context.mark_absent(member as usize));
+            if let Some(context) = self.contexts.get_mut(comm) {
+                vote.absent.iter().for_each(|member| context.mark_failed(member as usize));
             }
             self.wake_operations(comm);
             self.handle_deaths(dead);
@@ -190,8 +188,8 @@ impl<T: Transport> Engine<T> {
 
     /// The application has let go of `comm`.
     pub(super) fn free(&mut self, comm: CommId) {
-        if let Ok(context) = in_use(self.contexts.get_mut(&comm)) {
-            context.life = Life::Freed;
+        if let Ok(context) = self.contexts.in_use(comm) {
+            context.mark_freed();
             self.abandon_traffic(comm);
             self.detach_calls(comm, |_| true);
             self.drain_votes(comm);
@@ -199,8 +197,7 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(super) fn handle_closed(&mut self, comm: CommId) {
-        let Some(context) = self.contexts.get(&comm).filter(|context| context.life == Life::Freed)
-        else {
+        let Some(context) = self.contexts.get(comm).filter(|context| context.is_freed()) else {
             return;
         };
         for member in context.votes.waiting() {
@@ -214,16 +211,13 @@ impl<T: Transport> Engine<T> {
     }
 
     fn forget(&mut self, comm: CommId) {
-        let Some(context) = self.contexts.remove(&comm) else { return };
+        let Some(context) = self.contexts.forget(comm) else { return };
         self.open_agreements -= context.votings.len() + context.creations.len();
         for voting in context.votings.iter().filter(|voting| voting.purpose == Purpose::Shrink) {
             self.stop_expecting(shrunk_id(comm, voting.seq));
         }
         context.creations.iter().for_each(|creation| self.stop_expecting(creation.id));
         self.sends.retain(|_, send| !(send.abandoned && send.envelope.comm == comm));
-        for derived in self.contexts.values_mut().filter(|derived| derived.origin == Some(comm)) {
-            derived.origin = context.origin;
-        }
         if let (Some(parked), true) = (&mut self.finalizing, self.contexts.is_empty()) {
             self.wakes.wake(parked);
         }
@@ -231,7 +225,7 @@ impl<T: Transport> Engine<T> {
 
     pub(super) fn poll_finalize(&mut self, waker: &Waker) -> Poll<()> {
         if self.finalizing.is_none() {
-            self.dropped.extend(self.contexts.keys());
+            self.contexts.defer_free_all();
         }
         self.progress();
         let parked = self.finalizing.get_or_insert_default();
@@ -250,28 +244,9 @@ impl<T: Transport> Engine<T> {
 
 /// The outcome of an agree. It depends on the decision alone, so every survivor gets the same.
 fn agreed(context: &Context, vote: &Vote, failed: &RangeSet) -> Result<CallResult> {
-    let side = if context.layout.boundary.is_some() { 1 - context.side } else { 0 };
-    let flag = (vote.flags >> (32 * side)) as u32;
+    let flags = [vote.flags as u32, (vote.flags >> 32) as u32];
     let unacknowledged = vote.acknowledged.as_ref().map(|known| failed.difference(known));
-    let cause = match unacknowledged.and_then(|members| members.iter().next()) {
-        Some(member) => failure(ErrorKind::ProcFailed, context.rank(member as usize)),
-        None if vote.calls & Vote::SHRINK != 0 => error(
-            ErrorKind::ProcFailed,
-            "some ranks have given this communicator up and are shrinking it",
-        ),
-        None => return Ok(CallResult::Flag(flag)),
-    };
-    Err(with_flag(cause, flag))
-}
-
-fn without(layout: &Layout, failed: &RangeSet) -> Layout {
-    let survivors = |end: usize| {
-        failed.gaps(0..end as u64).map(|members| members.start as usize..members.end as usize)
-    };
-    Layout {
-        members: layout.members.select(survivors(layout.members.size())),
-        boundary: layout
-            .boundary
-            .map(|boundary| survivors(boundary).map(|members| members.len()).sum()),
-    }
+    let member = unacknowledged.and_then(|members| members.iter().next());
+    let cause = member.map(|member| context.failure_of(member as usize));
+    context.agree_outcome(flags, cause, vote.calls & Vote::SHRINK != 0)
 }

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 
 use super::Engine;
-use super::context::Life;
 use super::transport::Transport;
 use super::wire::Channel;
 use crate::message::Match;
@@ -41,12 +40,12 @@ impl<T: Transport> Engine<T> {
         let undecided = self.replies.iter().filter(|(_, reply)| reply.outcome.is_none());
         waits
             .extend(undecided.map(|(_, reply)| format!("{} on {:?}", reply.operation, reply.comm)));
-        for context in self.contexts.values() {
+        for context in self.contexts.iter() {
             if !context.probes.is_empty() {
-                waits.push(format!("probe on {:?}", context.id));
+                waits.push(format!("probe on {:?}", context.id()));
             }
-            if self.finalizing.is_some() && context.life == Life::Freed {
-                waits.push(format!("finalize, until all members have freed {:?}", context.id));
+            if self.finalizing.is_some() && context.is_freed() {
+                waits.push(format!("finalize, until all members have freed {:?}", context.id()));
             }
         }
         waits.sort();

@@ -14,6 +14,7 @@ use crate::error::{ErrorKind, Result, error};
 use crate::group::Group;
 use crate::id::CommId;
 use crate::message::Tag;
+pub use crate::message::{Channel, Envelope};
 
 /// The length of the header before a payload: kind, three spare bytes, tag and identity.
 pub const HEADER_LEN: usize = 16;
@@ -28,23 +29,6 @@ const PLAIN_DECISION: u8 = 5;
 
 /// An agreement's number, flags, creations begun, creations settled and agreements settled.
 type VoteWords = [u64; 5];
-
-/// Keeps the messages of collectives apart from the user's, and from its wildcards.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub enum Channel {
-    User,
-    Collective,
-}
-
-/// What a message is matched by, apart from its sender.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub struct Envelope {
-    pub comm: CommId,
-    pub channel: Channel,
-    pub tag: Tag,
-}
 
 /// A message that waits at its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
