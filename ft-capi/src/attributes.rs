@@ -10,7 +10,8 @@ use crate::entry::{call, calling_back, on};
 use crate::environment::session;
 use crate::fault::{Class, MpiError, Result, ensure};
 use crate::pointer::Ptr;
-use crate::table::{Handle, SingleThreaded};
+use crate::single_threaded::single_threaded;
+use crate::table::Handle;
 use crate::{handlers, spawn};
 
 const TAG_UB: c_int = 501;
@@ -44,11 +45,12 @@ struct Keyval {
 #[derive(Default)]
 pub struct Attributes(RefCell<Vec<(Keyval, Value)>>);
 
-static KEYVALS: SingleThreaded<RefCell<BTreeMap<c_int, Keyval>>> =
-    SingleThreaded(RefCell::new(BTreeMap::new()));
-static NEXT_KEY: SingleThreaded<Cell<c_int>> = SingleThreaded(Cell::new(FIRST_KEYVAL));
-/// What the predefined attributes point to.
-static PREDEFINED: SingleThreaded<[Cell<c_int>; 8]> = SingleThreaded([const { Cell::new(0) }; 8]);
+single_threaded! {
+    static KEYVALS: RefCell<BTreeMap<c_int, Keyval>> = RefCell::new(BTreeMap::new());
+    static NEXT_KEY: Cell<c_int> = Cell::new(FIRST_KEYVAL);
+    /// What the predefined attributes point to.
+    static PREDEFINED: [Cell<c_int>; 8] = [const { Cell::new(0) }; 8];
+}
 
 impl Attributes {
     fn find(&self, key: c_int) -> Option<(Keyval, Value)> {

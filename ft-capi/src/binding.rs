@@ -1,51 +1,64 @@
-//! All that `ulfm.h` knows of the MPI beneath it: how a handle and a [`Comm`] become each other.
+//! `ulfm.h`, on this library's own handles.
 
-use std::ops::Deref;
+use std::ffi::c_int;
 
 use ulfm_core::Comm;
 use ulfm_core::comm::CommExt;
+use ulfm_toolkit::{Class, MpiBinding, Result, ensure, export_toolkit};
 
 use crate::communicator::{self, Communicator};
-pub use crate::entry::{call, on};
-use crate::environment;
-pub use crate::environment::flush_stdout;
-use crate::fault::{Class, Result, ensure};
-pub use crate::progress::block_on;
 use crate::table::Handle;
+use crate::{entry, environment, progress};
 
-/// `MPI_Comm`.
-pub type MpiComm = Handle<Communicator>;
+struct Embedded;
 
-pub const WORLD: MpiComm = Communicator::WORLD;
+export_toolkit!(Embedded);
 
-/// The communicator that `handle` names.
-pub fn borrow(handle: MpiComm) -> Result<impl Deref<Target = impl Deref<Target = Comm>>> {
-    handle.get()
-}
+// SAFETY: `MPI_Init_thread` grants `MPI_THREAD_SERIALIZED` at most.
+unsafe impl MpiBinding for Embedded {
+    type Handle = Handle<Communicator>;
+    const WORLD: Self::Handle = Communicator::WORLD;
 
-/// Brings the other members of `handle` to a repair, if its own revoke would come too late.
-pub fn summon(_handle: MpiComm) {}
+    fn call(name: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
+        entry::call_as(name, || Ok(work()?))
+    }
 
-/// A handle for `comm`, with the error handler of `like`.
-pub fn adopt(comm: Comm, like: MpiComm) -> Result<MpiComm> {
-    like.get()?.derive(comm).publish()
-}
+    fn call_on(
+        name: &'static str,
+        handle: Self::Handle,
+        work: impl FnOnce(&Comm) -> Result<()>,
+    ) -> c_int {
+        entry::on_as(name, handle, |comm| Ok(work(comm)?))
+    }
 
-/// Frees a communicator, unless it is predefined.
-pub fn release(handle: MpiComm) -> Result<()> {
-    if handle.is_predefined() { Ok(()) } else { handle.get()?.free() }
-}
+    fn block_on<T>(future: impl Future<Output = T>) -> T {
+        progress::block_on(future)
+    }
 
-/// The intercommunicator to those that spawned this process, if any did.
-pub fn parent() -> Result<Option<MpiComm>> {
-    let parent = communicator::parent().map(|parent| parent.handle());
-    let is_there = parent.is_some() || WORLD.get()?.process().join_info().is_none();
-    ensure(is_there, Class::COMM, "the parent communicator has been freed")?;
-    Ok(parent)
-}
+    fn new_handle(comm: Comm, like: Self::Handle) -> Result<Self::Handle> {
+        Ok(like.get()?.derive(comm).publish()?)
+    }
 
-/// Finalizes and exits, as a process that the job does not need.
-pub fn leave() -> Result<()> {
-    environment::finalize()?;
-    std::process::exit(0)
+    fn free(handle: Self::Handle) -> Result<()> {
+        if handle.is_predefined() { Ok(()) } else { Ok(handle.get()?.free()?) }
+    }
+
+    fn with_parent<T>(work: impl FnOnce(Option<&Comm>) -> T) -> Result<T> {
+        let parent = communicator::parent();
+        let is_missing = parent.is_none() && Self::WORLD.get()?.process().join_info().is_some();
+        ensure(!is_missing, Class::Comm, "the parent communicator has been freed")?;
+        Ok(work(parent.as_deref().map(|parent| &**parent)))
+    }
+
+    fn free_parent() -> Result<()> {
+        Ok(communicator::parent().map_or(Ok(()), |parent| parent.free())?)
+    }
+
+    fn finalize() -> Result<()> {
+        Ok(environment::finalize()?)
+    }
+
+    fn flush_stdout() {
+        environment::flush_stdout();
+    }
 }

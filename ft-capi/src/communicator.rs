@@ -17,7 +17,8 @@ use crate::entry::{call, on};
 use crate::fault::{Class, MpiError, Result, ensure};
 use crate::handlers::{Action, ErrhandlerSlot};
 use crate::pointer::Ptr;
-use crate::table::{Handle, SingleThreaded, object};
+use crate::single_threaded::single_threaded;
+use crate::table::{Handle, object};
 use crate::{group, progress};
 
 const MAX_OBJECT_NAME: usize = 128;
@@ -35,7 +36,7 @@ pub struct Communicator {
 
 object!(Communicator, 0x100, COMM, "communicator");
 
-static PARENT: SingleThreaded<Cell<Handle<Communicator>>> = SingleThreaded(Cell::new(Handle::NULL));
+single_threaded! { static PARENT: Cell<Handle<Communicator>> = Cell::new(Handle::NULL); }
 
 impl Deref for Communicator {
     type Target = Comm;

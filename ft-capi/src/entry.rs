@@ -14,10 +14,13 @@ use crate::communicator::Communicator;
 use crate::environment::{self, session};
 use crate::fault::{Class, MpiError, Result};
 use crate::handlers::{self, Action, Callback};
-use crate::table::{Handle, SingleThreaded};
+use crate::single_threaded::single_threaded;
+use crate::table::Handle;
 
-/// How many of the program's operators and attribute callbacks are running.
-static CALLBACKS: SingleThreaded<Cell<u32>> = SingleThreaded(Cell::new(0));
+single_threaded! {
+    /// How many of the program's operators and attribute callbacks are running.
+    static CALLBACKS: Cell<u32> = Cell::new(0);
+}
 
 /// Runs a function that works even before `MPI_Init` and after `MPI_Finalize`.
 #[inline(always)]
@@ -28,7 +31,13 @@ pub fn anytime<F: FnOnce() -> Result<()>>(work: F) -> c_int {
 /// Runs a function that belongs to no communicator.
 #[inline(always)]
 pub fn call<F: FnOnce() -> Result<()>>(work: F) -> c_int {
-    enter(type_name::<F>(), || session().and_then(|_| work()))
+    call_as(type_name::<F>(), work)
+}
+
+/// [`call`], for a caller that states the name of the C function.
+#[inline(always)]
+pub fn call_as(name: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
+    enter(name, || session().and_then(|_| work()))
 }
 
 /// Runs a function whose errors go to the handler of `comm`.
@@ -37,7 +46,16 @@ pub fn on<F>(comm: Handle<Communicator>, work: F) -> c_int
 where
     F: FnOnce(&Rc<Communicator>) -> Result<()>,
 {
-    enter(type_name::<F>(), || {
+    on_as(type_name::<F>(), comm, work)
+}
+
+/// [`on`], for a caller that states the name of the C function.
+#[inline(always)]
+pub fn on_as<F>(name: &'static str, comm: Handle<Communicator>, work: F) -> c_int
+where
+    F: FnOnce(&Rc<Communicator>) -> Result<()>,
+{
+    enter(name, || {
         let comm = comm.get().or_else(|fault| session().and(Err(fault)))?;
         work(&comm).map_err(|fault| fault.via(&comm.route))
     })
@@ -53,7 +71,7 @@ pub fn calling_back<T>(callback: impl FnOnce() -> T) -> T {
     result
 }
 
-/// `path` is the name of a closure in the exported function.
+/// `path` is the name of the C function, or the type name of a closure inside that function.
 #[inline(always)]
 fn enter(path: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
     guarded(path, work).map_or(0, Raised::deliver)

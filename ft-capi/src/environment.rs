@@ -19,7 +19,8 @@ use crate::entry::{anytime, call};
 use crate::fault::{Class, Result, ensure, fail};
 use crate::info::Info;
 use crate::pointer::Ptr;
-use crate::table::{Handle, Object, SingleThreaded};
+use crate::single_threaded::single_threaded;
+use crate::table::{Handle, Object};
 use crate::{attributes, datatype, group, info, op, progress};
 
 const THREAD_SINGLE: c_int = 0;
@@ -35,7 +36,7 @@ pub struct Session {
     pub process: Arc<Process>,
 }
 
-static SESSION: SingleThreaded<OnceCell<Session>> = SingleThreaded(OnceCell::new());
+single_threaded! { static SESSION: OnceCell<Session> = OnceCell::new(); }
 /// The thread that initialized the library, once one has.
 static MAIN_THREAD: OnceLock<libc::pthread_t> = OnceLock::new();
 static THREAD_LEVEL: AtomicI32 = AtomicI32::new(THREAD_SINGLE);
@@ -66,7 +67,7 @@ pub fn flush_stdout() {
 
 #[inline]
 pub fn session() -> Result<&'static Session> {
-    match SESSION.0.get() {
+    match SESSION.get() {
         Some(session) if !FINALIZED.load(Acquire) => Ok(session),
         Some(_) => fail(Class::OTHER, "MPI_Finalize has been called"),
         None => fail(Class::OTHER, "MPI_Init has not been called"),
@@ -76,7 +77,7 @@ pub fn session() -> Result<&'static Session> {
 /// For code beneath a function that has checked that there is a session.
 #[inline]
 pub fn runtime() -> &'static Runtime {
-    &SESSION.0.get().expect("MPI is initialized").runtime
+    &SESSION.get().expect("MPI is initialized").runtime
 }
 
 /// Ends the job, or just this process if it is not in one.

@@ -4,8 +4,6 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::rc::Rc;
 
-use ulfm_core::{Error, ErrorKind};
-
 use crate::handlers::ErrhandlerSlot;
 
 pub type Result<T, E = MpiError> = std::result::Result<T, E>;
@@ -117,17 +115,35 @@ pub fn ensure(holds: bool, class: Class, message: impl Display) -> Result<()> {
     if holds { Ok(()) } else { fail(class, message) }
 }
 
-impl From<Error> for MpiError {
-    fn from(error: Error) -> Self {
-        let class = match error.kind() {
-            ErrorKind::ProcFailed => Class::PROC_FAILED,
-            ErrorKind::ProcFailedPending => Class::PROC_FAILED_PENDING,
-            ErrorKind::Revoked => Class::REVOKED,
-            ErrorKind::Truncated => Class::TRUNCATE,
-            ErrorKind::InvalidArgument => Class::ARG,
-            ErrorKind::NoRoom | ErrorKind::Spawn => Class::SPAWN,
-            _ => Class::OTHER,
+impl From<ulfm_core::Error> for MpiError {
+    #[cold]
+    fn from(error: ulfm_core::Error) -> Self {
+        ulfm_toolkit::Error::from(error).into()
+    }
+}
+
+impl From<ulfm_toolkit::Error> for MpiError {
+    fn from(error: ulfm_toolkit::Error) -> Self {
+        use ulfm_toolkit::Class as Named;
+        let class = match error.class {
+            Named::Buffer => Class::BUFFER,
+            Named::Count => Class::COUNT,
+            Named::Comm => Class::COMM,
+            Named::Arg => Class::ARG,
+            Named::Truncate => Class::TRUNCATE,
+            Named::Other => Class::OTHER,
+            Named::Spawn => Class::SPAWN,
+            Named::ProcFailed => Class::PROC_FAILED,
+            Named::ProcFailedPending => Class::PROC_FAILED_PENDING,
+            Named::Revoked => Class::REVOKED,
+            Named::Native(code) => Class(code),
         };
-        Self::new(class, error)
+        Self::new(class, error.message)
+    }
+}
+
+impl From<MpiError> for ulfm_toolkit::Error {
+    fn from(error: MpiError) -> Self {
+        Self { class: ulfm_toolkit::Class::Native(error.class().0), message: error.0.message }
     }
 }

@@ -7,7 +7,8 @@ use crate::communicator::Communicator;
 use crate::entry::{anytime, on};
 use crate::fault::{Class, MpiError, Result, ensure, fail};
 use crate::pointer::Ptr;
-use crate::table::{Handle, SingleThreaded, object};
+use crate::single_threaded::single_threaded;
+use crate::table::{Handle, object};
 
 const MAX_ERROR_STRING: usize = 512;
 /// The highest class of the standard.
@@ -46,15 +47,14 @@ const FATAL: Handle<Errhandler> = Handle::predefined(0x141);
 const ABORT: Handle<Errhandler> = Handle::predefined(0x142);
 const RETURN: Handle<Errhandler> = Handle::predefined(0x143);
 
-/// The live handles, so that `MPI_Comm_get_errhandler` can give back the one that was set.
-static HELD: SingleThreaded<RefCell<Vec<Handle<Errhandler>>>> =
-    SingleThreaded(RefCell::new(Vec::new()));
-/// The class and the string of each code that the program added.
-static ADDED: SingleThreaded<RefCell<Vec<(c_int, String)>>> =
-    SingleThreaded(RefCell::new(Vec::new()));
-/// The code and the cause of the latest error.
-static LATEST: SingleThreaded<RefCell<(c_int, String)>> =
-    SingleThreaded(RefCell::new((0, String::new())));
+single_threaded! {
+    /// The live handles, so that `MPI_Comm_get_errhandler` can give back the one that was set.
+    static HELD: RefCell<Vec<Handle<Errhandler>>> = RefCell::new(Vec::new());
+    /// The class and the string of each code that the program added.
+    static ADDED: RefCell<Vec<(c_int, String)>> = RefCell::new(Vec::new());
+    /// The code and the cause of the latest error.
+    static LATEST: RefCell<(c_int, String)> = RefCell::new((0, String::new()));
+}
 
 pub fn remember(code: c_int, cause: String) {
     LATEST.replace((code, cause));

@@ -18,10 +18,13 @@ use crate::entry::on;
 use crate::fault::{Class, MpiError, Result, ensure};
 use crate::pointer::{natural, rank_among};
 use crate::progress::block_on;
-use crate::table::{Handle, SingleThreaded};
+use crate::single_threaded::single_threaded;
+use crate::table::Handle;
 
-/// How many identities this process has proposed.
-static PROPOSED: SingleThreaded<Cell<u64>> = SingleThreaded(Cell::new(0));
+single_threaded! {
+    /// How many identities this process has proposed.
+    static PROPOSED: Cell<u64> = Cell::new(0);
+}
 
 /// A leader's way to the other leader.
 struct Bridge {

@@ -2,7 +2,7 @@
 //!
 //! The headers are the interface; this crate has none for Rust. Every exported function hands its
 //! work to `entry`, which keeps panics out of C and runs the error handler. All that the C caller
-//! must guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `single_threaded::SingleThreaded`.
+//! must guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `single_threaded!`.
 
 mod abi;
 mod attributes;
@@ -31,5 +31,4 @@ mod request;
 mod single_threaded;
 mod spawn;
 mod table;
-mod toolkit;
 mod transfer;

@@ -11,7 +11,7 @@ use crate::entry::{call, calling_back};
 use crate::fault::{Class, Result, ensure, fail};
 use crate::kernels::{Kernel, Predefined, kernel};
 use crate::pointer::Ptr;
-use crate::table::{Handle, SingleThreaded, object};
+use crate::table::{Handle, object};
 
 /// `MPI_User_function`: it puts the first buffer's elements in front of the second's.
 type Function = unsafe extern "C-unwind" fn(Address, Address, *mut c_int, *mut Handle<Datatype>);
@@ -42,8 +42,7 @@ pub fn define_predefined() {
 /// An operator, applied to one datatype.
 pub enum Reduction {
     Kernel(Kernel),
-    /// The engine asks for `Sync`, but calls it only from the thread that is in the library.
-    User(SingleThreaded<UserReduction>),
+    User(UserReduction),
 }
 
 pub struct UserReduction {
@@ -52,6 +51,10 @@ pub struct UserReduction {
     handle: Handle<Datatype>,
     datatype: Rc<Datatype>,
 }
+
+// SAFETY: the engine wants `Sync` only so that a collective's future is `Send`. This library never
+// moves that future to another thread: the thread that is in an MPI call polls it.
+unsafe impl Sync for UserReduction {}
 
 impl Reduction {
     pub fn new(op: Handle<Operator>, handle: Handle<Datatype>) -> Result<Self> {
@@ -62,12 +65,7 @@ impl Reduction {
                 None => fail(Class::OP, "the operator is not defined for the datatype"),
             },
             Operator::User { function, commutes } => {
-                Ok(Self::User(SingleThreaded(UserReduction {
-                    function,
-                    commutes,
-                    handle,
-                    datatype,
-                })))
+                Ok(Self::User(UserReduction { function, commutes, handle, datatype }))
             }
         }
     }

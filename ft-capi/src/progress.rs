@@ -11,7 +11,8 @@ use crate::communicator::Communicator;
 use crate::environment::runtime;
 use crate::fault::Result;
 use crate::request::Request;
-use crate::table::{Object, SingleThreaded};
+use crate::single_threaded::single_threaded;
+use crate::table::Object;
 
 /// How many sends and receives that nobody is waiting for get a poll each time. The engine moves
 /// their messages even without one, at the price of a second copy. So this can be few, and a
@@ -28,10 +29,12 @@ struct Queue {
     weed_at: Cell<usize>,
 }
 
-static TRANSFERS: SingleThreaded<Queue> = SingleThreaded(Queue::new());
-/// These move only when they are polled.
-static TASKS: SingleThreaded<Queue> = SingleThreaded(Queue::new());
-static MISSES: SingleThreaded<Cell<u32>> = SingleThreaded(Cell::new(0));
+single_threaded! {
+    static TRANSFERS: Queue = Queue::new();
+    /// These move only when they are polled.
+    static TASKS: Queue = Queue::new();
+    static MISSES: Cell<u32> = Cell::new(0);
+}
 
 impl Queue {
     const fn new() -> Self {

@@ -1,18 +1,17 @@
-//! Globals for a library that one thread calls at a time.
+//! The library's globals, which have no lock.
 
-use std::ops::Deref;
-
-/// A global that needs no lock, since the library grants `MPI_THREAD_SERIALIZED` at most.
-pub struct SingleThreaded<T>(pub T);
-
-// SAFETY: at that level the C caller lets only one thread at a time into the library, and orders
-// their calls. The few functions that any thread may call at any time use atomics instead.
-unsafe impl<T> Sync for SingleThreaded<T> {}
-
-impl<T> Deref for SingleThreaded<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
+/// Declares globals that only the exported functions use, on their caller's thread.
+macro_rules! single_threaded {
+    ($($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;)*) => {$(
+        $(#[$doc])*
+        static $name: ulfm_toolkit::SingleThreaded<$type> = {
+            let value = $value;
+            // SAFETY: the library grants `MPI_THREAD_SERIALIZED` at most, so the program must make
+            // one MPI call at a time, and order the calls of different threads. Those that MPI lets
+            // any thread make at any time, such as `MPI_Initialized`, use only atomics if their
+            // arguments are valid. The runtime's own threads are given no reference to a global.
+            unsafe { ulfm_toolkit::SingleThreaded::new(value) }
+        };
+    )*};
 }
+pub(crate) use single_threaded;

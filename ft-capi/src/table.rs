@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use crate::fault::{Class, Result, fail};
 use crate::pointer::Ptr;
-pub use crate::single_threaded::SingleThreaded;
 
 /// Something that C holds by a handle.
 pub trait Object: Sized + 'static {
@@ -29,8 +28,10 @@ macro_rules! object {
 
             #[inline]
             fn table() -> &'static $crate::table::Table<Self> {
-                use $crate::table::{SingleThreaded, Table};
-                static TABLE: SingleThreaded<Table<$type>> = SingleThreaded(Table::new());
+                use $crate::table::Table;
+                $crate::single_threaded::single_threaded!(
+                    static TABLE: Table<$type> = Table::new();
+                );
                 &TABLE
             }
         }

@@ -9,14 +9,14 @@ use crate::mpi::{Handle, Raw};
 impl Runtime {
     /// A communicator with the members of `handle`, which is revoked whenever that is. All live
     /// members call it together. `any` is any communicator of this process.
-    pub fn twin(&self, handle: Raw, any: &Comm) -> Result<Comm> {
-        let (id, group) = self.backend.with(|state| state.make_twin(Handle(handle)))?;
+    pub fn shadow(&self, handle: Raw, any: &Comm) -> Result<Comm> {
+        let (id, group) = self.backend.with(|state| state.make_shadow(Handle(handle)))?;
         any.establish(id, &group, None)
     }
 
-    /// Ends the tie between `twin` and its handle, which must come before that is freed.
-    pub fn separate(&self, twin: &Comm) {
-        self.backend.with(|state| state.separate(twin.id()));
+    /// Ends the tie between `shadow` and its handle, which must come before that is freed.
+    pub fn detach_shadow(&self, shadow: &Comm) {
+        self.backend.with(|state| state.detach_shadow(shadow.id()));
     }
 
     /// Gives the program a communicator that has just been made.
@@ -25,7 +25,7 @@ impl Runtime {
     }
 
     /// Frees a communicator of the program's, once no message can still be on its way to it.
-    pub fn retire(&self, handle: Raw) {
-        self.backend.with(|state| state.retire(Handle(handle)));
+    pub fn free_later(&self, handle: Raw) {
+        self.backend.with(|state| state.free_later(Handle(handle)));
     }
 }

@@ -74,8 +74,8 @@ impl Runtime {
     }
 
     /// Joins the job from inside a C program that has initialized Open MPI. The communicator is the
-    /// [twin](Self::twin) of its `MPI_COMM_WORLD`. Nothing happens between the calls that it makes.
-    pub fn join_as_guest() -> io::Result<(Self, Comm)> {
+    /// [twin](Self::shadow) of its `MPI_COMM_WORLD`. Nothing happens between the calls that it makes.
+    pub fn attach() -> io::Result<(Self, Comm)> {
         let (mpi, watchdog) = prepare()?;
         Self::start(mpi, watchdog, true)
     }
@@ -109,7 +109,7 @@ impl Runtime {
         let mut state = State::new(mpi, site.clone());
         state.stdio_holder = stdio_holder.ok();
         state.has_family = parent.is_some();
-        spent.into_iter().for_each(|handle| state.retire(handle));
+        spent.into_iter().for_each(|handle| state.free_later(handle));
         let (id, members) = introduction.world;
         let world = match is_guest {
             true => state.begin_as_guest(members),

@@ -17,7 +17,8 @@ fn symbols(which: &str, file: &Path) -> String {
 
 pub fn every_function_is_declared_exported_tested_and_in_the_manual() {
     let read = |path| fs::read_to_string(source(path)).unwrap();
-    let headers = ["ft-capi/include/mpi.h", "ft-capi/include/mpi-ext.h", "ft-capi/include/ulfm.h"];
+    let headers =
+        ["ft-capi/include/mpi.h", "ft-capi/include/mpi-ext.h", "ft-toolkit/include/ulfm.h"];
     let headers = headers.map(read).concat();
     let declarations = headers.lines().filter_map(|line| {
         Some(line.strip_prefix("int ").or(line.strip_prefix("double "))?.split_once('(')?.0)

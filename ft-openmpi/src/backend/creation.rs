@@ -82,7 +82,7 @@ impl State {
         // Of all the ways to copy a communicator, only this one is meant to meet a death.
         let copy = self.mpi.shrink(handle);
         if self.mpi.place(copy) != (me, size) {
-            self.retire(copy);
+            self.free_later(copy);
             return Err(self.explain(comm, (Channel::Collective, Match::Any), None));
         }
         Ok(CallResult::Comm(Some(self.derive(comm, id, copy, layout))))
@@ -103,7 +103,7 @@ impl State {
         let layout = Layout::intra(context.layout.of(&members).members);
         let made = self.mpi.create(context.handle, &members);
         let made = self.all_succeed(comm, made).inspect_err(|_| {
-            made.into_iter().flatten().for_each(|unwanted| self.retire(unwanted));
+            made.into_iter().flatten().for_each(|unwanted| self.free_later(unwanted));
         })?;
         let id = id.derive(&[members.first().map_or(0, |&first| first as u64)]);
         Ok(CallResult::Comm(made.map(|handle| self.derive(comm, id, handle, layout))))
@@ -153,10 +153,10 @@ impl State {
             if kept.len() < members.len() {
                 let made = self.mpi.create(survivors, &kept);
                 let all_have_it = self.mpi.all(survivors, made.is_ok());
-                self.retire(survivors);
+                self.free_later(survivors);
                 new = made.ok().flatten();
                 if !all_have_it {
-                    new.into_iter().for_each(|unwanted| self.retire(unwanted));
+                    new.into_iter().for_each(|unwanted| self.free_later(unwanted));
                     continue;
                 }
             }

@@ -17,7 +17,7 @@ pub struct Guest {
     me: ProcId,
     /// Every process that this one has met, as Open MPI and as we know them, in the same order.
     known: (Members, Group),
-    twins_made: u64,
+    shadows_made: u64,
 }
 
 impl Guest {
@@ -31,9 +31,9 @@ impl State {
     pub fn begin_as_guest(&mut self, world: Group) -> CommInfo {
         let handle = self.mpi.world();
         let me = world.member(self.mpi.place(handle).0);
-        self.guest = Some(Guest { me, known: (self.mpi.members(handle), world), twins_made: 0 });
-        let (id, group) = self.make_twin(handle).expect("its members are known");
-        self.twin_shape(id, &group).expect("it has just been made")
+        self.guest = Some(Guest { me, known: (self.mpi.members(handle), world), shadows_made: 0 });
+        let (id, group) = self.make_shadow(handle).expect("its members are known");
+        self.shadow_info(id, &group).expect("it has just been made")
     }
 
     pub fn get_to_know(&mut self, handle: Handle, members: &Group) {
@@ -44,7 +44,7 @@ impl State {
     }
 
     /// Makes the twin of `handle`, with all its live members, and gives the group of `handle`.
-    pub fn make_twin(&mut self, handle: Handle) -> Result<(CommId, Group)> {
+    pub fn make_shadow(&mut self, handle: Handle) -> Result<(CommId, Group)> {
         let guest = self.guest.as_mut().ok_or_else(|| invalid("this process has finalized"))?;
         let members = self.mpi.members(handle);
         let places = self.mpi.translate(&members, &guest.known.0);
@@ -53,12 +53,12 @@ impl State {
         let places =
             places.ok_or_else(|| invalid("it has members that the program has spawned"))?;
         let all = Layout::intra(guest.known.1.clone()).of(&places);
-        guest.twins_made += 1;
-        let id = CommId::WORLD.derive(&[guest.me.0, guest.twins_made]);
+        guest.shadows_made += 1;
+        let id = CommId::WORLD.derive(&[guest.me.0, guest.shadows_made]);
 
-        let twin = self.mpi.shrink(handle);
-        let live = self.mpi.ranks_in(twin, handle);
-        self.add(id, twin, all.of(&live), None);
+        let shadow = self.mpi.shrink(handle);
+        let live = self.mpi.ranks_in(shadow, handle);
+        self.add(id, shadow, all.of(&live), None);
         self.contexts.get_mut(&id).expect("it has just been added").revoke_proxy = Some(handle);
         if live.len() < places.len() {
             // Its ranks are not those of `handle`, so it may serve only to agree and to shrink.
@@ -68,14 +68,14 @@ impl State {
     }
 
     /// A twin as the program sees it, with the dead that it lacks.
-    pub(super) fn twin_shape(&self, id: CommId, group: &Group) -> Option<CommInfo> {
+    pub(super) fn shadow_info(&self, id: CommId, group: &Group) -> Option<CommInfo> {
         let rank = group.rank_of(self.guest.as_ref()?.me)?;
         self.contexts.get(&id).map(|_| CommInfo { id, local: group.clone(), remote: None, rank })
     }
 
-    /// The communicator of which `twin` is the twin is about to be freed.
-    pub fn separate(&mut self, twin: CommId) {
-        self.contexts.get_mut(&twin).into_iter().for_each(|context| context.revoke_proxy = None);
+    /// The communicator of which `shadow` is the twin is about to be freed.
+    pub fn detach_shadow(&mut self, shadow: CommId) {
+        self.contexts.get_mut(&shadow).into_iter().for_each(|context| context.revoke_proxy = None);
     }
 
     /// Gives up a communicator that nobody has sent on, and whose votes are over.

@@ -293,7 +293,7 @@ impl Backend for OpenMpi {
 
     /// Open MPI makes no communicator at one process alone, so it must be a twin that exists.
     fn establish(&self, id: CommId, first: &Group, _second: Option<&Group>) -> Result<CommInfo> {
-        let info = self.with(|state| state.twin_shape(id, first));
+        let info = self.with(|state| state.shadow_info(id, first));
         info.ok_or_else(|| invalid("on Open MPI, all members must make a communicator together"))
     }
 

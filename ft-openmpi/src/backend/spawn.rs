@@ -203,7 +203,7 @@ impl State {
             self.mpi.revoke(bridge);
         }
         let merged = self.keep_if_all_have(parents, merged);
-        self.retire(bridge);
+        self.free_later(bridge);
         let merged = merged?;
 
         let bytes = codec::encode(briefing).expect("a briefing is plain data");
@@ -211,7 +211,7 @@ impl State {
         match (self.mpi.all(merged, hosts.is_ok()), hosts) {
             (true, Ok(hosts)) => Ok((merged, hosts)),
             (_, hosts) => {
-                self.retire(merged);
+                self.free_later(merged);
                 Err(hosts.err())
             }
         }
@@ -227,7 +227,7 @@ impl State {
             (true, Ok(handle)) => return Ok(handle),
             (_, Ok(handle)) => {
                 self.mpi.revoke(handle);
-                self.retire(handle);
+                self.free_later(handle);
             }
             (_, Err(_)) => {}
         }

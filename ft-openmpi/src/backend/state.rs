@@ -172,12 +172,12 @@ impl State {
         for derived in self.contexts.values_mut().filter(|it| it.origin == Some(comm)) {
             derived.origin = context.origin;
         }
-        context.revoke_proxy.into_iter().chain([context.handle]).for_each(|it| self.retire(it));
+        context.revoke_proxy.into_iter().chain([context.handle]).for_each(|it| self.free_later(it));
         self.changed = true;
     }
 
     /// Frees a communicator of Open MPI's, some time later.
-    pub fn retire(&mut self, handle: Handle) {
+    pub fn free_later(&mut self, handle: Handle) {
         self.retired.push_back(handle);
         if self.retired.len() > QUARANTINE {
             self.mpi.free(self.retired.pop_front().expect("it is not empty"));

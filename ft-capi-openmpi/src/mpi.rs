@@ -4,8 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use ulfm_openmpi::Raw;
-
-use crate::fault::{Class, Result, ensure};
+use ulfm_toolkit::{Class, Result, ensure};
 
 /// `MPI_Comm`. The C caller vouches that one which it passes is live, or null.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,10 +49,26 @@ unsafe extern "C-unwind" {
 
 pub const WORLD: MpiComm = MpiComm(&raw mut ompi_mpi_comm_world);
 pub const SELF: MpiComm = MpiComm(&raw mut ompi_mpi_comm_self);
-pub const NULL: MpiComm = MpiComm(&raw mut ompi_mpi_comm_null);
+const NULL: MpiComm = MpiComm(&raw mut ompi_mpi_comm_null);
+
+/// Open MPI's number for `class`. The toolkit has no requests, so none of its errors is pending.
+pub fn code_of(class: Class) -> c_int {
+    match class {
+        Class::Buffer => 1,
+        Class::Count => 2,
+        Class::Comm => 5,
+        Class::Arg => 13,
+        Class::Truncate => 15,
+        Class::Other => 16,
+        Class::Spawn => 50,
+        Class::ProcFailed | Class::ProcFailedPending => 75,
+        Class::Revoked => 77,
+        Class::Native(code) => code,
+    }
+}
 
 fn check(function: &str, code: c_int) -> Result<()> {
-    ensure(code == 0, Class(code), format_args!("{function} has failed"))
+    ensure(code == 0, Class::Native(code), format_args!("{function} has failed"))
 }
 
 /// Whether the program may call MPI from several threads at once. Any thread may ask.
@@ -74,7 +89,7 @@ pub fn finalize() -> Result<()> {
     check("MPI_Finalize", MPI_Finalize())
 }
 
-/// A key for attributes that no copy inherits, and whose end calls `on_free`.
+/// A key for attributes that no copy inherits, and whose deletion calls `on_free`.
 pub fn new_key(on_free: OnFree) -> Result<c_int> {
     extern "C" fn skip(
         _: MpiComm,
@@ -101,7 +116,7 @@ impl MpiComm {
     }
 
     pub fn raw(self) -> Raw {
-        // SAFETY: it is live. See the type.
+        // SAFETY: the C caller vouches that the handle is live.
         unsafe { Raw::new(self.0) }
     }
 
@@ -118,7 +133,7 @@ impl MpiComm {
         check("MPIX_Comm_revoke", MPIX_Comm_revoke(self))
     }
 
-    pub fn mark(self, key: c_int) -> Result<()> {
+    pub fn set_attribute(self, key: c_int) -> Result<()> {
         check("MPI_Comm_set_attr", MPI_Comm_set_attr(self, key, null_mut()))
     }
 
@@ -134,7 +149,7 @@ impl MpiComm {
     }
 
     /// Runs `work` with the errors of this communicator returned, whatever its handler.
-    pub fn quietly<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn without_handler<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (handler, returns) = (self.handler()?, &raw mut ompi_mpi_errors_return);
         check("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler(self, returns))?;
         let outcome = work();

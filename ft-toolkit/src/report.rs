@@ -1,13 +1,13 @@
-//! `ulfm_report`.
+//! The report of a repair, in the form that C reads.
 
 use std::ffi::{CString, c_char, c_int};
 
 use ulfm_core::point::Phase;
 use ulfm_respawn::Report;
 
-/// What C sees. Fields may be added at the end.
+/// `ulfm_report`, as `ulfm.h` declares it. Fields may be added only at the end.
 #[repr(C)]
-pub struct View {
+pub struct CReport {
     text: *const c_char,
     lost_count: c_int,
     lost_ranks: *const c_int,
@@ -31,13 +31,13 @@ const PHASES: [Phase; 7] = [
     Phase::Commit,
 ];
 
-/// A [`View`], with the memory that it points to.
-pub struct Published {
-    pub view: View,
+/// A [`CReport`], with the memory that it points to.
+pub struct OwnedReport {
+    pub view: CReport,
     _memory: (Vec<c_int>, Vec<*const c_char>, Vec<CString>),
 }
 
-impl Published {
+impl OwnedReport {
     pub fn new(report: &Report) -> Self {
         let (lost, lost_hosts) = (report.lost_ranks(), report.lost_hosts());
         let mut strings = Vec::new();
@@ -50,7 +50,7 @@ impl Published {
         let hosts = hosts.chain(lost_hosts.iter().copied().map(Some));
         let hosts: Vec<_> = hosts.map(|host| host.map_or(std::ptr::null(), &mut keep)).collect();
         let ranks: Vec<_> = lost.iter().map(|&rank| rank as c_int).collect();
-        let view = View {
+        let view = CReport {
             text,
             lost_count: ranks.len() as c_int,
             lost_ranks: ranks.as_ptr(),

@@ -1,1 +1,0 @@
-../../src/single_threaded.rs
