@@ -18,7 +18,6 @@ pub mod message;
 pub mod nodes;
 pub mod op;
 pub mod point;
-pub mod pool;
 pub mod process;
 
 pub use comm::Comm;

@@ -4,17 +4,12 @@ use std::any::Any;
 use std::future::poll_fn;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-use serde::{Deserialize, Serialize};
-use ulfm_agree::RangeSet;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::backend::{Backend, CommInfo};
 use crate::comm::Comm;
 use crate::environment::Environment;
-use crate::id::HostId;
 use crate::point::{Operation, Point};
-use crate::pool::ParkedPool;
 
 /// A process's backend and environment.
 pub struct Process {
@@ -23,35 +18,9 @@ pub struct Process {
     watches_points: bool,
     join_info: Option<Vec<u8>>,
     is_replacement: AtomicBool,
-    repair_history: Mutex<RepairHistory>,
-    pool: Mutex<Option<ParkedPool>>,
+    finalize_hook: OnceLock<fn(&Self)>,
     /// What the layers above keep for this process: at most one value of each type.
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
-}
-
-/// What the planner remembers. Every survivor of a repair adds the same to it, and replacements
-/// inherit it, so it outlives any one process.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RepairHistory {
-    /// How many repairs have replaced ranks.
-    pub repairs: u64,
-    /// The hosts that have lost a rank.
-    pub suspects: RangeSet,
-    /// The hosts that have been given a replacement, and so are not spares.
-    pub used: RangeSet,
-}
-
-impl RepairHistory {
-    /// Ranks were lost on these hosts.
-    pub fn note_losses(&mut self, hosts: impl IntoIterator<Item = HostId>) {
-        self.suspects.union_with(&hosts.into_iter().map(|host| host as u64).collect());
-    }
-
-    /// A repair has put its replacements on these hosts.
-    pub fn note_repair(&mut self, hosts: impl IntoIterator<Item = HostId>) {
-        self.repairs += 1;
-        self.used.union_with(&hosts.into_iter().map(|host| host as u64).collect());
-    }
 }
 
 /// The communicators that a process starts with.
@@ -59,9 +28,9 @@ impl RepairHistory {
 pub struct Start {
     /// The processes that were started together.
     pub world: CommInfo,
-    /// The intercommunicator to those that spawned them.
+    /// The intercommunicator to the processes that spawned them.
     pub parent: Option<CommInfo>,
-    /// What a repair tells its replacements.
+    /// For a replacement, the message of the repair that spawned it. Only repair decodes this.
     pub join_info: Option<Vec<u8>>,
 }
 
@@ -79,8 +48,7 @@ impl Process {
             watches_points,
             is_replacement: start.join_info.is_some().into(),
             join_info: start.join_info,
-            repair_history: Mutex::default(),
-            pool: Mutex::default(),
+            finalize_hook: OnceLock::new(),
             extensions: Mutex::default(),
         });
         process.reached(Point::Operation(Operation::Init));
@@ -98,22 +66,22 @@ impl Process {
         &*self.environment
     }
 
-    /// What the repair that started this process told it, if one did.
+    /// The [`Start::join_info`] of this process.
     pub fn join_info(&self) -> Option<&[u8]> {
         self.join_info.as_deref()
     }
 
-    /// Whether it has taken over a rank on which the program had begun.
+    /// Whether this process has taken over a rank on which the program had begun.
     pub fn is_replacement(&self) -> bool {
         self.is_replacement.load(Relaxed)
     }
 
-    /// Settles that, before the program begins.
+    /// Sets [`is_replacement`](Self::is_replacement). Call this before the program begins.
     pub fn set_replacement(&self, is_replacement: bool) {
         self.is_replacement.store(is_replacement, Relaxed);
     }
 
-    /// This process's value of type `T`. It starts as the default.
+    /// This process's value of type `T`, which starts as `T::default()`.
     pub fn extension<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
         let mut extensions = self.extensions.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(found) = extensions.iter().find_map(|it| it.clone().downcast().ok()) {
@@ -131,16 +99,24 @@ impl Process {
         extensions.push(Arc::new(value));
     }
 
-    pub(crate) fn pool(&self) -> MutexGuard<'_, Option<ParkedPool>> {
-        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Has [`finalize`](Self::finalize) call `hook` while the communicators still exist. There is
+    /// one hook, and the first to be set stays.
+    pub fn set_finalize_hook(&self, hook: fn(&Self)) {
+        self.finalize_hook.get_or_init(|| hook);
     }
 
-    /// The repairs that this process, or one that it descends from, has taken part in.
-    pub fn repair_history(&self) -> MutexGuard<'_, RepairHistory> {
-        self.repair_history.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Drops the handle without freeing the communicator. A `Comm` owns its process, so an
+    /// extension that kept one would make a cycle. It keeps the result of this call instead.
+    pub fn detach(&self, comm: Comm) -> CommInfo {
+        comm.into_info()
     }
 
-    /// Gives an injected fault its chance.
+    /// The handle of a communicator that was [detached](Self::detach), with no error handler.
+    pub fn attach(self: &Arc<Self>, info: CommInfo) -> Comm {
+        Comm::new(self.clone(), info, None)
+    }
+
+    /// Reports a fault point. A fault that is aimed at `point` is injected during this call.
     #[inline]
     pub fn reached(&self, point: Point) {
         if self.watches_points {
@@ -151,7 +127,9 @@ impl Process {
     /// Frees every communicator and waits until no other process needs this one.
     pub async fn finalize(&self) {
         self.reached(Point::Operation(Operation::Finalize));
-        self.release_spares();
+        if let Some(hook) = self.finalize_hook.get() {
+            hook(self);
+        }
         poll_fn(|cx| self.backend.poll_finalize(cx)).await;
     }
 }

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod history;
 pub mod hostlist;
 pub mod placement;
 pub mod plan;

@@ -1,9 +1,10 @@
 //! Chooses a host for each lost rank, in time linear in the ranks and the hosts.
 
-use crate::settings::{Policy, RepairSettings, WhenExhausted};
 use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
-use ulfm_core::process::RepairHistory;
+
+use crate::history::RepairHistory;
+use crate::settings::{Policy, RepairSettings, WhenExhausted};
 
 /// Why no lost rank is replaced. A repair replaces all of them or none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,8 +20,35 @@ pub enum NoRoom {
     TooFewSlots(usize),
 }
 
+/// What a repair does about the lost ranks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Start a replacement for each, on these hosts.
+    Replace(Vec<HostId>),
+    /// Go on with the survivors only.
+    Shrink(NoRoom),
+    /// Give every survivor an error.
+    Fail(NoRoom),
+}
+
+/// Decides a repair, from the host of each survivor and of each lost rank. The root of a running
+/// repair and `ulfm plan` both call this.
+pub fn decide(
+    settings: RepairSettings,
+    history: &RepairHistory,
+    hosts: &[Host],
+    survivors: impl IntoIterator<Item = HostId>,
+    lost: &[HostId],
+) -> Decision {
+    match plan(settings, history, hosts, survivors, lost) {
+        Ok(new_hosts) => Decision::Replace(new_hosts),
+        Err(cause) if shrinks_without_room(settings) => Decision::Shrink(cause),
+        Err(cause) => Decision::Fail(cause),
+    }
+}
+
 /// Whether the answer to [`NoRoom`] is a smaller communicator, rather than an error.
-pub fn goes_on_smaller(settings: RepairSettings) -> bool {
+pub(crate) fn shrinks_without_room(settings: RepairSettings) -> bool {
     settings.policy == Policy::Shrink || settings.when_exhausted == WhenExhausted::Shrink
 }
 

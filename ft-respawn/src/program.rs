@@ -3,11 +3,15 @@
 use std::fmt::Display;
 
 use ulfm_core::comm::CommExt;
+use ulfm_core::error::invalid;
+use ulfm_core::group::GroupExt;
 use ulfm_core::{Comm, Result};
 
-use crate::repair::take_over;
+use crate::repair::{join_repair, retry_repair};
+use crate::report::PhaseTimer;
 use crate::settings::RepairSettings;
-use crate::spares::set_aside;
+use crate::spares::{Assignment, Pool};
+use crate::state::RepairState;
 
 /// Runs `program` and finalizes.
 ///
@@ -38,11 +42,12 @@ where
 /// The communicator on which a process is to run the program.
 #[derive(Debug)]
 pub enum Entrance {
-    /// The one that it started with.
+    /// The world that the process started with.
     World,
-    /// That of a replacement, or of a job with spare ranks.
+    /// A replacement's repaired communicator, or the workers' in a job with spare ranks.
     Other(Comm),
-    /// None: it is a spare that was never called, or its repair went on without it. It finalizes.
+    /// None, so the process only finalizes. It is a spare that was never needed, or a replacement
+    /// whose repair went on without it.
     NotNeeded,
 }
 
@@ -52,14 +57,47 @@ pub async fn enter(world: &Comm, parent: Option<&Comm>) -> Result<Entrance> {
     let process = world.process();
     let spares = RepairSettings::of(process).spare_ranks;
     let comm = match (parent, process.join_info()) {
-        (Some(bridge), Some(join_info)) => {
-            let joined = take_over(bridge, join_info).await;
-            joined
-                .inspect_err(|error| tracing::debug!(?error, "this replacement is not needed"))
-                .ok()
-        }
-        (None, _) if spares > 0 => Box::pin(set_aside(world, spares)).await?,
+        (Some(parent), Some(join_info)) => match join_repair(parent, join_info).await {
+            Ok(repaired) => Some(repaired),
+            Err(error) => {
+                tracing::debug!(?error, "this replacement is not needed");
+                None
+            }
+        },
+        (None, _) if spares > 0 => Box::pin(reserve_spares(world, spares)).await?,
         _ => return Ok(Entrance::World),
     };
     Ok(comm.map_or(Entrance::NotNeeded, Entrance::Other))
+}
+
+/// Makes the last `spares` members of `world` spare ranks, and gives the communicator of the rest.
+/// A spare waits in this call until it takes over a rank, and gets `None` if it never does.
+async fn reserve_spares(world: &Comm, spares: usize) -> Result<Option<Comm>> {
+    let size = world.size();
+    if spares >= size {
+        return Err(invalid(format_args!(
+            "{spares} spare ranks leave none of the job's {size} processes to do the work"
+        )));
+    }
+    let workers = world.group().select(std::iter::once(0..size - spares));
+    let mut pool = Pool::new(world, workers.clone()).await?;
+
+    // Nothing has been computed yet, so a process that takes a rank here is not a replacement.
+    let mut timer = PhaseTimer::disabled(world.process());
+    let comm = match pool.assign_ranks(&mut timer).await? {
+        Assignment::Worker(comm) => {
+            pool.store();
+            Some(comm)
+        }
+        Assignment::Idle => pool.wait_as_spare().await?,
+        Assignment::TooFewSpares(None) => None,
+        Assignment::TooFewSpares(Some(survivors)) => {
+            let mut state = RepairState::before_the_program(&survivors, &workers);
+            Some(retry_repair(&mut state, &mut timer).await?.0)
+        }
+    };
+    if let Some(comm) = &comm {
+        comm.set_handler(world.handler());
+    }
+    Ok(comm)
 }

@@ -1,5 +1,6 @@
-//! The repair procedure, for survivors and for replacements.
+//! The repair procedure. [`attempt`] has its seven steps.
 
+use ulfm_core::backend::SpawnRequest;
 use ulfm_core::comm::{CommExt, Handler};
 use ulfm_core::environment::Notice;
 use ulfm_core::error::invalid;
@@ -7,9 +8,10 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::point::Phase;
 use ulfm_core::{Comm, Group, RangeSet, Result, codec};
 
-use crate::report::{Report, Stopwatch};
-use crate::spares::activate_spares;
-use crate::state::{JoinInfo, RepairState, hosts_of};
+use crate::history::RepairHistory;
+use crate::report::{PhaseTimer, Report};
+use crate::spares::Pool;
+use crate::state::{JoinInfo, ROOT, RepairState, hosts_of};
 
 /// Replaces the dead members of `broken`, and gives a communicator of the same size in which every
 /// survivor has its old rank. It has `broken`'s error handler.
@@ -32,73 +34,97 @@ pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
     if broken.remote_group().is_some() {
         return Err(invalid("repair does not work on an intercommunicator"));
     }
-    let muted = Muted::new(broken);
-    let mut stopwatch = Stopwatch::new(broken.process());
+    let suspended = SuspendedHandler::new(broken);
+    let mut timer = PhaseTimer::new(broken.process());
     let mut state = RepairState::new(broken);
+    let (repaired, lost) = retry_repair(&mut state, &mut timer).await?;
 
-    stopwatch.enter(Phase::Revoke);
-    broken.revoke_with_derived();
-    let (repaired, lost) = retry_repair(&mut state, &mut stopwatch).await?;
-
-    repaired.set_handler(muted.handler.clone());
-    let report = Report::new(broken, &repaired, &lost, state.attempts, stopwatch.stop());
+    repaired.set_handler(suspended.handler.clone());
+    let report = Report::new(broken, &repaired, &lost, state.attempts(), timer.stop());
+    // The lowest surviving rank reports for all.
     if lost.first_gap() == broken.rank() as u64 {
         broken.process().environment().notify(Notice::Repaired(report.summary()));
     }
     Ok((repaired, report))
 }
 
-/// Makes attempts until one succeeds. Gives the repaired communicator and the ranks that were lost.
+/// Makes attempts until one succeeds, or the survivors agree to give up.
 pub(crate) async fn retry_repair(
     state: &mut RepairState<'_>,
-    stopwatch: &mut Stopwatch<'_>,
+    timer: &mut PhaseTimer<'_>,
 ) -> Result<(Comm, RangeSet)> {
-    let environment = state.broken.process().environment();
     loop {
-        let error = match attempt(state, stopwatch).await {
+        let error = match attempt(state, timer).await {
             Ok(done) => return Ok(done),
             Err(error) => error,
         };
-        state
-            .after_failure(error)
-            .await
-            .inspect_err(|error| environment.note_recovery_failed(error))?;
+        if let Err(error) = state.after_failure(error).await {
+            state.broken().process().environment().note_recovery_failed(&error);
+            return Err(error);
+        }
     }
 }
 
-/// Steps 2 to 4.
+/// One attempt, at a survivor. Gives the repaired communicator and the ranks that were lost.
 async fn attempt(
     state: &mut RepairState<'_>,
-    stopwatch: &mut Stopwatch<'_>,
+    timer: &mut PhaseTimer<'_>,
 ) -> Result<(Comm, RangeSet)> {
-    let broken = state.broken;
-    stopwatch.enter(Phase::Shrink);
+    let broken = state.broken();
+
+    // 1. Revoke: interrupt the survivors' pending calls, so that all of them come here.
+    if state.needs_revoke() {
+        timer.enter(Phase::Revoke);
+        broken.revoke_with_derived();
+    }
+
+    // 2. Shrink: agree on who survives. Idle spares, or the policy, may end the repair here.
+    timer.enter(Phase::Shrink);
     let survivors = broken.shrink().await?;
     let lost = state.note_losses(&survivors);
     if lost.is_empty() {
         return Ok((survivors, lost));
-    } else if let Some(repaired) = activate_spares(broken, stopwatch).await? {
+    } else if let Some(repaired) = Pool::activate_spares(broken, timer).await? {
         let lost = state.note_losses(&repaired);
         return Ok((repaired, lost));
-    } else if state.shrinks {
+    } else if state.shrinks() {
         return Ok((survivors, lost));
     }
 
-    stopwatch.enter(Phase::Plan);
-    let request = (survivors.rank() == 0).then(|| state.request(&survivors, lost.clone()));
+    // 3. Plan: the root chooses a host for each lost rank.
+    timer.enter(Phase::Plan);
+    let request = state.plan_spawn(&survivors, &lost);
 
-    stopwatch.enter(Phase::Spawn);
-    let bridge = survivors.spawn_request(0, request).await;
-    // A dead root may have left children in the slots that the next attempt needs. Its successor's
-    // word reaches the launcher before its own order, whoever else is slow.
-    let discard = Notice::Discard(survivors.id().first_spawn());
-    let bridge = bridge.inspect_err(|error| {
-        if error.is_failure() {
-            broken.process().environment().notify(discard);
-        }
-    })?;
+    // 4. Spawn: start the replacements, which take the remaining steps in `join_repair`.
+    let intercomm = spawn(&survivors, request, timer).await?;
 
-    Ok((merge_and_reorder(&bridge, Role::Survivor, &lost, stopwatch).await?, lost))
+    let repaired = discard_replacements_on_error(&intercomm, async {
+        // 5. Merge: make one communicator of the survivors and, after them, the replacements.
+        let merged = merge(&intercomm, Role::Survivor, timer).await?;
+        // 6. Split: reorder, so that each replacement has the rank that it replaces.
+        let repaired = split(&merged, &lost, timer).await?;
+        // 7. Commit: agree that every member has come this far.
+        commit(repaired, &lost, timer).await
+    });
+    Ok((repaired.await?, lost))
+}
+
+/// Steps 5 to 7, at a replacement. On an error the attempt has failed, and the launcher is about to
+/// end this process.
+pub(crate) async fn join_repair(intercomm: &Comm, join_info: &[u8]) -> Result<Comm> {
+    let process = intercomm.process();
+    let timer = &mut PhaseTimer::new(process);
+    timer.enter(Phase::Spawn);
+    let JoinInfo { lost, history, has_begun } = codec::decode(join_info)?;
+    RepairHistory::with(process, |own| *own = history);
+    process.set_replacement(has_begun);
+
+    let repaired = discard_replacements_on_error(intercomm, async {
+        let merged = merge(intercomm, Role::Replacement, timer).await?;
+        let repaired = split(&merged, &lost, timer).await?;
+        commit(repaired, &lost, timer).await
+    });
+    repaired.await
 }
 
 #[derive(PartialEq, Eq)]
@@ -107,41 +133,53 @@ enum Role {
     Replacement,
 }
 
-/// Steps 5 to 7, which survivors and replacements take together.
-async fn merge_and_reorder(
-    bridge: &Comm,
-    role: Role,
-    lost: &RangeSet,
-    stopwatch: &mut Stopwatch<'_>,
+/// Gives the intercommunicator between the survivors and the replacements.
+async fn spawn(
+    survivors: &Comm,
+    request: Option<SpawnRequest>,
+    timer: &mut PhaseTimer<'_>,
 ) -> Result<Comm> {
-    let steps = async {
-        stopwatch.enter(Phase::Merge);
-        let merged = bridge.merge(role == Role::Replacement).await?;
-
-        // Everyone knows everyone's key, so the split need not gather them.
-        stopwatch.enter(Phase::Split);
-        let repaired =
-            merged.create(&old_order(merged.group(), lost)).await?.expect("all are in it");
-
-        // A member that failed above is missing from this agreement, which then raises at the rest.
-        stopwatch.enter(Phase::Commit);
-        repaired.agree(0).await?;
-        let new_hosts = hosts_of(&repaired, lost.iter());
-        repaired.process().repair_history().note_repair(new_hosts);
-        Ok(repaired)
-    };
-    steps.await.inspect_err(|_| bridge.process().environment().notify(Notice::Discard(bridge.id())))
+    timer.enter(Phase::Spawn);
+    let spawned = survivors.spawn_request(ROOT, request).await;
+    // A dead root may have left children in the slots that the next attempt needs. Every survivor
+    // discards them, so the launcher gets the next root's discard before that root's spawn order.
+    if spawned.as_ref().is_err_and(|error| error.is_failure()) {
+        survivors.process().environment().notify(Notice::Discard(survivors.id().first_spawn()));
+    }
+    spawned
 }
 
-/// A replacement's side of the repair that started it. On an error the attempt has failed, and the
-/// launcher is about to end this process.
-pub(crate) async fn take_over(bridge: &Comm, join_info: &[u8]) -> Result<Comm> {
-    let mut stopwatch = Stopwatch::new(bridge.process());
-    stopwatch.enter(Phase::Spawn);
-    let JoinInfo { lost, history, has_begun } = codec::decode(join_info)?;
-    *bridge.process().repair_history() = history;
-    bridge.process().set_replacement(has_begun);
-    merge_and_reorder(bridge, Role::Replacement, &lost, &mut stopwatch).await
+async fn merge(intercomm: &Comm, role: Role, timer: &mut PhaseTimer<'_>) -> Result<Comm> {
+    timer.enter(Phase::Merge);
+    intercomm.merge(role == Role::Replacement).await
+}
+
+/// Every member can compute the new order, so this is a `create`, which gathers no keys.
+async fn split(merged: &Comm, lost: &RangeSet, timer: &mut PhaseTimer<'_>) -> Result<Comm> {
+    timer.enter(Phase::Split);
+    let repaired = merged.create(&old_order(merged.group(), lost)).await?;
+    Ok(repaired.expect("the new order has every member"))
+}
+
+/// A member whose merge or split failed is missing from the agreement, which then raises at the rest.
+async fn commit(repaired: Comm, lost: &RangeSet, timer: &mut PhaseTimer<'_>) -> Result<Comm> {
+    timer.enter(Phase::Commit);
+    repaired.agree(0).await?;
+    let new_hosts = hosts_of(&repaired, lost.iter());
+    RepairHistory::with(repaired.process(), |history| history.note_repair(new_hosts));
+    Ok(repaired)
+}
+
+/// Runs `steps`. If they fail, has the launcher end the replacements in `intercomm`.
+async fn discard_replacements_on_error(
+    intercomm: &Comm,
+    steps: impl Future<Output = Result<Comm>>,
+) -> Result<Comm> {
+    let result = steps.await;
+    if result.is_err() {
+        intercomm.process().environment().notify(Notice::Discard(intercomm.id()));
+    }
+    result
 }
 
 /// Puts the replacements, which come last in `merged`, in the places of the `lost` ranks.
@@ -161,12 +199,12 @@ fn old_order(merged: &Group, lost: &RangeSet) -> Group {
 }
 
 /// Keeps a communicator's handler from running for the errors that a repair deals with itself.
-struct Muted<'a> {
+struct SuspendedHandler<'a> {
     comm: &'a Comm,
     handler: Option<Handler>,
 }
 
-impl<'a> Muted<'a> {
+impl<'a> SuspendedHandler<'a> {
     fn new(comm: &'a Comm) -> Self {
         let handler = comm.handler();
         comm.set_handler(None);
@@ -174,7 +212,7 @@ impl<'a> Muted<'a> {
     }
 }
 
-impl Drop for Muted<'_> {
+impl Drop for SuspendedHandler<'_> {
     fn drop(&mut self) {
         self.comm.set_handler(self.handler.take());
     }

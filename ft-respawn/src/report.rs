@@ -109,26 +109,27 @@ impl fmt::Display for Report {
     }
 }
 
-/// Follows a repair through its phases.
-pub(crate) struct Stopwatch<'a> {
+/// Times a repair's phases, and reports each to the launcher and the fault injector.
+pub(crate) struct PhaseTimer<'a> {
     process: &'a Process,
     current: Option<(Phase, Duration)>,
     times: PhaseTimes,
-    is_running: bool,
+    is_enabled: bool,
 }
 
-impl<'a> Stopwatch<'a> {
+impl<'a> PhaseTimer<'a> {
     pub fn new(process: &'a Process) -> Self {
-        Self { process, current: None, times: PhaseTimes::default(), is_running: true }
+        Self { process, current: None, times: PhaseTimes::default(), is_enabled: true }
     }
 
-    /// For steps that are no repair to the user, so that no fault aimed at a phase strikes there.
-    pub fn stopped(process: &'a Process) -> Self {
-        Self { is_running: false, ..Self::new(process) }
+    /// A timer that does nothing, for steps that the user does not see as a repair. A fault that
+    /// is aimed at a phase is not injected there.
+    pub fn disabled(process: &'a Process) -> Self {
+        Self { is_enabled: false, ..Self::new(process) }
     }
 
     pub fn enter(&mut self, phase: Phase) {
-        if !self.is_running {
+        if !self.is_enabled {
             return;
         }
         tracing::debug!(%phase, "repair");
@@ -151,7 +152,7 @@ impl<'a> Stopwatch<'a> {
     }
 }
 
-impl Drop for Stopwatch<'_> {
+impl Drop for PhaseTimer<'_> {
     fn drop(&mut self) {
         if self.current.is_some() {
             self.process.environment().note_phase(None);

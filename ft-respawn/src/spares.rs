@@ -1,162 +1,192 @@
 //! Spare ranks: processes that start with the job, wait idle, and take over lost ranks.
 //!
-//! The spares wait in an agreement on the pool, which the workers enter to repair or to finish.
-//! All of the pool then make the workers' next communicator, so no process is spawned.
+//! The workers and the idle spares share a communicator, the pool. The spares wait in an agreement
+//! on the pool, which the workers enter when they repair or finalize. For a repair, all members of
+//! the pool then create the workers' next communicator, so no process is spawned.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ulfm_core::backend::CommInfo;
 use ulfm_core::comm::CommExt;
 use ulfm_core::environment::Notice;
-use ulfm_core::error::invalid;
 use ulfm_core::group::GroupExt;
 use ulfm_core::point::Phase;
-use ulfm_core::pool::{Pool, vote};
+use ulfm_core::process::Process;
 use ulfm_core::{Comm, Error, Group, Result};
 
-use crate::repair::retry_repair;
-use crate::report::Stopwatch;
-use crate::state::RepairState;
+use crate::history::RepairHistory;
+use crate::report::PhaseTimer;
 
-/// Sets the last `spares` members of `world` aside, and gives the communicator of the rest. A spare
-/// waits in here until it takes over a rank, and gets `None` if it never does.
-pub(crate) async fn set_aside(world: &Comm, spares: usize) -> Result<Option<Comm>> {
-    let size = world.size();
-    if spares >= size {
-        return Err(invalid(format_args!(
-            "{spares} spare ranks leave none of the job's {size} processes to do the work"
-        )));
-    }
-    let workers = world.group().select(std::iter::once(0..size - spares));
-    let mut pool = Pool { comm: world.shrink().await?, workers };
-    pool.comm.set_handler(None);
+// The flags of the pool's agreement, which ANDs them. Each worker clears one of the two bits.
+const SPARE_IS_IDLE: u32 = 0b11;
+const WORKER_REPAIRS: u32 = 0b10;
+const WORKER_FINALIZES: u32 = 0b01;
 
-    // Nothing has been computed, so whoever stands in for an early death is no replacement.
-    let mut stopwatch = Stopwatch::stopped(world.process());
-    let comm = match assign_ranks(&mut pool, &mut stopwatch).await? {
-        Assignment::Worker(comm) => Some(keep(pool, comm)),
-        Assignment::Idle => wait(pool).await?,
-        Assignment::TooFew(None) => None,
-        Assignment::TooFew(Some(survivors)) => {
-            let mut state = RepairState::before_the_program(&survivors, &pool.workers);
-            Some(retry_repair(&mut state, &mut stopwatch).await?.0)
-        }
-    };
-    Ok(comm.inspect(|comm| comm.set_handler(world.handler())))
+/// The workers and the idle spares.
+pub(crate) struct Pool {
+    comm: Comm,
+    /// In the order of their ranks.
+    workers: Group,
 }
 
-/// A survivor's side of a takeover. `None` if there are not enough spares for all the lost ranks,
-/// in which case those that are left exit.
-pub(crate) async fn activate_spares(
-    broken: &Comm,
-    stopwatch: &mut Stopwatch<'_>,
-) -> Result<Option<Comm>> {
-    let Some(mut pool) = broken.process().take_pool(broken.group()) else { return Ok(None) };
-    if !is_called(&pool, vote::NEEDED).await? {
-        pool.excuse_spares();
-        return Ok(None);
-    }
-    pool.comm = pool.comm.shrink().await?;
-    Ok(match assign_ranks(&mut pool, stopwatch).await? {
-        Assignment::Worker(repaired) => Some(keep(pool, repaired)),
-        Assignment::Idle | Assignment::TooFew(_) => None,
-    })
-}
-
-/// A spare's side of the takeovers, up to its own.
-async fn wait(mut pool: Pool) -> Result<Option<Comm>> {
-    let process = pool.comm.process().clone();
-    while is_called(&pool, vote::IDLE).await? {
-        pool.comm = pool.comm.shrink().await?;
-        match assign_ranks(&mut pool, &mut Stopwatch::stopped(&process)).await? {
-            Assignment::Worker(repaired) => {
-                process.set_replacement(true);
-                return Ok(Some(keep(pool, repaired)));
-            }
-            Assignment::Idle => {}
-            Assignment::TooFew(_) => break,
-        }
-    }
-    Ok(None)
-}
-
-/// Whether some workers are repairing, and none has finished.
-async fn is_called(pool: &Pool, vote: u32) -> Result<bool> {
-    let agreed = pool.comm.agree(vote).await;
-    let agreed = agreed.or_else(|error: Error| error.agreed_flag().ok_or(error))?;
-    if agreed == vote::IDLE {
-        pool.comm.process().environment().note_no_worker_left();
-    }
-    Ok(agreed == vote::NEEDED)
-}
-
-/// Keeps the pool for as long as it has a spare.
-fn keep(pool: Pool, comm: Comm) -> Comm {
-    if pool.comm.size() > pool.workers.size() {
-        comm.process().park_pool(pool);
-    }
-    comm
-}
-
-/// What a takeover gives one member of the pool.
-enum Assignment {
-    /// The workers' whole communicator.
+/// What [`Pool::assign_ranks`] gives one member of the pool.
+pub(crate) enum Assignment {
+    /// A rank in the workers' communicator, which has its full size.
     Worker(Comm),
+    /// No rank: this spare is not needed yet.
     Idle,
-    /// The spares have run out. A worker gets the communicator of those that live.
-    TooFew(Option<Comm>),
+    /// The spares have run out. A worker gets the communicator of the live workers.
+    TooFewSpares(Option<Comm>),
 }
 
-/// Gives each dead worker's rank to an idle spare. `pool.comm` has just been shrunk.
-async fn assign_ranks(pool: &mut Pool, stopwatch: &mut Stopwatch<'_>) -> Result<Assignment> {
-    loop {
-        stopwatch.enter(Phase::Plan);
-        let filled = fill(&pool.workers, pool.comm.group());
-        let members =
-            filled.clone().unwrap_or_else(|| pool.workers.intersection(pool.comm.group()));
+/// A worker's pool between repairs. The process owns this, so this must not own the process.
+struct StoredPool {
+    comm: CommInfo,
+    workers: Group,
+}
 
-        stopwatch.enter(Phase::Split);
-        let made = pool.comm.create(&members).await;
+impl Pool {
+    /// The pool of the live members of `world`. Those that are not `workers` are the spares.
+    pub async fn new(world: &Comm, workers: Group) -> Result<Self> {
+        let comm = world.shrink().await?;
+        comm.set_handler(None);
+        Ok(Self { comm, workers })
+    }
 
-        // Nobody may use the new communicator, and so revoke it, before all have made it.
-        stopwatch.enter(Phase::Commit);
-        match pool.comm.agree(made.is_ok().into()).await {
-            Ok(1) => return Ok(take_assignment(pool, filled, made?)),
-            Err(error) if !error.is_failure() => return Err(error),
-            // With nobody dead, another attempt would fail in the same way.
-            Ok(_) => {
-                _ = made.or_else(|error| if error.is_failure() { Ok(None) } else { Err(error) })?
-            }
-            Err(_) => {}
+    /// A survivor's side of a takeover. Gives the repaired communicator, or `None` if there are not
+    /// enough spares for all the lost ranks. The remaining spares then exit.
+    pub async fn activate_spares(
+        broken: &Comm,
+        timer: &mut PhaseTimer<'_>,
+    ) -> Result<Option<Comm>> {
+        let Some(mut pool) = Self::take(broken.process(), broken.group()) else { return Ok(None) };
+        if !pool.agree_on_takeover(WORKER_REPAIRS).await? {
+            tolerate_spare_failures(broken.process(), pool.comm.group(), &pool.workers);
+            return Ok(None);
         }
-        stopwatch.enter(Phase::Shrink);
         pool.comm = pool.comm.shrink().await?;
+        let Assignment::Worker(repaired) = pool.assign_ranks(timer).await? else { return Ok(None) };
+        pool.store();
+        Ok(Some(repaired))
+    }
+
+    /// A spare's side of the takeovers. Gives the workers' communicator once this spare has a rank
+    /// in it, or `None` if it never will.
+    pub async fn wait_as_spare(mut self) -> Result<Option<Comm>> {
+        let process = self.comm.process().clone();
+        while self.agree_on_takeover(SPARE_IS_IDLE).await? {
+            self.comm = self.comm.shrink().await?;
+            match self.assign_ranks(&mut PhaseTimer::disabled(&process)).await? {
+                Assignment::Worker(repaired) => {
+                    process.set_replacement(true);
+                    self.store();
+                    return Ok(Some(repaired));
+                }
+                Assignment::Idle => {}
+                Assignment::TooFewSpares(_) => break,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tells whether some workers are repairing and none has finalized.
+    async fn agree_on_takeover(&self, flag: u32) -> Result<bool> {
+        let agreed = self.comm.agree(flag).await;
+        let agreed = agreed.or_else(|error: Error| error.agreed_flag().ok_or(error))?;
+        if agreed == SPARE_IS_IDLE {
+            self.comm.process().environment().note_no_worker_left();
+        }
+        Ok(agreed == WORKER_REPAIRS)
+    }
+
+    /// Gives each dead worker's rank to an idle spare. The pool must have just been shrunk.
+    pub async fn assign_ranks(&mut self, timer: &mut PhaseTimer<'_>) -> Result<Assignment> {
+        loop {
+            timer.enter(Phase::Plan);
+            let filled = fill_vacancies(&self.workers, self.comm.group());
+            let members =
+                filled.clone().unwrap_or_else(|| self.workers.intersection(self.comm.group()));
+
+            timer.enter(Phase::Split);
+            let created = self.comm.create(&members).await;
+
+            // No member may use the new communicator, and so revoke it, before all have created it.
+            timer.enter(Phase::Commit);
+            match (self.comm.agree(created.is_ok().into()).await, created) {
+                (Ok(1), created) => return Ok(self.apply_assignment(filled, created?)),
+                // Without a death, another attempt would fail in the same way.
+                (Err(error), _) | (Ok(_), Err(error)) if !error.is_failure() => return Err(error),
+                _ => {}
+            }
+            timer.enter(Phase::Shrink);
+            self.comm = self.comm.shrink().await?;
+        }
+    }
+
+    fn apply_assignment(&mut self, filled: Option<Group>, comm: Option<Comm>) -> Assignment {
+        let process = self.comm.process();
+        let environment = process.environment();
+        let Some(workers) = filled else {
+            if self.workers.intersection(self.comm.group()).is_empty() {
+                environment.note_no_worker_left();
+            }
+            tolerate_spare_failures(process, self.comm.group(), &self.workers);
+            return Assignment::TooFewSpares(comm);
+        };
+        let lost = self.workers.difference(&workers);
+        let hosts = (0..lost.size()).map(|index| environment.host_of(lost.member(index)));
+        RepairHistory::with(process, |history| history.note_losses(hosts));
+
+        let former = std::mem::replace(&mut self.workers, workers);
+        let Some(comm) = comm else { return Assignment::Idle };
+        if former.member(comm.rank()) != comm.group().member(comm.rank()) {
+            environment.notify(Notice::TookOver(comm.rank()));
+        }
+        Assignment::Worker(comm)
+    }
+
+    /// Keeps a worker's pool until its next repair or its finalize, unless no spare is left.
+    pub fn store(self) {
+        if self.comm.size() > self.workers.size() {
+            let process = self.comm.process().clone();
+            let stored = StoredPool { comm: process.detach(self.comm), workers: self.workers };
+            process.set_extension(Mutex::new(Some(stored)));
+            process.set_finalize_hook(release_spares);
+        }
+    }
+
+    /// The stored pool, if there is one and these are its workers.
+    fn take(process: &Arc<Process>, workers: &Group) -> Option<Self> {
+        let stored = StoredPool::take_if(process, |stored| stored.workers == *workers)?;
+        Some(Self { comm: process.attach(stored.comm), workers: stored.workers })
     }
 }
 
-fn take_assignment(pool: &mut Pool, filled: Option<Group>, comm: Option<Comm>) -> Assignment {
-    let Some(workers) = filled else {
-        if pool.workers.intersection(pool.comm.group()).is_empty() {
-            pool.comm.process().environment().note_no_worker_left();
-        }
-        pool.excuse_spares();
-        return Assignment::TooFew(comm);
-    };
-    let process = pool.comm.process();
-    let (environment, lost) = (process.environment(), pool.workers.difference(&workers));
-    let hosts = (0..lost.size()).map(|index| environment.host_of(lost.member(index)));
-    process.repair_history().note_losses(hosts);
-
-    let former = std::mem::replace(&mut pool.workers, workers);
-    let Some(comm) = comm else { return Assignment::Idle };
-    if former.member(comm.rank()) != comm.group().member(comm.rank()) {
-        environment.notify(Notice::TookOver(comm.rank()));
+impl StoredPool {
+    fn take_if(process: &Process, wanted: impl FnOnce(&mut Self) -> bool) -> Option<Self> {
+        let stored = process.extension::<Mutex<Option<Self>>>();
+        stored.lock().unwrap_or_else(PoisonError::into_inner).take_if(wanted)
     }
-    Assignment::Worker(comm)
+}
+
+/// Lets the idle spares exit, when a worker finalizes.
+fn release_spares(process: &Process) {
+    if let Some(StoredPool { comm, workers }) = StoredPool::take_if(process, |_| true) {
+        tolerate_spare_failures(process, &comm.local, &workers);
+        process.backend().agree_unobserved(comm.id, WORKER_FINALIZES);
+    }
+}
+
+/// Tells the launcher that the job's result does not depend on the idle spares.
+fn tolerate_spare_failures(process: &Process, pool: &Group, workers: &Group) {
+    process.environment().notify(Notice::FailureTolerated(pool.difference(workers).identities()));
 }
 
 /// `workers`, with an idle member of `live` in the place of each dead one, if there are enough.
-fn fill(workers: &Group, live: &Group) -> Option<Group> {
+fn fill_vacancies(workers: &Group, live: &Group) -> Option<Group> {
     let (size, idle) = (workers.size(), live.difference(workers));
     let vacant = workers.difference(live).ranks_in(workers);
-    // With no worker left, nobody knows how far the job had come.
+    // With no worker left, no process knows how far the job had come.
     if vacant.len() > idle.size() || vacant.len() == size {
         return None;
     }

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use ulfm_core::RangeSet;
 use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
-use ulfm_core::process::RepairHistory;
 use ulfm_launch::EXIT_FAILURE;
+use ulfm_respawn::history::RepairHistory;
 use ulfm_respawn::hostlist::{quoted, suggestion};
 use ulfm_respawn::placement::{place, working_slots};
-use ulfm_respawn::plan::{goes_on_smaller, plan};
+use ulfm_respawn::plan::{Decision, decide};
 use ulfm_respawn::settings::{Policy, RepairSettings};
 
 use crate::layout::LayoutOptions;
@@ -142,17 +142,17 @@ impl Job {
         let old_hosts: Vec<HostId> = lost.iter().map(|&(_, host)| host).collect();
         self.history.note_losses(old_hosts.iter().copied());
         let in_use = survivors.iter().copied();
-        match plan(self.settings, &self.history, &self.hosts, in_use, &old_hosts) {
-            Ok(new_hosts) => {
+        match decide(self.settings, &self.history, &self.hosts, in_use, &old_hosts) {
+            Decision::Replace(new_hosts) => {
                 lost.iter().zip(&new_hosts).for_each(|(&(rank, _), &to)| self.placement[rank] = to);
                 self.history.note_repair(new_hosts);
                 Outcome::Replaced
             }
-            Err(cause) if goes_on_smaller(self.settings) => {
+            Decision::Shrink(cause) => {
                 self.placement = survivors;
                 Outcome::Shrank(cause.to_string())
             }
-            Err(cause) => Outcome::Failed(format!("no room: {cause}")),
+            Decision::Fail(cause) => Outcome::Failed(format!("no room: {cause}")),
         }
     }
 

@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
-use ulfm_core::process::RepairHistory;
+use ulfm_respawn::history::RepairHistory;
 use ulfm_respawn::plan::{NoRoom, plan};
 use ulfm_respawn::settings::{Policy, RepairSettings};
 
