@@ -1,8 +1,12 @@
-//! How a process is woken when there is something for it to read.
+//! How a writer wakes the process that is to read its frame.
 //!
-//! A writer publishes, then looks at the bell. A reader sets the bell, then looks for work. Each
-//! has a full fence between its two steps, so at least one of them sees the other. Ringing takes
-//! no lock, so a writer killed at any point blocks nobody.
+//! The reading process has two threads that may sleep, each on a futex of its own: the application
+//! thread while it waits inside a call, and the progress thread.
+//!
+//! A writer publishes its frame and then reads the doorbell. A reader writes to the doorbell that it
+//! is about to stop looking for work, and then looks once more. Each has a full fence between its
+//! two steps, so at least one sees the other's write, and no wake-up is lost. Ringing takes no lock,
+//! so a writer that is killed at any point blocks no other writer.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
@@ -12,55 +16,63 @@ use rustix::thread::futex::{self, Flags, Timespec};
 
 use ulfm_core::engine::WakePriority;
 
-use crate::segment::Padded;
-
-/// About a microsecond, which is less than waking a thread costs.
+/// How long a writer waits for the application thread to start waiting: about a microsecond, which
+/// is less than waking the progress thread costs.
 const GRACE_SPINS: u32 = 40;
 
-/// Wakes the application thread if it is waiting, and otherwise, if need be, the progress thread.
+/// Keeps a value that is written often off its neighbours' cache lines.
+#[repr(C, align(128))]
+struct Padded<T>(T);
+
+/// A process's wake-up state, in shared memory.
 #[repr(C)]
 pub(crate) struct Doorbell {
     /// Read by every writer, and written only around a sleep or when the interest changes.
-    rest: Padded<Rest>,
-    /// 1 while the application thread waits, awake or asleep. Most frames never look at this.
-    attended: Padded<AtomicU32>,
+    sleep: Padded<SleepState>,
+    /// 1 while the application thread waits, spinning or asleep. Most writers never read this.
+    app_waiting: Padded<AtomicU32>,
 }
 
 #[repr(C)]
-struct Rest {
+struct SleepState {
     /// 1 while the application thread sleeps on this word.
-    asleep: AtomicU32,
-    /// Frames of up to this patience need the progress thread. Zero means urgent frames only.
+    app_asleep: AtomicU32,
+    /// The least urgent [`WakePriority`] that needs the progress thread. Zero means urgent only.
     interest: AtomicU32,
-    /// 1 when the progress thread, which sleeps on this word, has been called.
-    summoned: AtomicU32,
+    /// 1 from a request to wake the progress thread, which sleeps on this word, until it wakes.
+    progress_woken: AtomicU32,
 }
 
 impl Doorbell {
+    /// For the daemon, before the slot's next process starts.
     pub(crate) fn reset(&self) {
-        let Rest { asleep, interest, summoned } = &self.rest.0;
-        for word in [asleep, interest, summoned, &self.attended.0] {
+        let SleepState { app_asleep, interest, progress_woken } = &self.sleep.0;
+        for word in [app_asleep, interest, progress_woken, &self.app_waiting.0] {
             word.store(0, Relaxed);
         }
     }
 
+    /// [`ring`](Self::ring) for work that cannot wait for the application's next call.
     pub(crate) fn ring_urgently(&self) {
         self.ring(0);
     }
 
-    /// Call after publishing. `priority` is 0 for the most urgent frames.
+    /// A writer calls this after it has published a frame of this [`WakePriority`]. It wakes the
+    /// application thread if that sleeps. If that thread is not waiting at all, it wakes the
+    /// progress thread, unless the frame can wait.
     #[inline]
     pub(crate) fn ring(&self, priority: u32) {
-        let unwatched =
-            || priority <= self.rest.0.interest.load(SeqCst) && self.attended.0.load(SeqCst) == 0;
-        if self.wake_sleeper() || !unwatched() {
+        let needs_progress_thread = || {
+            priority <= self.sleep.0.interest.load(SeqCst) && self.app_waiting.0.load(SeqCst) == 0
+        };
+        if self.wake_sleeper() || !needs_progress_thread() {
             return;
         }
-        // Whoever has just entered an agreement is nearly always about to wait for it.
+        // A reader that has just entered an agreement is nearly always about to wait for it.
         if priority == WakePriority::Agreement as u32 {
             for _ in 0..GRACE_SPINS {
                 std::hint::spin_loop();
-                if !unwatched() {
+                if !needs_progress_thread() {
                     return;
                 }
             }
@@ -68,80 +80,88 @@ impl Doorbell {
         self.wake_progress_thread();
     }
 
-    /// Wakes the application thread, and tells whether it was asleep.
+    /// Wakes the application thread, and tells whether that thread was asleep.
     #[inline]
     pub(crate) fn wake_sleeper(&self) -> bool {
         fence(SeqCst);
-        let asleep = &self.rest.0.asleep;
-        let was_asleep = asleep.load(SeqCst) != 0 && asleep.swap(0, SeqCst) != 0;
+        let app_asleep = &self.sleep.0.app_asleep;
+        let was_asleep = app_asleep.load(SeqCst) != 0 && app_asleep.swap(0, SeqCst) != 0;
         if was_asleep {
-            let _ = futex::wake(asleep, Flags::empty(), 1);
+            let _ = futex::wake(app_asleep, Flags::empty(), 1);
         }
         was_asleep
     }
 
+    /// Wakes the progress thread, or keeps its next sleep from starting.
     pub(crate) fn wake_progress_thread(&self) {
-        let summoned = &self.rest.0.summoned;
-        if summoned.swap(1, SeqCst) == 0 {
-            let _ = futex::wake(summoned, Flags::empty(), 1);
+        let progress_woken = &self.sleep.0.progress_woken;
+        if progress_woken.swap(1, SeqCst) == 0 {
+            let _ = futex::wake(progress_woken, Flags::empty(), 1);
         }
     }
 
-    /// Wakes both threads whatever the words say. A writer that was killed between changing a
-    /// word and its system call leaves a sleeper whom later writers take to be awake.
+    /// The daemon calls this after it has announced a death.
+    ///
+    /// A writer that is killed between changing a futex word and its system call leaves a thread
+    /// asleep that later writers take to be awake. So this wakes the application thread whatever
+    /// its word says. It wakes the progress thread too, if the application thread was not asleep
+    /// or if a request to wake the progress thread is pending.
     pub(crate) fn ring_after_death(&self) {
-        let rest = &self.rest.0;
+        let sleep = &self.sleep.0;
         fence(SeqCst);
-        rest.asleep.store(0, SeqCst);
-        if futex::wake(&rest.asleep, Flags::empty(), 1) != Ok(1) || rest.summoned.load(SeqCst) != 0
+        sleep.app_asleep.store(0, SeqCst);
+        if futex::wake(&sleep.app_asleep, Flags::empty(), 1) != Ok(1)
+            || sleep.progress_woken.load(SeqCst) != 0
         {
-            rest.summoned.store(1, SeqCst);
-            let _ = futex::wake(&rest.summoned, Flags::empty(), 1);
+            sleep.progress_woken.store(1, SeqCst);
+            let _ = futex::wake(&sleep.progress_woken, Flags::empty(), 1);
         }
     }
 
-    /// Has the progress thread woken for frames of up to this `priority`. Look for work afterwards.
+    /// Has writers wake the progress thread for frames of up to this `priority`. The caller must
+    /// then look for work, since a writer may have seen the old interest.
     pub(crate) fn set_interest(&self, priority: u32) {
-        self.rest.0.interest.store(priority, Relaxed);
+        self.sleep.0.interest.store(priority, Relaxed);
         // A writer that misses a loss of interest only wakes the progress thread for nothing.
         if priority > 0 {
             fence(SeqCst);
         }
     }
 
-    /// The application thread starts to wait, and takes over from the progress thread.
+    /// The application thread starts to wait. Writers now leave the progress thread asleep.
     #[inline]
     pub(crate) fn begin_wait(&self) {
-        self.attended.0.store(1, Relaxed);
+        self.app_waiting.0.store(1, Relaxed);
     }
 
-    /// The application thread stops waiting. It must look for work once more.
+    /// The application thread stops waiting. It must then look for work once more, since a writer
+    /// may have seen it waiting and woken no thread.
     #[inline]
     pub(crate) fn end_wait(&self) {
-        self.attended.0.store(0, Relaxed);
+        self.app_waiting.0.store(0, Relaxed);
         fence(SeqCst);
     }
 
     /// Puts the application thread to sleep, unless a last look with `has_work` finds some.
     pub(crate) fn sleep_unless(&self, has_work: impl FnOnce() -> bool) {
-        let asleep = &self.rest.0.asleep;
-        asleep.store(1, Relaxed);
+        let app_asleep = &self.sleep.0.app_asleep;
+        app_asleep.store(1, Relaxed);
         fence(SeqCst);
         if !has_work() {
-            let _ = futex::wait(asleep, Flags::empty(), 1, None);
+            let _ = futex::wait(app_asleep, Flags::empty(), 1, None);
         }
-        asleep.store(0, Relaxed);
+        app_asleep.store(0, Relaxed);
         fence(SeqCst);
     }
 
-    /// Puts the progress thread to sleep until it is called or `timeout` passes, and tells whether
-    /// it was called. If so, it must look for work afterwards.
-    pub(crate) fn await_summons(&self, timeout: Duration) -> bool {
-        let summoned = &self.rest.0.summoned;
+    /// Puts the progress thread to sleep until it is woken or `timeout` passes, and tells whether
+    /// it was woken. If so, the thread must then look for work.
+    pub(crate) fn sleep_progress_thread(&self, timeout: Duration) -> bool {
+        let progress_woken = &self.sleep.0.progress_woken;
         let timeout = Timespec::try_from(timeout).ok();
-        let _ = futex::wait(summoned, Flags::empty(), 0, timeout.as_ref());
-        let was_summoned = summoned.swap(0, SeqCst) != 0;
+        let _ = futex::wait(progress_woken, Flags::empty(), 0, timeout.as_ref());
+        let was_woken = progress_woken.swap(0, SeqCst) != 0;
         fence(SeqCst);
-        was_summoned
+        was_woken
     }
 }

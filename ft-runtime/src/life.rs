@@ -22,7 +22,7 @@ struct RobustList {
     entry_next: usize,
 }
 
-/// Otherwise only the kernel would know of the list, and valgrind would report it as lost.
+/// The list's address. If only the kernel had it, valgrind would report the list as leaked.
 #[used]
 static LIST: AtomicUsize = AtomicUsize::new(0);
 
@@ -40,7 +40,7 @@ impl LifeWord {
             if word & OWNER_DIED != 0 {
                 return;
             }
-            // Every error means that the word is worth another look.
+            // After any error, such as a changed word or a signal, the loop reads the word again.
             let _ = futex::wait(&self.0, Flags::empty(), word, None);
         }
     }
@@ -55,8 +55,9 @@ impl LifeWord {
         self.0.store(0, SeqCst);
     }
 
-    /// Ties the word to the calling thread, which must live as long as its process and must not
-    /// use the C library's robust mutexes. Fails if the word has had an owner.
+    /// Has the kernel mark the word dead when the calling thread exits. That thread must live as
+    /// long as its process and must not use the C library's robust mutexes, whose list this
+    /// replaces. Fails if the word has had an owner.
     pub(crate) fn hold(&'static self) -> io::Result<()> {
         let list = Box::leak(Box::new(RobustList {
             first: 0,
@@ -72,7 +73,7 @@ impl LifeWord {
         list.futex_offset = self.0.as_ptr().expose_provenance().wrapping_sub(entry) as isize;
         let head_len = std::mem::offset_of!(RobustList, entry_next);
         // SAFETY: the list is leaked and the word is static, so both are valid when the kernel
-        // walks them at this thread's exit. It then changes only the word, atomically.
+        // walks them at this thread's exit. The kernel changes only the word, atomically.
         if unsafe { libc::syscall(libc::SYS_set_robust_list, head, head_len) } != 0 {
             // A sandbox may forbid the call. The daemon still sees the process exit.
             tracing::debug!(cause = %io::Error::last_os_error(), "no robust futex");

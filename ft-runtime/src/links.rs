@@ -120,16 +120,16 @@ impl Links {
         })?;
         let ring = Writer::open(self.segment, self.me.serial, serial)
             .unwrap_or_else(|cause| die(format_args!("cannot map the ring to {peer}: {cause}")));
-        slot.callers[self.index / 64].fetch_or(1 << (self.index % 64), SeqCst);
-        slot.calls.fetch_add(1, SeqCst);
+        slot.new_writers[self.index / 64].fetch_or(1 << (self.index % 64), SeqCst);
+        slot.rings_opened.fetch_add(1, SeqCst);
         Some(vacant.insert(Outbound { slot, serial, ring, backlog: VecDeque::new(), written: 0 }))
     }
 
     /// Opens the rings of the peers that have connected.
     #[cold]
     fn accept(&mut self) {
-        self.calls_seen = self.slot.calls.load(SeqCst);
-        for (word, callers) in self.slot.callers.iter().enumerate() {
+        self.calls_seen = self.slot.rings_opened.load(SeqCst);
+        for (word, callers) in self.slot.new_writers.iter().enumerate() {
             let bits = if callers.load(SeqCst) == 0 { 0 } else { callers.swap(0, SeqCst) };
             for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
                 // If the caller's slot has since changed hands, this opens a ring a little early.
@@ -274,7 +274,7 @@ impl Transport for Links {
         }
         // Read first, so that whatever a peer sent before it died is delivered before its death.
         let deaths_announced = self.segment.deaths_announced();
-        if self.slot.calls.load(Acquire) != self.calls_seen {
+        if self.slot.rings_opened.load(Acquire) != self.calls_seen {
             self.accept();
         }
         let peer = self.read_frame(frame);

@@ -41,12 +41,12 @@ impl Loans {
     pub fn expose(&self, data: &[u8]) -> Option<RemoteBuffer> {
         self.enabled.then(|| RemoteBuffer {
             address: address_of(data),
-            epoch: self.slot.loan_epoch.load(Relaxed),
+            epoch: self.slot.expose_epoch.load(Relaxed),
         })
     }
 
     pub fn withdraw(&self) {
-        self.slot.loan_epoch.fetch_add(1, SeqCst);
+        self.slot.expose_epoch.fetch_add(1, SeqCst);
         fence(SeqCst);
     }
 
@@ -65,7 +65,7 @@ impl Loans {
     ) -> bool {
         // While the lender lives, its pid is its own. In another namespace it means nothing here.
         let stands = || {
-            slot.loan_epoch.load(SeqCst) == exposed.epoch
+            slot.expose_epoch.load(SeqCst) == exposed.epoch
                 && slot.pid_namespace.load(Relaxed) == self.slot.pid_namespace.load(Relaxed)
                 && !slot.life.is_dead()
                 && slot.occupant().is_some_and(|occupant| occupant.id == owner)

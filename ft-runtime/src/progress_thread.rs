@@ -62,7 +62,7 @@ pub(crate) fn start(
                 socket_poller.resume_polling();
             }
             let timeout = if is_summoned { RETRY } else { heartbeat_interval };
-            is_summoned |= slot.doorbell.await_summons(timeout);
+            is_summoned |= slot.doorbell.sleep_progress_thread(timeout);
             daemon.die_if_orphaned();
         }
     })?;

@@ -1,11 +1,14 @@
-//! A ring in shared memory, with one writer and one reader.
+//! A ring buffer in shared memory, with one writer and one reader.
 //!
-//! The ring is a circle of cache lines. A fragment starts on a line with a header word, which the
-//! writer stores last and with release order, so a writer that is killed half-way exposes nothing.
-//! The reader polls that word, so a small frame costs it one cache miss.
+//! The buffer is an array of cache lines. A frame travels as one or more fragments. A fragment
+//! starts on a line with a header word, which the writer stores last and with release order, so a
+//! writer that is killed half-way exposes nothing. The reader polls that word, so a small frame
+//! costs the reader one cache miss.
 //!
-//! A header holds the number of the lap, which tells it from the one a lap before. The reader
-//! clears the first word of every other line that it reads, so payload never passes for a header.
+//! A header holds the fragment's length, a bit for the last fragment of a frame, and the number of
+//! the lap, so that the reader does not take the previous lap's header for a new one. The reader
+//! zeroes the first word of each of a fragment's further lines, so that it never takes old payload
+//! for a header.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -18,13 +21,13 @@ use crate::segment::Segment;
 const LINE: usize = 64;
 const WORD: usize = size_of::<u64>();
 const RING_BYTES: usize = 32 << 10;
-/// The bytes before the circle: the reader's position, and whether the writer waits for it.
+/// The bytes before the buffer: the reader's position, and whether the writer waits for room.
 const PREAMBLE: usize = 2 * LINE;
 const LINES: usize = (RING_BYTES - PREAMBLE) / LINE;
 /// Long frames are cut so that the reader can start while the writer goes on.
 const MAX_FRAGMENT_LINES: usize = 64;
-/// The reader shows its position only after this many lines, since that costs a fence. A writer
-/// waits only when the ring looks full, so the reader then has at least this many to read.
+/// The reader publishes its position only after this many lines, since that costs a fence. The
+/// writer waits only when the ring looks full, so the reader is then sure to publish again.
 const REPORT_LINES: u64 = LINES as u64 / 4;
 
 const LAST_FRAGMENT: u64 = 1 << 16;
@@ -105,7 +108,7 @@ impl Writer {
     }
 
     /// Writes as much as fits of the frame that `parts` make up, and leaves the rest in `parts`.
-    /// Tells whether the frame is complete. If not, the reader will ask for the writer to be woken.
+    /// Tells whether the frame is complete. If not, a later read has [`Fragment::wake_writer`] set.
     #[inline]
     pub fn write(&mut self, parts: &mut [&[u8]; 2]) -> bool {
         loop {
@@ -136,13 +139,16 @@ impl Writer {
         }
     }
 
+    /// Tells whether the reader has freed a line. If not, the writer sets `writer_waits` and checks
+    /// again. The reader publishes its position and then reads `writer_waits`. Each has a fence
+    /// between its two steps, so either the writer finds room or the reader sees the flag.
     fn find_room(&mut self) -> bool {
         for announced in [false, true] {
             if announced {
                 self.end.writer_waits().store(1, SeqCst);
                 fence(SeqCst);
             }
-            // The reader's position falls back to zero when it has died and the ring is freed.
+            // The reader's position falls back to zero when the reader dies and the ring is freed.
             let free_until = self.end.lines_read().load(Acquire) + LINES as u64;
             self.free_until = self.free_until.max(free_until);
             if self.free_until > self.end.position() {
@@ -155,15 +161,16 @@ impl Writer {
 
 /// What a read found.
 pub(crate) struct Fragment {
-    /// It ends its frame.
+    /// The fragment ends its frame.
     pub last: bool,
-    /// The writer waits for the room that this made.
+    /// The writer waits for room, which this read has made. The caller must wake the writer.
     pub wake_writer: bool,
 }
 
 /// The reading end.
 pub(crate) struct Reader {
     end: End,
+    /// The position that the writer was last shown.
     reported: u64,
 }
 

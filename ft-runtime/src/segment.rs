@@ -1,9 +1,11 @@
 //! The memory that a node's daemon shares with its ranks.
 //!
-//! It is one sparse memfd, so a killed job leaves no file and only touched pages cost memory. It
-//! starts with a table: a log of deaths, a directory of hosts, and a [`Slot`] for each process. The rest has a place
-//! for a ring between any two processes that the node will ever run, so that nothing needs
-//! allocating and a place is never reused.
+//! The segment is one sparse memfd, so a killed job leaves no file and only touched pages cost
+//! memory. It starts with a table: a log of deaths, a [`Slot`] for each process, and a directory of
+//! hosts. The rest has a fixed offset for the ring between any two processes that the node will ever
+//! run, so no ring is allocated and no offset is reused.
+//!
+//! A change to this layout needs a new `PROTOCOL`.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -36,10 +38,6 @@ const DEATH_LOG_LEN: usize = 1 << 16;
 const RING_STRIDE: u64 = 1 << 16;
 const RINGS_START: u64 = (size_of::<Table>() as u64).next_multiple_of(RING_STRIDE);
 
-/// Keeps a value that is written often off its neighbours' cache lines.
-#[repr(C, align(128))]
-pub(crate) struct Padded<T>(pub T);
-
 /// Made only of atomics, for which any bytes are valid and other processes' writes are no race.
 #[repr(C)]
 struct Table {
@@ -48,39 +46,41 @@ struct Table {
     slots_used: AtomicU32,
     /// The processes below this identity are in `directory`.
     placed: AtomicU32,
-    /// Next to the count, so that the first deaths cost their readers no page fault.
+    /// A circular log. It is next to its count, so the first deaths cost no page fault.
     deaths: [AtomicU64; DEATH_LOG_LEN],
-    /// Apart from the slots, since a rank reads them all.
-    seats: [CurrentCpu; MAX_PROCESSES],
+    /// One for each slot. They are not in the slots, since a rank reads all of them at once.
+    current_cpus: [CurrentCpu; MAX_PROCESSES],
     slots: [Slot; MAX_PROCESSES],
     lost_hosts: [AtomicU64; MAX_HOSTS / 64],
-    /// Each process's host. Zeros are not written, so a job on one host touches none of it.
+    /// Each process's host. Zeros are not written, so a job on one host touches no page here.
     directory: [AtomicU16; MAX_SERIALS as usize],
 }
 
 /// A process's place in the table.
 #[repr(C)]
 pub struct Slot {
-    /// One more than the identity, above the serial. One word, so that the two always match.
+    /// The identity plus one in the high bits, and the serial in the low. They share a word so that
+    /// a reader never mixes two processes. Zero means no process.
     occupant: AtomicU64,
     pub(crate) pid: AtomicU32,
     pub(crate) pid_namespace: AtomicU64,
-    /// Raised to cancel the process's loans of memory.
-    pub(crate) loan_epoch: AtomicU64,
+    /// The process raises this to invalidate every buffer that it has exposed to remote reads.
+    pub(crate) expose_epoch: AtomicU64,
     /// Whether the process lives.
     pub life: LifeWord,
-    /// 1 once it has finalized, or its daemon has set out to kill it.
+    /// 1 once the process has finalized, or the daemon has decided to kill it.
     end_expected: AtomicU32,
     pub(crate) heartbeats: AtomicU64,
     pub(crate) doorbell: Doorbell,
+    /// How many unprompted messages have been written to the process's control socket.
     pub(crate) mail: AtomicU32,
-    /// Raised after a bit is set in `callers`.
-    pub(crate) calls: AtomicU32,
-    /// A bit for each slot whose process has opened a ring to this one.
-    pub(crate) callers: [AtomicU64; MAX_PROCESSES / 64],
-    /// 1 while the process is to say what it is waiting for.
+    /// A peer raises this after it sets its bit in `new_writers`.
+    pub(crate) rings_opened: AtomicU32,
+    /// A bit for each slot whose process has opened a ring that this process has not yet mapped.
+    pub(crate) new_writers: [AtomicU64; MAX_PROCESSES / 64],
+    /// 1 while the daemon wants a list of the process's unfinished operations.
     pub(crate) inquiry: AtomicU32,
-    /// The sizes of its messages. They are kept here so that they outlive a kill.
+    /// The sizes of the process's messages. They are kept here so that they outlive a kill.
     pub sizes: SizeCounts,
 }
 
@@ -106,17 +106,17 @@ impl Slot {
         self.heartbeats.load(Relaxed)
     }
 
-    /// Records that the process's end will be no surprise.
+    /// Records that the process is about to end on purpose, so the daemon need not report a crash.
     pub fn expect_end(&self) {
         self.end_expected.store(1, SeqCst);
     }
 
-    /// Whether that has been recorded.
+    /// Whether [`expect_end`](Self::expect_end) has been called.
     pub fn is_end_expected(&self) -> bool {
         self.end_expected.load(SeqCst) != 0
     }
 
-    /// Has the process's progress thread say what the process is waiting for.
+    /// Asks the process's progress thread for a list of the unfinished operations.
     pub fn inquire(&self) {
         self.inquiry.store(1, SeqCst);
         self.doorbell.wake_progress_thread();
@@ -176,17 +176,17 @@ impl Segment {
         &table.slots[..table.slots_used.load(Acquire) as usize]
     }
 
-    /// The seat of each of those slots.
-    pub(crate) fn seats(&self) -> &[CurrentCpu] {
-        &self.table().seats[..self.slots().len()]
+    /// The CPU of each of [`slots`](Self::slots).
+    pub(crate) fn current_cpus(&self) -> &[CurrentCpu] {
+        &self.table().current_cpus[..self.slots().len()]
     }
 
     /// Gives a slot to a process that is about to start.
     ///
     /// Peers drop what they send to an identity that has no slot, so all the processes of a batch
-    /// get theirs before any starts. The slot's last process must be gone, and its life word's
-    /// watcher too. What that process sent to a peer that has not yet looked is lost, so freed
-    /// slots are best left to rest for a while.
+    /// get theirs before any starts. The slot's last process must be gone, and so must the thread
+    /// that waits on its life word. A peer that has not yet mapped that process's ring loses the
+    /// frames in it, so the caller should reuse a freed slot as late as possible.
     pub fn occupy(&self, index: usize, occupant: Occupant) {
         assert!(occupant.serial < MAX_SERIALS);
         let (table, slot) = (self.table(), self.slot(index));
@@ -196,8 +196,8 @@ impl Segment {
         slot.end_expected.store(0, Relaxed);
         slot.mail.store(0, Relaxed);
         slot.inquiry.store(0, Relaxed);
-        slot.calls.store(0, Relaxed);
-        slot.callers.iter().for_each(|word| word.store(0, Relaxed));
+        slot.rings_opened.store(0, Relaxed);
+        slot.new_writers.iter().for_each(|word| word.store(0, Relaxed));
         slot.occupant
             .store((occupant.id.0 + 1) << SERIAL_BITS | u64::from(occupant.serial), SeqCst);
         table.slots_used.fetch_max(index as u32 + 1, Release);
@@ -208,7 +208,7 @@ impl Segment {
     pub fn vacate(&self, index: usize) {
         let slot = self.slot(index);
         slot.life.mark_dead();
-        self.table().seats[index].store(0, Relaxed);
+        self.table().current_cpus[index].store(0, Relaxed);
         self.table().running.fetch_sub(1, Relaxed);
         if let Some(Occupant { serial, .. }) = slot.occupant() {
             self.free(ring_offset(0, serial), RING_STRIDE << SERIAL_BITS);
@@ -262,8 +262,8 @@ impl Segment {
             .then(|| table.directory[process.0 as usize].load(Relaxed).into())
     }
 
-    /// The host of a process that a peer has named. The launcher's word on it may still be on
-    /// its way here, so this may wait.
+    /// The host of a process that a peer has named. The launcher's placement of that process
+    /// may not have reached this node yet, so this may block.
     pub(crate) fn await_host_of(&self, process: ProcId) -> HostId {
         let placed = &self.table().placed;
         loop {
@@ -295,7 +295,7 @@ impl Segment {
         MmapOptions::new().offset(ring_offset(writer, reader)).len(len).map_raw(&self.file)
     }
 
-    /// Frees a ring that has a dead end.
+    /// Frees a ring whose writer or reader has died.
     pub(crate) fn free_ring(&self, writer: u32, reader: u32) {
         self.free(ring_offset(writer, reader), RING_STRIDE);
     }

@@ -46,7 +46,12 @@ impl Spreader {
     pub fn new(segment: &'static Segment, slot: usize) -> Self {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-        Self { segment, seat: &segment.seats()[slot], cores, next_look: Instant::now().into() }
+        Self {
+            segment,
+            seat: &segment.current_cpus()[slot],
+            cores,
+            next_look: Instant::now().into(),
+        }
     }
 
     /// Call as a wait begins to yield. It moves this thread if another core has two ranks fewer.
@@ -62,7 +67,7 @@ impl Spreader {
             return;
         }
         *next_look = now + BETWEEN_LOOKS;
-        if let Some(core) = emptier_core(self.segment.seats(), &self.cores, here) {
+        if let Some(core) = emptier_core(self.segment.current_cpus(), &self.cores, here) {
             *next_look = now + BETWEEN_MOVES;
             if let Err(cause) = self.move_to(core) {
                 tracing::debug!(%cause, core, "cannot move to an emptier core");
@@ -140,14 +145,14 @@ mod tests {
         let (spreader, before) = (Spreader::new(segment, 0), sched_getaffinity(None).unwrap());
         for &core in &spreader.cores {
             spreader.move_to(core).unwrap();
-            assert_eq!(usize::from(segment.seats()[0].load(Relaxed)), core + 1);
+            assert_eq!(usize::from(segment.current_cpus()[0].load(Relaxed)), core + 1);
             assert_eq!(sched_getaffinity(None).unwrap(), before);
         }
         let asleep = spreader.clear_cpu();
-        assert_eq!(segment.seats()[0].load(Relaxed), 0);
+        assert_eq!(segment.current_cpus()[0].load(Relaxed), 0);
         drop(asleep);
-        assert_ne!(segment.seats()[0].load(Relaxed), 0);
+        assert_ne!(segment.current_cpus()[0].load(Relaxed), 0);
         segment.vacate(0);
-        assert_eq!(segment.seats()[0].load(Relaxed), 0);
+        assert_eq!(segment.current_cpus()[0].load(Relaxed), 0);
     }
 }
