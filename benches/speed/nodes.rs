@@ -1,15 +1,12 @@
 //! Recovery onto a spare node, on hosts made of network namespaces and started through sshd.
 
-#[path = "../../tests/support/testcluster.rs"]
-mod testcluster;
-
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
+use testkit::cluster::Cluster;
 use ulfm::{Comm, Result};
 
-use self::testcluster::Cluster;
 use crate::job::now;
 use crate::table::{Table, Target};
 

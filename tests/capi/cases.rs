@@ -1,87 +1,152 @@
 //! Runs the C suite's cases on ulfm, under valgrind, and on Open MPI.
 
-use std::fs;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::installation::{SUITE, compile, run, succeed, suite_sources};
-use crate::support::{Finished, Job};
+use testkit::c::{STRICT, compile, run, succeed, suite_sources, tool};
+use testkit::mpirun::{mpicc, mpirun};
+use testkit::{Case, Finished, Job, Observed, Trial, test, tests};
 
 const RANKS: usize = 4;
 
-/// The prefix of an Open MPI 5.
-const ENV_OPEN_MPI: &str = "ULFM_TEST_OPENMPI";
+pub static SUITE: LazyLock<PathBuf> =
+    LazyLock::new(|| compile(tool("ulfm-mpicc").args(STRICT), "suite", suite_sources()));
+
+/// The cases that leave the job as they found it, so that one job can run them all in turn.
+const SHARING_A_JOB: &[&str] = &[
+    // collectives.c
+    "broadcast_from_every_root",
+    "gather_and_scatter",
+    "allgather_and_alltoall",
+    "each_form_of_reduction",
+    "predefined_operators_on_predefined_types",
+    "a_user_operator_keeps_rank_order",
+    "large_reductions_of_odd_sized_elements",
+    "nonblocking_collectives_start_in_order_and_go_on_unwatched",
+    "bad_arguments_to_collectives",
+    // communicators.c
+    "groups",
+    "dup_split_and_create",
+    "cartesian_topologies",
+    "intercommunicators",
+    "split_and_create_on_an_intercommunicator",
+    // datatypes.c
+    "each_constructor_covers_its_places",
+    "structs_addresses_and_partial_messages",
+    "a_large_strided_message",
+    "pack_and_unpack",
+    "bad_arguments_to_datatypes",
+    // environment.c
+    "queries",
+    "signals_do_not_disturb_calls",
+    "error_codes_and_strings",
+    "handlers_are_inherited_and_outlive_their_handles",
+    "a_handler_may_communicate_and_jump_out",
+    "no_handler_runs_within_a_callback",
+    "bad_handles",
+    "info_objects",
+    "attributes",
+    // failures.c
+    "revoke_interrupts_all_but_agree_and_shrink",
+    // messages.c
+    "messages_of_every_size_keep_their_order",
+    "sendrecv_round_a_ring",
+    "a_synchronous_send_waits_for_its_match",
+    "ready_and_persistent_requests",
+    "probes_and_the_null_process",
+    "cancel_takes_only_an_unmatched_receive",
+    "any_some_and_all",
+    "every_call_advances_every_request",
+    "a_request_outlives_its_handle_type_and_communicator",
+    "truncation_keeps_within_the_buffer",
+    "bad_arguments_to_messages",
+];
+
+/// The cases that each need a job of their own.
+fn isolated_cases() -> Vec<Case> {
+    vec![
+        case("spawning").spawns(4),
+        case("a_failed_spawn_raises_at_every_parent"),
+        case("threads"),
+        // Each rank passes once more, in the attribute's callback.
+        Case { finishers: 2 * RANKS, ..case("finalize_deletes_the_attributes_of_self") },
+        case("listing_acknowledging_and_agreeing").loses([2, 0]),
+        case("requests_and_a_dead_peer").loses([3]),
+        case("a_handler_repairs_and_jumps_back").loses([1]),
+        case("nonblocking_shrink_in_the_older_spelling").loses([0]),
+        case("repair_restores_ranks_and_buffers").replaces([0, 3]),
+        case("repair_releases_ranks_from_intercommunicators").replaces([3]),
+        case("lost_state_is_an_error").replaces([1, 2, 3]),
+        case("restoring_on_more_ranks_than_committed_is_an_error"),
+        case("bad_arguments_to_the_toolkit"),
+    ]
+}
 
 /// The cases that are not run on Open MPI, and why. `UNLESS_OPEN_MPI` marks single checks.
 const NOT_ON_OPEN_MPI: [(&str, &str); 7] = [
     ("a_failed_spawn_raises_at_every_parent", "rule 44: a failed spawn ends its job"),
     ("nonblocking_shrink_in_the_older_spelling", "it has no MPIX_Comm_ishrink"),
-    ("repair_restores_ranks_and_buffers", "tests/openmpi runs it, with ulfm.h for Open MPI"),
+    ("repair_restores_ranks_and_buffers", "the `commands` tests run it, with ulfm.h for Open MPI"),
     ("repair_releases_ranks_from_intercommunicators", "ulfm.h cannot see what Open MPI derives"),
-    ("lost_state_is_an_error", "tests/openmpi runs it, with ulfm.h for Open MPI"),
-    ("restoring_on_more_ranks_than_committed_is_an_error", "tests/openmpi runs it"),
-    ("bad_arguments_to_the_toolkit", "tests/openmpi runs it, with ulfm.h for Open MPI"),
+    ("lost_state_is_an_error", "the `commands` tests run it, with ulfm.h for Open MPI"),
+    ("restoring_on_more_ranks_than_committed_is_an_error", "the `commands` tests run it"),
+    ("bad_arguments_to_the_toolkit", "the `commands` tests run it, with ulfm.h for Open MPI"),
 ];
 
-#[derive(Clone)]
-pub struct Case {
-    pub name: String,
-    is_disruptive: bool,
-    killed: usize,
-    passing: usize,
-}
-
-/// The cases that the suite's sources declare.
-pub fn all() -> Vec<Case> {
-    let sources = suite_sources().into_iter().map(|path| fs::read_to_string(path).unwrap());
-    let parse = |line: &str| {
-        let words: Vec<_> = line.split(['(', ',', ')']).map(str::trim).collect();
-        let (name, is_disruptive, killed, passing) = match words[..] {
-            ["CASE", name, ..] => (name, false, 0, RANKS),
-            ["DISRUPTIVE", name, killed, passing, ..] => {
-                (name, true, killed.parse().unwrap(), passing.parse().unwrap())
-            }
-            _ => return None,
-        };
-        Some(Case { name: name.to_owned(), is_disruptive, killed, passing })
+pub fn tests() -> Vec<Trial> {
+    let alone = |case: Case| {
+        test(format!("suite::{}", case.name), move || pass_on_ulfm(run(&[], &*SUITE), &[case]))
     };
-    sources.flat_map(|text| text.lines().filter_map(parse).collect::<Vec<_>>()).collect()
+    let others = tests![
+        the_table_lists_every_case,
+        all_over_tcp,
+        all_under_valgrind: "valgrind",
+        all_on_open_mpi: "Open MPI",
+    ];
+    jobs().into_iter().flatten().map(alone).chain(others).collect()
 }
 
-/// As few jobs as can be, for where starting one is slow.
-fn jobs() -> Vec<Vec<Case>> {
-    let (disruptive, calm): (Vec<_>, Vec<_>) = all().into_iter().partition(|it| it.is_disruptive);
-    std::iter::once(calm).chain(disruptive.into_iter().map(|case| vec![case])).collect()
+fn case(name: &str) -> Case {
+    Case::external(name, RANKS)
 }
 
-fn pass(launcher: Job, cases: &[Case]) -> Finished {
-    let finished = launcher.args(cases.iter().map(|case| &case.name)).run();
-    assert!(!finished.stdout.contains("FAILED"), "{finished}");
-    for Case { name, passing, .. } in cases {
-        // Open MPI writes a NUL to standard output with each of its warnings.
-        let lines = finished.stdout.split(['\n', '\0']);
-        let passed = lines.filter(|it| it.strip_prefix("passed ") == Some(name));
-        assert_eq!(passed.count(), *passing, "{name}\n{finished}");
+/// All the cases, in as few jobs as can be.
+pub fn jobs() -> Vec<Vec<Case>> {
+    let shared = SHARING_A_JOB.iter().copied().map(case).collect();
+    std::iter::once(shared).chain(isolated_cases().into_iter().map(|case| vec![case])).collect()
+}
+
+/// Runs `cases` in one job and judges each. A process prints `passed NAME` at the end of a case.
+fn pass(launcher: Job, cases: &[Case], observe: fn(&Finished) -> Observed) {
+    let job = launcher.args(cases.iter().map(|case| &case.name)).run();
+    // Open MPI writes a NUL to standard output with each of its warnings.
+    let lines = || job.stdout.split(['\n', '\0']);
+    for case in cases {
+        let finishers = lines().filter(|it| it.strip_prefix("passed ") == Some(&case.name)).count();
+        let output = lines().filter(|line| !line.starts_with("passed ")).collect();
+        case.judge(&Observed { finishers, output, ..observe(&job) });
     }
-    finished
 }
 
-fn pass_on_ulfm(launcher: Job, cases: &[Case]) {
-    let finished = pass(launcher, cases);
-    let killed = finished.assert_status(0).stderr.matches("was killed by signal 9").count();
-    assert_eq!(killed, cases.iter().map(|case| case.killed).sum(), "{finished}");
+pub fn pass_on_ulfm(launcher: Job, cases: &[Case]) {
+    pass(launcher, cases, Observed::from_record);
 }
 
-pub fn alone(case: Case) {
-    pass_on_ulfm(run(&[], &*SUITE), &[case]);
+fn the_table_lists_every_case() {
+    let mut listed: Vec<_> = jobs().into_iter().flatten().map(|case| case.name).collect();
+    listed.sort_unstable();
+    assert_eq!(listed, succeed(Job::new(&*SUITE).args(["--list"])).sorted_lines());
 }
 
 /// Large messages are then pulled in chunks, not read in place.
-pub fn all_over_tcp() {
-    jobs().iter().for_each(|cases| pass_on_ulfm(run(&["--transport", "tcp"], &*SUITE), cases));
+fn all_over_tcp() {
+    for cases in jobs() {
+        pass_on_ulfm(run(&["--transport", "tcp"], &*SUITE), &cases);
+    }
 }
 
-pub fn all_under_valgrind() {
+fn all_under_valgrind() {
     // The library's threads last as long as the process, so their stacks are "possibly lost".
     let checks = "-q --error-exitcode=99 --exit-on-first-error=yes --leak-check=full \
                   --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect \
@@ -93,24 +158,17 @@ pub fn all_under_valgrind() {
     }
 }
 
-pub fn all_on_open_mpi() {
-    let prefix = std::env::var_os(ENV_OPEN_MPI).map(PathBuf::from);
-    let bin = prefix.unwrap_or_else(|| panic!("set {ENV_OPEN_MPI} to an Open MPI 5")).join("bin");
-    succeed(Job::new(bin.join("mpirun")).args(["--version"]));
-    let compiler = Job::new(bin.join("mpicc")).env("OMPI_CC", "cc");
-    let suite = compile(compiler, "suite-on-open-mpi", suite_sources());
-    let options = "-n 4 --with-ft ulfm --allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none \
-                   --mca btl self,sm,tcp --mca btl_tcp_if_include lo --mca pml ob1 --mca osc sm \
-                   --mca coll basic,tuned,libnbc,inter,self,ftagree --mca accelerator null \
-                   --mca mpi_yield_when_idle 1 --mca async_mpi_finalize 1";
+fn all_on_open_mpi() {
+    let suite = compile(mpicc(), "suite-on-open-mpi", suite_sources());
+    // The exit status says nothing here: it can be 0 after a crash, and not 0 after a repair.
+    let observe = |job: &Finished| Observed { status: None, ..Observed::without_record(job) };
     for cases in jobs() {
-        match NOT_ON_OPEN_MPI.iter().find(|(name, _)| *name == cases[0].name) {
-            Some((name, reason)) => println!("not on Open MPI: {name}: {reason}"),
-            // Its exit status says nothing: it can be 0 after a crash, and not 0 after a repair.
-            None => {
-                let launcher = Job::new(bin.join("mpirun")).args(options.split(' ')).args([&suite]);
-                pass(launcher.deadline(Duration::from_secs(120)), &cases);
-            }
+        if let Some((name, reason)) = NOT_ON_OPEN_MPI.iter().find(|it| it.0 == cases[0].name) {
+            println!("not on Open MPI: {name}: {reason}");
+            continue;
         }
+        // This flag skips the barrier in `MPI_Finalize`, as ulfm's own backend for Open MPI does.
+        let launcher = mpirun(RANKS).args(["--mca", "async_mpi_finalize", "1"]).args([&suite]);
+        pass(launcher.deadline(Duration::from_secs(120)), &cases, observe);
     }
 }

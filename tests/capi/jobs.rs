@@ -5,9 +5,29 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::installation::{PREFIX, STRICT, SUITE, compile, run, source, succeed, tool};
-use crate::support::{Finished, Job};
-use crate::testcluster::{Cluster, SCRIPT};
+use testkit::c::{PREFIX, STRICT, compile, run, succeed, tool};
+use testkit::cluster::Cluster;
+use testkit::paths::source;
+use testkit::{Cause, Finished, Job, Reason, Trial, tests};
+use ulfm_launch::Label;
+
+use crate::cases::SUITE;
+
+pub fn tests() -> Vec<Trial> {
+    tests![
+        abort_gives_its_code_and_loses_no_output,
+        errors_are_fatal_by_default,
+        a_program_runs_bare_as_a_job_of_one,
+        intercomm_create_survives_a_death_at_each_point,
+        intercomm_split_survives_a_death_at_each_point,
+        a_child_that_was_given_up_fails_the_job_only_if_it_had_worked,
+        repair_follows_the_jobs_policy,
+        lost_state_is_recorded_as_such,
+        heat_prints_the_same_line_whoever_dies,
+        repair_by_hand_survives_ranks_and_nodes,
+        repair_by_hand_survives_a_node_of_the_test_cluster: "root and sshd",
+    ]
+}
 
 const THREE_HOSTS: [&str; 6] =
     ["--launcher", "local", "--host", "a:2,b:2,c:2", "--spare-nodes", "1"];
@@ -31,11 +51,11 @@ fn survive(options: &[&str], faults: &str, program: &PathBuf, args: &[&str]) -> 
     finished
 }
 
-pub fn abort_gives_its_code_and_loses_no_output() {
+fn abort_gives_its_code_and_loses_no_output() {
     assert!(role(&[], "abort_with_7").assert_status(7).stdout.contains("no newline"));
 }
 
-pub fn errors_are_fatal_by_default() {
+fn errors_are_fatal_by_default() {
     role(&[], "fatal_error")
         .assert_status(6)
         .assert_says("MPI_ERR_RANK: invalid rank (MPI_Send: there is no rank 17 in a group of 4)");
@@ -45,7 +65,7 @@ pub fn errors_are_fatal_by_default() {
     role(&[], "call_after_finalize").assert_status(16).assert_says("MPI_Finalize has been called");
 }
 
-pub fn a_program_runs_bare_as_a_job_of_one() {
+fn a_program_runs_bare_as_a_job_of_one() {
     let bare = succeed(Job::new(&*HEAT).args(["200"]));
     assert_eq!(
         bare.stdout,
@@ -53,7 +73,7 @@ pub fn a_program_runs_bare_as_a_job_of_one() {
     );
 }
 
-pub fn intercomm_create_survives_a_death_at_each_point() {
+fn intercomm_create_survives_a_death_at_each_point() {
     let leader = ["send#1", "recv#1", "send#2", "recv#2"];
     let anyone = ["broadcast#1", "broadcast#2", "allreduce", "broadcast#3", "barrier"];
     for rank in 0..4 {
@@ -63,7 +83,7 @@ pub fn intercomm_create_survives_a_death_at_each_point() {
     }
 }
 
-pub fn intercomm_split_survives_a_death_at_each_point() {
+fn intercomm_split_survives_a_death_at_each_point() {
     for rank in 0..4 {
         for point in ["merge", "split#2", "barrier#1", "barrier#2"] {
             three_pass("intercomm_split_despite_a_death", rank, point);
@@ -77,14 +97,19 @@ fn three_pass(role: &str, victim: usize, point: &str) {
     assert_eq!(finished.stdout.matches("passed").count(), 3, "{fault}\n{finished}");
 }
 
-pub fn a_child_that_was_given_up_fails_the_job_only_if_it_had_worked() {
-    let death = "rank 0 of spawn 1";
-    role(&[], "give_up_an_idle_child").assert_status(0).assert_says(death);
-    let distrust = format!("the result cannot be trusted: {death}");
-    role(&[], "give_up_a_working_child").assert_status(1).assert_says(&distrust);
+fn a_child_that_was_given_up_fails_the_job_only_if_it_had_worked() {
+    for (name, status, reason) in [
+        ("give_up_an_idle_child", 0, Reason::Finished),
+        ("give_up_a_working_child", 1, Reason::NobodyTold),
+    ] {
+        let job = role(&[], name);
+        let dead: Vec<_> =
+            job.assert_ended(status, reason).deaths().iter().map(|it| it.who).collect();
+        assert_eq!(dead, [Label::Rank(3), Label::Child { spawn: 1, rank: 0 }], "{job}");
+    }
 }
 
-pub fn repair_follows_the_jobs_policy() {
+fn repair_follows_the_jobs_policy() {
     for (options, name) in [
         (["--max-repairs", "0"], "repair_with_no_room"),
         (["--policy", "shrink"], "repair_by_shrinking"),
@@ -94,17 +119,13 @@ pub fn repair_follows_the_jobs_policy() {
     }
 }
 
-pub fn lost_state_is_recorded_as_such() {
-    let directory = tempfile::tempdir().unwrap();
-    let record = directory.path().join("record").display().to_string();
-    let options = ["--policy=shrink", "--fault=kill:rank=1@loop.save#2", "--record", &record];
+fn lost_state_is_recorded_as_such() {
+    let options = ["--policy=shrink", "--fault=kill:rank=1@loop.save#2"];
     let finished = run(&options, &*HEAT).args(["400"]).run();
-    assert_eq!(finished.assert_status(1).faults_fired(), 1, "{finished}");
-    let record = std::fs::read_to_string(record).unwrap();
-    assert!(record.lines().last().unwrap().contains(r#""reason":"state_lost""#), "{record}");
+    assert_eq!(finished.assert_ended(1, Reason::StateLost).faults_fired(), 1, "{finished}");
 }
 
-pub fn heat_prints_the_same_line_whoever_dies() {
+fn heat_prints_the_same_line_whoever_dies() {
     let calm = succeed(run(&[], &*HEAT).args(["400"])).stdout;
     assert!(calm.starts_with("sum of squares after 400 steps") && calm.lines().count() == 1);
     for faults in [
@@ -125,7 +146,7 @@ pub fn heat_prints_the_same_line_whoever_dies() {
     assert_eq!(survive(&THREE_HOSTS, "kill:node=b@send#500", &HEAT, &["400"]).stdout, calm);
 }
 
-pub fn repair_by_hand_survives_ranks_and_nodes() {
+fn repair_by_hand_survives_ranks_and_nodes() {
     for (faults, hosts) in [
         ("kill:rank=0@allreduce#20", "a a b b"),
         ("kill:rank=3@allreduce#20,kill:rank=0@merge", "a a b b"),
@@ -145,14 +166,13 @@ fn assert_finished_on(job: &Finished, hosts: &str) {
     assert_eq!(job.assert_status(0).sorted_lines(), expected, "{job}");
 }
 
-pub fn repair_by_hand_survives_a_node_of_the_test_cluster() {
+fn repair_by_hand_survives_a_node_of_the_test_cluster() {
     let compiler = tool("ulfm-mpicc").args(["-DMPI_Allreduce=gated_allreduce"]);
     let sources = ["examples/c/repair_by_hand.c", "tests/capi/gate.c"].map(source);
     let program = compile(compiler, "gated", sources.into());
     for (fault, hosts) in [("crash n1", "n3 n3 n2 n2"), ("cut n2", "n1 n1 n3 n3")] {
         let cluster = Cluster::up();
-        let head = Job::new(SCRIPT).env("CL", &cluster.name).args(["exec", "head"]);
-        let launcher = head.args([PREFIX.join("bin/ulfm")]).env("LD_LIBRARY_PATH", "");
+        let launcher = cluster.on_head().args([PREFIX.join("bin/ulfm")]).env("LD_LIBRARY_PATH", "");
         let mut job = launcher
             .args("run --host n1:2,n2:2,n3:2 --spare-nodes 1".split(' '))
             .args(["--rsh", &cluster.order("sshd")])
@@ -165,6 +185,8 @@ pub fn repair_by_hand_survives_a_node_of_the_test_cluster() {
         cluster.order(fault);
         drop(job.child.stdin.take());
         job.wait_until("no host has a process of the job", |job| job.processes().is_empty());
-        assert_finished_on(job.wait().assert_says("was lost with its node"), hosts);
+        let job = job.wait();
+        assert!(job.deaths().iter().any(|death| death.cause == Cause::NodeLost), "{job}");
+        assert_finished_on(&job, hosts);
     }
 }

@@ -4,8 +4,23 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use crate::installation::{PREFIX, STRICT, SUITE, compile, run, source, succeed, tool};
-use crate::support::{Job, ulfm};
+use testkit::c::{PREFIX, STRICT, compile, run, succeed, tool};
+use testkit::paths::source;
+use testkit::{Cause, Job, Trial, tests, ulfm};
+
+use crate::cases::SUITE;
+
+pub fn tests() -> Vec<Trial> {
+    tests![
+        every_function_is_declared_exported_tested_and_in_the_manual,
+        the_wrapper_compiles_links_and_shows,
+        a_function_that_is_absent_fails_the_build,
+        the_flags_of_mpirun_are_taken_or_ignored_aloud,
+        pkg_config_gives_flags_that_build: "pkg-config",
+        a_cxx_handler_may_throw: "a C++ compiler",
+        cmake_finds_the_library: "CMake and a C++ compiler",
+    ]
+}
 
 fn is_ours(name: &&str) -> bool {
     ["MPI_", "MPIX_", "ulfm_"].iter().any(|prefix| name.starts_with(prefix))
@@ -15,7 +30,7 @@ fn symbols(which: &str, file: &Path) -> String {
     succeed(Job::new("nm").args(["-D", which]).args([file])).stdout
 }
 
-pub fn every_function_is_declared_exported_tested_and_in_the_manual() {
+fn every_function_is_declared_exported_tested_and_in_the_manual() {
     let read = |path| fs::read_to_string(source(path)).unwrap();
     let headers =
         ["ft-capi/include/mpi.h", "ft-capi/include/mpi-ext.h", "ft-toolkit/include/ulfm.h"];
@@ -39,7 +54,7 @@ pub fn every_function_is_declared_exported_tested_and_in_the_manual() {
     assert_eq!(Vec::from_iter(unlisted), [""; 0].each_ref(), "not in the manual");
 }
 
-pub fn the_wrapper_compiles_links_and_shows() {
+fn the_wrapper_compiles_links_and_shows() {
     let (object, heat) = (PREFIX.join("heat.o"), source("examples/c/heat.c"));
     let quiet = succeed(tool("ulfm-mpicc").args(["-c", "-o"]).args([&object, &heat]));
     assert_eq!(quiet.stderr, "");
@@ -55,14 +70,14 @@ pub fn the_wrapper_compiles_links_and_shows() {
     assert!(shown.starts_with("ccache g++ -I") && shown.ends_with(" -lulfm\n"), "{shown}");
 }
 
-pub fn a_function_that_is_absent_fails_the_build() {
+fn a_function_that_is_absent_fails_the_build() {
     let file = PREFIX.join("absent.c");
     fs::write(&file, "#include <mpi.h>\nint main(void) { return MPI_Win_fence(0, 0); }\n").unwrap();
     let built = tool("ulfm-mpicc").args(["-o"]).args([&PREFIX.join("absent"), &file]).run();
     assert!(!built.assert_says("MPI_Win_fence").status.success());
 }
 
-pub fn the_flags_of_mpirun_are_taken_or_ignored_aloud() {
+fn the_flags_of_mpirun_are_taken_or_ignored_aloud() {
     let hostfile = PREFIX.join("hosts");
     fs::write(&hostfile, "a slots=3\n").unwrap();
     let flags = "--with-ft ulfm --oversubscribe -allow-run-as-root --mca btl tcp -x A=-np \
@@ -80,7 +95,7 @@ pub fn the_flags_of_mpirun_are_taken_or_ignored_aloud() {
     ulfm(["run", "--no-such-flag", "true"]).run().assert_status(2);
 }
 
-pub fn pkg_config_gives_flags_that_build() {
+fn pkg_config_gives_flags_that_build() {
     let program = PREFIX.join("configured");
     let script = r#"eval "cc -o \"\$0\" \"\$1\" $(pkg-config --cflags --libs ulfm)""#;
     let build = Job::new("sh").args(["-c", script]).args([&program, &source("examples/c/heat.c")]);
@@ -90,15 +105,16 @@ pub fn pkg_config_gives_flags_that_build() {
 
 fn check_throwing(program: &Path) {
     let finished = succeed(run(&[], program));
-    assert_eq!(finished.assert_says("was killed by signal 9").sorted_lines(), ["6+4i"; 4]);
+    let causes: Vec<_> = finished.deaths().iter().map(|death| death.cause).collect();
+    assert_eq!((causes, finished.sorted_lines()), (vec![Cause::KILLED], vec!["6+4i"; 4]));
 }
 
-pub fn a_cxx_handler_may_throw() {
+fn a_cxx_handler_may_throw() {
     let compiler = tool("ulfm-mpicxx").args(STRICT);
     check_throwing(&compile(compiler, "throwing", vec![source("tests/capi/throwing.cpp")]));
 }
 
-pub fn cmake_finds_the_library() {
+fn cmake_finds_the_library() {
     let build = PREFIX.join("cmake");
     let home = format!("-DMPI_HOME={}", PREFIX.join("lib/ulfm").display());
     let project = source("tests/capi/cmake");

@@ -23,7 +23,7 @@ extern char **role_arguments;
 extern MPI_Errhandler strict;
 extern int errors_expected, errors_seen;
 
-void enroll(const char *name, void (*body)(void));
+void enroll(const char *name, void (*body)(void), int is_case);
 void fail(const char *file, int line, const char *what, long got, long wanted);
 int class_of(int code);
 /* A new array of `count` ints from `first` up, and whether an array is one such. */
@@ -34,15 +34,14 @@ int members(MPI_Group group);
 /* Kills `victim` once every rank has got here, and returns when its death is known. */
 void lose(int victim, MPI_Comm comm);
 
-/* What a spawned child runs. */
-#define ROLE(name)                                                                                 \
+#define ENROLLED(name, is_case)                                                                    \
     static void name(void);                                                                        \
-    __attribute__((constructor)) static void enroll_##name(void) { enroll(#name, name); }          \
+    __attribute__((constructor)) static void enroll_##name(void) { enroll(#name, name, is_case); } \
     static void name(void)
-/* The harness reads these two from the source. A case that is disruptive gets a job of its own, in
- * which so many processes are to be killed and so many are to pass. */
-#define CASE(name) ROLE(name)
-#define DISRUPTIVE(name, killed, passing) ROLE(name)
+/* A case. The table in ../cases.rs must list it, with the outcome that it expects. */
+#define CASE(name) ENROLLED(name, 1)
+/* What a spawned child runs, or a program that a test runs with options of its own. */
+#define ROLE(name) ENROLLED(name, 0)
 
 #define EQUAL(got, wanted)                                                                         \
     do {                                                                                           \

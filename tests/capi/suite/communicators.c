@@ -253,7 +253,7 @@ static void meet_children(MPI_Comm children, int count) {
     MPI_Comm_disconnect(&children);
 }
 
-DISRUPTIVE(spawning, 0, 8) {
+CASE(spawning) {
     MPI_Comm children;
     MPI_Info infos[2] = {MPI_INFO_NULL};
     char *first[] = {"child", "0", NULL}, *second[] = {"child", "1", "/", NULL};
@@ -270,7 +270,7 @@ DISRUPTIVE(spawning, 0, 8) {
     MPI_Info_free(&infos[1]);
 }
 
-DISRUPTIVE(a_failed_spawn_raises_at_every_parent, 0, 4) {
+CASE(a_failed_spawn_raises_at_every_parent) {
     MPI_Comm children;
     MPI_Info info;
     int code = MPI_SUCCESS;

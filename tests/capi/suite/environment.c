@@ -33,7 +33,7 @@ static void *on_another_thread(void *sum) {
     return NULL;
 }
 
-DISRUPTIVE(threads, 0, 4) {
+CASE(threads) {
     pthread_t thread;
     int value;
     MPI_Query_thread(&value);
@@ -285,7 +285,7 @@ static int pass_late(MPI_Comm comm, int key, void *value, void *extra) {
     return MPI_SUCCESS;
 }
 
-DISRUPTIVE(finalize_deletes_the_attributes_of_self, 0, 8) {
+CASE(finalize_deletes_the_attributes_of_self) {
     int key;
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, pass_late, &key, NULL);
     MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);

@@ -46,7 +46,7 @@ CASE(revoke_interrupts_all_but_agree_and_shrink) {
     MPI_Comm_free(&fresh), MPI_Comm_free(&comm);
 }
 
-DISRUPTIVE(listing_acknowledging_and_agreeing, 2, 2) {
+CASE(listing_acknowledging_and_agreeing) {
     MPI_Comm survivors;
     MPI_Group group;
     int flag = 4 | rank, count;
@@ -70,7 +70,7 @@ DISRUPTIVE(listing_acknowledging_and_agreeing, 2, 2) {
     MPI_Comm_free(&survivors);
 }
 
-DISRUPTIVE(requests_and_a_dead_peer, 1, 3) {
+CASE(requests_and_a_dead_peer) {
     MPI_Request wildcard, requests[2];
     MPI_Status statuses[2];
     int value = -1, other, flag, index;
@@ -118,7 +118,7 @@ static void shrink_and_restart(MPI_Comm *comm, int *code, ...) {
     longjmp(restart, 1);
 }
 
-DISRUPTIVE(a_handler_repairs_and_jumps_back, 1, 3) {
+CASE(a_handler_repairs_and_jumps_back) {
     MPI_Errhandler handler;
     int sum;
     MPI_Comm_dup(WORLD, &work);
@@ -133,7 +133,7 @@ DISRUPTIVE(a_handler_repairs_and_jumps_back, 1, 3) {
 }
 
 #ifdef ULFM_MPI
-DISRUPTIVE(nonblocking_shrink_in_the_older_spelling, 1, 3) {
+CASE(nonblocking_shrink_in_the_older_spelling) {
     MPI_Comm survivors;
     MPI_Request requests[2];
     int flag = 1, size;

@@ -1,4 +1,4 @@
-/* Runs the cases that the arguments name. */
+/* Runs the cases that the arguments name, or with --list prints the name of each. */
 #include <signal.h>
 
 #include "check.h"
@@ -8,13 +8,14 @@ char *program, **role_arguments;
 MPI_Comm parents;
 MPI_Errhandler strict;
 
-static struct { const char *name; void (*body)(void); } cases[128];
+static struct { const char *name; void (*body)(void); int is_case; } cases[128];
 static int case_count;
 static const char *running = "start-up";
 
-void enroll(const char *name, void (*body)(void)) {
+void enroll(const char *name, void (*body)(void), int is_case) {
     if (case_count == sizeof cases / sizeof *cases) abort();
-    cases[case_count].name = name, cases[case_count++].body = body;
+    cases[case_count].name = name, cases[case_count].body = body;
+    cases[case_count++].is_case = is_case;
 }
 
 void fail(const char *file, int line, const char *what, long got, long wanted) {
@@ -87,6 +88,11 @@ int main(int argc, char **argv) {
     int flag;
     MPI_Initialized(&flag);
     CHECK(!flag && argc > 1);
+    if (!strcmp(argv[1], "--list")) {
+        for (int at = 0; at < case_count; at++)
+            if (cases[at].is_case) puts(cases[at].name);
+        return 0;
+    }
     if (!strcmp(argv[1], "threads")) {
         MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &flag);
         EQUAL(flag, MPI_THREAD_SERIALIZED);

@@ -16,7 +16,7 @@ static int join(void) {
     return is_replacement;
 }
 
-DISRUPTIVE(repair_restores_ranks_and_buffers, 2, 4) {
+CASE(repair_restores_ranks_and_buffers) {
     const ulfm_report *report;
     char host[MPI_MAX_PROCESSOR_NAME];
     int len = 0, restored, *data = NULL, is_replacement = join();
@@ -59,7 +59,7 @@ DISRUPTIVE(repair_restores_ranks_and_buffers, 2, 4) {
 }
 
 /* Rank 0 alone sees the death. The others wait for it, on communicators made from the broken one. */
-DISRUPTIVE(repair_releases_ranks_from_intercommunicators, 1, 4) {
+CASE(repair_releases_ranks_from_intercommunicators) {
     if (!join()) {
         MPI_Comm side, inter, pair;
         int ready = 1;
@@ -75,7 +75,7 @@ DISRUPTIVE(repair_releases_ranks_from_intercommunicators, 1, 4) {
     MPI_Barrier(comm);
 }
 
-DISRUPTIVE(lost_state_is_an_error, 3, 4) {
+CASE(lost_state_is_an_error) {
     int ready = 1;
     if (!join()) {
         ulfm_protect(0, &ready, sizeof ready);
@@ -87,7 +87,7 @@ DISRUPTIVE(lost_state_is_an_error, 3, 4) {
     FAILS(MPI_ERR_OTHER, ulfm_restore(comm, NULL));
 }
 
-DISRUPTIVE(restoring_on_more_ranks_than_committed_is_an_error, 0, 4) {
+CASE(restoring_on_more_ranks_than_committed_is_an_error) {
     MPI_Comm fewer;
     join();
     MPI_Comm_split(comm, rank < 3 ? 0 : MPI_UNDEFINED, 0, &fewer);
@@ -95,7 +95,7 @@ DISRUPTIVE(restoring_on_more_ranks_than_committed_is_an_error, 0, 4) {
     FAILS(MPI_ERR_OTHER, ulfm_restore(comm, NULL));
 }
 
-DISRUPTIVE(bad_arguments_to_the_toolkit, 0, 4) {
+CASE(bad_arguments_to_the_toolkit) {
     comm = WORLD;
     FAILS(MPI_ERR_OTHER, ulfm_repair(&comm, NULL));
     FAILS(MPI_ERR_ARG, ulfm_join(NULL, NULL));

@@ -1,0 +1,26 @@
+//! Jobs whose ranks are this test binary itself. See [`testkit`] for how to write a case.
+//!
+//! A case's test is named `SUITE::RUNNER::CASE`, so `cargo test --test cases processes::rule_2`
+//! selects by runner and by case. Some tests run the examples that `cargo test` or
+//! `cargo build --examples` has built.
+
+mod chaos;
+mod conformance;
+mod nodes;
+mod records;
+mod scenarios;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    if let Some(status) = chaos::run_fragile_program() {
+        return status;
+    }
+    testkit::run_suites(&[
+        ("scenarios", scenarios::suite),
+        ("nodes", nodes::suite),
+        ("chaos", chaos::suite),
+        ("records", records::suite),
+        ("conformance", conformance::suite),
+    ])
+}

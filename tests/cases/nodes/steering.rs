@@ -1,0 +1,113 @@
+//! A job that goes on a round at a time, so that a test can do harm in between.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+use testkit::steps::{flag_of, persevere};
+use testkit::{Finished, Job, Running, copy_program};
+use ulfm::{Comm, Result};
+
+/// The host of each rank.
+pub fn placement(comm: &Comm) -> Result<String> {
+    let hosts = (0..comm.size()).map(|rank| Ok(comm.host_of(rank)?.to_string()));
+    Ok(hosts.collect::<Result<Vec<_>>>()?.join(" "))
+}
+
+/// In each round it repairs if it must, prints the [`placement`], and waits for a line of input.
+pub async fn rounds(mut comm: Comm) -> Result<()> {
+    let size = comm.size();
+    loop {
+        comm = persevere(comm, size).await?;
+        let mut goes_on = true;
+        if comm.rank() == 0 {
+            println!("{}", placement(&comm)?);
+            goes_on = io::stdin().lines().next().is_some();
+        }
+        if flag_of(&comm.agree(goes_on.into()).await) == 0 {
+            return Ok(());
+        }
+    }
+}
+
+/// A job that runs [`rounds`], and is between two of them.
+pub struct Steered(pub Running);
+
+impl Steered {
+    pub fn start(job: Job) -> Self {
+        let mut job = job.stdin(Stdio::piped()).start();
+        job.wait_for_lines(1);
+        Self(job)
+    }
+
+    /// Runs a round, and gives the placement after it.
+    #[track_caller]
+    pub fn round(&mut self) -> String {
+        let rounds = self.0.stdout().lines().count();
+        self.0.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        self.0.wait_for_lines(rounds + 1);
+        self.0.stdout().lines().last().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn await_message(&mut self, text: &str) {
+        self.0.wait_until(text, |job| job.stderr().contains(text));
+    }
+
+    /// Kills the daemons of these hosts together, and waits for the verdicts.
+    #[track_caller]
+    pub fn crash(&mut self, hosts: &[impl AsRef<str>]) {
+        let hosts = || hosts.iter().map(AsRef::as_ref);
+        let daemons: Vec<_> = hosts().map(|host| self.0.daemon_of(host).unwrap()).collect();
+        daemons.into_iter().for_each(|daemon| assert!(self.0.signal(daemon, Signal::KILL)));
+        self.0.wait_for_record("the nodes are lost", |record| {
+            hosts().all(|host| record.lost_nodes.iter().any(|loss| loss.host == host))
+        });
+    }
+
+    /// Ends the job, which must succeed and have lost this many nodes.
+    #[track_caller]
+    pub fn finish(mut self, lost_nodes: usize) -> Finished {
+        drop(self.0.child.stdin.take());
+        let job = self.0.wait();
+        assert_eq!(job.assert_status(0).lost_nodes().len(), lost_nodes, "{job}");
+        job
+    }
+}
+
+/// A directory with a script that stands in for ssh or srun.
+pub struct Mock {
+    pub directory: TempDir,
+    name: &'static str,
+}
+
+impl Mock {
+    /// The script's `$D` is the directory.
+    pub fn new(name: &'static str, script: &str) -> Self {
+        let mock = Self { directory: tempfile::tempdir().unwrap(), name };
+        let (draft, path) = (mock.directory.path().join("draft"), mock.directory.path().join(name));
+        fs::write(&draft, format!("#!/bin/sh\nD=${{0%/*}}\n{script}\n")).unwrap();
+        fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
+        copy_program(draft, path);
+        mock
+    }
+
+    /// Like ssh, it has a shell parse the command, in another directory and environment. `prelude`
+    /// runs first, with the host in `$1`.
+    pub fn rsh(prelude: &str) -> Self {
+        let login =
+            "shift; cd /; exec env -i PATH=\"$PATH\" ULFM_TEST_JOB=$ULFM_TEST_JOB sh -c \"$*\"";
+        Self::new("rsh", &format!("{prelude}\n{login}"))
+    }
+
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.directory.path().display(), self.name)
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.directory.path().join(file)).unwrap()
+    }
+}

@@ -1,0 +1,22 @@
+//! Whole jobs in the situations that break other ulfm_path() stacks, on one machine.
+
+mod endurance;
+mod entry;
+mod examples;
+mod exit_status;
+mod liveness;
+mod repairs;
+
+use testkit::Suite;
+
+pub fn suite() -> Suite {
+    let cases = [
+        endurance::cases(),
+        repairs::cases(),
+        liveness::cases(),
+        exit_status::cases(),
+        entry::cases(),
+    ];
+    let tests = [examples::tests(), exit_status::tests()].into_iter().flatten().collect();
+    Suite { cases: cases.concat(), tests }
+}
