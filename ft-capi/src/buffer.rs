@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::slice;
 
 use crate::datatype::Datatype;
-use crate::fault::{Class, MpiError, Result, ensure};
+use crate::error::{Class, MpiError, Result, ensure};
 use crate::pointer::natural;
 use crate::table::Handle;
 

@@ -1,7 +1,6 @@
-//! What an `MPI_Comm` names, and the local calls on it.
+//! What an `MPI_Comm` names.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{c_char, c_int};
 use std::ops::Deref;
 use std::rc::Rc;
 
@@ -10,18 +9,16 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
 use ulfm_core::{Comm, Group};
 
-use crate::abi::{CONGRUENT, IDENT, UNEQUAL};
-use crate::attributes::{self, Attributes};
-use crate::cartesian::Grid;
-use crate::entry::{call, on};
-use crate::fault::{Class, MpiError, Result, ensure};
-use crate::handlers::{Action, ErrhandlerSlot};
+use crate::attributes::Attributes;
+use crate::errhandler::{Action, ErrhandlerSlot};
+use crate::error::{Class, MpiError, Result, ensure};
+use crate::grid::Grid;
 use crate::pointer::Ptr;
 use crate::single_threaded::single_threaded;
 use crate::table::{Handle, object};
-use crate::{group, progress};
 
-const MAX_OBJECT_NAME: usize = 128;
+/// Where a new communicator goes.
+pub type NewComm = Ptr<Handle<Communicator>>;
 
 /// A [`Comm`], with what MPI attaches to one.
 pub struct Communicator {
@@ -31,7 +28,7 @@ pub struct Communicator {
     pub grid: Option<Grid>,
     /// On an intercommunicator, whether the engine counts the remote group's members first.
     pub remote_first: bool,
-    name: RefCell<Vec<u8>>,
+    pub name: RefCell<Vec<u8>>,
 }
 
 object!(Communicator, 0x100, COMM, "communicator");
@@ -47,14 +44,14 @@ impl Deref for Communicator {
 }
 
 impl Communicator {
-    pub const WORLD: Handle<Self> = Handle::predefined(0x101);
-    pub const SELF: Handle<Self> = Handle::predefined(0x102);
+    pub const WORLD: Handle<Self> = Handle::from_raw(0x101);
+    pub const SELF: Handle<Self> = Handle::from_raw(0x102);
 
     fn new(comm: Comm, action: Action, name: &str) -> Self {
         Self {
             comm,
             route: Rc::new(ErrhandlerSlot {
-                comm: Cell::new(Handle::NULL),
+                comm: Cell::new(Handle::<Self>::NULL.raw()),
                 action: Cell::new(action),
             }),
             attributes: Attributes::default(),
@@ -72,12 +69,14 @@ impl Communicator {
     /// Gives it a handle.
     pub fn publish(self) -> Result<Handle<Self>> {
         let route = self.route.clone();
-        Handle::new(self).inspect(|&handle| route.comm.set(handle))
+        let handle = Handle::new(self)?;
+        route.comm.set(handle.raw());
+        Ok(handle)
     }
 
     /// Null once the program has freed it.
     pub fn handle(&self) -> Handle<Self> {
-        self.route.comm.get()
+        Handle::from_raw(self.route.comm.get())
     }
 
     /// The group whose ranks sends and receives name.
@@ -95,11 +94,19 @@ impl Communicator {
         ensure(self.remote_group().is_none(), Class::COMM, "it does not take an intercommunicator")
     }
 
+    /// Deletes the newest first. A callback may set or delete others meanwhile.
+    pub fn delete_attributes(&self) -> Result<()> {
+        while let Some(key) = self.attributes.newest_key() {
+            self.attributes.delete(self.handle().raw(), key)?;
+        }
+        Ok(())
+    }
+
     /// Ends its handle. The engine frees it once its last operation is complete.
     pub fn free(&self) -> Result<()> {
         self.handle().get_own()?;
-        attributes::delete_all(self)?;
-        self.route.comm.replace(Handle::NULL).remove()
+        self.delete_attributes()?;
+        Handle::<Self>::from_raw(self.route.comm.replace(Handle::<Self>::NULL.raw())).remove()
     }
 }
 
@@ -120,7 +127,7 @@ pub fn define_predefined(mut world: Comm) -> Result<()> {
         (Communicator::SELF, alone?, "MPI_COMM_SELF"),
     ] {
         let communicator = Communicator::new(comm, Action::Fatal, name);
-        communicator.route.comm.set(handle);
+        communicator.route.comm.set(handle.raw());
         handle.define(communicator);
     }
     Ok(())
@@ -129,94 +136,4 @@ pub fn define_predefined(mut world: Comm) -> Result<()> {
 /// The intercommunicator to the parents, if there are any and it has not been freed.
 pub fn parent() -> Option<Rc<Communicator>> {
     PARENT.get().get().ok()
-}
-
-fn release(
-    handle: Ptr<Handle<Communicator>>,
-    first: impl FnOnce(&Communicator) -> Result<()>,
-) -> Result<()> {
-    let comm = handle.get()?.get()?;
-    first(&comm).and_then(|()| comm.free()).map_err(|fault| fault.via(&comm.route))?;
-    handle.set(Handle::NULL)
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_rank(comm: Handle<Communicator>, rank: Ptr<c_int>) -> c_int {
-    on(comm, |comm| rank.set(comm.rank() as c_int))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_size(comm: Handle<Communicator>, size: Ptr<c_int>) -> c_int {
-    on(comm, |comm| size.set(comm.size() as c_int))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_group(comm: Handle<Communicator>, out: Ptr<Handle<Group>>) -> c_int {
-    on(comm, |comm| group::give(out, comm.group().clone()))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_test_inter(comm: Handle<Communicator>, flag: Ptr<c_int>) -> c_int {
-    on(comm, |comm| flag.set(comm.remote_group().is_some().into()))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_remote_size(comm: Handle<Communicator>, size: Ptr<c_int>) -> c_int {
-    on(comm, |comm| size.set(comm.remote()?.size() as c_int))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_remote_group(
-    comm: Handle<Communicator>,
-    out: Ptr<Handle<Group>>,
-) -> c_int {
-    on(comm, |comm| group::give(out, comm.remote()?.clone()))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_compare(
-    comm: Handle<Communicator>,
-    other: Handle<Communicator>,
-    result: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| {
-        let other = other.get()?;
-        let remotes = match (comm.remote_group(), other.remote_group()) {
-            (None, None) => IDENT,
-            (Some(ours), Some(theirs)) => group::compare(ours, theirs),
-            _ => UNEQUAL,
-        };
-        // The four results are numbered from the closest likeness to none.
-        let closest = if Rc::ptr_eq(comm, &other) { IDENT } else { CONGRUENT };
-        result.set(closest.max(remotes).max(group::compare(comm.group(), other.group())))
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_set_name(comm: Handle<Communicator>, name: Ptr<c_char>) -> c_int {
-    on(comm, |comm| name.text().map(|name| drop(comm.name.replace(name))))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_get_name(
-    comm: Handle<Communicator>,
-    name: Ptr<c_char>,
-    len: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| len.set(name.set_text(&comm.name.borrow(), MAX_OBJECT_NAME)?))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_get_parent(result: Ptr<Handle<Communicator>>) -> c_int {
-    call(|| result.set(parent().map_or(Handle::NULL, |parent| parent.handle())))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_free(comm: Ptr<Handle<Communicator>>) -> c_int {
-    call(|| release(comm, |_| Ok(())))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_disconnect(comm: Ptr<Handle<Communicator>>) -> c_int {
-    call(|| release(comm, progress::finish_sends))
 }

@@ -5,22 +5,16 @@
 //! exported function, holding nothing but its plain arguments.
 
 use std::any::type_name;
-use std::cell::Cell;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use crate::communicator::Communicator;
-use crate::environment::{self, session};
-use crate::fault::{Class, MpiError, Result};
-use crate::handlers::{self, Action, Callback};
-use crate::single_threaded::single_threaded;
+use crate::errhandler::{Action, Callback, RawComm, is_calling_back};
+use crate::error::{Class, MpiError, Result};
+use crate::error_codes;
+use crate::session::{self, session};
 use crate::table::Handle;
-
-single_threaded! {
-    /// How many of the program's operators and attribute callbacks are running.
-    static CALLBACKS: Cell<u32> = Cell::new(0);
-}
 
 /// Runs a function that works even before `MPI_Init` and after `MPI_Finalize`.
 #[inline(always)]
@@ -61,16 +55,6 @@ where
     })
 }
 
-/// Runs code of the program in the middle of a call. The handlers that the program made are not
-/// called meanwhile, since they could jump over that call's frames. A C++ exception from the code
-/// itself unwinds as far as [`guarded`], which ends the process.
-pub fn calling_back<T>(callback: impl FnOnce() -> T) -> T {
-    CALLBACKS.set(CALLBACKS.get() + 1);
-    let result = callback();
-    CALLBACKS.set(CALLBACKS.get() - 1);
-    result
-}
-
 /// `path` is the name of the C function, or the type name of a closure inside that function.
 #[inline(always)]
 fn enter(path: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
@@ -81,7 +65,7 @@ fn enter(path: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
 fn guarded(path: &'static str, work: impl FnOnce() -> Result<()>) -> Option<Raised> {
     let outcome = AssertUnwindSafe(|| work().err().map(|fault| Raised::new(path, fault)));
     // A panic may have left anything half done, so the others are to see a failure.
-    catch_unwind(outcome).unwrap_or_else(|_| environment::exit_after_panic())
+    catch_unwind(outcome).unwrap_or_else(|_| session::exit_after_panic())
 }
 
 /// An error that only the program's own handler has yet to see.
@@ -89,7 +73,7 @@ fn guarded(path: &'static str, work: impl FnOnce() -> Result<()>) -> Option<Rais
 struct Raised {
     code: c_int,
     returned: c_int,
-    handler: Option<(Callback, Handle<Communicator>)>,
+    handler: Option<(Callback, RawComm)>,
 }
 
 impl Raised {
@@ -97,13 +81,13 @@ impl Raised {
     fn new(path: &str, fault: MpiError) -> Self {
         let function = path.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(path);
         let (code, cause) = (fault.class().0, format!("{function}: {}", fault.0.message));
-        handlers::remember(code, cause);
+        error_codes::remember(code, cause);
         let route = fault.0.route.or_else(|| Some(Communicator::SELF.get().ok()?.route.clone()));
         let handler = match route.map(|route| (route.action.get(), route.comm.get())) {
             None | Some((Action::Fatal | Action::Abort, _)) => {
-                environment::abort(code, handlers::explain(code))
+                session::abort(code, error_codes::explain(code))
             }
-            Some((Action::Call(callback), comm)) if CALLBACKS.get() == 0 => Some((callback, comm)),
+            Some((Action::Call(callback), comm)) if !is_calling_back() => Some((callback, comm)),
             Some(_) => None,
         };
         let returned = if fault.0.in_status { Class::IN_STATUS.0 } else { code };

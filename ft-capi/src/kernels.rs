@@ -7,7 +7,22 @@ use std::ops::{Add, Mul, Sub};
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use ulfm_core::backend::Lower;
 
-use crate::datatype::Scalar;
+/// What the predefined operators take a type for.
+#[derive(Clone, Copy)]
+pub enum Scalar {
+    /// An integer of this many bytes.
+    Signed(usize),
+    Unsigned(usize),
+    /// A floating-point number of this many bytes.
+    Real(usize),
+    /// Two of those.
+    Complex(usize),
+    Bool,
+    Byte,
+    /// An integer of this many bytes, and then an `int` for its location.
+    LocatedInteger(usize),
+    LocatedReal(usize),
+}
 
 /// Combines another rank's elements into this rank's.
 pub type Kernel = fn(&mut [u8], &[u8], Lower);

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::fault::{Class, Result, fail};
+use crate::error::{Class, Result, fail};
 
 /// A pointer from C. None is ever made in Rust, except from another.
 ///

@@ -8,9 +8,9 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use crate::communicator::Communicator;
-use crate::environment::runtime;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::request::Request;
+use crate::session::runtime;
 use crate::single_threaded::single_threaded;
 use crate::table::Object;
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
 
-use crate::fault::{Class, Result, fail};
+use crate::error::{Class, Result, fail};
 use crate::pointer::Ptr;
 
 /// Something that C holds by a handle.
@@ -23,7 +23,7 @@ macro_rules! object {
     ($type:ty, $null:literal, $class:ident, $noun:literal) => {
         impl $crate::table::Object for $type {
             const NULL: usize = $null;
-            const CLASS: $crate::fault::Class = $crate::fault::Class::$class;
+            const CLASS: $crate::error::Class = $crate::error::Class::$class;
             const NOUN: &str = $noun;
 
             #[inline]
@@ -81,12 +81,16 @@ impl<T> Table<T> {
 }
 
 impl<T: Object> Handle<T> {
-    pub const NULL: Self = Self::predefined(T::NULL);
+    pub const NULL: Self = Self::from_raw(T::NULL);
     /// The slots that are kept for predefined objects.
     const RESERVED: usize = 0x60;
 
-    pub const fn predefined(value: usize) -> Self {
+    pub const fn from_raw(value: usize) -> Self {
         Self(value, PhantomData)
+    }
+
+    pub const fn raw(self) -> usize {
+        self.0
     }
 
     #[inline]

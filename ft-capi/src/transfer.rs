@@ -16,9 +16,8 @@ use ulfm_core::{Error, ErrorKind};
 use crate::abi::{ANY_SOURCE, ANY_TAG, PROC_NULL, Status};
 use crate::buffer::{Buffer, Raw, copy_of, scratch};
 use crate::communicator::Communicator;
-use crate::fault::{Class, MpiError, Result, ensure};
+use crate::error::{Class, MpiError, Result, ensure};
 use crate::pointer::{Ptr, natural, rank_among};
-use crate::progress::wait;
 
 /// How an operation ended. Even one that failed may have a status.
 #[derive(Clone)]
@@ -178,25 +177,9 @@ impl Inbound {
         receiving
     }
 
-    /// The whole of a blocking receive.
+    /// A receive that is not posted yet, and the filter to post it with.
     #[inline]
-    pub fn receive(self) -> Completion {
-        let (mut receiving, mut filter) = self.begin();
-        wait(|cx| {
-            if let Some(Filter { source: Match::Exactly(from), tag }) = filter {
-                let Receiving { comm, landing, .. } = &mut receiving;
-                let backend = comm.process().backend();
-                if let Some(status) = backend.try_recv_fast(comm.id(), from, tag, landing) {
-                    return Poll::Ready(receiving.complete(status.into()));
-                }
-            }
-            receiving.post(filter.take());
-            receiving.poll_to_end(cx)
-        })
-    }
-
-    #[inline]
-    fn begin(self) -> (Receiving, Option<Filter>) {
+    pub fn begin(self) -> (Receiving, Option<Filter>) {
         let Self { comm, buffer, filter } = self;
         if filter.is_some() {
             comm.process().reached(Point::Operation(Operation::Recv));
@@ -247,6 +230,23 @@ impl Receiving {
             self.posted =
                 Some(self.comm.process().backend().post_recv(self.comm.id(), source, tag));
         }
+    }
+
+    /// Polls a blocking receive from [`Inbound::begin`], and posts it only if the fast path misses.
+    #[inline(always)]
+    pub fn poll_blocking(
+        &mut self,
+        unposted: &mut Option<Filter>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Completion> {
+        if let Some(Filter { source: Match::Exactly(from), tag }) = *unposted {
+            let (backend, id) = (self.comm.process().backend(), self.comm.id());
+            if let Some(status) = backend.try_recv_fast(id, from, tag, &mut self.landing) {
+                return Poll::Ready(self.complete(status.into()));
+            }
+        }
+        self.post(unposted.take());
+        self.poll_to_end(cx)
     }
 
     /// Whether part of a message may be in the buffer already.

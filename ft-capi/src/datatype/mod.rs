@@ -2,16 +2,13 @@
 //!
 //! A type is kept as the tree that it was built as, so its memory does not grow with its counts.
 
-mod constructors;
-mod predefined;
-mod queries;
+pub mod predefined;
 
 use std::cell::Cell;
 use std::rc::Rc;
 
-pub use predefined::{Scalar, define_predefined};
-
-use crate::fault::{Class, MpiError, Result, ensure};
+use crate::error::{Class, MpiError, Result, ensure};
+use crate::kernels::Scalar;
 use crate::table::{Handle, object};
 
 /// How deeply types may be nested, which bounds the recursion over them.
@@ -26,7 +23,7 @@ pub struct Datatype {
     pub true_bounds: Bounds,
     /// What the predefined operators take it for, if they take it at all.
     pub scalar: Option<Scalar>,
-    committed: Cell<bool>,
+    pub committed: Cell<bool>,
     /// Whether `bounds` come from a resize, which outranks the bounds of other parts.
     resized: bool,
     /// Whether the data is one run of bytes, in order.
@@ -49,19 +46,19 @@ pub struct Bounds {
 
 /// `rows` runs, `stride` bytes apart from `offset` on, each of `len` consecutive `inner`.
 #[derive(Clone)]
-struct Piece {
-    offset: isize,
-    rows: usize,
-    stride: isize,
-    len: usize,
-    inner: Rc<Datatype>,
+pub struct Piece {
+    pub offset: isize,
+    pub rows: usize,
+    pub stride: isize,
+    pub len: usize,
+    pub inner: Rc<Datatype>,
 }
 
 /// A lower and an upper bound, with room to overflow an address.
 type Span = (i128, i128);
 
 impl Piece {
-    fn block(offset: isize, len: usize, inner: Rc<Datatype>) -> Self {
+    pub fn block(offset: isize, len: usize, inner: Rc<Datatype>) -> Self {
         Self { offset, rows: 1, stride: 0, len, inner }
     }
 
@@ -79,7 +76,7 @@ impl Piece {
     }
 }
 
-fn narrow(value: i128) -> Result<isize> {
+pub fn narrow(value: i128) -> Result<isize> {
     value
         .try_into()
         .map_err(|_| MpiError::new(Class::VALUE_TOO_LARGE, "the type is larger than memory"))
@@ -109,7 +106,7 @@ impl Datatype {
         }
     }
 
-    fn of(mut pieces: Vec<Piece>) -> Result<Self> {
+    pub fn of(mut pieces: Vec<Piece>) -> Result<Self> {
         pieces.retain(|piece| piece.rows > 0 && piece.len > 0);
         let depth = 1 + pieces.iter().map(|piece| piece.inner.depth).max().unwrap_or(0);
         ensure(
@@ -150,6 +147,10 @@ impl Datatype {
         })
     }
 
+    pub fn resized(piece: Piece, bounds: Bounds) -> Result<Self> {
+        Ok(Self { bounds, resized: true, ..Self::of(vec![piece])? })
+    }
+
     /// Whether `count` consecutive elements are one run of bytes, in order.
     #[inline]
     pub fn is_contiguous(&self, count: usize) -> bool {
@@ -182,7 +183,7 @@ impl Datatype {
     }
 
     /// How many basic values a message of `bytes` holds. `None` if it ends within one.
-    fn values_in(&self, bytes: usize) -> Option<usize> {
+    pub fn values_in(&self, bytes: usize) -> Option<usize> {
         if bytes == 0 {
             return Some(0);
         }

@@ -3,25 +3,8 @@
 use std::rc::Rc;
 
 use super::{Datatype, Piece};
-use crate::kernels::long_double_size;
+use crate::kernels::{Scalar, long_double_size};
 use crate::table::Handle;
-
-/// What the predefined operators take a type for.
-#[derive(Clone, Copy)]
-pub enum Scalar {
-    /// An integer of this many bytes.
-    Signed(usize),
-    Unsigned(usize),
-    /// A floating-point number of this many bytes.
-    Real(usize),
-    /// Two of those.
-    Complex(usize),
-    Bool,
-    Byte,
-    /// An integer of this many bytes, and then an `int` for its location.
-    LocatedInteger(usize),
-    LocatedReal(usize),
-}
 
 pub fn define_predefined() {
     use Scalar::{Bool, Byte, Complex, LocatedInteger, LocatedReal, Real, Signed, Unsigned};
@@ -55,11 +38,11 @@ pub fn define_predefined() {
         });
         handles
             .iter()
-            .for_each(|&handle| Handle::<Datatype>::predefined(handle).define(datatype.clone()));
+            .for_each(|&handle| Handle::<Datatype>::from_raw(handle).define(datatype.clone()));
     }
     // MPI_PACKED and MPI_WCHAR.
     for (handle, size) in [(0x207, 1), (0x23c, size_of::<libc::wchar_t>())] {
-        Handle::<Datatype>::predefined(handle).define(Datatype::basic(size, size, None));
+        Handle::<Datatype>::from_raw(handle).define(Datatype::basic(size, size, None));
     }
     for (handle, size, scalar) in [
         (0x228, 4, LocatedReal as fn(usize) -> Scalar),
@@ -74,6 +57,6 @@ pub fn define_predefined() {
         let pair = Datatype::of(vec![field(0, size), field(size.max(4) as isize, 4)]);
         let Ok(pair) = pair else { unreachable!("a pair is small") };
         let pair = Datatype { scalar: Some(scalar(size)), committed: true.into(), ..pair };
-        Handle::<Datatype>::predefined(handle).define(pair);
+        Handle::<Datatype>::from_raw(handle).define(pair);
     }
 }

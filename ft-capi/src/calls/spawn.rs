@@ -9,11 +9,10 @@ use ulfm_core::backend::SpawnRequest;
 use ulfm_core::comm::CommExt;
 use ulfm_core::environment::{ChildSpec, SpawnFailure};
 
-use crate::communicator::Communicator;
-use crate::construct::NewComm;
+use super::info::Info;
+use crate::communicator::{Communicator, NewComm};
 use crate::entry::on;
-use crate::fault::{Class, MpiError, Result, ensure, fail};
-use crate::info::Info;
+use crate::error::{Class, MpiError, Result, ensure, fail};
 use crate::pointer::{Ptr, natural, rank_among};
 use crate::progress::block_on;
 use crate::table::Handle;

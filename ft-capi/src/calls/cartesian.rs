@@ -2,74 +2,44 @@
 
 use std::ffi::c_int;
 
+use super::construct::split;
 use crate::abi::{PROC_NULL, UNDEFINED, or_undefined};
-use crate::communicator::Communicator;
-use crate::construct::{NewComm, split};
+use crate::communicator::{Communicator, NewComm};
 use crate::entry::{call, on};
-use crate::fault::{Class, MpiError, Result, ensure, fail};
+use crate::error::{Class, Result, ensure, fail};
+use crate::grid::{Axis, Grid};
 use crate::pointer::{Ptr, natural, rank_among};
 use crate::table::Handle;
 
 const CART: c_int = 211;
 
-#[derive(Clone, Copy)]
-struct Axis {
-    len: usize,
-    periodic: bool,
+/// The grid that the arguments describe, and this process's rank in it.
+fn read_grid(
+    comm: &Communicator,
+    ndims: c_int,
+    dims: Ptr<c_int>,
+    periods: Ptr<c_int>,
+) -> Result<(Grid, Option<usize>)> {
+    comm.check_intra()?;
+    let (mut axes, mut size) = (Vec::new(), 1);
+    for at in 0..natural(ndims, Class::DIMS, "the number of dimensions")? {
+        let len = natural(dims.at(at).get()?, Class::DIMS, "a dimension")?;
+        ensure(len > 0, Class::DIMS, "a dimension is zero")?;
+        size *= len;
+        ensure(size <= comm.size(), Class::ARG, "the grid is larger than the communicator")?;
+        axes.push(Axis { len, periodic: periods.at(at).get()? != 0 });
+    }
+    Ok((Grid(axes), Some(comm.rank()).filter(|&rank| rank < size)))
 }
 
-impl Axis {
-    /// The coordinate on this axis, if it has one, that `coordinate` means.
-    fn wrap(self, coordinate: i64) -> Option<usize> {
-        let wrapped = coordinate.rem_euclid(self.len as i64);
-        (self.periodic || wrapped == coordinate).then_some(wrapped as usize)
-    }
+fn grid_of(comm: &Communicator) -> Result<&Grid> {
+    comm.grid.as_ref().map_or_else(|| fail(Class::TOPOLOGY, "it has no Cartesian topology"), Ok)
 }
 
-/// The axes of a grid whose ranks are in row-major order.
-#[derive(Clone)]
-pub struct Grid(Vec<Axis>);
-
-impl Grid {
-    /// The grid that the arguments describe, and this process's rank in it.
-    fn read(
-        comm: &Communicator,
-        ndims: c_int,
-        dims: Ptr<c_int>,
-        periods: Ptr<c_int>,
-    ) -> Result<(Self, Option<usize>)> {
-        comm.check_intra()?;
-        let (mut axes, mut size) = (Vec::new(), 1);
-        for at in 0..natural(ndims, Class::DIMS, "the number of dimensions")? {
-            let len = natural(dims.at(at).get()?, Class::DIMS, "a dimension")?;
-            ensure(len > 0, Class::DIMS, "a dimension is zero")?;
-            size *= len;
-            ensure(size <= comm.size(), Class::ARG, "the grid is larger than the communicator")?;
-            axes.push(Axis { len, periodic: periods.at(at).get()? != 0 });
-        }
-        Ok((Self(axes), Some(comm.rank()).filter(|&rank| rank < size)))
-    }
-
-    fn of(comm: &Communicator) -> Result<&Self> {
-        comm.grid
-            .as_ref()
-            .ok_or_else(|| MpiError::new(Class::TOPOLOGY, "it has no Cartesian topology"))
-    }
-
-    /// How far apart in rank the neighbours along an axis are.
-    fn stride(&self, axis: usize) -> usize {
-        self.0[axis + 1..].iter().map(|axis| axis.len).product()
-    }
-
-    fn coordinate(&self, rank: usize, axis: usize) -> usize {
-        rank / self.stride(axis) % self.0[axis].len
-    }
-
-    fn write_coordinates(&self, rank: usize, room: c_int, out: Ptr<c_int>) -> Result<()> {
-        let fits = natural(room, Class::ARG, "the length")? >= self.0.len();
-        ensure(fits, Class::ARG, "the array is shorter than the number of dimensions")?;
-        out.fill((0..self.0.len()).map(|axis| self.coordinate(rank, axis) as c_int))
-    }
+fn write_coordinates(grid: &Grid, rank: usize, room: c_int, out: Ptr<c_int>) -> Result<()> {
+    let fits = natural(room, Class::ARG, "the length")? >= grid.0.len();
+    ensure(fits, Class::ARG, "the array is shorter than the number of dimensions")?;
+    out.fill((0..grid.0.len()).map(|axis| grid.coordinate(rank, axis) as c_int))
 }
 
 /// The `count` factors of `product`, none over `most`, in descending order and as even as can be.
@@ -114,7 +84,7 @@ extern "C-unwind" fn MPI_Cart_create(
     out: NewComm,
 ) -> c_int {
     on(comm, |comm| {
-        let (grid, rank) = Grid::read(comm, ndims, dims, periods)?;
+        let (grid, rank) = read_grid(comm, ndims, dims, periods)?;
         split(comm, rank.map(|_| 0), 0, Some(grid), out)
     })
 }
@@ -127,7 +97,7 @@ extern "C-unwind" fn MPI_Cart_map(
     periods: Ptr<c_int>,
     rank: Ptr<c_int>,
 ) -> c_int {
-    on(comm, |comm| rank.set(or_undefined(Grid::read(comm, ndims, dims, periods)?.1)))
+    on(comm, |comm| rank.set(or_undefined(read_grid(comm, ndims, dims, periods)?.1)))
 }
 
 #[unsafe(no_mangle)]
@@ -137,7 +107,7 @@ extern "C-unwind" fn MPI_Cart_sub(
     out: NewComm,
 ) -> c_int {
     on(comm, |comm| {
-        let (grid, mut kept, mut color) = (Grid::of(comm)?, Vec::new(), 0);
+        let (grid, mut kept, mut color) = (grid_of(comm)?, Vec::new(), 0);
         for (at, &axis) in grid.0.iter().enumerate() {
             match keep.at(at).get()? {
                 0 => color = color * axis.len + grid.coordinate(comm.rank(), at),
@@ -155,7 +125,7 @@ extern "C-unwind" fn MPI_Topo_test(comm: Handle<Communicator>, kind: Ptr<c_int>)
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Cartdim_get(comm: Handle<Communicator>, ndims: Ptr<c_int>) -> c_int {
-    on(comm, |comm| ndims.set(Grid::of(comm)?.0.len() as c_int))
+    on(comm, |comm| ndims.set(grid_of(comm)?.0.len() as c_int))
 }
 
 #[unsafe(no_mangle)]
@@ -167,8 +137,8 @@ extern "C-unwind" fn MPI_Cart_get(
     coordinates: Ptr<c_int>,
 ) -> c_int {
     on(comm, |comm| {
-        let grid = Grid::of(comm)?;
-        grid.write_coordinates(comm.rank(), room, coordinates)?;
+        let grid = grid_of(comm)?;
+        write_coordinates(grid, comm.rank(), room, coordinates)?;
         dims.fill(grid.0.iter().map(|axis| axis.len as c_int))?;
         periods.fill(grid.0.iter().map(|axis| axis.periodic.into()))
     })
@@ -182,8 +152,8 @@ extern "C-unwind" fn MPI_Cart_coords(
     coordinates: Ptr<c_int>,
 ) -> c_int {
     on(comm, |comm| {
-        let grid = Grid::of(comm)?;
-        grid.write_coordinates(rank_among(rank, comm.size(), Class::RANK)?, room, coordinates)
+        let grid = grid_of(comm)?;
+        write_coordinates(grid, rank_among(rank, comm.size(), Class::RANK)?, room, coordinates)
     })
 }
 
@@ -195,7 +165,7 @@ extern "C-unwind" fn MPI_Cart_rank(
 ) -> c_int {
     on(comm, |comm| {
         let mut rank = 0;
-        for (at, axis) in Grid::of(comm)?.0.iter().enumerate() {
+        for (at, axis) in grid_of(comm)?.0.iter().enumerate() {
             let Some(coordinate) = axis.wrap(coordinates.at(at).get()?.into()) else {
                 return fail(Class::ARG, format_args!("coordinate {at} is off the grid"));
             };
@@ -214,7 +184,7 @@ extern "C-unwind" fn MPI_Cart_shift(
     destination: Ptr<c_int>,
 ) -> c_int {
     on(comm, |comm| {
-        let (grid, axis) = (Grid::of(comm)?, natural(direction, Class::DIMS, "the direction")?);
+        let (grid, axis) = (grid_of(comm)?, natural(direction, Class::DIMS, "the direction")?);
         ensure(axis < grid.0.len(), Class::DIMS, format_args!("there is no direction {axis}"))?;
         let (here, stride) = (grid.coordinate(comm.rank(), axis), grid.stride(axis));
         let neighbour = |distance: i64| match grid.0[axis].wrap(here as i64 + distance) {

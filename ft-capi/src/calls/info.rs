@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use std::os::unix::ffi::OsStringExt;
 
 use crate::entry::anytime;
-use crate::fault::{Class, Result, ensure, fail};
+use crate::error::{Class, Result, ensure, fail};
 use crate::pointer::{Ptr, natural};
 use crate::table::{Handle, object};
 
@@ -44,7 +44,7 @@ impl Handle<Info> {
 pub fn describe_environment(size: usize) {
     let command = std::env::args_os().next().unwrap_or_default().into_vec();
     let entries = vec![("command".into(), command), ("maxprocs".into(), size.to_string().into())];
-    Handle::predefined(0x131).define(Info(RefCell::new(entries)));
+    Handle::from_raw(0x131).define(Info(RefCell::new(entries)));
 }
 
 fn read_key(key: Ptr<c_char>) -> Result<Vec<u8>> {

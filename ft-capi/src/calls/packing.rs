@@ -2,16 +2,16 @@
 
 use std::ffi::c_int;
 
-use super::{Bounds, Datatype};
 use crate::abi::{Status, or_undefined};
 use crate::buffer::{Address, Buffer, Raw};
 use crate::communicator::Communicator;
+use crate::datatype::{Bounds, Datatype};
 use crate::entry::{anytime, call, on};
-use crate::fault::{Class, Result, ensure, fail};
+use crate::error::{Class, Result, ensure, fail};
 use crate::pointer::{Ptr, natural};
 use crate::table::Handle;
 
-const PACKED: Type = Handle::predefined(0x207);
+const PACKED: Type = Handle::from_raw(0x207);
 
 type Type = Handle<Datatype>;
 

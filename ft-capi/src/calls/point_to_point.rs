@@ -1,18 +1,18 @@
 //! Send, receive and probe.
 
 use std::ffi::c_int;
-use std::rc::Rc;
 use std::task::Poll;
 
+use super::request::{NewRequest, persistent, start};
 use crate::abi::Status;
 use crate::buffer::{Address, Raw};
 use crate::communicator::Communicator;
 use crate::datatype::Datatype;
 use crate::entry::on;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::pointer::Ptr;
 use crate::progress::{block_on, test, wait};
-use crate::request::{NewRequest, Plan};
+use crate::request::Plan;
 use crate::table::Handle;
 use crate::transfer::{Filter, Inbound, Mode, Outbound, Receiving, Sending};
 
@@ -59,16 +59,16 @@ macro_rules! sends {
         ) -> c_int {
             on(comm, |comm| {
                 let outbound = Outbound::new(comm, Raw(data, count, datatype), to, tag, Mode::$mode);
-                Plan::Send(outbound?).$launch(comm, request)
+                $launch(comm, Plan::Send(outbound?), request)
             })
         })*
     };
 }
 
-sends!(Standard: MPI_Send, MPI_Isend => start, MPI_Send_init => keep);
-sends!(Synchronous: MPI_Ssend, MPI_Issend => start, MPI_Ssend_init => keep);
+sends!(Standard: MPI_Send, MPI_Isend => start, MPI_Send_init => persistent);
+sends!(Synchronous: MPI_Ssend, MPI_Issend => start, MPI_Ssend_init => persistent);
 // The standard lets a ready send be a standard one.
-sends!(Standard: MPI_Rsend, MPI_Irsend => start, MPI_Rsend_init => keep);
+sends!(Standard: MPI_Rsend, MPI_Irsend => start, MPI_Rsend_init => persistent);
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Recv(
@@ -81,12 +81,10 @@ extern "C-unwind" fn MPI_Recv(
     status: Ptr<Status>,
 ) -> c_int {
     on(comm, |comm| {
-        Inbound::new(comm, Raw(data, count, datatype), source, tag)?.receive().report(status)
+        let inbound = Inbound::new(comm, Raw(data, count, datatype), source, tag)?;
+        let (mut receiving, mut unposted) = inbound.begin();
+        wait(|cx| receiving.poll_blocking(&mut unposted, cx)).report(status)
     })
-}
-
-fn plan_receive(comm: &Rc<Communicator>, data: Raw, source: c_int, tag: c_int) -> Result<Plan> {
-    Inbound::new(comm, data, source, tag).map(Plan::Receive)
 }
 
 #[unsafe(no_mangle)]
@@ -99,7 +97,8 @@ extern "C-unwind" fn MPI_Irecv(
     comm: Comm,
     out: NewRequest,
 ) -> c_int {
-    on(comm, |comm| plan_receive(comm, Raw(data, count, datatype), source, tag)?.start(comm, out))
+    let data = Raw(data, count, datatype);
+    on(comm, |comm| start(comm, Plan::Receive(Inbound::new(comm, data, source, tag)?), out))
 }
 
 #[unsafe(no_mangle)]
@@ -112,7 +111,8 @@ extern "C-unwind" fn MPI_Recv_init(
     comm: Comm,
     out: NewRequest,
 ) -> c_int {
-    on(comm, |comm| plan_receive(comm, Raw(data, count, datatype), source, tag)?.keep(comm, out))
+    let data = Raw(data, count, datatype);
+    on(comm, |comm| persistent(comm, Plan::Receive(Inbound::new(comm, data, source, tag)?), out))
 }
 
 #[unsafe(no_mangle)]

@@ -6,9 +6,10 @@ use ulfm_core::Comm;
 use ulfm_core::comm::CommExt;
 use ulfm_toolkit::{Class, MpiBinding, Result, ensure, export_toolkit};
 
+use super::environment;
 use crate::communicator::{self, Communicator};
 use crate::table::Handle;
-use crate::{entry, environment, progress};
+use crate::{entry, progress, session};
 
 struct Embedded;
 
@@ -59,6 +60,6 @@ unsafe impl MpiBinding for Embedded {
     }
 
     fn flush_stdout() {
-        environment::flush_stdout();
+        session::flush_stdout();
     }
 }

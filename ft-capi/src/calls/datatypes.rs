@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use super::{Bounds, Datatype, Piece, narrow};
+use crate::datatype::{Bounds, Datatype, Piece, narrow};
 use crate::entry::call;
-use crate::fault::{Class, Result, ensure};
+use crate::error::{Class, Result, ensure};
 use crate::pointer::{Ptr, natural};
 use crate::table::Handle;
 
@@ -40,10 +40,6 @@ fn blocks(
         Ok(Piece::block(offset, block_len(len)?, inner.get()?))
     });
     out.give(Datatype::of(pieces.collect::<Result<_>>()?)?)
-}
-
-fn resized(piece: Piece, bounds: Bounds) -> Result<Datatype> {
-    Ok(Datatype { bounds, resized: true, ..Datatype::of(vec![piece])? })
 }
 
 #[unsafe(no_mangle)]
@@ -156,7 +152,7 @@ extern "C-unwind" fn MPI_Type_create_subarray(
             ensure(fits, Class::ARG, format_args!("dimension {at} does not lie within the array"))?;
             let rows = |count: c_int| narrow(i128::from(count) * whole.bounds.extent as i128);
             let (offset, bounds) = (rows(start)?, Bounds { lower: 0, extent: rows(size)? });
-            whole = Rc::new(resized(Piece::block(offset, len as usize, whole), bounds)?);
+            whole = Rc::new(Datatype::resized(Piece::block(offset, len as usize, whole), bounds)?);
         }
         ensure(ndims > 0, Class::ARG, "the array has no dimension")?;
         out.give(whole)
@@ -170,7 +166,9 @@ extern "C-unwind" fn MPI_Type_create_resized(
     extent: isize,
     out: Ptr<Type>,
 ) -> c_int {
-    call(|| out.give(resized(Piece::block(0, 1, inner.get()?), Bounds { lower, extent })?))
+    call(|| {
+        out.give(Datatype::resized(Piece::block(0, 1, inner.get()?), Bounds { lower, extent })?)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -7,9 +7,9 @@ use ulfm_core::point::Operation;
 
 use super::{offsets, run};
 use crate::buffer::{Buffer, read, receive, scratch};
+use crate::calls::op::Reduction;
 use crate::communicator::Communicator;
-use crate::fault::Result;
-use crate::op::Reduction;
+use crate::error::Result;
 
 /// Buffers for consecutive ranks of the remote group, from the given one. The rest get nothing.
 pub type Traffic<'a> = (usize, &'a [Buffer]);

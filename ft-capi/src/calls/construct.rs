@@ -6,21 +6,18 @@ use ulfm_core::Group;
 use ulfm_core::comm::CommExt;
 use ulfm_core::group::GroupExt;
 
+use super::info::Info;
+use super::intercomm;
 use crate::abi::UNDEFINED;
-use crate::cartesian::Grid;
-use crate::communicator::Communicator;
+use crate::communicator::{Communicator, NewComm};
 use crate::entry::on;
-use crate::fault::{Class, Result, ensure};
-use crate::info::Info;
-use crate::pointer::{Ptr, natural};
+use crate::error::{Class, Result, ensure};
+use crate::grid::Grid;
+use crate::pointer::natural;
 use crate::progress::block_on;
 use crate::table::Handle;
-use crate::{attributes, intercomm};
 
 const TYPE_SHARED: c_int = 221;
-
-/// Where a new communicator goes.
-pub type NewComm = Ptr<Handle<Communicator>>;
 
 /// Splits `comm`, and gives this rank's part the topology `grid`.
 pub fn split(
@@ -46,11 +43,12 @@ fn duplicate(comm: &Communicator, out: NewComm) -> Result<()> {
     let mut copy = comm.derive(block_on(comm.dup())?);
     copy.grid.clone_from(&comm.grid);
     let copy = copy.publish()?.get()?;
-    attributes::copy_all(comm, &copy).inspect_err(|_| {
+    if let Err(error) = comm.attributes.copy_to(comm.handle().raw(), &copy.attributes) {
         // The other ranks may have succeeded, and must not wait for this one.
         copy.revoke();
         let _ = copy.free();
-    })?;
+        return Err(error);
+    }
     out.set(copy.handle())
 }
 

@@ -1,27 +1,19 @@
 //! Starting and ending, and what a process can ask about its surroundings.
 
-use std::cell::OnceCell;
 use std::ffi::{c_char, c_int, c_void};
-use std::io::{self, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32};
-use std::sync::{Arc, OnceLock};
 
-use ulfm_control::rank_protocol::EXIT_WRONG_VERSION;
-use ulfm_control::status::exit_status;
-use ulfm_core::comm::CommExt;
-use ulfm_core::process::Process;
-use ulfm_runtime::handoff::ENV_CONTROL;
-use ulfm_runtime::{Runtime, init_logging};
-
+use super::info::{self, Info};
+use super::{group, op};
 use crate::communicator::{self, Communicator};
 use crate::entry::{anytime, call};
-use crate::fault::{Class, Result, ensure, fail};
-use crate::info::Info;
+use crate::error::{Class, Result, ensure};
 use crate::pointer::Ptr;
-use crate::single_threaded::single_threaded;
+use crate::session::{self, abort, flush_stdout, session};
 use crate::table::{Handle, Object};
-use crate::{attributes, datatype, group, info, op, progress};
+use crate::{datatype, progress};
 
 const THREAD_SINGLE: c_int = 0;
 const THREAD_FUNNELED: c_int = 1024;
@@ -30,74 +22,9 @@ const THREAD_MULTIPLE: c_int = 4096;
 const MAX_PROCESSOR_NAME: usize = 256;
 const MAX_LIBRARY_VERSION_STRING: usize = 8192;
 
-/// The process's part in its job.
-pub struct Session {
-    pub runtime: Runtime,
-    pub process: Arc<Process>,
-}
-
-single_threaded! { static SESSION: OnceCell<Session> = OnceCell::new(); }
 /// The thread that initialized the library, once one has.
 static MAIN_THREAD: OnceLock<libc::pthread_t> = OnceLock::new();
 static THREAD_LEVEL: AtomicI32 = AtomicI32::new(THREAD_SINGLE);
-static FINALIZED: AtomicBool = AtomicBool::new(false);
-
-unsafe extern "C" {
-    static stdout: *mut libc::FILE;
-}
-
-/// A rank's output is a pipe, for which C would hold back whole blocks and lose them with the rank.
-/// This runs before `main`, so that the program's own `setvbuf` wins.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BUFFER_BY_LINES: extern "C" fn() = {
-    extern "C" fn buffer_by_lines() {
-        if std::env::var_os(ENV_CONTROL).is_some() {
-            // SAFETY: the C library is initialized before any library that depends on it.
-            unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
-        }
-    }
-    buffer_by_lines
-};
-
-pub fn flush_stdout() {
-    // SAFETY: `stdout` is a stream, and the C library locks it.
-    unsafe { libc::fflush(stdout) };
-}
-
-#[inline]
-pub fn session() -> Result<&'static Session> {
-    match SESSION.get() {
-        Some(session) if !FINALIZED.load(Acquire) => Ok(session),
-        Some(_) => fail(Class::OTHER, "MPI_Finalize has been called"),
-        None => fail(Class::OTHER, "MPI_Init has not been called"),
-    }
-}
-
-/// For code beneath a function that has checked that there is a session.
-#[inline]
-pub fn runtime() -> &'static Runtime {
-    &SESSION.get().expect("MPI is initialized").runtime
-}
-
-/// Ends the job, or just this process if it is not in one.
-pub fn abort(code: c_int, reason: impl Into<Option<String>>) -> ! {
-    flush_stdout();
-    if let Some(session) = SESSION.get() {
-        session.process.environment().abort(code, reason.into())
-    }
-    if let Some(reason) = reason.into() {
-        let _ = writeln!(io::stderr(), "ulfm: {reason}");
-    }
-    std::process::exit(exit_status(code).into())
-}
-
-pub fn exit_after_panic() -> ! {
-    match SESSION.get() {
-        Some(session) => session.runtime.exit_after_panic(),
-        None => std::process::abort(),
-    }
-}
 
 fn this_thread() -> libc::pthread_t {
     // SAFETY: it has no precondition.
@@ -105,13 +32,8 @@ fn this_thread() -> libc::pthread_t {
 }
 
 fn initialize(level: c_int) -> Result<()> {
-    ensure(SESSION.get().is_none(), Class::OTHER, "MPI can be initialized only once")?;
-    init_logging();
-    let (runtime, world) = Runtime::join().unwrap_or_else(|cause| {
-        abort(EXIT_WRONG_VERSION.into(), format!("cannot join the job: {cause}"))
-    });
-    SESSION.get_or_init(|| Session { runtime, process: world.process().clone() });
-    datatype::define_predefined();
+    let world = session::begin()?;
+    datatype::predefined::define_predefined();
     op::define_predefined();
     group::define_predefined();
     info::describe_environment(world.size());
@@ -128,7 +50,7 @@ pub fn finalize() -> Result<()> {
     flush_stdout();
     session.runtime.block_on(session.process.finalize());
     Communicator::table().clear();
-    FINALIZED.store(true, Release);
+    session::end();
     Ok(())
 }
 
@@ -162,8 +84,8 @@ extern "C-unwind" fn MPI_Init_thread(
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Finalize() -> c_int {
     call(|| {
-        attributes::delete_all(&*Communicator::SELF.get()?)?;
-        attributes::delete_all(&*Communicator::WORLD.get()?)?;
+        Communicator::SELF.get()?.delete_attributes()?;
+        Communicator::WORLD.get()?.delete_attributes()?;
         finalize()
     })
 }
@@ -180,7 +102,7 @@ extern "C-unwind" fn MPI_Initialized(flag: Ptr<c_int>) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Finalized(flag: Ptr<c_int>) -> c_int {
-    anytime(|| flag.set(FINALIZED.load(Acquire).into()))
+    anytime(|| flag.set(session::is_finalized().into()))
 }
 
 #[unsafe(no_mangle)]

@@ -6,14 +6,13 @@ use std::rc::Rc;
 use ulfm_core::Group;
 use ulfm_core::group::GroupExt;
 
-use crate::communicator::Communicator;
-use crate::construct::NewComm;
+use super::group;
+use super::request::{NewRequest, start_task};
+use crate::communicator::{Communicator, NewComm};
 use crate::entry::on;
-use crate::fault::{Class, Result};
-use crate::group;
+use crate::error::{Class, Result};
 use crate::pointer::{Ptr, natural};
 use crate::progress::block_on;
-use crate::request::{NewRequest, start_task};
 use crate::table::Handle;
 
 type Comm = Handle<Communicator>;

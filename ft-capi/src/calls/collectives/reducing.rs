@@ -10,13 +10,13 @@ use ulfm_core::point::Operation::{self, Allreduce, Reduce, Scan, Scatter};
 use super::across::{self, NOTHING, exchange, to_all};
 use super::{Comm, Ints, Role, Type, check_distinct, is_inter, offsets, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, receive};
+use crate::calls::op::{Operator, Reduction};
+use crate::calls::request::{NewRequest, start_task};
 use crate::communicator::Communicator;
 use crate::entry::on;
-use crate::fault::{Class, Result};
-use crate::op::{Operator, Reduction};
+use crate::error::{Class, Result};
 use crate::pointer::natural;
 use crate::progress::block_on;
-use crate::request::{NewRequest, start_task};
 use crate::table::Handle;
 
 type Op = Handle<Operator>;

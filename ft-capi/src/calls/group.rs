@@ -7,13 +7,13 @@ use ulfm_core::Group;
 use crate::abi::{IDENT, PROC_NULL, SIMILAR, UNEQUAL, or_undefined};
 use crate::communicator::Communicator;
 use crate::entry::call;
-use crate::fault::{Class, MpiError, Result, ensure};
+use crate::error::{Class, MpiError, Result, ensure};
 use crate::pointer::{Ptr, natural, rank_among};
 use crate::table::{Handle, object};
 
 object!(Group, 0x108, GROUP, "group");
 
-const EMPTY: Handle<Group> = Handle::predefined(0x109);
+const EMPTY: Handle<Group> = Handle::from_raw(0x109);
 
 type Out = Ptr<Handle<Group>>;
 type Selection = fn(&Group, &[usize]) -> ulfm_core::Result<Group>;

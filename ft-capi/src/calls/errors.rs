@@ -5,35 +5,14 @@ use std::ffi::{c_char, c_int};
 
 use crate::communicator::Communicator;
 use crate::entry::{anytime, on};
-use crate::fault::{Class, MpiError, Result, ensure, fail};
+use crate::errhandler::{Action, Callback};
+use crate::error::{Class, MpiError, Result, ensure, fail};
+use crate::error_codes::{add_code, added_index, class_of, explain, set_string};
 use crate::pointer::Ptr;
 use crate::single_threaded::single_threaded;
 use crate::table::{Handle, object};
 
 const MAX_ERROR_STRING: usize = 512;
-/// The highest class of the standard.
-const LAST_CLASS: c_int = 62;
-/// `MPI_ERR_LASTCODE`. The program's own codes follow it.
-const LAST_CODE: c_int = 0x3fff;
-const MAX_ADDED_CODES: usize = 1 << 20;
-
-/// It may unwind, because C++ handlers throw.
-pub type Callback = unsafe extern "C-unwind" fn(*mut Handle<Communicator>, *mut c_int, ...);
-
-/// What is done about an error.
-#[derive(Clone, Copy)]
-pub enum Action {
-    Fatal,
-    Abort,
-    Return,
-    Call(Callback),
-}
-
-/// Where a communicator's errors go. A request keeps this, and so need not keep the communicator.
-pub struct ErrhandlerSlot {
-    pub comm: Cell<Handle<Communicator>>,
-    pub action: Cell<Action>,
-}
 
 /// A handler that the program made, with how many times it holds the handle.
 pub struct Errhandler {
@@ -43,54 +22,13 @@ pub struct Errhandler {
 
 object!(Errhandler, 0x140, ERRHANDLER, "error handler");
 
-const FATAL: Handle<Errhandler> = Handle::predefined(0x141);
-const ABORT: Handle<Errhandler> = Handle::predefined(0x142);
-const RETURN: Handle<Errhandler> = Handle::predefined(0x143);
+const FATAL: Handle<Errhandler> = Handle::from_raw(0x141);
+const ABORT: Handle<Errhandler> = Handle::from_raw(0x142);
+const RETURN: Handle<Errhandler> = Handle::from_raw(0x143);
 
 single_threaded! {
     /// The live handles, so that `MPI_Comm_get_errhandler` can give back the one that was set.
     static HELD: RefCell<Vec<Handle<Errhandler>>> = RefCell::new(Vec::new());
-    /// The class and the string of each code that the program added.
-    static ADDED: RefCell<Vec<(c_int, String)>> = RefCell::new(Vec::new());
-    /// The code and the cause of the latest error.
-    static LATEST: RefCell<(c_int, String)> = RefCell::new((0, String::new()));
-}
-
-pub fn remember(code: c_int, cause: String) {
-    LATEST.replace((code, cause));
-}
-
-/// The value of `MPI_LASTUSEDCODE`.
-pub fn last_used_code() -> c_int {
-    LAST_CODE + ADDED.borrow().len() as c_int
-}
-
-fn added_index(code: c_int) -> Option<usize> {
-    (LAST_CODE + 1..=last_used_code()).contains(&code).then(|| (code - LAST_CODE - 1) as usize)
-}
-
-fn class_of(code: c_int) -> Result<c_int> {
-    match added_index(code) {
-        Some(index) => Ok(ADDED.borrow()[index].0),
-        None if (0..=LAST_CLASS).contains(&code) || Class(code).describe().is_some() => Ok(code),
-        None => fail(Class::ARG, format_args!("{code} is not an error code")),
-    }
-}
-
-/// The string of `code`, with the cause of the latest error if that had this code.
-pub fn explain(code: c_int) -> String {
-    if let Some(index) = added_index(code) {
-        return ADDED.borrow()[index].1.clone();
-    }
-    let text = match Class(code).describe() {
-        Some((name, meaning)) => format!("MPI_ERR_{name}: {meaning}"),
-        None if code == 0 => return "MPI_SUCCESS: no error".to_owned(),
-        None => format!("MPI error {code}"),
-    };
-    match &*LATEST.borrow() {
-        (latest, cause) if *latest == code => format!("{text} ({cause})"),
-        _ => text,
-    }
 }
 
 fn action_of(handle: Handle<Errhandler>) -> Result<Action> {
@@ -114,14 +52,6 @@ fn hold(callback: Callback) -> Result<Handle<Errhandler>> {
     let handle = Handle::new(Errhandler { callback, holds: Cell::new(1) })?;
     HELD.borrow_mut().push(handle);
     Ok(handle)
-}
-
-fn add_code(class: Option<c_int>, code: Ptr<c_int>) -> Result<()> {
-    ensure(ADDED.borrow().len() < MAX_ADDED_CODES, Class::NO_MEM, "too many error codes")?;
-    let next = last_used_code() + 1;
-    code.set(next)?;
-    ADDED.borrow_mut().push((class.unwrap_or(next), String::new()));
-    Ok(())
 }
 
 #[unsafe(no_mangle)]
@@ -219,7 +149,7 @@ extern "C-unwind" fn MPI_Add_error_string(code: c_int, text: Ptr<c_char>) -> c_i
         };
         let text = text.text()?;
         ensure(text.len() < MAX_ERROR_STRING, Class::ARG, "the string is too long")?;
-        ADDED.borrow_mut()[index].1 = String::from_utf8_lossy(&text).into_owned();
+        set_string(index, String::from_utf8_lossy(&text).into_owned());
         Ok(())
     })
 }

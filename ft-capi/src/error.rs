@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::rc::Rc;
 
-use crate::handlers::ErrhandlerSlot;
+use crate::errhandler::ErrhandlerSlot;
 
 pub type Result<T, E = MpiError> = std::result::Result<T, E>;
 

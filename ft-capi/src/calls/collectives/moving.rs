@@ -10,12 +10,12 @@ use ulfm_core::point::Operation::{Allgather, Alltoall, Barrier, Broadcast, Gathe
 use super::across::{NOTHING, exchange, to_all};
 use super::{Comm, Ints, Parts, Role, Spread, Type, check_distinct, is_inter, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, read, receive, scratch};
+use crate::calls::request::{NewRequest, start_task};
 use crate::communicator::Communicator;
 use crate::entry::on;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::pointer::Ptr;
 use crate::progress::block_on;
-use crate::request::{NewRequest, start_task};
 
 async fn barrier(comm: Rc<Communicator>) -> Result<()> {
     run(&comm, Barrier, Collective::Barrier).await

@@ -7,8 +7,9 @@ use ulfm_core::backend::Lower;
 
 use crate::buffer::{Address, Raw, as_unpacked, copy_of, unpacked};
 use crate::datatype::Datatype;
-use crate::entry::{call, calling_back};
-use crate::fault::{Class, Result, ensure, fail};
+use crate::entry::call;
+use crate::errhandler::calling_back;
+use crate::error::{Class, Result, ensure, fail};
 use crate::kernels::{Kernel, Predefined, kernel};
 use crate::pointer::Ptr;
 use crate::table::{Handle, object};
@@ -34,7 +35,7 @@ pub fn define_predefined() {
     ];
     for (first, family) in families {
         for (handle, &op) in (first..).zip(family) {
-            Handle::<Operator>::predefined(handle).define(Operator::Predefined(op));
+            Handle::<Operator>::from_raw(handle).define(Operator::Predefined(op));
         }
     }
 }

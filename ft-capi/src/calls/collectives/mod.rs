@@ -14,7 +14,7 @@ use crate::abi::{PROC_NULL, ROOT};
 use crate::buffer::{Address, Buffer, Raw};
 use crate::communicator::Communicator;
 use crate::datatype::Datatype;
-use crate::fault::{Class, Result, ensure};
+use crate::error::{Class, Result, ensure};
 use crate::pointer::{Ptr, rank_among};
 use crate::table::Handle;
 

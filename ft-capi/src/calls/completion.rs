@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use crate::abi::{Status, UNDEFINED};
 use crate::entry::call;
-use crate::fault::{Class, MpiError, Result};
+use crate::error::{Class, MpiError, Result};
 use crate::pointer::{Ptr, natural};
 use crate::progress::{test, wait};
 use crate::request::{Progress, Request};

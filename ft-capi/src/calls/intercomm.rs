@@ -12,10 +12,9 @@ use ulfm_core::id::CommId;
 use ulfm_core::message::Tag;
 use ulfm_core::{Comm, Group};
 
-use crate::communicator::{Communicator, identity};
-use crate::construct::NewComm;
+use crate::communicator::{Communicator, NewComm, identity};
 use crate::entry::on;
-use crate::fault::{Class, MpiError, Result, ensure};
+use crate::error::{Class, MpiError, Result, ensure};
 use crate::pointer::{natural, rank_among};
 use crate::progress::block_on;
 use crate::single_threaded::single_threaded;

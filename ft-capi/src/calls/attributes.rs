@@ -1,0 +1,116 @@
+//! Keyvals, and the calls on attributes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+
+use super::spawn;
+use crate::abi::{ANY_SOURCE, PROC_NULL};
+use crate::attributes::{CopyFn, DeleteFn, Keyval, Value};
+use crate::communicator::Communicator;
+use crate::entry::{call, on};
+use crate::error::{Class, MpiError, Result, ensure};
+use crate::error_codes;
+use crate::pointer::Ptr;
+use crate::session::session;
+use crate::single_threaded::single_threaded;
+use crate::table::Handle;
+
+const TAG_UB: c_int = 501;
+const IO: c_int = 502;
+const HOST: c_int = 503;
+const WTIME_IS_GLOBAL: c_int = 504;
+const APPNUM: c_int = 505;
+const LASTUSEDCODE: c_int = 506;
+const UNIVERSE_SIZE: c_int = 507;
+const FT: c_int = 508;
+const FIRST_KEYVAL: c_int = 4096;
+
+type Comm = Handle<Communicator>;
+
+single_threaded! {
+    static KEYVALS: RefCell<BTreeMap<c_int, Keyval>> = RefCell::new(BTreeMap::new());
+    static NEXT_KEY: Cell<c_int> = Cell::new(FIRST_KEYVAL);
+    /// What the predefined attributes point to.
+    static PREDEFINED: [Cell<c_int>; 8] = [const { Cell::new(0) }; 8];
+}
+
+fn keyval(key: c_int) -> Result<Keyval> {
+    let keyval = KEYVALS.borrow().get(&key).copied();
+    keyval.ok_or_else(|| {
+        MpiError::new(Class::KEYVAL, format_args!("the program has no keyval {key}"))
+    })
+}
+
+fn predefined(key: c_int) -> Result<Option<Value>> {
+    let hosts = || session().map(|session| session.process.environment().hosts());
+    let value = match key {
+        TAG_UB => c_int::MAX,
+        IO => ANY_SOURCE,
+        HOST => PROC_NULL,
+        WTIME_IS_GLOBAL => (hosts()?.len() == 1).into(),
+        APPNUM => spawn::appnum(),
+        LASTUSEDCODE => error_codes::last_used_code(),
+        UNIVERSE_SIZE => {
+            let slots: usize = hosts()?.iter().filter(|it| it.alive).map(|it| it.slots).sum();
+            slots.try_into().unwrap_or(c_int::MAX)
+        }
+        FT => 1,
+        _ => return Ok(None),
+    };
+    let place = &PREDEFINED[(key - TAG_UB) as usize];
+    place.set(value);
+    Ok(Some(place.as_ptr().cast()))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_create_keyval(
+    copy: Option<CopyFn>,
+    delete: Option<DeleteFn>,
+    result: Ptr<c_int>,
+    extra: Value,
+) -> c_int {
+    call(|| {
+        let key = NEXT_KEY.get();
+        ensure(key < c_int::MAX, Class::NO_MEM, "there are no keyvals left")?;
+        result.set(key)?;
+        NEXT_KEY.set(key + 1);
+        KEYVALS.borrow_mut().insert(key, Keyval { key, copy, delete, extra });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_free_keyval(key: Ptr<c_int>) -> c_int {
+    call(|| {
+        let freed = keyval(key.get()?)?;
+        KEYVALS.borrow_mut().remove(&freed.key);
+        key.set(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_set_attr(comm: Comm, key: c_int, value: Value) -> c_int {
+    on(comm, |comm| comm.attributes.set(comm.handle().raw(), keyval(key)?, value))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_get_attr(
+    comm: Comm,
+    key: c_int,
+    result: Ptr<Value>,
+    flag: Ptr<c_int>,
+) -> c_int {
+    on(comm, |comm| match predefined(key)?.or(comm.attributes.find(key).map(|(_, value)| value)) {
+        Some(value) => result.set(value).and(flag.set(1)),
+        None => keyval(key).and_then(|_| flag.set(0)),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Comm_delete_attr(comm: Comm, key: c_int) -> c_int {
+    on(comm, |comm| match comm.attributes.find(key) {
+        Some(_) => comm.attributes.delete(comm.handle().raw(), key),
+        None => keyval(key).map(drop),
+    })
+}

@@ -1,0 +1,21 @@
+//! The exported functions, by area.
+
+mod attributes;
+mod cartesian;
+mod collectives;
+mod communicator;
+mod completion;
+mod construct;
+mod datatypes;
+mod environment;
+mod errors;
+mod failures;
+mod group;
+mod info;
+mod intercomm;
+mod op;
+mod packing;
+mod point_to_point;
+mod request;
+mod spawn;
+mod toolkit;

@@ -1,0 +1,100 @@
+//! Making, starting, cancelling and freeing requests.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+use std::task::Poll;
+
+use futures::FutureExt;
+
+use crate::abi::Status;
+use crate::communicator::Communicator;
+use crate::entry::call;
+use crate::error::{Class, Result};
+use crate::pointer::{Ptr, natural};
+use crate::progress::{self, poll_once};
+use crate::request::{Plan, Request, State};
+use crate::table::Handle;
+
+/// Where a new request goes.
+pub type NewRequest = Ptr<Handle<Request>>;
+
+/// Starts a send or a receive.
+pub fn start(comm: &Communicator, plan: Plan, out: NewRequest) -> Result<()> {
+    out.check()?;
+    let request = Request::new(comm, plan.post()?, None);
+    progress::watch_transfer(&request);
+    out.give(request)
+}
+
+/// Makes an inactive persistent request.
+pub fn persistent(comm: &Communicator, plan: Plan, out: NewRequest) -> Result<()> {
+    out.give(Request::new(comm, State::Inactive, Some(plan)))
+}
+
+/// Makes a request of `task`, and polls it once now. So the task reads its arguments during the
+/// call, and collectives start in the order of their calls.
+pub fn start_task(
+    comm: &Communicator,
+    out: NewRequest,
+    task: impl Future<Output = Result<()>> + 'static,
+) -> Result<()> {
+    const FAILURES: [Class; 2] = [Class::PROC_FAILED, Class::REVOKED];
+    out.set(Handle::NULL)?;
+    let mut task = task.boxed_local();
+    let state = match poll_once(|cx| task.poll_unpin(cx)) {
+        Poll::Pending => State::Task(task),
+        // A failure is raised by completing a request, never by starting it.
+        Poll::Ready(Err(error)) if !FAILURES.contains(&error.class()) => return Err(error),
+        Poll::Ready(result) => State::Complete(result.into()),
+    };
+    let request = Request::new(comm, state, None);
+    progress::watch_task(&request);
+    out.give(request)
+}
+
+fn restart(request: &Rc<Request>) -> Result<()> {
+    request.restart()?;
+    progress::watch_transfer(request);
+    Ok(())
+}
+
+fn cancel(request: &Rc<Request>) -> Result<()> {
+    request.check_not_collective()?;
+    poll_once(|cx| request.advance(cx));
+    request.cancel();
+    Ok(())
+}
+
+/// Runs `work` on a request, with its errors going to the request's communicator.
+fn with(handle: Ptr<Handle<Request>>, work: impl FnOnce(&Rc<Request>) -> Result<()>) -> Result<()> {
+    let request = handle.get()?.get()?;
+    work(&request).map_err(|fault| fault.via(&request.route))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Start(request: Ptr<Handle<Request>>) -> c_int {
+    call(|| with(request, restart))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Startall(count: c_int, requests: Ptr<Handle<Request>>) -> c_int {
+    call(|| {
+        let count = natural(count, Class::ARG, "the number of requests")?;
+        (0..count).try_for_each(|at| with(requests.at(at), restart))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Cancel(request: Ptr<Handle<Request>>) -> c_int {
+    call(|| with(request, cancel))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Request_free(handle: Ptr<Handle<Request>>) -> c_int {
+    call(|| with(handle, |request| request.check_not_collective().and_then(|()| handle.free())))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPI_Test_cancelled(status: Ptr<Status>, flag: Ptr<c_int>) -> c_int {
+    call(|| flag.set(status.get()?.cancelled))
+}

@@ -1,0 +1,46 @@
+//! Where a communicator's errors go, and when the program's own handler may be called.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use crate::single_threaded::single_threaded;
+
+/// The value of an `MPI_Comm`, as the program's callbacks get it.
+pub type RawComm = usize;
+
+/// It may unwind, because C++ handlers throw.
+pub type Callback = unsafe extern "C-unwind" fn(*mut RawComm, *mut c_int, ...);
+
+/// What is done about an error.
+#[derive(Clone, Copy)]
+pub enum Action {
+    Fatal,
+    Abort,
+    Return,
+    Call(Callback),
+}
+
+/// A communicator's handle and handler. Its requests share this, and so need not keep it alive.
+pub struct ErrhandlerSlot {
+    pub comm: Cell<RawComm>,
+    pub action: Cell<Action>,
+}
+
+single_threaded! {
+    /// How many of the program's operators and attribute callbacks are running.
+    static CALLBACKS: Cell<u32> = Cell::new(0);
+}
+
+/// Runs code of the program in the middle of a call. The handlers that the program made are not
+/// called meanwhile, since they could jump over that call's frames. A C++ exception from the code
+/// itself unwinds as far as `entry::guarded`, which ends the process.
+pub fn calling_back<T>(callback: impl FnOnce() -> T) -> T {
+    CALLBACKS.set(CALLBACKS.get() + 1);
+    let result = callback();
+    CALLBACKS.set(CALLBACKS.get() - 1);
+    result
+}
+
+pub fn is_calling_back() -> bool {
+    CALLBACKS.get() > 0
+}
