@@ -22,7 +22,7 @@ pub const UNEQUAL: c_int = 204;
 pub struct Status {
     pub source: c_int,
     pub tag: c_int,
-    /// Most calls leave it alone, so it may never have been set.
+    /// Most calls must not write this field, so it may be uninitialized.
     pub error: MaybeUninit<c_int>,
     bytes: [u32; 2],
     pub cancelled: c_int,
@@ -30,9 +30,9 @@ pub struct Status {
 }
 
 impl Status {
-    /// Of an operation that received nothing.
+    /// The status of an operation that received nothing.
     pub const EMPTY: Self = Self::new(ANY_SOURCE, ANY_TAG, 0);
-    /// Of a receive from `MPI_PROC_NULL`.
+    /// The status of a receive from `MPI_PROC_NULL`.
     pub const NOBODY: Self = Self::new(PROC_NULL, ANY_TAG, 0);
 
     pub const fn new(source: c_int, tag: c_int, bytes: usize) -> Self {
@@ -61,20 +61,20 @@ pub fn or_undefined(value: Option<usize>) -> c_int {
 }
 
 impl Ptr<Status> {
-    /// Writes a status if it is wanted, but for its error field, which most calls must leave alone.
+    /// Writes all of a status except its error field, unless the pointer is `MPI_STATUS_IGNORE`.
     #[inline]
     pub fn report(self, status: Status) {
         if !self.is_null() {
-            // SAFETY: it is not null, so it is valid, and the field need not be initialized.
+            // SAFETY: a `Ptr` that is not null is valid, and the field need not be initialized.
             let error = unsafe { (*self.raw()).error };
             self.set_if_wanted(status.with_error(error));
         }
     }
 
-    /// Writes the error field, if the status is wanted.
+    /// Writes the error field, unless the pointer is `MPI_STATUS_IGNORE`.
     pub fn report_error(self, code: c_int) {
         if !self.is_null() {
-            // SAFETY: it is not null, so it is valid.
+            // SAFETY: a `Ptr` that is not null is valid.
             unsafe { (*self.raw()).error = MaybeUninit::new(code) };
         }
     }

@@ -1,6 +1,6 @@
 //! The program's buffers, as the bytes that the engine moves.
 //!
-//! Data that is one run of bytes is handed over where it lies. Any other is packed into a copy.
+//! Contiguous data is passed to the engine in place. Other data is packed into a copy.
 
 use std::borrow::Cow;
 use std::ffi::c_int;
@@ -34,7 +34,7 @@ impl Raw {
         self.check_repeated(1)
     }
 
-    /// For a buffer that holds its count `times` over.
+    /// Checks a buffer that holds `times` blocks of the given count.
     #[inline(always)]
     pub fn check_repeated(self, times: usize) -> Result<Buffer> {
         let Self(address, count, datatype) = self;
@@ -63,7 +63,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// The bytes of data.
+    /// The number of bytes of data, without gaps.
     #[inline]
     pub fn len(&self) -> usize {
         self.count * self.datatype.size
@@ -78,7 +78,7 @@ impl Buffer {
         Self { count, ..self.shifted(first.wrapping_mul(self.datatype.bounds.extent)) }
     }
 
-    /// The same, this many bytes further on.
+    /// The same elements, at an address `bytes` further on.
     pub fn shifted(&self, bytes: isize) -> Self {
         Self { address: self.address.wrapping_add_signed(bytes), ..self.clone() }
     }
@@ -93,7 +93,7 @@ impl Buffer {
         self.address.wrapping_add_signed(self.datatype.true_bounds.lower)
     }
 
-    /// The data, if it is one run of bytes.
+    /// The data, if it is contiguous.
     #[inline(always)]
     fn run(&self) -> Option<*mut [u8]> {
         let start = match self.len() {
@@ -106,10 +106,10 @@ impl Buffer {
         Some(std::ptr::slice_from_raw_parts_mut(start, self.len()))
     }
 
-    /// The data to send, if it is one run of bytes.
+    /// The data to send, if it is contiguous.
     #[inline(always)]
     pub fn as_bytes(&self) -> Option<&[u8]> {
-        // SAFETY: it is valid, and nobody writes to it while it is borrowed. See the type.
+        // SAFETY: the C caller keeps a send buffer valid and unchanged. See `Buffer`.
         self.run().map(|run| unsafe { &*run })
     }
 
@@ -118,10 +118,10 @@ impl Buffer {
         read(slice::from_ref(self))
     }
 
-    /// The room to receive into, if it is one run of bytes.
+    /// The room to receive into, if it is contiguous.
     #[inline(always)]
     pub fn in_place(&mut self) -> Option<&mut [u8]> {
-        // SAFETY: it is being received into, so it is valid and ours alone. See the type.
+        // SAFETY: the C caller keeps a receive buffer valid, and does not touch it. See `Buffer`.
         self.run().map(|run| unsafe { &mut *run })
     }
 
@@ -129,23 +129,23 @@ impl Buffer {
     fn pack(&self, room: &mut &mut [u8]) {
         self.datatype.for_each_run(self.address, self.count, &mut |address, len| {
             let run = room.split_off_mut(..len).expect("the runs add up to the length");
-            // SAFETY: the run is part of the buffer. See the type.
+            // SAFETY: the run is part of the buffer, which the C caller keeps valid.
             unsafe { run.as_mut_ptr().copy_from(with_exposed_provenance_mut(address), len) };
         });
     }
 
-    /// Spreads `bytes` over the buffer, as far as they go or fit.
+    /// Unpacks `bytes` into the buffer, until they end or the buffer is full.
     pub fn write(&self, mut bytes: &[u8]) {
         self.datatype.for_each_run(self.address, self.count, &mut |address, len| {
             let (run, rest) = bytes.split_at(len.min(bytes.len()));
-            // SAFETY: the run is part of the buffer. See the type.
+            // SAFETY: the run is part of the buffer, which the C caller keeps valid.
             unsafe { run.as_ptr().copy_to(with_exposed_provenance_mut(address), run.len()) };
             bytes = rest;
         });
     }
 }
 
-/// The data of all `parts`, if it is one run of bytes in their order.
+/// The data of all `parts`, if it is contiguous and in their order.
 #[inline]
 fn one_run(parts: &[Buffer]) -> Option<*mut [u8]> {
     let (mut start, mut len) = (std::ptr::dangling_mut::<u8>(), 0);
@@ -176,7 +176,7 @@ pub fn scratch(len: usize) -> Result<Vec<u8>> {
 #[inline]
 pub fn read(parts: &[Buffer]) -> Result<Cow<'_, [u8]>> {
     match one_run(parts) {
-        // SAFETY: it is valid, and nobody writes to it while it is borrowed. See `Buffer`.
+        // SAFETY: the C caller keeps a send buffer valid and unchanged. See `Buffer`.
         Some(run) => Ok(Cow::Borrowed(unsafe { &*run })),
         None => copy_of(parts).map(Cow::Owned),
     }
@@ -198,15 +198,16 @@ pub async fn receive(
     fill: impl AsyncFnOnce(&mut [u8]) -> Result<()>,
 ) -> Result<()> {
     if let Some(run) = one_run(parts) {
-        // SAFETY: it is being received into, so it is valid and ours alone. See `Buffer`.
+        // SAFETY: the C caller keeps a receive buffer valid, and does not touch it. See `Buffer`.
         return fill(unsafe { &mut *run }).await;
     }
     let mut bytes = scratch(total_len(parts))?;
     fill(&mut bytes).await?;
-    parts.iter().fold(0, |start, part| {
+    let mut start = 0;
+    for part in parts {
         part.write(&bytes[start..]);
-        start + part.len()
-    });
+        start += part.len();
+    }
     Ok(())
 }
 
@@ -229,7 +230,7 @@ pub fn unpacked(datatype: &Rc<Datatype>, mut packed: &mut [u8], work: impl FnOnc
     buffer.pack(&mut packed);
 }
 
-/// The address at which the program would hold `packed`, if it can use those bytes as they are.
+/// The address of `packed`, if its bytes already have the layout and alignment of `datatype`.
 pub fn as_unpacked(datatype: &Datatype, packed: *const [u8]) -> Option<Address> {
     let is_plain = datatype.is_contiguous(2) && datatype.true_bounds.lower == 0;
     let address = packed.expose_provenance();

@@ -23,7 +23,7 @@ pub type NewComm = Ptr<Handle<Communicator>>;
 /// A [`Comm`], with what MPI attaches to one.
 pub struct Communicator {
     comm: Comm,
-    pub route: Rc<ErrhandlerSlot>,
+    pub errhandler: Rc<ErrhandlerSlot>,
     pub attributes: Attributes,
     pub grid: Option<Grid>,
     /// On an intercommunicator, whether the engine counts the remote group's members first.
@@ -50,7 +50,7 @@ impl Communicator {
     fn new(comm: Comm, action: Action, name: &str) -> Self {
         Self {
             comm,
-            route: Rc::new(ErrhandlerSlot {
+            errhandler: Rc::new(ErrhandlerSlot {
                 comm: Cell::new(Handle::<Self>::NULL.raw()),
                 action: Cell::new(action),
             }),
@@ -63,20 +63,22 @@ impl Communicator {
 
     /// A communicator made from this one, with its error handler.
     pub fn derive(&self, comm: Comm) -> Self {
-        Self { remote_first: self.remote_first, ..Self::new(comm, self.route.action.get(), "") }
+        Self {
+            remote_first: self.remote_first,
+            ..Self::new(comm, self.errhandler.action.get(), "")
+        }
     }
 
-    /// Gives it a handle.
-    pub fn publish(self) -> Result<Handle<Self>> {
-        let route = self.route.clone();
+    pub fn into_handle(self) -> Result<Handle<Self>> {
+        let errhandler = self.errhandler.clone();
         let handle = Handle::new(self)?;
-        route.comm.set(handle.raw());
+        errhandler.comm.set(handle.raw());
         Ok(handle)
     }
 
-    /// Null once the program has freed it.
+    /// Null once the program has freed the communicator.
     pub fn handle(&self) -> Handle<Self> {
-        Handle::from_raw(self.route.comm.get())
+        Handle::from_raw(self.errhandler.comm.get())
     }
 
     /// The group whose ranks sends and receives name.
@@ -102,32 +104,32 @@ impl Communicator {
         Ok(())
     }
 
-    /// Ends its handle. The engine frees it once its last operation is complete.
+    /// Ends the handle. The engine frees the communicator once its last operation is complete.
     pub fn free(&self) -> Result<()> {
         self.handle().get_own()?;
         self.delete_attributes()?;
-        Handle::<Self>::from_raw(self.route.comm.replace(Handle::<Self>::NULL.raw())).remove()
+        Handle::<Self>::from_raw(self.errhandler.comm.replace(Handle::<Self>::NULL.raw())).remove()
     }
 }
 
-/// An identity for a communicator that is not made from one other, from numbers that only it has.
-pub fn identity(founder: &Comm, serial: u64) -> CommId {
-    CommId(0).derive(&[founder.group().member(founder.rank()).0, serial])
+/// An id for a communicator with no single parent, from this process's id and a serial number.
+pub fn unique_id(comm: &Comm, serial: u64) -> CommId {
+    CommId(0).derive(&[comm.group().member(comm.rank()).0, serial])
 }
 
 pub fn define_predefined(mut world: Comm) -> Result<()> {
     let alone =
-        world.establish(identity(&world, 0), &world.group().include(&[world.rank()])?, None);
+        world.establish(unique_id(&world, 0), &world.group().include(&[world.rank()])?, None);
     if let Some(parent) = world.take_parent() {
         let parent = Communicator::new(parent, Action::Fatal, "MPI_COMM_PARENT");
-        PARENT.set(Communicator { remote_first: true, ..parent }.publish()?);
+        PARENT.set(Communicator { remote_first: true, ..parent }.into_handle()?);
     }
     for (handle, comm, name) in [
         (Communicator::WORLD, world, "MPI_COMM_WORLD"),
         (Communicator::SELF, alone?, "MPI_COMM_SELF"),
     ] {
         let communicator = Communicator::new(comm, Action::Fatal, name);
-        communicator.route.comm.set(handle.raw());
+        communicator.errhandler.comm.set(handle.raw());
         handle.define(communicator);
     }
     Ok(())

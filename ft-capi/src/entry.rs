@@ -1,8 +1,8 @@
 //! The way into the library from C, and the way back out.
 //!
-//! A handler may call MPI, `longjmp` or throw. So a call has two stages: its work, whose frames are
-//! all gone by the end of [`guarded`], and then [`Raised::deliver`], beneath which there is only the
-//! exported function, holding nothing but its plain arguments.
+//! An error handler may call MPI, `longjmp` or throw, so no frame that it could skip may own
+//! anything. A call therefore has two stages. [`guarded`] does the work and drops all that it held.
+//! Then [`Raised::deliver`] calls the handler. The exported function holds only its arguments.
 
 use std::any::type_name;
 use std::ffi::c_int;
@@ -50,8 +50,8 @@ where
     F: FnOnce(&Rc<Communicator>) -> Result<()>,
 {
     enter(name, || {
-        let comm = comm.get().or_else(|fault| session().and(Err(fault)))?;
-        work(&comm).map_err(|fault| fault.via(&comm.route))
+        let comm = comm.get().or_else(|error| session().and(Err(error)))?;
+        work(&comm).map_err(|error| error.raised_on(&comm.errhandler))
     })
 }
 
@@ -63,12 +63,12 @@ fn enter(path: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
 
 #[inline]
 fn guarded(path: &'static str, work: impl FnOnce() -> Result<()>) -> Option<Raised> {
-    let outcome = AssertUnwindSafe(|| work().err().map(|fault| Raised::new(path, fault)));
-    // A panic may have left anything half done, so the others are to see a failure.
+    let outcome = AssertUnwindSafe(|| work().err().map(|error| Raised::new(path, error)));
+    // A panic may leave any state inconsistent. The process exits, and its peers see a failure.
     catch_unwind(outcome).unwrap_or_else(|_| session::exit_after_panic())
 }
 
-/// An error that only the program's own handler has yet to see.
+/// An error that is recorded and not fatal. Only the call of the program's handler remains.
 #[derive(Clone, Copy)]
 struct Raised {
     code: c_int,
@@ -78,19 +78,20 @@ struct Raised {
 
 impl Raised {
     #[cold]
-    fn new(path: &str, fault: MpiError) -> Self {
+    fn new(path: &str, error: MpiError) -> Self {
         let function = path.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(path);
-        let (code, cause) = (fault.class().0, format!("{function}: {}", fault.0.message));
-        error_codes::remember(code, cause);
-        let route = fault.0.route.or_else(|| Some(Communicator::SELF.get().ok()?.route.clone()));
-        let handler = match route.map(|route| (route.action.get(), route.comm.get())) {
+        let (code, cause) = (error.class().0, format!("{function}: {}", error.0.message));
+        error_codes::set_latest(code, cause);
+        let slot =
+            error.0.errhandler.or_else(|| Some(Communicator::SELF.get().ok()?.errhandler.clone()));
+        let handler = match slot.map(|slot| (slot.action.get(), slot.comm.get())) {
             None | Some((Action::Fatal | Action::Abort, _)) => {
                 session::abort(code, error_codes::explain(code))
             }
             Some((Action::Call(callback), comm)) if !is_calling_back() => Some((callback, comm)),
             Some(_) => None,
         };
-        let returned = if fault.0.in_status { Class::IN_STATUS.0 } else { code };
+        let returned = if error.0.in_status { Class::IN_STATUS.0 } else { code };
         Self { code, returned, handler }
     }
 

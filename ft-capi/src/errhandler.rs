@@ -8,7 +8,7 @@ use crate::single_threaded::single_threaded;
 /// The value of an `MPI_Comm`, as the program's callbacks get it.
 pub type RawComm = usize;
 
-/// It may unwind, because C++ handlers throw.
+/// `MPI_Comm_errhandler_function`. It may unwind, because C++ handlers throw.
 pub type Callback = unsafe extern "C-unwind" fn(*mut RawComm, *mut c_int, ...);
 
 /// What is done about an error.
@@ -31,9 +31,9 @@ single_threaded! {
     static CALLBACKS: Cell<u32> = Cell::new(0);
 }
 
-/// Runs code of the program in the middle of a call. The handlers that the program made are not
-/// called meanwhile, since they could jump over that call's frames. A C++ exception from the code
-/// itself unwinds as far as `entry::guarded`, which ends the process.
+/// Runs code of the program in the middle of a call. The program's error handlers are not called
+/// meanwhile, since they could `longjmp` over that call's frames. A C++ exception from the callback
+/// unwinds as far as `entry::guarded`, which ends the process.
 pub fn calling_back<T>(callback: impl FnOnce() -> T) -> T {
     CALLBACKS.set(CALLBACKS.get() + 1);
     let result = callback();

@@ -74,8 +74,8 @@ pub struct Details {
     /// Whether it is one request's error among several. The handler is still given `class`, as the
     /// standard says, but the call returns `MPI_ERR_IN_STATUS`.
     pub in_status: bool,
-    /// Whose handler it goes to. With none, that of `MPI_COMM_SELF`.
-    pub route: Option<Rc<ErrhandlerSlot>>,
+    /// The handler that gets the error. `None` means that of `MPI_COMM_SELF`.
+    pub errhandler: Option<Rc<ErrhandlerSlot>>,
 }
 
 impl MpiError {
@@ -85,7 +85,7 @@ impl MpiError {
             class,
             message: message.to_string(),
             in_status: false,
-            route: None,
+            errhandler: None,
         }))
     }
 
@@ -98,9 +98,10 @@ impl MpiError {
         self
     }
 
+    /// Sends the error to this handler, unless an inner call has chosen one.
     #[cold]
-    pub fn via(mut self, route: &Rc<ErrhandlerSlot>) -> Self {
-        self.0.route.get_or_insert_with(|| route.clone());
+    pub fn raised_on(mut self, errhandler: &Rc<ErrhandlerSlot>) -> Self {
+        self.0.errhandler.get_or_insert_with(|| errhandler.clone());
         self
     }
 }

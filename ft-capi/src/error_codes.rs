@@ -20,7 +20,7 @@ single_threaded! {
     static LATEST: RefCell<(c_int, String)> = RefCell::new((0, String::new()));
 }
 
-pub fn remember(code: c_int, cause: String) {
+pub fn set_latest(code: c_int, cause: String) {
     LATEST.replace((code, cause));
 }
 

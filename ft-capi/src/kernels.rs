@@ -7,7 +7,7 @@ use std::ops::{Add, Mul, Sub};
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use ulfm_core::backend::Lower;
 
-/// What the predefined operators take a type for.
+/// The kinds of value that the predefined operators work on.
 #[derive(Clone, Copy)]
 pub enum Scalar {
     /// An integer of this many bytes.
@@ -15,7 +15,7 @@ pub enum Scalar {
     Unsigned(usize),
     /// A floating-point number of this many bytes.
     Real(usize),
-    /// Two of those.
+    /// Two floating-point numbers of this many bytes each.
     Complex(usize),
     Bool,
     Byte,
@@ -130,15 +130,15 @@ fn long(own: &mut [u8], other: &[u8], lower: Lower, parts: usize, operator: Long
         let (result, other) = (own.as_mut_ptr(), other.as_ptr());
         let own = result.cast_const();
         let (a, b) = if lower == Lower::Own { (own, other) } else { (other, own) };
-        // SAFETY: each has the operator's width, and it reads both before it writes.
+        // SAFETY: the operands have the operator's width, and it reads both before it writes.
         unsafe { operator(result, a, b) };
     }
 }
 
-/// A type of value that the least or the greatest is picked of.
+/// A value that minimum and maximum can compare.
 trait Ordered {
     fn width() -> usize;
-    /// Both have that width.
+    /// Both slices have [`width`](Self::width) bytes.
     fn compare(left: &[u8], right: &[u8]) -> Option<Ordering>;
 }
 

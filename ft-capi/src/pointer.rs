@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use crate::error::{Class, Result, fail};
 
-/// A pointer from C. None is ever made in Rust, except from another.
+/// A pointer from C. Rust code makes one only by offsetting another.
 ///
 /// That is what makes its methods safe: the caller of an MPI function guarantees that each pointer
 /// is null, or valid for as many `T` as the function's other arguments say, until the operation
@@ -29,7 +29,7 @@ impl<T: Copy> Ptr<T> {
         self.0.is_null()
     }
 
-    /// For a result that is written only after work that cannot be undone.
+    /// Rejects null. A call checks its result pointers so before work that cannot be undone.
     #[inline]
     pub fn check(self) -> Result<()> {
         if self.is_null() { fail(Class::ARG, "a pointer argument is null") } else { Ok(()) }
@@ -42,7 +42,7 @@ impl<T: Copy> Ptr<T> {
 
     #[inline]
     pub fn get(self) -> Result<T> {
-        // SAFETY: it is not null, so it is valid. See the type.
+        // SAFETY: the C caller guarantees that a `Ptr` is valid if it is not null.
         self.check().map(|()| unsafe { self.0.read() })
     }
 
@@ -51,11 +51,11 @@ impl<T: Copy> Ptr<T> {
         self.check().map(|()| self.set_if_wanted(value))
     }
 
-    /// For a result that the caller may ignore by passing null.
+    /// Writes a result that the caller may decline by passing null.
     #[inline]
     pub fn set_if_wanted(self, value: T) {
         if !self.is_null() {
-            // SAFETY: it is not null, so it is valid. See the type.
+            // SAFETY: the C caller guarantees that a `Ptr` is valid if it is not null.
             unsafe { self.0.write(value) }
         }
     }
@@ -77,7 +77,7 @@ impl<T: Copy> Ptr<T> {
 
 impl Ptr<c_char> {
     pub fn text(self) -> Result<Vec<u8>> {
-        // SAFETY: it is not null, so it is a valid string. See the type.
+        // SAFETY: the C caller guarantees that a string is terminated if it is not null.
         self.check().map(|()| unsafe { CStr::from_ptr(self.0) }.to_bytes().to_vec())
     }
 
@@ -89,13 +89,13 @@ impl Ptr<c_char> {
     }
 }
 
-/// A length or a count, which is of `class` if it is negative.
+/// Checks a length or a count. A negative one is an error of `class`.
 #[inline]
 pub fn natural(value: c_int, class: Class, what: &str) -> Result<usize> {
     usize::try_from(value).or_else(|_| fail(class, format_args!("{what} is negative: {value}")))
 }
 
-/// A rank of a group of `size`, which is of `class` if there is no such rank.
+/// Checks a rank in a group of `size`. One outside the group is an error of `class`.
 #[inline]
 pub fn rank_among(rank: c_int, size: usize, class: Class) -> Result<usize> {
     match usize::try_from(rank) {

@@ -14,31 +14,31 @@ use crate::session::runtime;
 use crate::single_threaded::single_threaded;
 use crate::table::Object;
 
-/// How many sends and receives that nobody is waiting for get a poll each time. The engine moves
-/// their messages even without one, at the price of a second copy. So this can be few, and a
+/// How many other sends and receives one poll of a wait advances. The engine moves their messages
+/// even if they are not polled, at the price of a second copy. So this can be small, and a
 /// wait costs the same with ten receives posted as with ten thousand.
 const TRANSFERS_PER_TURN: usize = 32;
 
 /// After this many tests in a row that found nothing, the core is offered to other ranks.
 const MISSES_PER_YIELD: u32 = 32;
 
-/// Running requests, and some that have ended since they were last looked at.
+/// The running requests, and some that have completed since they were last polled.
 struct Queue {
     requests: RefCell<VecDeque<Rc<Request>>>,
-    /// The length at which those are weeded out, which keeps it within twice the running ones.
-    weed_at: Cell<usize>,
+    /// The length at which completed ones are removed: twice what the last removal left.
+    prune_at: Cell<usize>,
 }
 
 single_threaded! {
     static TRANSFERS: Queue = Queue::new();
-    /// These move only when they are polled.
+    /// Nonblocking collectives, agreements and shrinks, which advance only when they are polled.
     static TASKS: Queue = Queue::new();
     static MISSES: Cell<u32> = Cell::new(0);
 }
 
 impl Queue {
     const fn new() -> Self {
-        Self { requests: RefCell::new(VecDeque::new()), weed_at: Cell::new(0) }
+        Self { requests: RefCell::new(VecDeque::new()), prune_at: Cell::new(0) }
     }
 
     #[inline]
@@ -48,41 +48,38 @@ impl Queue {
 
     fn watch(&self, request: &Rc<Request>) {
         let mut requests = self.requests.borrow_mut();
-        if requests.len() >= self.weed_at.get() {
-            requests.retain(|request| stays(request));
-            self.weed_at.set(TRANSFERS_PER_TURN.max(2 * requests.len()));
+        if requests.len() >= self.prune_at.get() {
+            requests.iter().for_each(|request| request.is_queued.set(request.is_running()));
+            requests.retain(|request| request.is_queued.get());
+            self.prune_at.set(TRANSFERS_PER_TURN.max(2 * requests.len()));
         }
-        if !request.is_queued.get() && stays(request) {
+        if !request.is_queued.get() && request.is_running() {
+            request.is_queued.set(true);
             requests.push_back(request.clone());
         }
     }
 
-    /// Advances up to `most` requests, each in its turn.
+    /// Advances up to `most` requests, in round-robin order.
     #[inline]
     fn advance(&self, most: usize, cx: &mut Context<'_>) {
         let turns = self.requests.borrow().len().min(most);
         if turns > 0 {
-            self.take_turns(turns, cx);
+            self.advance_next(turns, cx);
         }
     }
 
     #[inline(never)]
-    fn take_turns(&self, turns: usize, cx: &mut Context<'_>) {
+    fn advance_next(&self, turns: usize, cx: &mut Context<'_>) {
         for _ in 0..turns {
             // The queue is not borrowed meanwhile, since the program's operator may run.
             let Some(request) = self.requests.borrow_mut().pop_front() else { return };
             request.advance(cx);
-            if stays(&request) {
+            request.is_queued.set(request.is_running());
+            if request.is_queued.get() {
                 self.requests.borrow_mut().push_back(request);
             }
         }
     }
-}
-
-/// Whether `request` belongs in its queue, which the caller then sees to.
-fn stays(request: &Request) -> bool {
-    request.is_queued.set(request.is_running());
-    request.is_queued.get()
 }
 
 pub fn watch_transfer(request: &Rc<Request>) {
@@ -145,7 +142,9 @@ pub fn test<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Option<T> {
 /// Waits for the sends on `comm`, including those whose requests the program has freed.
 pub fn finish_sends(comm: &Communicator) -> Result<()> {
     let requests = TRANSFERS.requests.borrow().clone();
-    for request in requests.iter().filter(|request| Rc::ptr_eq(&request.route, &comm.route)) {
+    for request in
+        requests.iter().filter(|request| Rc::ptr_eq(&request.errhandler, &comm.errhandler))
+    {
         wait(|cx| {
             request.advance(cx);
             if request.is_sending() { Poll::Pending } else { Poll::Ready(()) }
@@ -154,7 +153,7 @@ pub fn finish_sends(comm: &Communicator) -> Result<()> {
     Ok(())
 }
 
-/// Gives each request a last chance, and then gives it up. A send goes on from a copy.
+/// Polls each transfer once more, then abandons every request. A send goes on from a copy.
 pub fn abandon_all() {
     poll_once(|cx| TRANSFERS.advance(usize::MAX, cx));
     for queue in [&TRANSFERS, &TASKS] {

@@ -14,18 +14,18 @@ use crate::table::{Handle, object};
 use crate::transfer::{Completion, Inbound, Outbound, Receiving, Sending};
 
 pub struct Request {
-    pub route: Rc<ErrhandlerSlot>,
-    /// A persistent request may be started again while it still has its last place in the queue.
+    pub errhandler: Rc<ErrhandlerSlot>,
+    /// Whether it is in a queue of `progress`, so that a restart does not add it twice.
     pub is_queued: Cell<bool>,
     state: RefCell<State>,
     /// What each start of a persistent request does.
-    persistent: Option<Plan>,
+    persistent: Option<TransferArgs>,
 }
 
 object!(Request, 0x180, REQUEST, "request");
 
 #[derive(Clone)]
-pub enum Plan {
+pub enum TransferArgs {
     Send(Outbound),
     Receive(Inbound),
 }
@@ -39,18 +39,18 @@ pub enum State {
     Complete(Completion),
 }
 
-/// What a look at a request finds.
+/// What polling a request finds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
     Inactive,
     Running,
-    /// It is a wildcard receive that an unacknowledged failure disturbs, and it stays posted.
-    Disturbed,
+    /// A wildcard receive has met an unacknowledged failure, and stays posted.
+    FailurePending,
     Succeeded,
     Failed,
 }
 
-impl Plan {
+impl TransferArgs {
     pub fn post(self) -> Result<State> {
         Ok(match self {
             Self::Send(outbound) => match outbound.post()? {
@@ -63,9 +63,9 @@ impl Plan {
 }
 
 impl Request {
-    pub fn new(comm: &Communicator, state: State, persistent: Option<Plan>) -> Rc<Self> {
+    pub fn new(comm: &Communicator, state: State, persistent: Option<TransferArgs>) -> Rc<Self> {
         Rc::new(Self {
-            route: comm.route.clone(),
+            errhandler: comm.errhandler.clone(),
             is_queued: Cell::new(false),
             state: RefCell::new(state),
             persistent,
@@ -73,7 +73,7 @@ impl Request {
     }
 
     pub fn is_running(&self) -> bool {
-        // It is borrowed while the program's operator runs within it.
+        // The state is borrowed if the program's operator calls MPI from within this request.
         let is_over = |state: &State| matches!(state, State::Inactive | State::Complete(_));
         !self.state.try_borrow().is_ok_and(|state| is_over(&state))
     }
@@ -96,8 +96,8 @@ impl Request {
         let Poll::Ready(completion) = polled else { return Progress::Running };
         let progress = match &completion.result {
             Ok(()) => Progress::Succeeded,
-            Err(fault) if fault.class() == Class::PROC_FAILED_PENDING => {
-                return Progress::Disturbed;
+            Err(error) if error.class() == Class::PROC_FAILED_PENDING => {
+                return Progress::FailurePending;
             }
             Err(_) => Progress::Failed,
         };
@@ -110,16 +110,16 @@ impl Request {
         let mut completion = match (progress, &*self.state.borrow()) {
             (Progress::Inactive, _) => Ok(()).into(),
             (Progress::Succeeded | Progress::Failed, State::Complete(done)) => done.clone(),
-            (Progress::Disturbed, _) => {
+            (Progress::FailurePending, _) => {
                 fail(Class::PROC_FAILED_PENDING, "a failure is unacknowledged").into()
             }
             _ => fail(Class::PENDING, "another request failed first").into(),
         };
-        completion.result = completion.result.map_err(|fault| fault.via(&self.route));
+        completion.result = completion.result.map_err(|error| error.raised_on(&self.errhandler));
         completion
     }
 
-    /// The program has been told that the request at `handle` is complete.
+    /// Frees a request that has been reported complete, or makes a persistent one inactive.
     pub fn retire(&self, handle: Ptr<Handle<Self>>) -> Result<()> {
         self.state.replace(State::Inactive);
         if self.persistent.is_some() { Ok(()) } else { handle.free() }
@@ -133,10 +133,10 @@ impl Request {
     /// Starts a persistent request again.
     pub fn restart(&self) -> Result<()> {
         let is_inactive = matches!(*self.state.borrow(), State::Inactive);
-        let Some(plan) = self.persistent.as_ref().filter(|_| is_inactive) else {
+        let Some(args) = self.persistent.as_ref().filter(|_| is_inactive) else {
             return fail(Class::REQUEST, "the request is active, or is not persistent");
         };
-        self.state.replace(plan.clone().post()?);
+        self.state.replace(args.clone().post()?);
         Ok(())
     }
 

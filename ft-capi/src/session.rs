@@ -30,7 +30,7 @@ unsafe extern "C" {
     static stdout: *mut libc::FILE;
 }
 
-/// A rank's output is a pipe, for which C would hold back whole blocks and lose them with the rank.
+/// A rank's output is a pipe, which C buffers in whole blocks that are lost if the rank dies.
 /// This runs before `main`, so that the program's own `setvbuf` wins.
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -77,7 +77,7 @@ pub fn session() -> Result<&'static Session> {
     }
 }
 
-/// For code beneath a function that has checked that there is a session.
+/// The runtime, for code that runs only after [`session`] has succeeded.
 #[inline]
 pub fn runtime() -> &'static Runtime {
     &SESSION.get().expect("MPI is initialized").runtime

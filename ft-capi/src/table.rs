@@ -45,8 +45,8 @@ const GENERATION_SHIFT: u32 = 36;
 /// How many objects of one kind can exist at once.
 const MAX_OBJECTS: usize = 1 << (GENERATION_SHIFT - INDEX_SHIFT);
 
-/// A handle is never followed as a pointer. It is its kind's null handle, plus a place in the table,
-/// plus how often that place has been used, so a stale, mistyped or wild one is a clean error.
+/// A handle is never followed as a pointer. Its bits are its kind's null handle, an index in the
+/// table and that slot's generation. So a stale, mistyped or wild handle is a clean error.
 #[repr(transparent)]
 pub struct Handle<T>(usize, PhantomData<fn() -> T>);
 
@@ -160,7 +160,7 @@ impl<T: Object> Handle<T> {
 }
 
 impl<T: Object> Ptr<Handle<T>> {
-    /// Gives `object` a handle, and the handle to the caller.
+    /// Makes a handle for `object`, and writes it to this result.
     pub fn give(self, object: impl Into<Rc<T>>) -> Result<()> {
         self.check()?;
         self.set(Handle::new(object)?)

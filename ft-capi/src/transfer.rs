@@ -73,7 +73,7 @@ impl Outbound {
         Ok(Self { comm: comm.clone(), buffer, to: to.transpose()?, tag, mode })
     }
 
-    /// A failure is kept for the first poll.
+    /// If a peer has failed, the first poll reports that, and this call succeeds.
     #[inline(always)]
     pub fn post(self) -> Result<Sending> {
         let Some(data) = self.buffer.as_bytes() else { return self.post_copy() };
@@ -98,7 +98,7 @@ impl Outbound {
     }
 }
 
-/// A posted send. Dropped unfinished, it goes on from a copy.
+/// A posted send. If it is dropped unfinished, the engine sends a copy of the data.
 pub struct Sending {
     outbound: Outbound,
     packed: Option<Vec<u8>>,
@@ -187,7 +187,7 @@ impl Inbound {
         (
             Receiving {
                 comm,
-                landing: RecvBuffer { buffer, packed: Vec::new(), has_begun: false },
+                sink: RecvBuffer { buffer, packed: Vec::new(), has_begun: false },
                 posted: None,
             },
             filter,
@@ -210,7 +210,7 @@ impl Sink for RecvBuffer {
             return Ok(room);
         }
         if self.packed.len() != len {
-            self.packed = scratch(len).map_err(|fault| Error::other(fault.0.message))?;
+            self.packed = scratch(len).map_err(|error| Error::other(error.0.message))?;
         }
         Ok(&mut self.packed)
     }
@@ -219,7 +219,7 @@ impl Sink for RecvBuffer {
 /// A posted receive. Dropping it cancels it.
 pub struct Receiving {
     comm: Rc<Communicator>,
-    landing: RecvBuffer,
+    sink: RecvBuffer,
     posted: Option<Posted>,
 }
 
@@ -241,7 +241,7 @@ impl Receiving {
     ) -> Poll<Completion> {
         if let Some(Filter { source: Match::Exactly(from), tag }) = *unposted {
             let (backend, id) = (self.comm.process().backend(), self.comm.id());
-            if let Some(status) = backend.try_recv_fast(id, from, tag, &mut self.landing) {
+            if let Some(status) = backend.try_recv_fast(id, from, tag, &mut self.sink) {
                 return Poll::Ready(self.complete(status.into()));
             }
         }
@@ -251,17 +251,16 @@ impl Receiving {
 
     /// Whether part of a message may be in the buffer already.
     pub fn has_begun(&self) -> bool {
-        self.landing.has_begun
+        self.sink.has_begun
     }
 
-    /// An error of class `PROC_FAILED_PENDING` does not finish it.
+    /// An error of class `PROC_FAILED_PENDING` leaves the receive posted.
     #[inline]
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Completion> {
         let Some(posted) = self.posted else {
             return Poll::Ready(Completion { status: Status::NOBODY, result: Ok(()) });
         };
-        let received =
-            ready!(self.comm.process().backend().poll_recv(posted, &mut self.landing, cx));
+        let received = ready!(self.comm.process().backend().poll_recv(posted, &mut self.sink, cx));
         if !received.as_ref().is_err_and(|error| error.kind() == ErrorKind::ProcFailedPending) {
             self.posted = None;
         }
@@ -274,7 +273,7 @@ impl Receiving {
         })
     }
 
-    /// Polls as a blocking receive, which no error leaves pending.
+    /// Like [`poll`](Self::poll), but `PROC_FAILED_PENDING` becomes `PROC_FAILED`.
     #[inline]
     pub fn poll_to_end(&mut self, cx: &mut Context<'_>) -> Poll<Completion> {
         let mut completion = ready!(self.poll(cx));
@@ -287,15 +286,15 @@ impl Receiving {
 
     #[inline]
     fn complete(&self, status: Status) -> Completion {
-        match self.landing.packed.is_empty() {
+        match self.sink.packed.is_empty() {
             true => Completion { status, result: Ok(()) },
             false => self.unpack(status),
         }
     }
 
     fn unpack(&self, status: Status) -> Completion {
-        let (len, room) = (status.bytes(), self.landing.buffer.len());
-        self.landing.buffer.write(&self.landing.packed);
+        let (len, room) = (status.bytes(), self.sink.buffer.len());
+        self.sink.buffer.write(&self.sink.packed);
         let result = ensure(
             len <= room,
             Class::TRUNCATE,

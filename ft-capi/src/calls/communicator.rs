@@ -21,7 +21,7 @@ fn release(
     first: impl FnOnce(&Communicator) -> Result<()>,
 ) -> Result<()> {
     let comm = handle.get()?.get()?;
-    first(&comm).and_then(|()| comm.free()).map_err(|fault| fault.via(&comm.route))?;
+    first(&comm).and_then(|()| comm.free()).map_err(|error| error.raised_on(&comm.errhandler))?;
     handle.set(Handle::NULL)
 }
 

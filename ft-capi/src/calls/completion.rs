@@ -15,7 +15,7 @@ use crate::transfer::Completion;
 
 type Handles = Ptr<Handle<Request>>;
 
-/// One request of a call, and what the last look at it found.
+/// One request of a call, and what its last poll found.
 struct Entry {
     handle: Handles,
     /// `None` for `MPI_REQUEST_NULL`.
@@ -38,16 +38,16 @@ impl Entry {
         self.progress
     }
 
-    fn has_news(&self) -> bool {
+    fn is_reportable(&self) -> bool {
         !matches!(self.progress, Progress::Inactive | Progress::Running)
     }
 
     fn has_error(&self) -> bool {
-        matches!(self.progress, Progress::Failed | Progress::Disturbed)
+        matches!(self.progress, Progress::Failed | Progress::FailurePending)
     }
 
     fn is_complete(&self) -> bool {
-        !matches!(self.progress, Progress::Running | Progress::Disturbed)
+        !matches!(self.progress, Progress::Running | Progress::FailurePending)
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -78,15 +78,15 @@ fn ready_if(is_ready: bool) -> Poll<()> {
     if is_ready { Poll::Ready(()) } else { Poll::Pending }
 }
 
-/// Ready with the first entry that has news, or with none if all are inactive.
+/// Ready with the first entry that is reportable, or with none if all are inactive.
 fn poll_any(entries: &mut [Entry], cx: &mut Context<'_>) -> Poll<Option<usize>> {
     for (at, entry) in entries.iter_mut().enumerate() {
         if let Progress::Succeeded | Progress::Failed = entry.advance(cx) {
             return Poll::Ready(Some(at));
         }
     }
-    let disturbed = entries.iter().position(Entry::has_news);
-    ready_if(disturbed.is_some() || entries.iter().all(Entry::is_complete)).map(|()| disturbed)
+    let pending = entries.iter().position(Entry::is_reportable);
+    ready_if(pending.is_some() || entries.iter().all(Entry::is_complete)).map(|()| pending)
 }
 
 fn advance_all(entries: &mut [Entry], cx: &mut Context<'_>) {
@@ -103,7 +103,7 @@ fn poll_all(entries: &mut [Entry], cx: &mut Context<'_>) -> Poll<()> {
 
 fn poll_some(entries: &mut [Entry], cx: &mut Context<'_>) -> Poll<()> {
     advance_all(entries, cx);
-    ready_if(entries.iter().all(Entry::is_complete) || entries.iter().any(Entry::has_news))
+    ready_if(entries.iter().all(Entry::is_complete) || entries.iter().any(Entry::is_reportable))
 }
 
 fn report_any(
@@ -124,11 +124,11 @@ fn report_any(
 fn report_each<'a>(entries: impl Iterator<Item = &'a Entry>, statuses: Ptr<Status>) -> Result<()> {
     let mut first: Option<MpiError> = None;
     for (at, entry) in entries.enumerate() {
-        let fault = entry.report(statuses.at(at)).err();
-        statuses.at(at).report_error(fault.as_ref().map_or(0, |fault| fault.class().0));
-        first = first.or(fault.filter(|fault| fault.class() != Class::PENDING));
+        let error = entry.report(statuses.at(at)).err();
+        statuses.at(at).report_error(error.as_ref().map_or(0, |error| error.class().0));
+        first = first.or(error.filter(|error| error.class() != Class::PENDING));
     }
-    first.map_or(Ok(()), |fault| Err(fault.in_status()))
+    first.map_or(Ok(()), |error| Err(error.in_status()))
 }
 
 fn report_some(
@@ -140,7 +140,7 @@ fn report_some(
     if entries.iter().all(|entry| entry.progress == Progress::Inactive) {
         return count.set(UNDEFINED);
     }
-    let found = || entries.iter().zip(0..).filter(|(entry, _)| entry.has_news());
+    let found = || entries.iter().zip(0..).filter(|(entry, _)| entry.is_reportable());
     count.set(found().count() as c_int)?;
     indices.fill(found().map(|(_, at)| at))?;
     report_each(found().map(|(entry, _)| entry), statuses)
@@ -175,7 +175,7 @@ extern "C-unwind" fn MPI_Request_get_status(
         let mut completion = Some(Completion::from(Ok(())));
         if let Some(request) = look_up(request)? {
             completion = test(|cx| match request.advance(cx) {
-                Progress::Running | Progress::Disturbed => Poll::Pending,
+                Progress::Running | Progress::FailurePending => Poll::Pending,
                 progress => Poll::Ready(request.outcome(progress)),
             });
         }

@@ -35,14 +35,14 @@ pub fn split(
     };
     let Some(mut part) = part else { return Ok(()) };
     part.grid = grid;
-    out.set(part.publish()?)
+    out.set(part.into_handle()?)
 }
 
 fn duplicate(comm: &Communicator, out: NewComm) -> Result<()> {
     out.set(Handle::NULL)?;
     let mut copy = comm.derive(block_on(comm.dup())?);
     copy.grid.clone_from(&comm.grid);
-    let copy = copy.publish()?.get()?;
+    let copy = copy.into_handle()?.get()?;
     if let Err(error) = comm.attributes.copy_to(comm.handle().raw(), &copy.attributes) {
         // The other ranks may have succeeded, and must not wait for this one.
         copy.revoke();

@@ -27,7 +27,7 @@ static MAIN_THREAD: OnceLock<libc::pthread_t> = OnceLock::new();
 static THREAD_LEVEL: AtomicI32 = AtomicI32::new(THREAD_SINGLE);
 
 fn this_thread() -> libc::pthread_t {
-    // SAFETY: it has no precondition.
+    // SAFETY: the function has no precondition.
     unsafe { libc::pthread_self() }
 }
 
@@ -149,7 +149,7 @@ extern "C-unwind" fn MPI_Alloc_mem(size: isize, _: Handle<Info>, base: Ptr<*mut 
     call(|| {
         base.check()?;
         ensure(size >= 0, Class::ARG, "the size is negative")?;
-        // SAFETY: it has no precondition.
+        // SAFETY: the function has no precondition.
         let memory = unsafe { libc::malloc(size.max(1) as usize) };
         ensure(!memory.is_null(), Class::NO_MEM, format_args!("cannot allocate {size} bytes"))?;
         base.set(memory)

@@ -14,7 +14,7 @@ use crate::table::{Handle, object};
 
 const MAX_ERROR_STRING: usize = 512;
 
-/// A handler that the program made, with how many times it holds the handle.
+/// A handler that the program made, with the count of the program's references to its handle.
 pub struct Errhandler {
     callback: Callback,
     holds: Cell<usize>,
@@ -40,7 +40,7 @@ fn action_of(handle: Handle<Errhandler>) -> Result<Action> {
     })
 }
 
-/// A handle for `callback`, which the program is to free once more.
+/// The handle for `callback`, with one more reference that the program must free.
 fn hold(callback: Callback) -> Result<Handle<Errhandler>> {
     for &handle in HELD.borrow().iter() {
         let handler = handle.get()?;
@@ -86,7 +86,7 @@ extern "C-unwind" fn MPI_Comm_set_errhandler(
     comm: Handle<Communicator>,
     handler: Handle<Errhandler>,
 ) -> c_int {
-    on(comm, |comm| action_of(handler).map(|action| comm.route.action.set(action)))
+    on(comm, |comm| action_of(handler).map(|action| comm.errhandler.action.set(action)))
 }
 
 #[unsafe(no_mangle)]
@@ -96,7 +96,7 @@ extern "C-unwind" fn MPI_Comm_get_errhandler(
 ) -> c_int {
     on(comm, |comm| {
         handler.check()?;
-        handler.set(match comm.route.action.get() {
+        handler.set(match comm.errhandler.action.get() {
             Action::Fatal => FATAL,
             Action::Abort => ABORT,
             Action::Return => RETURN,

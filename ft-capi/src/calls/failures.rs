@@ -28,7 +28,7 @@ async fn agree(comm: Rc<Communicator>, flag: Ptr<c_int>) -> Result<()> {
 
 async fn shrink(comm: Rc<Communicator>, out: NewComm) -> Result<()> {
     out.set(Handle::NULL)?;
-    out.set(comm.derive(comm.shrink().await?).publish()?)
+    out.set(comm.derive(comm.shrink().await?).into_handle()?)
 }
 
 #[unsafe(no_mangle)]

@@ -52,7 +52,7 @@ fn expand(group: Handle<Group>, count: c_int, ranges: Ptr<[c_int; 3]>) -> Result
         let [first, last, stride] = range.map(i64::from);
         let leads_there = stride != 0 && (last - first) * stride.signum() >= 0;
         ensure(leads_there, Class::ARG, format_args!("{range:?} is not a range"))?;
-        // One rank more than the group has is enough to be found wrong.
+        // A list longer than the group is invalid, so the rest of a huge range is not expanded.
         let steps = (0..=(last - first) / stride).take(size + 1 - ranks.len());
         ranks.extend(steps.map(|step| (first + step * stride) as c_int));
     }

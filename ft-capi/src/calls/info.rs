@@ -29,12 +29,12 @@ impl Info {
 }
 
 impl Handle<Info> {
-    /// For a call that takes `MPI_INFO_NULL` to mean no hints.
+    /// The value of `key`. `MPI_INFO_NULL` means no hints.
     pub fn hint(self, key: &str) -> Result<Option<Vec<u8>>> {
         if self == Self::NULL { Ok(None) } else { Ok(self.get()?.value(key.as_bytes())) }
     }
 
-    /// For a call that has no use for any hint.
+    /// Checks the handle, for a call that uses no hint.
     pub fn check(self) -> Result<()> {
         self.hint("").map(drop)
     }

@@ -12,7 +12,7 @@ use ulfm_core::id::CommId;
 use ulfm_core::message::Tag;
 use ulfm_core::{Comm, Group};
 
-use crate::communicator::{Communicator, NewComm, identity};
+use crate::communicator::{Communicator, NewComm, unique_id};
 use crate::entry::on;
 use crate::error::{Class, MpiError, Result, ensure};
 use crate::pointer::{natural, rank_among};
@@ -21,49 +21,49 @@ use crate::single_threaded::single_threaded;
 use crate::table::Handle;
 
 single_threaded! {
-    /// How many identities this process has proposed.
+    /// How many ids this process has proposed.
     static PROPOSED: Cell<u64> = Cell::new(0);
 }
 
-/// A leader's way to the other leader.
-struct Bridge {
+/// How a group's leader reaches the other group's leader.
+struct PeerLeader {
     comm: std::rc::Rc<Communicator>,
     peer: usize,
     tag: Tag,
 }
 
-/// A result that can travel.
-type Word<T> = Result<T, (c_int, String)>;
+/// A result that can be serialized.
+type WireResult<T> = Result<T, (c_int, String)>;
 
-fn to_word<T>(result: Result<T>) -> Word<T> {
-    result.map_err(|fault| (fault.class().0, fault.0.message))
+fn to_wire<T>(result: Result<T>) -> WireResult<T> {
+    result.map_err(|error| (error.class().0, error.0.message))
 }
 
-fn from_word<T>(word: Word<T>) -> Result<T> {
-    word.map_err(|(class, message)| MpiError::new(Class(class), message))
+fn from_wire<T>(result: WireResult<T>) -> Result<T> {
+    result.map_err(|(class, message)| MpiError::new(Class(class), message))
 }
 
-/// Gives every rank of `local` what the other group's leader says, unless either leader has an
-/// error. A leader speaks even then, so that the other group does not wait.
+/// Gives every rank of `local` the other leader's value, or the error of either leader. A leader
+/// with an error still sends, so that the other group does not wait for ever.
 async fn exchange<T: Serialize + DeserializeOwned>(
     local: &Comm,
     leader: usize,
-    bridge: Option<&Result<Bridge>>,
+    peer_leader: Option<&Result<PeerLeader>>,
     own: Result<T>,
 ) -> Result<T> {
-    let mut word = to_word(own);
-    if let Some(bridge) = bridge {
+    let mut result = to_wire(own);
+    if let Some(peer_leader) = peer_leader {
         let swap = async {
-            let Bridge { comm, peer, tag } = bridge.as_ref().map_err(MpiError::clone)?;
-            let sent = comm.send_value(*peer, *tag, &word);
+            let PeerLeader { comm, peer, tag } = peer_leader.as_ref().map_err(MpiError::clone)?;
+            let sent = comm.send_value(*peer, *tag, &result);
             let ((), (theirs, _)) = try_join(sent, comm.recv_value(*peer, *tag)).await?;
-            from_word(theirs)
+            from_wire(theirs)
         };
-        let theirs = to_word(swap.await);
-        word = word.and(theirs);
+        let theirs = to_wire(swap.await);
+        result = result.and(theirs);
     }
-    local.broadcast_value(leader, &mut word).await?;
-    from_word(word)
+    local.broadcast_value(leader, &mut result).await?;
+    from_wire(result)
 }
 
 /// The two groups learn of each other, each member establishes the intercommunicator, and then they
@@ -71,13 +71,13 @@ async fn exchange<T: Serialize + DeserializeOwned>(
 async fn create(
     local: &Communicator,
     leader: usize,
-    bridge: Option<&Result<Bridge>>,
+    peer_leader: Option<&Result<PeerLeader>>,
 ) -> Result<Communicator> {
     PROPOSED.set(PROPOSED.get() + 1);
-    let mut proposed = [identity(local, PROPOSED.get()).0];
+    let mut proposed = [unique_id(local, PROPOSED.get()).0];
     let ours = local.broadcast(leader, &mut proposed).await;
     let ours = ours.map(|()| (local.group().clone(), CommId(proposed[0]))).map_err(MpiError::from);
-    let theirs = exchange(local, leader, bridge, ours).await;
+    let theirs = exchange(local, leader, peer_leader, ours).await;
 
     let established = theirs.and_then(|(remote, their_id): (Group, CommId)| {
         ensure(remote.intersection(local.group()).is_empty(), Class::ARG, "the groups overlap")?;
@@ -86,15 +86,15 @@ async fn create(
 
     let all_here = local.allreduce_one(u8::from(established.is_ok()), u8::min).await;
     let ours = match (&established, all_here) {
-        (Err(fault), _) => Err(fault.clone()),
+        (Err(error), _) => Err(error.clone()),
         (_, Err(error)) => Err(error.into()),
         (_, Ok(all)) => ensure(all == 1, Class::PROC_FAILED, "the call failed at another rank"),
     };
-    let confirmed = exchange(local, leader, bridge, ours).await;
-    conclude(local, established?, confirmed)
+    let confirmed = exchange(local, leader, peer_leader, ours).await;
+    keep_if_confirmed(local, established?, confirmed)
 }
 
-/// The intercommunicator between two groups, under the identity that one of them proposes.
+/// The intercommunicator between two groups, under the id that one of them proposes.
 fn establish(
     from: &Communicator,
     local: (&Group, CommId),
@@ -108,14 +108,21 @@ fn establish(
 }
 
 /// Keeps `inter` if it is `confirmed` that all its members have established it.
-fn conclude(from: &Comm, inter: Communicator, confirmed: Result<()>) -> Result<Communicator> {
+fn keep_if_confirmed(
+    from: &Comm,
+    inter: Communicator,
+    confirmed: Result<()>,
+) -> Result<Communicator> {
     let backend = from.process().backend();
-    confirmed.inspect_err(|_| backend.retract(inter.id()))?;
+    if let Err(error) = confirmed {
+        backend.retract(inter.id());
+        return Err(error);
+    }
     backend.link(inter.id(), from.id());
     Ok(inter)
 }
 
-/// Splits both groups of `comm` as one, and parts them again. `None` for a color that either lacks.
+/// Merges both groups, splits them, and separates them again. `None` if either lacks the color.
 pub async fn split(
     comm: &Communicator,
     color: Option<u32>,
@@ -129,15 +136,18 @@ pub async fn split(
         return Ok(None);
     }
     let id = part.id().derive(&[u64::MAX]);
-    let inter = establish(comm, (&local, id), (&remote, id)).inspect_err(|_| part.revoke())?;
-    conclude(comm, inter, part.barrier().await.map_err(MpiError::from)).map(Some)
+    let inter = establish(comm, (&local, id), (&remote, id));
+    if inter.is_err() {
+        part.revoke();
+    }
+    keep_if_confirmed(comm, inter?, part.barrier().await.map_err(MpiError::from)).map(Some)
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Intercomm_create(
     local: Handle<Communicator>,
     leader: c_int,
-    bridge: Handle<Communicator>,
+    peer_comm: Handle<Communicator>,
     remote_leader: c_int,
     tag: c_int,
     out: NewComm,
@@ -146,12 +156,12 @@ extern "C-unwind" fn MPI_Intercomm_create(
         out.set(Handle::NULL)?;
         local.check_intra()?;
         let leader = rank_among(leader, local.size(), Class::RANK)?;
-        let bridge = (local.rank() == leader).then(|| {
-            let comm = bridge.get()?;
+        let peer_leader = (local.rank() == leader).then(|| {
+            let comm = peer_comm.get()?;
             let peer = rank_among(remote_leader, comm.peers().size(), Class::RANK)?;
-            Ok(Bridge { comm, peer, tag: natural(tag, Class::TAG, "the tag")? as Tag })
+            Ok(PeerLeader { comm, peer, tag: natural(tag, Class::TAG, "the tag")? as Tag })
         });
-        out.set(block_on(create(local, leader, bridge.as_ref()))?.publish()?)
+        out.set(block_on(create(local, leader, peer_leader.as_ref()))?.into_handle()?)
     })
 }
 
@@ -164,6 +174,6 @@ extern "C-unwind" fn MPI_Intercomm_merge(
     on(comm, |comm| {
         out.set(Handle::NULL)?;
         comm.remote()?;
-        out.set(comm.derive(block_on(comm.merge(high != 0))?).publish()?)
+        out.set(comm.derive(block_on(comm.merge(high != 0))?).into_handle()?)
     })
 }

@@ -14,7 +14,7 @@ use crate::kernels::{Kernel, Predefined, kernel};
 use crate::pointer::Ptr;
 use crate::table::{Handle, object};
 
-/// `MPI_User_function`: it puts the first buffer's elements in front of the second's.
+/// `MPI_User_function`: it sets each element of the second buffer to `first op second`.
 type Function = unsafe extern "C-unwind" fn(Address, Address, *mut c_int, *mut Handle<Datatype>);
 
 #[derive(Clone, Copy)]

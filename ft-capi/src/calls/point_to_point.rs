@@ -12,7 +12,7 @@ use crate::entry::on;
 use crate::error::Result;
 use crate::pointer::Ptr;
 use crate::progress::{block_on, test, wait};
-use crate::request::Plan;
+use crate::request::TransferArgs;
 use crate::table::Handle;
 use crate::transfer::{Filter, Inbound, Mode, Outbound, Receiving, Sending};
 
@@ -24,7 +24,7 @@ fn finish(mut sending: Sending) -> Result<()> {
     if sending.is_sent() { Ok(()) } else { wait(|cx| sending.poll(cx)).result }
 }
 
-/// Both halves are seen through, so that one dead neighbour does not lose the other's message.
+/// Waits for both halves even if one fails, so that the message of a live neighbour is not lost.
 fn exchange(mut receiving: Receiving, sending: Sending, status: Ptr<Status>) -> Result<()> {
     let received = wait(|cx| receiving.poll_to_end(cx)).report(status);
     drop(receiving);
@@ -59,7 +59,7 @@ macro_rules! sends {
         ) -> c_int {
             on(comm, |comm| {
                 let outbound = Outbound::new(comm, Raw(data, count, datatype), to, tag, Mode::$mode);
-                $launch(comm, Plan::Send(outbound?), request)
+                $launch(comm, TransferArgs::Send(outbound?), request)
             })
         })*
     };
@@ -98,7 +98,7 @@ extern "C-unwind" fn MPI_Irecv(
     out: NewRequest,
 ) -> c_int {
     let data = Raw(data, count, datatype);
-    on(comm, |comm| start(comm, Plan::Receive(Inbound::new(comm, data, source, tag)?), out))
+    on(comm, |comm| start(comm, TransferArgs::Receive(Inbound::new(comm, data, source, tag)?), out))
 }
 
 #[unsafe(no_mangle)]
@@ -112,7 +112,9 @@ extern "C-unwind" fn MPI_Recv_init(
     out: NewRequest,
 ) -> c_int {
     let data = Raw(data, count, datatype);
-    on(comm, |comm| persistent(comm, Plan::Receive(Inbound::new(comm, data, source, tag)?), out))
+    on(comm, |comm| {
+        persistent(comm, TransferArgs::Receive(Inbound::new(comm, data, source, tag)?), out)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -12,23 +12,23 @@ use crate::entry::call;
 use crate::error::{Class, Result};
 use crate::pointer::{Ptr, natural};
 use crate::progress::{self, poll_once};
-use crate::request::{Plan, Request, State};
+use crate::request::{Request, State, TransferArgs};
 use crate::table::Handle;
 
 /// Where a new request goes.
 pub type NewRequest = Ptr<Handle<Request>>;
 
 /// Starts a send or a receive.
-pub fn start(comm: &Communicator, plan: Plan, out: NewRequest) -> Result<()> {
+pub fn start(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result<()> {
     out.check()?;
-    let request = Request::new(comm, plan.post()?, None);
+    let request = Request::new(comm, args.post()?, None);
     progress::watch_transfer(&request);
     out.give(request)
 }
 
 /// Makes an inactive persistent request.
-pub fn persistent(comm: &Communicator, plan: Plan, out: NewRequest) -> Result<()> {
-    out.give(Request::new(comm, State::Inactive, Some(plan)))
+pub fn persistent(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result<()> {
+    out.give(Request::new(comm, State::Inactive, Some(args)))
 }
 
 /// Makes a request of `task`, and polls it once now. So the task reads its arguments during the
@@ -68,7 +68,7 @@ fn cancel(request: &Rc<Request>) -> Result<()> {
 /// Runs `work` on a request, with its errors going to the request's communicator.
 fn with(handle: Ptr<Handle<Request>>, work: impl FnOnce(&Rc<Request>) -> Result<()>) -> Result<()> {
     let request = handle.get()?.get()?;
-    work(&request).map_err(|fault| fault.via(&request.route))
+    work(&request).map_err(|error| error.raised_on(&request.errhandler))
 }
 
 #[unsafe(no_mangle)]

@@ -34,7 +34,7 @@ fn absolute(path: Vec<u8>) -> Result<OsString> {
     Ok(path.map_err(|cause| MpiError::new(Class::SPAWN, cause))?.into_os_string())
 }
 
-/// The hosts of `count` children, from a list such as `a:2,b`. It is gone through again if need be.
+/// The hosts of `count` children, from a list such as `a:2,b`. The list repeats if it is too short.
 fn deal_hosts(list: &str, count: usize) -> Result<Vec<Arc<str>>> {
     let mut turns = Vec::new();
     for entry in list.split(',').map(str::trim) {
@@ -94,12 +94,12 @@ fn spawn(
     let described = (comm.rank() == root).then(|| describe(&mut children));
     let asked_for = children.len();
     let request = described.clone().map(|described| SpawnRequest {
-        children: described.map(|()| children).map_err(|fault| SpawnFailure {
-            kind: match fault.class() {
+        children: described.map(|()| children).map_err(|error| SpawnFailure {
+            kind: match error.class() {
                 Class::SPAWN => ErrorKind::Spawn,
                 _ => ErrorKind::InvalidArgument,
             },
-            message: fault.0.message,
+            message: error.0.message,
         }),
         join_info: None,
     });
@@ -108,12 +108,12 @@ fn spawn(
     let spawned = spawned.map(|inter| comm.derive(inter));
     let (count, code) = match &spawned {
         Ok(inter) => (inter.peers().size(), 0),
-        Err(fault) => (asked_for, fault.class().0),
+        Err(error) => (asked_for, error.class().0),
     };
     (0..count).for_each(|child| codes.at(child).set_if_wanted(code));
     let mut inter = spawned?;
     inter.remote_first = false;
-    out.set(inter.publish()?)
+    out.set(inter.into_handle()?)
 }
 
 #[unsafe(no_mangle)]

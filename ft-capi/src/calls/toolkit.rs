@@ -37,7 +37,7 @@ unsafe impl MpiBinding for Embedded {
     }
 
     fn new_handle(comm: Comm, like: Self::Handle) -> Result<Self::Handle> {
-        Ok(like.get()?.derive(comm).publish()?)
+        Ok(like.get()?.derive(comm).into_handle()?)
     }
 
     fn free(handle: Self::Handle) -> Result<()> {

@@ -21,10 +21,10 @@ pub struct Datatype {
     pub bounds: Bounds,
     /// The bounds of the data alone.
     pub true_bounds: Bounds,
-    /// What the predefined operators take it for, if they take it at all.
+    /// The kind of value, if the predefined operators accept this type.
     pub scalar: Option<Scalar>,
     pub committed: Cell<bool>,
-    /// Whether `bounds` come from a resize, which outranks the bounds of other parts.
+    /// Whether `bounds` come from a resize, which overrides the bounds of the other pieces.
     resized: bool,
     /// Whether the data is one run of bytes, in order.
     dense: bool,
@@ -54,7 +54,7 @@ pub struct Piece {
     pub inner: Rc<Datatype>,
 }
 
-/// A lower and an upper bound, with room to overflow an address.
+/// A lower and an upper bound, wide enough to detect that an address would overflow.
 type Span = (i128, i128);
 
 impl Piece {

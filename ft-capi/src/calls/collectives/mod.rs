@@ -1,6 +1,6 @@
 //! Collective operations: their arguments become bytes and blocks, and the engine does the rest.
 
-mod across;
+mod inter;
 mod moving;
 mod reducing;
 
@@ -20,16 +20,17 @@ use crate::table::Handle;
 
 type Comm = Handle<Communicator>;
 type Type = Handle<Datatype>;
+type Types = Ptr<Type>;
 type Ints = Ptr<c_int>;
 
 /// The arguments that describe a buffer with a block for each rank, unchecked.
 #[derive(Clone, Copy)]
-enum Spread {
+enum BlockArgs {
     Even(Raw),
     /// With each block's count, and its place in elements.
     Varied(Address, Ints, Ints, Type),
     /// With each block's count, its place in bytes, and its type.
-    Mixed(Address, Ints, Ints, Ptr<Type>),
+    Mixed(Address, Ints, Ints, Types),
 }
 
 /// A buffer with a block for each rank.
@@ -40,7 +41,7 @@ struct Parts {
     ranks: usize,
 }
 
-impl Spread {
+impl BlockArgs {
     fn address(self) -> Address {
         let (Self::Even(Raw(address, ..)) | Self::Varied(address, ..) | Self::Mixed(address, ..)) =
             self;
@@ -101,15 +102,15 @@ enum Role {
     Root,
     /// The root has this rank, in the remote group if there is one.
     Leaf(usize),
-    /// It is in the root's group of an intercommunicator.
-    Bystander,
+    /// Another member of the root's group of an intercommunicator, which passes `MPI_PROC_NULL`.
+    Idle,
 }
 
 impl Role {
     fn new(comm: &Communicator, root: c_int) -> Result<Self> {
         Ok(match (is_inter(comm), root) {
             (true, ROOT) => Self::Root,
-            (true, PROC_NULL) => Self::Bystander,
+            (true, PROC_NULL) => Self::Idle,
             (false, _) if root == comm.rank() as c_int => Self::Root,
             _ => Self::Leaf(rank_among(root, comm.peers().size(), Class::ROOT)?),
         })

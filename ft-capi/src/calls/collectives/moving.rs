@@ -7,8 +7,8 @@ use std::rc::Rc;
 use ulfm_core::backend::{Blocks, Collective};
 use ulfm_core::point::Operation::{Allgather, Alltoall, Barrier, Broadcast, Gather, Scatter};
 
-use super::across::{NOTHING, exchange, to_all};
-use super::{Comm, Ints, Parts, Role, Spread, Type, check_distinct, is_inter, run};
+use super::inter::{NOTHING, exchange, to_all};
+use super::{BlockArgs, Comm, Ints, Parts, Role, Type, Types, check_distinct, is_inter, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, read, receive, scratch};
 use crate::calls::request::{NewRequest, start_task};
 use crate::communicator::Communicator;
@@ -24,7 +24,7 @@ async fn barrier(comm: Rc<Communicator>) -> Result<()> {
 async fn broadcast(comm: Rc<Communicator>, data: Raw, root: c_int) -> Result<()> {
     let comm = &*comm;
     let role = Role::new(comm, root)?;
-    if let Role::Bystander = role {
+    if let Role::Idle = role {
         return exchange(comm, Broadcast, NOTHING, NOTHING).await;
     }
     let data = [data.check()?];
@@ -52,7 +52,7 @@ async fn broadcast(comm: Rc<Communicator>, data: Raw, root: c_int) -> Result<()>
 /// What a rank adds to a buffer that it also receives: its send buffer, or else its own block.
 fn own_block<'a>(send: &'a Option<Buffer>, recv: &Parts, rank: usize) -> Result<Cow<'a, [u8]>> {
     match send {
-        // Programs pass their own block where MPI asks for MPI_IN_PLACE, and get away with it.
+        // Some programs pass their own block where MPI requires MPI_IN_PLACE, so that is accepted.
         Some(send) if !send.starts_with(&recv.of(rank)) => send.read(),
         _ => copy_of(&[recv.of(rank)]).map(Cow::Owned),
     }
@@ -62,9 +62,9 @@ fn unless_in_place(data: Raw) -> Result<Option<Buffer>> {
     (!data.0.is_in_place()).then(|| data.check()).transpose()
 }
 
-async fn gather(comm: &Communicator, send: Raw, recv: Spread, root: c_int) -> Result<()> {
+async fn gather(comm: &Communicator, send: Raw, recv: BlockArgs, root: c_int) -> Result<()> {
     match (Role::new(comm, root)?, is_inter(comm)) {
-        (Role::Bystander, _) => exchange(comm, Gather, NOTHING, NOTHING).await,
+        (Role::Idle, _) => exchange(comm, Gather, NOTHING, NOTHING).await,
         (Role::Leaf(root), true) => exchange(comm, Gather, (root, &[send.check()?]), NOTHING).await,
         (Role::Root, true) => exchange(comm, Gather, NOTHING, (0, &recv.check(comm)?.each())).await,
         (Role::Leaf(root), false) => {
@@ -87,9 +87,9 @@ async fn gather(comm: &Communicator, send: Raw, recv: Spread, root: c_int) -> Re
     }
 }
 
-async fn scatter(comm: &Communicator, send: Spread, recv: Raw, root: c_int) -> Result<()> {
+async fn scatter(comm: &Communicator, send: BlockArgs, recv: Raw, root: c_int) -> Result<()> {
     let (root, parts) = match (Role::new(comm, root)?, is_inter(comm)) {
-        (Role::Bystander, _) => return exchange(comm, Scatter, NOTHING, NOTHING).await,
+        (Role::Idle, _) => return exchange(comm, Scatter, NOTHING, NOTHING).await,
         (Role::Leaf(root), true) => {
             return exchange(comm, Scatter, NOTHING, (root, &[recv.check()?])).await;
         }
@@ -112,7 +112,7 @@ async fn scatter(comm: &Communicator, send: Spread, recv: Raw, root: c_int) -> R
     }
 }
 
-async fn allgather(comm: &Communicator, send: Raw, recv: Spread) -> Result<()> {
+async fn allgather(comm: &Communicator, send: Raw, recv: BlockArgs) -> Result<()> {
     let parts = recv.check(comm)?;
     if is_inter(comm) {
         let outgoing = to_all(comm, send.check()?);
@@ -126,7 +126,7 @@ async fn allgather(comm: &Communicator, send: Raw, recv: Spread) -> Result<()> {
     receive(&parts.buffers, fill).await
 }
 
-async fn alltoall(comm: &Communicator, send: Spread, recv: Spread) -> Result<()> {
+async fn alltoall(comm: &Communicator, send: BlockArgs, recv: BlockArgs) -> Result<()> {
     let incoming = recv.check(comm)?;
     if is_inter(comm) {
         return exchange(comm, Alltoall, (0, &send.check(comm)?.each()), (0, &incoming.each()))
@@ -197,8 +197,8 @@ macro_rules! collectives {
     )*};
 }
 
-fn even(address: Address, count: c_int, datatype: Type) -> Spread {
-    Spread::Even(Raw(address, count, datatype))
+fn even(address: Address, count: c_int, datatype: Type) -> BlockArgs {
+    BlockArgs::Even(Raw(address, count, datatype))
 }
 
 collectives! {
@@ -209,7 +209,7 @@ collectives! {
     );
     MPI_Gatherv = gather(
         Raw [send: Address, send_count: c_int, send_type: Type],
-        Spread::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type],
+        BlockArgs::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type],
         root
     );
     MPI_Scatter = scatter(
@@ -218,7 +218,7 @@ collectives! {
         root
     );
     MPI_Scatterv = scatter(
-        Spread::Varied [send: Address, send_counts: Ints, send_places: Ints, send_type: Type],
+        BlockArgs::Varied [send: Address, send_counts: Ints, send_places: Ints, send_type: Type],
         Raw [recv: Address, recv_count: c_int, recv_type: Type],
         root
     );
@@ -228,18 +228,18 @@ collectives! {
     );
     MPI_Allgatherv = allgather(
         Raw [send: Address, send_count: c_int, send_type: Type],
-        Spread::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type]
+        BlockArgs::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type]
     );
     MPI_Alltoall = alltoall(
         even [send: Address, send_count: c_int, send_type: Type],
         even [recv: Address, recv_count: c_int, recv_type: Type]
     );
     MPI_Alltoallv = alltoall(
-        Spread::Varied [send: Address, send_counts: Ints, send_places: Ints, send_type: Type],
-        Spread::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type]
+        BlockArgs::Varied [send: Address, send_counts: Ints, send_places: Ints, send_type: Type],
+        BlockArgs::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type]
     );
     MPI_Alltoallw = alltoall(
-        Spread::Mixed [send: Address, send_counts: Ints, send_places: Ints, send_types: Ptr<Type>],
-        Spread::Mixed [recv: Address, recv_counts: Ints, recv_places: Ints, recv_types: Ptr<Type>]
+        BlockArgs::Mixed [send: Address, send_counts: Ints, send_places: Ints, send_types: Types],
+        BlockArgs::Mixed [recv: Address, recv_counts: Ints, recv_places: Ints, recv_types: Types]
     );
 }

@@ -7,7 +7,7 @@ use std::slice;
 use ulfm_core::backend::{Collective, Combine, Lower, filled};
 use ulfm_core::point::Operation::{self, Allreduce, Reduce, Scan, Scatter};
 
-use super::across::{self, NOTHING, exchange, to_all};
+use super::inter::{self, NOTHING, exchange, to_all};
 use super::{Comm, Ints, Role, Type, check_distinct, is_inter, offsets, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, receive};
 use crate::calls::op::{Operator, Reduction};
@@ -45,7 +45,7 @@ impl Operands {
         if self.send.is_in_place() { self.recv } else { self.send }
     }
 
-    /// Runs a collective that turns this rank's elements into its result, where they lie.
+    /// Runs a collective that turns this rank's elements into its result, in place if possible.
     async fn transform(
         self,
         comm: &Communicator,
@@ -69,7 +69,7 @@ impl Operands {
     }
 }
 
-/// Reduces a copy of `send` to `root`, where it gives the result.
+/// Reduces a copy of `send`. The bytes returned are the result only at `root`.
 async fn reduce_copy(
     comm: &Communicator,
     send: Buffer,
@@ -85,10 +85,10 @@ async fn reduce_copy(
 async fn reduce(comm: &Communicator, operands: Operands, root: c_int) -> Result<()> {
     let (send, recv) = (|| operands.buffer(operands.send), || operands.buffer(operands.recv));
     match (Role::new(comm, root)?, is_inter(comm)) {
-        (Role::Bystander, _) => exchange(comm, Reduce, NOTHING, NOTHING).await,
+        (Role::Idle, _) => exchange(comm, Reduce, NOTHING, NOTHING).await,
         (Role::Leaf(root), true) => exchange(comm, Reduce, (root, &[send()?]), NOTHING).await,
         (Role::Root, true) => {
-            across::reduce(comm, Reduce, NOTHING, recv()?, &operands.reduction()?).await
+            inter::reduce(comm, Reduce, NOTHING, recv()?, &operands.reduction()?).await
         }
         (Role::Leaf(root), false) => {
             reduce_copy(comm, send()?, &operands.reduction()?, root).await.map(drop)
@@ -111,8 +111,7 @@ async fn allreduce(comm: Rc<Communicator>, operands: Operands) -> Result<()> {
         let outgoing = to_all(&comm, operands.buffer(operands.send)?);
         let (result, reduction) = (operands.buffer(operands.recv)?, operands.reduction()?);
         // Boxed, so that the usual case's future stays small.
-        return Box::pin(across::reduce(&comm, Allreduce, (0, &outgoing), result, &reduction))
-            .await;
+        return Box::pin(inter::reduce(&comm, Allreduce, (0, &outgoing), result, &reduction)).await;
     }
     let width = operands.datatype.get()?.size.max(1);
     operands
@@ -161,7 +160,9 @@ async fn exclusive_scan(comm: &Communicator, operands: Operands) -> Result<()> {
     let mut triple = copy_of(&[send.clone(), send])?;
     triple.push(0);
     run(comm, Scan, Collective::Scan { data: &mut triple, combine }).await?;
-    recv.inspect(|recv| recv.write(&triple[len..2 * len]));
+    if let Some(recv) = recv {
+        recv.write(&triple[len..2 * len]);
+    }
     Ok(())
 }
 
@@ -182,7 +183,7 @@ async fn reduce_scatter(
     if is_inter(comm) {
         // Neither group knows the other's counts, so each rank is sent all and keeps its block.
         let outgoing = to_all(comm, send.clone());
-        let all = across::combined(comm, Reduce, (0, &outgoing), &send, &reduction).await?;
+        let all = inter::combined(comm, Reduce, (0, &outgoing), &send, &reduction).await?;
         recv.write(&all[blocks.of(comm.rank())]);
         return Ok(());
     }
