@@ -17,8 +17,10 @@ use crate::pointer::Ptr;
 use crate::single_threaded::single_threaded;
 use crate::table::{Handle, object};
 
+/// `MPI_Comm`.
+pub type MpiComm = Handle<Communicator>;
 /// Where a new communicator goes.
-pub type NewComm = Ptr<Handle<Communicator>>;
+pub type NewComm = Ptr<MpiComm>;
 
 /// A [`Comm`], with what MPI attaches to one.
 pub struct Communicator {
@@ -33,7 +35,7 @@ pub struct Communicator {
 
 object!(Communicator, 0x100, COMM, "communicator");
 
-single_threaded! { static PARENT: Cell<Handle<Communicator>> = Cell::new(Handle::NULL); }
+single_threaded! { static PARENT: Cell<MpiComm> = Cell::new(Handle::NULL); }
 
 impl Deref for Communicator {
     type Target = Comm;
@@ -44,14 +46,14 @@ impl Deref for Communicator {
 }
 
 impl Communicator {
-    pub const WORLD: Handle<Self> = Handle::from_raw(0x101);
-    pub const SELF: Handle<Self> = Handle::from_raw(0x102);
+    pub const WORLD: MpiComm = Handle::from_raw(0x101);
+    pub const SELF: MpiComm = Handle::from_raw(0x102);
 
     fn new(comm: Comm, action: Action, name: &str) -> Self {
         Self {
             comm,
             errhandler: Rc::new(ErrhandlerSlot {
-                comm: Cell::new(Handle::<Self>::NULL.raw()),
+                comm: Cell::new(MpiComm::NULL.raw()),
                 action: Cell::new(action),
             }),
             attributes: Attributes::default(),
@@ -69,7 +71,7 @@ impl Communicator {
         }
     }
 
-    pub fn into_handle(self) -> Result<Handle<Self>> {
+    pub fn into_handle(self) -> Result<MpiComm> {
         let errhandler = self.errhandler.clone();
         let handle = Handle::new(self)?;
         errhandler.comm.set(handle.raw());
@@ -77,7 +79,7 @@ impl Communicator {
     }
 
     /// Null once the program has freed the communicator.
-    pub fn handle(&self) -> Handle<Self> {
+    pub fn handle(&self) -> MpiComm {
         Handle::from_raw(self.errhandler.comm.get())
     }
 
@@ -108,7 +110,7 @@ impl Communicator {
     pub fn free(&self) -> Result<()> {
         self.handle().get_own()?;
         self.delete_attributes()?;
-        Handle::<Self>::from_raw(self.errhandler.comm.replace(Handle::<Self>::NULL.raw())).remove()
+        MpiComm::from_raw(self.errhandler.comm.replace(MpiComm::NULL.raw())).remove()
     }
 }
 

@@ -9,12 +9,11 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use crate::communicator::Communicator;
+use crate::communicator::{Communicator, MpiComm};
 use crate::errhandler::{Action, Callback, RawComm, is_calling_back};
 use crate::error::{Class, MpiError, Result};
 use crate::error_codes;
 use crate::session::{self, session};
-use crate::table::Handle;
 
 /// Runs a function that works even before `MPI_Init` and after `MPI_Finalize`.
 #[inline(always)]
@@ -36,7 +35,7 @@ pub fn call_as(name: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
 
 /// Runs a function whose errors go to the handler of `comm`.
 #[inline(always)]
-pub fn on<F>(comm: Handle<Communicator>, work: F) -> c_int
+pub fn on<F>(comm: MpiComm, work: F) -> c_int
 where
     F: FnOnce(&Rc<Communicator>) -> Result<()>,
 {
@@ -45,7 +44,7 @@ where
 
 /// [`on`], for a caller that states the name of the C function.
 #[inline(always)]
-pub fn on_as<F>(name: &'static str, comm: Handle<Communicator>, work: F) -> c_int
+pub fn on_as<F>(name: &'static str, comm: MpiComm, work: F) -> c_int
 where
     F: FnOnce(&Rc<Communicator>) -> Result<()>,
 {

@@ -7,14 +7,13 @@ use std::ffi::c_int;
 use super::spawn;
 use crate::abi::{ANY_SOURCE, PROC_NULL};
 use crate::attributes::{CopyFn, DeleteFn, Keyval, Value};
-use crate::communicator::Communicator;
+use crate::communicator::MpiComm;
 use crate::entry::{call, on};
 use crate::error::{Class, MpiError, Result, ensure};
 use crate::error_codes;
 use crate::pointer::Ptr;
 use crate::session::session;
 use crate::single_threaded::single_threaded;
-use crate::table::Handle;
 
 const TAG_UB: c_int = 501;
 const IO: c_int = 502;
@@ -25,8 +24,6 @@ const LASTUSEDCODE: c_int = 506;
 const UNIVERSE_SIZE: c_int = 507;
 const FT: c_int = 508;
 const FIRST_KEYVAL: c_int = 4096;
-
-type Comm = Handle<Communicator>;
 
 single_threaded! {
     static KEYVALS: RefCell<BTreeMap<c_int, Keyval>> = RefCell::new(BTreeMap::new());
@@ -90,13 +87,13 @@ extern "C-unwind" fn MPI_Comm_free_keyval(key: Ptr<c_int>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_set_attr(comm: Comm, key: c_int, value: Value) -> c_int {
+extern "C-unwind" fn MPI_Comm_set_attr(comm: MpiComm, key: c_int, value: Value) -> c_int {
     on(comm, |comm| comm.attributes.set(comm.handle().raw(), keyval(key)?, value))
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Comm_get_attr(
-    comm: Comm,
+    comm: MpiComm,
     key: c_int,
     result: Ptr<Value>,
     flag: Ptr<c_int>,
@@ -108,7 +105,7 @@ extern "C-unwind" fn MPI_Comm_get_attr(
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_delete_attr(comm: Comm, key: c_int) -> c_int {
+extern "C-unwind" fn MPI_Comm_delete_attr(comm: MpiComm, key: c_int) -> c_int {
     on(comm, |comm| match comm.attributes.find(key) {
         Some(_) => comm.attributes.delete(comm.handle().raw(), key),
         None => keyval(key).map(drop),

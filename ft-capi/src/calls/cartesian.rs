@@ -4,12 +4,11 @@ use std::ffi::c_int;
 
 use super::construct::split;
 use crate::abi::{PROC_NULL, UNDEFINED, or_undefined};
-use crate::communicator::{Communicator, NewComm};
+use crate::communicator::{Communicator, MpiComm, NewComm};
 use crate::entry::{call, on};
 use crate::error::{Class, Result, ensure, fail};
 use crate::grid::{Axis, Grid};
 use crate::pointer::{Ptr, natural, rank_among};
-use crate::table::Handle;
 
 const CART: c_int = 211;
 
@@ -76,7 +75,7 @@ extern "C-unwind" fn MPI_Dims_create(nodes: c_int, ndims: c_int, dims: Ptr<c_int
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Cart_create(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     ndims: c_int,
     dims: Ptr<c_int>,
     periods: Ptr<c_int>,
@@ -91,7 +90,7 @@ extern "C-unwind" fn MPI_Cart_create(
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Cart_map(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     ndims: c_int,
     dims: Ptr<c_int>,
     periods: Ptr<c_int>,
@@ -101,11 +100,7 @@ extern "C-unwind" fn MPI_Cart_map(
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_sub(
-    comm: Handle<Communicator>,
-    keep: Ptr<c_int>,
-    out: NewComm,
-) -> c_int {
+extern "C-unwind" fn MPI_Cart_sub(comm: MpiComm, keep: Ptr<c_int>, out: NewComm) -> c_int {
     on(comm, |comm| {
         let (grid, mut kept, mut color) = (grid_of(comm)?, Vec::new(), 0);
         for (at, &axis) in grid.0.iter().enumerate() {
@@ -119,18 +114,18 @@ extern "C-unwind" fn MPI_Cart_sub(
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Topo_test(comm: Handle<Communicator>, kind: Ptr<c_int>) -> c_int {
+extern "C-unwind" fn MPI_Topo_test(comm: MpiComm, kind: Ptr<c_int>) -> c_int {
     on(comm, |comm| kind.set(if comm.grid.is_some() { CART } else { UNDEFINED }))
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cartdim_get(comm: Handle<Communicator>, ndims: Ptr<c_int>) -> c_int {
+extern "C-unwind" fn MPI_Cartdim_get(comm: MpiComm, ndims: Ptr<c_int>) -> c_int {
     on(comm, |comm| ndims.set(grid_of(comm)?.0.len() as c_int))
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Cart_get(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     room: c_int,
     dims: Ptr<c_int>,
     periods: Ptr<c_int>,
@@ -146,7 +141,7 @@ extern "C-unwind" fn MPI_Cart_get(
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Cart_coords(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     rank: c_int,
     room: c_int,
     coordinates: Ptr<c_int>,
@@ -159,7 +154,7 @@ extern "C-unwind" fn MPI_Cart_coords(
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Cart_rank(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     coordinates: Ptr<c_int>,
     out: Ptr<c_int>,
 ) -> c_int {
@@ -177,7 +172,7 @@ extern "C-unwind" fn MPI_Cart_rank(
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Cart_shift(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     direction: c_int,
     distance: c_int,
     source: Ptr<c_int>,

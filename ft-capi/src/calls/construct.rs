@@ -9,7 +9,7 @@ use ulfm_core::group::GroupExt;
 use super::info::Info;
 use super::intercomm;
 use crate::abi::UNDEFINED;
-use crate::communicator::{Communicator, NewComm};
+use crate::communicator::{Communicator, MpiComm, NewComm};
 use crate::entry::on;
 use crate::error::{Class, Result, ensure};
 use crate::grid::Grid;
@@ -53,13 +53,13 @@ fn duplicate(comm: &Communicator, out: NewComm) -> Result<()> {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_dup(comm: Handle<Communicator>, out: NewComm) -> c_int {
+extern "C-unwind" fn MPI_Comm_dup(comm: MpiComm, out: NewComm) -> c_int {
     on(comm, |comm| duplicate(comm, out))
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Comm_dup_with_info(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     info: Handle<Info>,
     out: NewComm,
 ) -> c_int {
@@ -68,7 +68,7 @@ extern "C-unwind" fn MPI_Comm_dup_with_info(
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Comm_split(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     color: c_int,
     key: c_int,
     out: NewComm,
@@ -81,7 +81,7 @@ extern "C-unwind" fn MPI_Comm_split(
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Comm_split_type(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     kind: c_int,
     key: c_int,
     info: Handle<Info>,
@@ -96,11 +96,7 @@ extern "C-unwind" fn MPI_Comm_split_type(
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_create(
-    comm: Handle<Communicator>,
-    group: Handle<Group>,
-    out: NewComm,
-) -> c_int {
+extern "C-unwind" fn MPI_Comm_create(comm: MpiComm, group: Handle<Group>, out: NewComm) -> c_int {
     on(comm, |comm| {
         let group = group.get()?;
         let is_subset = group.difference(comm.group()).is_empty();

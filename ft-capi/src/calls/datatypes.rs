@@ -3,16 +3,14 @@
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use crate::datatype::{Bounds, Datatype, Piece, narrow};
+use crate::datatype::{Bounds, Datatype, Piece, Type, narrow};
 use crate::entry::call;
 use crate::error::{Class, Result, ensure};
 use crate::pointer::{Ptr, natural};
-use crate::table::Handle;
 
 const ORDER_C: c_int = 0xc;
 const ORDER_FORTRAN: c_int = 0xf;
 
-type Type = Handle<Datatype>;
 type Ints = Ptr<c_int>;
 
 /// `elements` extents of `inner`, in bytes.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::info::{self, Info};
 use super::{group, op};
-use crate::communicator::{self, Communicator};
+use crate::communicator::{self, Communicator, MpiComm};
 use crate::entry::{anytime, call};
 use crate::error::{Class, Result, ensure};
 use crate::pointer::Ptr;
@@ -91,7 +91,7 @@ extern "C-unwind" fn MPI_Finalize() -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Abort(_comm: Handle<Communicator>, code: c_int) -> c_int {
+extern "C-unwind" fn MPI_Abort(_comm: MpiComm, code: c_int) -> c_int {
     anytime(|| abort(code, None))
 }
 

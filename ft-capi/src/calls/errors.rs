@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int};
 
-use crate::communicator::Communicator;
+use crate::communicator::MpiComm;
 use crate::entry::{anytime, on};
 use crate::errhandler::{Action, Callback};
 use crate::error::{Class, MpiError, Result, ensure, fail};
@@ -82,16 +82,13 @@ extern "C-unwind" fn MPI_Errhandler_free(handle: Ptr<Handle<Errhandler>>) -> c_i
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_set_errhandler(
-    comm: Handle<Communicator>,
-    handler: Handle<Errhandler>,
-) -> c_int {
+extern "C-unwind" fn MPI_Comm_set_errhandler(comm: MpiComm, handler: Handle<Errhandler>) -> c_int {
     on(comm, |comm| action_of(handler).map(|action| comm.errhandler.action.set(action)))
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Comm_get_errhandler(
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     handler: Ptr<Handle<Errhandler>>,
 ) -> c_int {
     on(comm, |comm| {
@@ -106,7 +103,7 @@ extern "C-unwind" fn MPI_Comm_get_errhandler(
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_call_errhandler(comm: Handle<Communicator>, code: c_int) -> c_int {
+extern "C-unwind" fn MPI_Comm_call_errhandler(comm: MpiComm, code: c_int) -> c_int {
     let mut called = false;
     let raised = on(comm, |_| {
         called = true;

@@ -8,14 +8,12 @@ use ulfm_core::group::GroupExt;
 
 use super::group;
 use super::request::{NewRequest, start_task};
-use crate::communicator::{Communicator, NewComm};
+use crate::communicator::{Communicator, MpiComm, NewComm};
 use crate::entry::on;
 use crate::error::{Class, Result};
 use crate::pointer::{Ptr, natural};
 use crate::progress::block_on;
 use crate::table::Handle;
-
-type Comm = Handle<Communicator>;
 
 async fn agree(comm: Rc<Communicator>, flag: Ptr<c_int>) -> Result<()> {
     let outcome = comm.agree(flag.get()? as u32).await;
@@ -32,7 +30,7 @@ async fn shrink(comm: Rc<Communicator>, out: NewComm) -> Result<()> {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_revoke(comm: Comm) -> c_int {
+extern "C-unwind" fn MPIX_Comm_revoke(comm: MpiComm) -> c_int {
     on(comm, |comm| {
         comm.revoke();
         Ok(())
@@ -40,39 +38,43 @@ extern "C-unwind" fn MPIX_Comm_revoke(comm: Comm) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_is_revoked(comm: Comm, flag: Ptr<c_int>) -> c_int {
+extern "C-unwind" fn MPIX_Comm_is_revoked(comm: MpiComm, flag: Ptr<c_int>) -> c_int {
     on(comm, |comm| flag.set(comm.is_revoked().into()))
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_agree(comm: Comm, flag: Ptr<c_int>) -> c_int {
+extern "C-unwind" fn MPIX_Comm_agree(comm: MpiComm, flag: Ptr<c_int>) -> c_int {
     on(comm, |comm| block_on(agree(comm.clone(), flag)))
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_iagree(comm: Comm, flag: Ptr<c_int>, request: NewRequest) -> c_int {
+extern "C-unwind" fn MPIX_Comm_iagree(
+    comm: MpiComm,
+    flag: Ptr<c_int>,
+    request: NewRequest,
+) -> c_int {
     on(comm, |comm| {
         flag.check().and_then(|()| start_task(comm, request, agree(comm.clone(), flag)))
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_shrink(comm: Comm, out: NewComm) -> c_int {
+extern "C-unwind" fn MPIX_Comm_shrink(comm: MpiComm, out: NewComm) -> c_int {
     on(comm, |comm| block_on(shrink(comm.clone(), out)))
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_ishrink(comm: Comm, out: NewComm, request: NewRequest) -> c_int {
+extern "C-unwind" fn MPIX_Comm_ishrink(comm: MpiComm, out: NewComm, request: NewRequest) -> c_int {
     on(comm, |comm| out.check().and_then(|()| start_task(comm, request, shrink(comm.clone(), out))))
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_get_failed(comm: Comm, out: Ptr<Handle<Group>>) -> c_int {
+extern "C-unwind" fn MPIX_Comm_get_failed(comm: MpiComm, out: Ptr<Handle<Group>>) -> c_int {
     on(comm, |comm| group::give(out, comm.get_failed()))
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_ack_failed(comm: Comm, count: c_int, total: Ptr<c_int>) -> c_int {
+extern "C-unwind" fn MPIX_Comm_ack_failed(comm: MpiComm, count: c_int, total: Ptr<c_int>) -> c_int {
     on(comm, |comm| {
         total.check()?;
         total.set(comm.ack_failed(natural(count, Class::ARG, "the number of failures")?) as c_int)
@@ -80,7 +82,7 @@ extern "C-unwind" fn MPIX_Comm_ack_failed(comm: Comm, count: c_int, total: Ptr<c
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_failure_ack(comm: Comm) -> c_int {
+extern "C-unwind" fn MPIX_Comm_failure_ack(comm: MpiComm) -> c_int {
     on(comm, |comm| {
         comm.ack_failed(usize::MAX);
         Ok(())
@@ -88,7 +90,7 @@ extern "C-unwind" fn MPIX_Comm_failure_ack(comm: Comm) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPIX_Comm_failure_get_acked(comm: Comm, out: Ptr<Handle<Group>>) -> c_int {
+extern "C-unwind" fn MPIX_Comm_failure_get_acked(comm: MpiComm, out: Ptr<Handle<Group>>) -> c_int {
     on(comm, |comm| {
         let acknowledged = std::iter::once(0..comm.ack_failed(0));
         group::give(out, comm.get_failed().select(acknowledged))

@@ -12,7 +12,7 @@ use ulfm_core::id::CommId;
 use ulfm_core::message::Tag;
 use ulfm_core::{Comm, Group};
 
-use crate::communicator::{Communicator, NewComm, unique_id};
+use crate::communicator::{Communicator, MpiComm, NewComm, unique_id};
 use crate::entry::on;
 use crate::error::{Class, MpiError, Result, ensure};
 use crate::pointer::{natural, rank_among};
@@ -145,9 +145,9 @@ pub async fn split(
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Intercomm_create(
-    local: Handle<Communicator>,
+    local: MpiComm,
     leader: c_int,
-    peer_comm: Handle<Communicator>,
+    peer_comm: MpiComm,
     remote_leader: c_int,
     tag: c_int,
     out: NewComm,
@@ -166,11 +166,7 @@ extern "C-unwind" fn MPI_Intercomm_create(
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Intercomm_merge(
-    comm: Handle<Communicator>,
-    high: c_int,
-    out: NewComm,
-) -> c_int {
+extern "C-unwind" fn MPI_Intercomm_merge(comm: MpiComm, high: c_int, out: NewComm) -> c_int {
     on(comm, |comm| {
         out.set(Handle::NULL)?;
         comm.remote()?;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use ulfm_core::backend::Lower;
 
 use crate::buffer::{Address, Raw, as_unpacked, copy_of, unpacked};
-use crate::datatype::Datatype;
+use crate::datatype::{Datatype, Type};
 use crate::entry::call;
 use crate::errhandler::calling_back;
 use crate::error::{Class, Result, ensure, fail};
@@ -15,7 +15,7 @@ use crate::pointer::Ptr;
 use crate::table::{Handle, object};
 
 /// `MPI_User_function`: it sets each element of the second buffer to `first op second`.
-type Function = unsafe extern "C-unwind" fn(Address, Address, *mut c_int, *mut Handle<Datatype>);
+type Function = unsafe extern "C-unwind" fn(Address, Address, *mut c_int, *mut Type);
 
 #[derive(Clone, Copy)]
 pub enum Operator {
@@ -49,7 +49,7 @@ pub enum Reduction {
 pub struct UserReduction {
     function: Function,
     commutes: bool,
-    handle: Handle<Datatype>,
+    handle: Type,
     datatype: Rc<Datatype>,
 }
 
@@ -58,7 +58,7 @@ pub struct UserReduction {
 unsafe impl Sync for UserReduction {}
 
 impl Reduction {
-    pub fn new(op: Handle<Operator>, handle: Handle<Datatype>) -> Result<Self> {
+    pub fn new(op: Handle<Operator>, handle: Type) -> Result<Self> {
         let (op, datatype) = (*op.get()?, handle.get()?);
         match op {
             Operator::Predefined(op) => match datatype.scalar.and_then(|it| kernel(op, it)) {
@@ -130,7 +130,7 @@ extern "C-unwind" fn MPI_Reduce_local(
     lower: Address,
     higher: Address,
     count: c_int,
-    datatype: Handle<Datatype>,
+    datatype: Type,
     op: Handle<Operator>,
 ) -> c_int {
     call(|| {

@@ -4,16 +4,13 @@ use std::ffi::c_int;
 
 use crate::abi::{Status, or_undefined};
 use crate::buffer::{Address, Buffer, Raw};
-use crate::communicator::Communicator;
-use crate::datatype::{Bounds, Datatype};
+use crate::communicator::MpiComm;
+use crate::datatype::{Bounds, Type};
 use crate::entry::{anytime, call, on};
 use crate::error::{Class, Result, ensure, fail};
 use crate::pointer::{Ptr, natural};
-use crate::table::Handle;
 
-const PACKED: Type = Handle::from_raw(0x207);
-
-type Type = Handle<Datatype>;
+const PACKED: Type = Type::from_raw(0x207);
 
 fn report(bounds: Bounds, lower: Ptr<isize>, extent: Ptr<isize>) -> Result<()> {
     lower.set(bounds.lower).and(extent.set(bounds.extent))
@@ -84,7 +81,7 @@ extern "C-unwind" fn MPI_Pack(
     packed: Address,
     size: c_int,
     position: Ptr<c_int>,
-    comm: Handle<Communicator>,
+    comm: MpiComm,
 ) -> c_int {
     on(comm, |_| {
         let data = Raw(data, count, datatype).check()?;
@@ -101,7 +98,7 @@ extern "C-unwind" fn MPI_Unpack(
     data: Address,
     count: c_int,
     datatype: Type,
-    comm: Handle<Communicator>,
+    comm: MpiComm,
 ) -> c_int {
     on(comm, |_| {
         let data = Raw(data, count, datatype).check()?;
@@ -114,7 +111,7 @@ extern "C-unwind" fn MPI_Unpack(
 extern "C-unwind" fn MPI_Pack_size(
     count: c_int,
     datatype: Type,
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     size: Ptr<c_int>,
 ) -> c_int {
     on(comm, |_| {

@@ -6,18 +6,14 @@ use std::task::Poll;
 use super::request::{NewRequest, persistent, start};
 use crate::abi::Status;
 use crate::buffer::{Address, Raw};
-use crate::communicator::Communicator;
-use crate::datatype::Datatype;
+use crate::communicator::MpiComm;
+use crate::datatype::Type;
 use crate::entry::on;
 use crate::error::Result;
 use crate::pointer::Ptr;
 use crate::progress::{block_on, test, wait};
 use crate::request::TransferArgs;
-use crate::table::Handle;
 use crate::transfer::{Filter, Inbound, Mode, Outbound, Receiving, Sending};
-
-type Comm = Handle<Communicator>;
-type Type = Handle<Datatype>;
 
 #[inline(always)]
 fn finish(mut sending: Sending) -> Result<()> {
@@ -31,9 +27,28 @@ fn exchange(mut receiving: Receiving, sending: Sending, status: Ptr<Status>) -> 
     finish(sending).and(received)
 }
 
+/// Defines a nonblocking call and its persistent form. `$check` makes the [`TransferArgs`].
+macro_rules! requests {
+    ($($name:ident => $launch:ident),*: $check:expr) => {$(
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name(
+            data: Address,
+            count: c_int,
+            datatype: Type,
+            peer: c_int,
+            tag: c_int,
+            comm: MpiComm,
+            out: NewRequest,
+        ) -> c_int {
+            let data = Raw(data, count, datatype);
+            on(comm, |comm| $launch(comm, $check(comm, data, peer, tag)?, out))
+        }
+    )*};
+}
+
 /// Defines the blocking, the nonblocking and the persistent send of one mode.
 macro_rules! sends {
-    ($mode:ident: $blocking:ident, $($name:ident => $launch:ident),*) => {
+    ($mode:ident: $blocking:ident, $nonblocking:ident, $persistent:ident) => {
         #[unsafe(no_mangle)]
         extern "C-unwind" fn $blocking(
             data: Address,
@@ -41,34 +56,25 @@ macro_rules! sends {
             datatype: Type,
             to: c_int,
             tag: c_int,
-            comm: Comm,
+            comm: MpiComm,
         ) -> c_int {
             let data = Raw(data, count, datatype);
             on(comm, |comm| finish(Outbound::new(comm, data, to, tag, Mode::$mode)?.post()?))
         }
 
-        $(#[unsafe(no_mangle)]
-        extern "C-unwind" fn $name(
-            data: Address,
-            count: c_int,
-            datatype: Type,
-            to: c_int,
-            tag: c_int,
-            comm: Comm,
-            request: NewRequest,
-        ) -> c_int {
-            on(comm, |comm| {
-                let outbound = Outbound::new(comm, Raw(data, count, datatype), to, tag, Mode::$mode);
-                $launch(comm, TransferArgs::Send(outbound?), request)
-            })
-        })*
+        requests!($nonblocking => start, $persistent => persistent: |comm, data, to, tag| {
+            Outbound::new(comm, data, to, tag, Mode::$mode).map(TransferArgs::Send)
+        });
     };
 }
 
-sends!(Standard: MPI_Send, MPI_Isend => start, MPI_Send_init => persistent);
-sends!(Synchronous: MPI_Ssend, MPI_Issend => start, MPI_Ssend_init => persistent);
+sends!(Standard: MPI_Send, MPI_Isend, MPI_Send_init);
+sends!(Synchronous: MPI_Ssend, MPI_Issend, MPI_Ssend_init);
 // The standard lets a ready send be a standard one.
-sends!(Standard: MPI_Rsend, MPI_Irsend => start, MPI_Rsend_init => persistent);
+sends!(Standard: MPI_Rsend, MPI_Irsend, MPI_Rsend_init);
+requests!(MPI_Irecv => start, MPI_Recv_init => persistent: |comm, data, source, tag| {
+    Inbound::new(comm, data, source, tag).map(TransferArgs::Receive)
+});
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn MPI_Recv(
@@ -77,43 +83,13 @@ extern "C-unwind" fn MPI_Recv(
     datatype: Type,
     source: c_int,
     tag: c_int,
-    comm: Comm,
+    comm: MpiComm,
     status: Ptr<Status>,
 ) -> c_int {
     on(comm, |comm| {
         let inbound = Inbound::new(comm, Raw(data, count, datatype), source, tag)?;
         let (mut receiving, mut unposted) = inbound.begin();
         wait(|cx| receiving.poll_blocking(&mut unposted, cx)).report(status)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Irecv(
-    data: Address,
-    count: c_int,
-    datatype: Type,
-    source: c_int,
-    tag: c_int,
-    comm: Comm,
-    out: NewRequest,
-) -> c_int {
-    let data = Raw(data, count, datatype);
-    on(comm, |comm| start(comm, TransferArgs::Receive(Inbound::new(comm, data, source, tag)?), out))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Recv_init(
-    data: Address,
-    count: c_int,
-    datatype: Type,
-    source: c_int,
-    tag: c_int,
-    comm: Comm,
-    out: NewRequest,
-) -> c_int {
-    let data = Raw(data, count, datatype);
-    on(comm, |comm| {
-        persistent(comm, TransferArgs::Receive(Inbound::new(comm, data, source, tag)?), out)
     })
 }
 
@@ -129,7 +105,7 @@ extern "C-unwind" fn MPI_Sendrecv(
     recv_type: Type,
     source: c_int,
     recv_tag: c_int,
-    comm: Comm,
+    comm: MpiComm,
     status: Ptr<Status>,
 ) -> c_int {
     on(comm, |comm| {
@@ -149,7 +125,7 @@ extern "C-unwind" fn MPI_Sendrecv_replace(
     send_tag: c_int,
     source: c_int,
     recv_tag: c_int,
-    comm: Comm,
+    comm: MpiComm,
     status: Ptr<Status>,
 ) -> c_int {
     on(comm, |comm| {
@@ -164,7 +140,7 @@ extern "C-unwind" fn MPI_Sendrecv_replace(
 extern "C-unwind" fn MPI_Probe(
     source: c_int,
     tag: c_int,
-    comm: Comm,
+    comm: MpiComm,
     status: Ptr<Status>,
 ) -> c_int {
     on(comm, |comm| {
@@ -180,7 +156,7 @@ extern "C-unwind" fn MPI_Probe(
 extern "C-unwind" fn MPI_Iprobe(
     source: c_int,
     tag: c_int,
-    comm: Comm,
+    comm: MpiComm,
     flag: Ptr<c_int>,
     status: Ptr<Status>,
 ) -> c_int {

@@ -10,7 +10,7 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::environment::{ChildSpec, SpawnFailure};
 
 use super::info::Info;
-use crate::communicator::{Communicator, NewComm};
+use crate::communicator::{Communicator, MpiComm, NewComm};
 use crate::entry::on;
 use crate::error::{Class, MpiError, Result, ensure, fail};
 use crate::pointer::{Ptr, natural, rank_among};
@@ -123,7 +123,7 @@ extern "C-unwind" fn MPI_Comm_spawn(
     count: c_int,
     info: Handle<Info>,
     root: c_int,
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     out: NewComm,
     codes: Ptr<c_int>,
 ) -> c_int {
@@ -139,7 +139,7 @@ extern "C-unwind" fn MPI_Comm_spawn_multiple(
     counts: Ptr<c_int>,
     infos: Ptr<Handle<Info>>,
     root: c_int,
-    comm: Handle<Communicator>,
+    comm: MpiComm,
     out: NewComm,
     codes: Ptr<c_int>,
 ) -> c_int {

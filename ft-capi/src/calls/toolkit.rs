@@ -7,8 +7,7 @@ use ulfm_core::comm::CommExt;
 use ulfm_toolkit::{Class, MpiBinding, Result, ensure, export_toolkit};
 
 use super::environment;
-use crate::communicator::{self, Communicator};
-use crate::table::Handle;
+use crate::communicator::{self, Communicator, MpiComm};
 use crate::{entry, progress, session};
 
 struct Embedded;
@@ -17,7 +16,7 @@ export_toolkit!(Embedded);
 
 // SAFETY: `MPI_Init_thread` grants `MPI_THREAD_SERIALIZED` at most.
 unsafe impl MpiBinding for Embedded {
-    type Handle = Handle<Communicator>;
+    type Handle = MpiComm;
     const WORLD: Self::Handle = Communicator::WORLD;
 
     fn call(name: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {

@@ -36,6 +36,9 @@ pub struct Datatype {
     pieces: Vec<Piece>,
 }
 
+/// `MPI_Datatype`.
+pub type Type = Handle<Datatype>;
+
 object!(Datatype, 0x200, TYPE, "datatype");
 
 #[derive(Clone, Copy, Default)]

@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 
-use super::{Datatype, Piece};
+use super::{Datatype, Piece, Type};
 use crate::kernels::{Scalar, long_double_size};
-use crate::table::Handle;
 
 pub fn define_predefined() {
     use Scalar::{Bool, Byte, Complex, LocatedInteger, LocatedReal, Real, Signed, Unsigned};
@@ -36,13 +35,11 @@ pub fn define_predefined() {
             Complex(size) => Datatype::basic(2 * size, size, Some(scalar)),
             _ => Datatype::basic(1, 1, Some(scalar)),
         });
-        handles
-            .iter()
-            .for_each(|&handle| Handle::<Datatype>::from_raw(handle).define(datatype.clone()));
+        handles.iter().for_each(|&handle| Type::from_raw(handle).define(datatype.clone()));
     }
     // MPI_PACKED and MPI_WCHAR.
     for (handle, size) in [(0x207, 1), (0x23c, size_of::<libc::wchar_t>())] {
-        Handle::<Datatype>::from_raw(handle).define(Datatype::basic(size, size, None));
+        Type::from_raw(handle).define(Datatype::basic(size, size, None));
     }
     for (handle, size, scalar) in [
         (0x228, 4, LocatedReal as fn(usize) -> Scalar),
@@ -57,6 +54,6 @@ pub fn define_predefined() {
         let pair = Datatype::of(vec![field(0, size), field(size.max(4) as isize, 4)]);
         let Ok(pair) = pair else { unreachable!("a pair is small") };
         let pair = Datatype { scalar: Some(scalar(size)), committed: true.into(), ..pair };
-        Handle::<Datatype>::from_raw(handle).define(pair);
+        Type::from_raw(handle).define(pair);
     }
 }

@@ -13,13 +13,10 @@ use ulfm_core::point::Operation;
 use crate::abi::{PROC_NULL, ROOT};
 use crate::buffer::{Address, Buffer, Raw};
 use crate::communicator::Communicator;
-use crate::datatype::Datatype;
+use crate::datatype::Type;
 use crate::error::{Class, Result, ensure};
 use crate::pointer::{Ptr, rank_among};
-use crate::table::Handle;
 
-type Comm = Handle<Communicator>;
-type Type = Handle<Datatype>;
 type Types = Ptr<Type>;
 type Ints = Ptr<c_int>;
 

@@ -8,13 +8,12 @@ use ulfm_core::backend::{Blocks, Collective};
 use ulfm_core::point::Operation::{Allgather, Alltoall, Barrier, Broadcast, Gather, Scatter};
 
 use super::inter::{NOTHING, exchange, to_all};
-use super::{BlockArgs, Comm, Ints, Parts, Role, Type, Types, check_distinct, is_inter, run};
+use super::{BlockArgs, Ints, Parts, Role, Type, Types, check_distinct, is_inter, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, read, receive, scratch};
 use crate::calls::request::{NewRequest, start_task};
-use crate::communicator::Communicator;
+use crate::communicator::{Communicator, MpiComm};
 use crate::entry::on;
 use crate::error::Result;
-use crate::pointer::Ptr;
 use crate::progress::block_on;
 
 async fn barrier(comm: Rc<Communicator>) -> Result<()> {
@@ -148,12 +147,12 @@ async fn alltoall(comm: &Communicator, send: BlockArgs, recv: BlockArgs) -> Resu
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Barrier(comm: Comm) -> c_int {
+extern "C-unwind" fn MPI_Barrier(comm: MpiComm) -> c_int {
     on(comm, |comm| block_on(barrier(comm.clone())))
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Ibarrier(comm: Comm, request: NewRequest) -> c_int {
+extern "C-unwind" fn MPI_Ibarrier(comm: MpiComm, request: NewRequest) -> c_int {
     on(comm, |comm| start_task(comm, request, barrier(comm.clone())))
 }
 
@@ -163,7 +162,7 @@ extern "C-unwind" fn MPI_Bcast(
     count: c_int,
     of: Type,
     root: c_int,
-    comm: Comm,
+    comm: MpiComm,
 ) -> c_int {
     on(comm, |comm| block_on(broadcast(comm.clone(), Raw(data, count, of), root)))
 }
@@ -174,7 +173,7 @@ extern "C-unwind" fn MPI_Ibcast(
     count: c_int,
     of: Type,
     root: c_int,
-    comm: Comm,
+    comm: MpiComm,
     request: NewRequest,
 ) -> c_int {
     on(comm, |comm| start_task(comm, request, broadcast(comm.clone(), Raw(data, count, of), root)))
@@ -190,7 +189,7 @@ macro_rules! collectives {
     );)*) => {$(
         #[unsafe(no_mangle)]
         extern "C-unwind" fn $name(
-            $($s: $s_type,)* $($r: $r_type,)* $($root: c_int,)? comm: Comm
+            $($s: $s_type,)* $($r: $r_type,)* $($root: c_int,)? comm: MpiComm
         ) -> c_int {
             on(comm, |comm| block_on($run(comm, $send($($s),*), $recv($($r),*) $(, $root)?)))
         }

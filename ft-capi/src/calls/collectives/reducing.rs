@@ -8,11 +8,11 @@ use ulfm_core::backend::{Collective, Combine, Lower, filled};
 use ulfm_core::point::Operation::{self, Allreduce, Reduce, Scan, Scatter};
 
 use super::inter::{self, NOTHING, exchange, to_all};
-use super::{Comm, Ints, Role, Type, check_distinct, is_inter, offsets, run};
+use super::{Ints, Role, Type, check_distinct, is_inter, offsets, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, receive};
 use crate::calls::op::{Operator, Reduction};
 use crate::calls::request::{NewRequest, start_task};
-use crate::communicator::Communicator;
+use crate::communicator::{Communicator, MpiComm};
 use crate::entry::on;
 use crate::error::{Class, Result};
 use crate::pointer::natural;
@@ -205,7 +205,7 @@ macro_rules! reductions {
             datatype: Type,
             op: Op,
             $($before: c_int,)?
-            $comm: Comm,
+            $comm: MpiComm,
             $($after: NewRequest)?
         ) -> c_int {
             let $operands = Operands { send, recv, count, datatype, op };
@@ -232,7 +232,7 @@ extern "C-unwind" fn MPI_Reduce_scatter(
     counts: Ints,
     datatype: Type,
     op: Op,
-    comm: Comm,
+    comm: MpiComm,
 ) -> c_int {
     let operands = Operands { send, recv, count: 0, datatype, op };
     on(comm, |comm| block_on(reduce_scatter(comm, operands, |rank| counts.at(rank).get())))
