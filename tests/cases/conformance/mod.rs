@@ -1,4 +1,4 @@
-//! What every backend must do: ulfm_path()'s 50 rules, and the right result from every call.
+//! What every backend must do: ULFM's 50 rules, and the right result from every call.
 //!
 //! A case that checks a rule is named `rule_NN_...`.
 

@@ -53,7 +53,7 @@ fn an_mpi_that_is_too_old_or_of_another_make_is_refused() {
     for (version, cause) in [
         ("Open MPI v4.1.4, package: Debian OpenMPI", "Open MPI v4.1.4 is too old"),
         ("MPICH Version:\t4.0.2\nMPICH Release date: 2022", "`MPICH Version: 4.0.2`, not Open MPI"),
-        ("Open MPI v5.0.0, package: without ulfm_path()", "built with ulfm_path()"),
+        ("Open MPI v5.0.0, package: without ULFM", "built with ULFM"),
     ] {
         assert_refused(&rank().env("ULFM_LIBMPI", impostor(folder.path(), version)).run(), cause);
     }
