@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use ulfm_core::engine::{Engine, SharedEngine};
 
 use crate::doorbell::Doorbell;
-use crate::links::Links;
 use crate::segment::Segment;
 use crate::socket_poller::SocketPoller;
 use crate::spread::Spreader;
+use crate::transport::RankTransport;
 
 /// How many times to look for work with the core to ourselves, before offering it to others.
 const SPINS: u32 = 200;
@@ -96,7 +96,7 @@ impl Wake for ExecutorWaker {
 
 /// The executor of one process. Only one thread may run it.
 pub(crate) struct Executor {
-    pub engine: Arc<SharedEngine<Links>>,
+    pub engine: Arc<SharedEngine<RankTransport>>,
     pub alarm: &'static Arc<ExecutorWaker>,
     /// Of `alarm`.
     pub waker: Waker,

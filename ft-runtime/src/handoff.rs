@@ -25,7 +25,7 @@ pub const ENV_CONTROL: &str = "ULFM_CONTROL";
 pub struct Handoff {
     pub(crate) socket: (RawFd, u64),
     pub(crate) segment: (RawFd, u64),
-    pub(crate) switchboard: Option<(RawFd, u64)>,
+    pub(crate) broker: Option<(RawFd, u64)>,
 }
 
 impl Handoff {
@@ -33,12 +33,12 @@ impl Handoff {
     pub fn new(
         socket: BorrowedFd<'_>,
         segment: BorrowedFd<'_>,
-        switchboard: Option<BorrowedFd<'_>>,
+        broker: Option<BorrowedFd<'_>>,
     ) -> io::Result<Self> {
         let describe =
             |fd: BorrowedFd<'_>| io::Result::Ok((fd.as_raw_fd(), rustix::fs::fstat(fd)?.st_ino));
-        let switchboard = switchboard.map(describe).transpose()?;
-        Ok(Self { socket: describe(socket)?, segment: describe(segment)?, switchboard })
+        let broker = broker.map(describe).transpose()?;
+        Ok(Self { socket: describe(socket)?, segment: describe(segment)?, broker })
     }
 }
 
@@ -46,7 +46,7 @@ impl fmt::Display for Handoff {
     /// The first four fields keep their meaning in every version.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{PROTOCOL},{}", env!("CARGO_PKG_VERSION"))?;
-        let mut descriptors = [self.socket, self.segment].into_iter().chain(self.switchboard);
+        let mut descriptors = [self.socket, self.segment].into_iter().chain(self.broker);
         descriptors.try_for_each(|(fd, inode)| write!(f, ",{fd},{inode}"))
     }
 }

@@ -63,11 +63,11 @@ impl Inbox {
         };
         let payload = begun.strip_prefix(header)?;
         let into = into.get_mut(..len - header.len()).filter(|into| !into.is_empty())?;
-        let (lack, mut landed) = (into.len(), payload.len());
-        into[..landed].copy_from_slice(payload);
-        if landed == 0 {
+        let (lack, mut moved) = (into.len(), payload.len());
+        into[..moved].copy_from_slice(payload);
+        if moved == 0 {
             let read = recv(socket, into, RecvFlags::DONTWAIT);
-            landed = some_or_none_yet(read.map(|(read, _)| read))?;
+            moved = some_or_none_yet(read.map(|(read, _)| read))?;
         }
 
         let held = PREFIX + begun.len();
@@ -75,13 +75,13 @@ impl Inbox {
             Some((long, _)) => *spare = long,
             None => self.taken += held,
         }
-        if landed < lack {
+        if moved < lack {
             // Nothing later has been read, so the rest can pass for a frame that has just begun.
             self.bytes.drain(..std::mem::take(&mut self.taken));
-            self.bytes.extend(((len - landed) as u32).to_le_bytes());
+            self.bytes.extend(((len - moved) as u32).to_le_bytes());
             self.bytes.extend_from_slice(header);
         }
-        Some((landed, landed == lack))
+        Some((moved, moved == lack))
     }
 
     /// The length of the next frame, and all that has been read from its start.
@@ -158,7 +158,7 @@ mod tests {
         }) {
             let (mut writer, reader) = UnixStream::pair().unwrap();
             let (mut inbox, mut frame, mut spare) = (Inbox::default(), vec![], vec![]);
-            let (mut got, mut len, mut landed, mut others) = (vec![0; payload.len()], 0, 0, 0);
+            let (mut got, mut len, mut moved, mut others) = (vec![0; payload.len()], 0, 0, 0);
             let stream = stream.concat();
             for (turn, piece) in stream.chunks(cut).chain([&[][..]; 64]).enumerate() {
                 writer.write_all(piece).unwrap();
@@ -167,7 +167,7 @@ mod tests {
                     let (more, _) = inbox
                         .recv_direct(reader.as_fd(), b"mine", into, &mut spare)
                         .unwrap_or_default();
-                    (len, landed) = (len + more, landed + more);
+                    (len, moved) = (len + more, moved + more);
                     continue;
                 }
                 loop {
@@ -182,7 +182,7 @@ mod tests {
                     }
                 }
             }
-            assert!(got == payload && others == 3 && landed > 0, "{cut} bytes, {pattern:x}");
+            assert!(got == payload && others == 3 && moved > 0, "{cut} bytes, {pattern:x}");
         }
     }
 

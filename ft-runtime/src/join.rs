@@ -20,11 +20,11 @@ use crate::daemon_link::{DaemonLink, flush_stdout, read_message};
 use crate::environment::RankEnvironment;
 use crate::executor::{Executor, ExecutorWaker};
 use crate::handoff::ENV_CONTROL;
-use crate::links::Links;
 use crate::progress_thread;
 use crate::segment::{Occupant, Segment};
-use crate::sockets::Sockets;
 use crate::spread::Spreader;
+use crate::tcp_links::TcpLinks;
+use crate::transport::RankTransport;
 use ulfm_control::rank_protocol::{FromRank, PROTOCOL, ToRank, Welcome};
 
 /// The runtime of a process that has joined its job.
@@ -41,25 +41,24 @@ impl Runtime {
         if JOINED.swap(true, Relaxed) {
             return Err(io::Error::other("this process has already joined its job"));
         }
-        let Membership { socket, switchboard, segment, welcome } =
-            match std::env::var_os(ENV_CONTROL) {
-                Some(handoff) => meet_daemon(&handoff.to_string_lossy())?,
-                None => job_of_one()?,
-            };
+        let Admission { socket, broker, segment, welcome } = match std::env::var_os(ENV_CONTROL) {
+            Some(handoff) => meet_daemon(&handoff.to_string_lossy())?,
+            None => job_of_one()?,
+        };
         // The kernel and the progress thread use the segment until the process is gone.
         let segment: &'static Segment = Box::leak(Box::new(segment));
         let slot = segment.slot(welcome.slot);
         let daemon = Arc::new(DaemonLink::new(socket, slot));
-        let alarm = ExecutorWaker::new(&slot.doorbell, switchboard.is_some());
+        let alarm = ExecutorWaker::new(&slot.doorbell, broker.is_some());
         let alarm: &'static Arc<ExecutorWaker> = Box::leak(Box::new(alarm));
 
         // A broken link is nearly always a death, whose news takes far less than a beat.
         let grace = welcome.heartbeat_interval;
-        let sockets = switchboard.map(|it| Sockets::new(it, daemon.clone(), &slot.doorbell, grace));
+        let sockets = broker.map(|it| TcpLinks::new(it, daemon.clone(), &slot.doorbell, grace));
         let sockets = sockets.transpose()?;
         let socket_poller = sockets.as_ref().map(|it| it.socket_poller.clone());
 
-        let links = Links::new(segment, &welcome, daemon.clone(), alarm, sockets);
+        let links = RankTransport::new(segment, &welcome, daemon.clone(), alarm, sockets);
         let environment = Arc::new(RankEnvironment::new(daemon.clone(), segment, &welcome));
         let (engine, start) = SharedEngine::new(links, environment, welcome.bootstrap);
         let progress_tid = progress_thread::start(
@@ -100,14 +99,14 @@ impl Runtime {
     }
 }
 
-struct Membership {
+struct Admission {
     socket: Option<UnixStream>,
-    switchboard: Option<OwnedFd>,
+    broker: Option<OwnedFd>,
     segment: Segment,
     welcome: Welcome,
 }
 
-fn meet_daemon(handoff: &str) -> io::Result<Membership> {
+fn meet_daemon(handoff: &str) -> io::Result<Admission> {
     let fields: Vec<&str> = handoff.split(',').collect();
     let malformed =
         || io::Error::other(format!("{ENV_CONTROL}={handoff} was not set by `ulfm run`"));
@@ -127,10 +126,10 @@ fn meet_daemon(handoff: &str) -> io::Result<Membership> {
         )));
     }
     let segment = Segment::open(inherit(descriptor(4)?)?)?;
-    let switchboard = (fields.len() > 6).then(|| inherit(descriptor(6)?)).transpose()?;
+    let broker = (fields.len() > 6).then(|| inherit(descriptor(6)?)).transpose()?;
     match read_message(&socket)? {
         ToRank::Welcome(welcome) => {
-            Ok(Membership { socket: Some(socket), switchboard, segment, welcome })
+            Ok(Admission { socket: Some(socket), broker, segment, welcome })
         }
         _ => Err(io::Error::other("another process has already joined as this rank")),
     }
@@ -154,7 +153,7 @@ fn inherit((fd, inode): (RawFd, u64)) -> io::Result<OwnedFd> {
     })
 }
 
-fn job_of_one() -> io::Result<Membership> {
+fn job_of_one() -> io::Result<Admission> {
     let (me, segment) = (ProcId(0), Segment::create_solitary()?);
     segment.occupy(0, Occupant { id: me, serial: 0 });
     let name = rustix::system::uname().nodename().to_string_lossy().into();
@@ -170,5 +169,5 @@ fn job_of_one() -> io::Result<Membership> {
         triggers: Vec::new(),
         daemon_pid: 0,
     };
-    Ok(Membership { socket: None, switchboard: None, segment, welcome })
+    Ok(Admission { socket: None, broker: None, segment, welcome })
 }

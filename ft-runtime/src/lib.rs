@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility.
 
+mod cma;
 mod daemon_link;
 mod doorbell;
 mod environment;
@@ -10,16 +11,15 @@ pub mod handoff;
 mod inbox;
 mod join;
 pub mod life;
-mod links;
-mod loans;
 mod logging;
 mod progress_thread;
 mod ring;
 pub mod segment;
 mod sizes;
 mod socket_poller;
-mod sockets;
 mod spread;
+mod tcp_links;
+mod transport;
 
 pub use join::Runtime;
 pub use logging::init_logging;

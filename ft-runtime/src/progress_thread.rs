@@ -11,9 +11,9 @@ use std::time::Duration;
 use ulfm_core::engine::SharedEngine;
 
 use crate::daemon_link::DaemonLink;
-use crate::links::Links;
 use crate::segment::Slot;
 use crate::socket_poller::SocketPoller;
+use crate::transport::RankTransport;
 use ulfm_control::rank_protocol::FromRank;
 
 /// When the application thread has the engine, it may have looked for work just too early.
@@ -24,7 +24,7 @@ const MAX_WAITS: usize = 32;
 
 /// Starts the thread, and gives its id once it holds the slot's life word.
 pub(crate) fn start(
-    engine: Arc<SharedEngine<Links>>,
+    engine: Arc<SharedEngine<RankTransport>>,
     slot: &'static Slot,
     daemon: Arc<DaemonLink>,
     socket_poller: Option<SocketPoller>,
@@ -39,21 +39,21 @@ pub(crate) fn start(
         if !joined {
             return;
         }
-        let mut is_summoned = true;
+        let mut is_woken = true;
         loop {
             slot.heartbeats.fetch_add(1, Relaxed);
             // Never wait for the lock: copying a huge message under it must not stop the beat.
             let turn = engine.try_with(|engine| {
                 engine.transport().take_socket_activity();
                 engine.progress();
-                if !is_summoned {
+                if !is_woken {
                     engine.transport().free_dead_rings();
                 }
                 let expects_more =
                     engine.has_interest() || engine.transport().take_socket_activity();
                 (expects_more, (slot.inquiry.swap(0, Relaxed) != 0).then(|| engine.waits()))
             });
-            is_summoned &= turn.is_none();
+            is_woken &= turn.is_none();
             let (expects_more, waits) = turn.unwrap_or_default();
             if let Some(waits) = waits {
                 let _ = daemon.send(&FromRank::Waits(abridge(waits)));
@@ -61,8 +61,8 @@ pub(crate) fn start(
             if let Some(socket_poller) = socket_poller.as_ref().filter(|_| expects_more) {
                 socket_poller.resume_polling();
             }
-            let timeout = if is_summoned { RETRY } else { heartbeat_interval };
-            is_summoned |= slot.doorbell.sleep_progress_thread(timeout);
+            let timeout = if is_woken { RETRY } else { heartbeat_interval };
+            is_woken |= slot.doorbell.sleep_progress_thread(timeout);
             daemon.die_if_orphaned();
         }
     })?;

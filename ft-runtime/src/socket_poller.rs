@@ -15,17 +15,17 @@ use crate::progress_thread::block_signals;
 
 /// While the application thread reads the sockets itself, the lookout only gets in its way. So it
 /// rests until nobody has for this long, and an urgent frame waits at most twice as long.
-const REST: Duration = Duration::from_millis(2);
+const PAUSE: Duration = Duration::from_millis(2);
 
 /// The lookout of a process that has sockets.
 #[derive(Clone)]
 pub(crate) struct SocketPoller {
     thread: Thread,
-    signs: Arc<Signs>,
+    flags: Arc<Flags>,
 }
 
 #[derive(Default)]
-struct Signs {
+struct Flags {
     /// Another thread has looked at the sockets during this rest.
     looked: AtomicBool,
     /// The rest is to end.
@@ -35,30 +35,30 @@ struct Signs {
 impl SocketPoller {
     /// `readiness` is readable whenever the sockets have work.
     pub fn start(readiness: Arc<OwnedFd>, doorbell: &'static Doorbell) -> io::Result<Self> {
-        let signs = Arc::new(Signs::default());
-        let seen = signs.clone();
+        let flags = Arc::new(Flags::default());
+        let seen = flags.clone();
         let thread = thread::Builder::new().name("ulfm-lookout".to_owned()).spawn(move || {
             block_signals();
             loop {
                 let _ = rustix::event::poll(&mut [PollFd::new(&readiness, PollFlags::IN)], None);
                 doorbell.ring_urgently();
-                thread::park_timeout(REST);
+                thread::park_timeout(PAUSE);
                 while !seen.called.swap(false, SeqCst) && seen.looked.swap(false, Relaxed) {
-                    thread::park_timeout(REST);
+                    thread::park_timeout(PAUSE);
                 }
             }
         })?;
-        Ok(Self { thread: thread.thread().clone(), signs })
+        Ok(Self { thread: thread.thread().clone(), flags })
     }
 
     #[inline]
     pub fn note_look(&self) {
-        self.signs.looked.store(true, Relaxed);
+        self.flags.looked.store(true, Relaxed);
     }
 
     /// Cuts the rest short. A thread calls this when it stops looking, and more is to come.
     pub fn resume_polling(&self) {
-        self.signs.called.store(true, SeqCst);
+        self.flags.called.store(true, SeqCst);
         self.thread.unpark();
     }
 }

@@ -24,7 +24,7 @@ pub(crate) type CurrentCpu = AtomicU16;
 
 pub(crate) struct Spreader {
     segment: &'static Segment,
-    seat: &'static CurrentCpu,
+    current_cpu: &'static CurrentCpu,
     /// The cores that this process was allowed at its start.
     cores: Vec<usize>,
     next_look: Mutex<Instant>,
@@ -35,7 +35,7 @@ pub(crate) struct Asleep<'a>(&'a Spreader);
 
 impl Drop for Asleep<'_> {
     fn drop(&mut self) {
-        self.0.sit(sched_getcpu());
+        self.0.set_cpu(sched_getcpu());
         // Others may be waking too, and have no seat yet.
         let mut next_look = self.0.next_look();
         *next_look = next_look.max(Instant::now() + BETWEEN_LOOKS);
@@ -48,7 +48,7 @@ impl Spreader {
         let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
         Self {
             segment,
-            seat: &segment.current_cpus()[slot],
+            current_cpu: &segment.current_cpus()[slot],
             cores,
             next_look: Instant::now().into(),
         }
@@ -61,7 +61,7 @@ impl Spreader {
             return;
         }
         let here = sched_getcpu();
-        self.sit(here);
+        self.set_cpu(here);
         let mut next_look = self.next_look();
         if now < *next_look {
             return;
@@ -77,8 +77,8 @@ impl Spreader {
 
     /// Gives up the seat for the length of a sleep.
     pub fn clear_cpu(&self) -> Option<Asleep<'_>> {
-        (self.seat.load(Relaxed) != 0).then(|| {
-            self.seat.store(0, Relaxed);
+        (self.current_cpu.load(Relaxed) != 0).then(|| {
+            self.current_cpu.store(0, Relaxed);
             Asleep(self)
         })
     }
@@ -88,10 +88,10 @@ impl Spreader {
     }
 
     /// The seats share cache lines, so only a change is written.
-    fn sit(&self, core: usize) {
-        let seat = u16::try_from(core + 1).unwrap_or(0);
-        if self.seat.load(Relaxed) != seat {
-            self.seat.store(seat, Relaxed);
+    fn set_cpu(&self, core: usize) {
+        let current_cpu = u16::try_from(core + 1).unwrap_or(0);
+        if self.current_cpu.load(Relaxed) != current_cpu {
+            self.current_cpu.store(current_cpu, Relaxed);
         }
     }
 
@@ -103,7 +103,7 @@ impl Spreader {
         }
         only.set(core);
         // First, so that the next rank on this core does not follow.
-        self.sit(core);
+        self.set_cpu(core);
         sched_setaffinity(None, &only)?;
         sched_setaffinity(None, &allowed)
             .inspect_err(|cause| tracing::warn!(%cause, core, "this rank stays bound to one core"))
@@ -113,8 +113,11 @@ impl Spreader {
 /// The one of `cores` with the fewest ranks, if a move from `here` would make things more even.
 fn emptier_core(seats: &[CurrentCpu], cores: &[usize], here: usize) -> Option<usize> {
     let mut ranks = [0u16; CpuSet::MAX_CPU + 1];
-    for seat in seats {
-        ranks.get_mut(usize::from(seat.load(Relaxed))).into_iter().for_each(|count| *count += 1);
+    for current_cpu in seats {
+        ranks
+            .get_mut(usize::from(current_cpu.load(Relaxed)))
+            .into_iter()
+            .for_each(|count| *count += 1);
     }
     let emptiest = cores.iter().copied().min_by_key(|core| ranks[core + 1])?;
     (*ranks.get(here + 1)? >= ranks[emptiest + 1] + 2).then_some(emptiest)
@@ -130,7 +133,11 @@ mod tests {
     #[test]
     fn a_rank_moves_only_if_that_evens_things_out() {
         let choose = |seats: &[u16], cores: &[usize]| {
-            emptier_core(&Vec::from_iter(seats.iter().map(|&seat| CurrentCpu::new(seat))), cores, 0)
+            emptier_core(
+                &Vec::from_iter(seats.iter().map(|&current_cpu| CurrentCpu::new(current_cpu))),
+                cores,
+                0,
+            )
         };
         assert_eq!(choose(&[1, 1, 1, 2], &[0, 1]), Some(1));
         assert_eq!(choose(&[1, 1, 2, 0, 0], &[0, 1]), None);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::{self, Display, Write};
 
 use ulfm_agree::Message;
-use ulfm_core::engine::ballot::Vote;
+use ulfm_core::engine::contribution::Vote;
 use ulfm_core::engine::wire::{Channel, Control, Envelope, Frame, HEADER_LEN};
 
 use crate::timing::Nanos;

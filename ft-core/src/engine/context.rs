@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ulfm_agree::{Agreements, RangeSet, Rank, Tree};
 
-use super::ballot::{Proposal, Vote};
+use super::contribution::{Proposal, Vote};
 use super::creation::Creation;
 use super::matching::Matcher;
 use super::receive::Body;

@@ -9,8 +9,8 @@ use rustc_hash::FxHasher;
 use ulfm_agree::{Message, Tally};
 
 use super::Engine;
-use super::ballot::Proposal;
 use super::context::Context;
+use super::contribution::Proposal;
 use super::transport::Transport;
 use super::wire::{Channel, Control};
 use crate::backend::{CallResult, Request, RevokeScope, SpawnRequest};

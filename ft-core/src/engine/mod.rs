@@ -1,11 +1,11 @@
 //! Our own backend: matching, revoke, agreement and collectives over a [`Transport`].
 
-pub mod ballot;
 mod buffers;
 mod calls;
 mod chunks;
 pub mod collectives;
 mod context;
+pub mod contribution;
 mod creation;
 mod establish;
 mod failures;
@@ -18,7 +18,6 @@ mod send;
 mod shared;
 mod spawn_join;
 mod transport;
-mod trees;
 mod voting;
 mod waits;
 mod wakes;

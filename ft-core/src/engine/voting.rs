@@ -13,8 +13,8 @@ use std::task::{Poll, Waker};
 use ulfm_agree::{Message, RangeSet, Tally};
 
 use super::Engine;
-use super::ballot::Vote;
 use super::context::Context;
+use super::contribution::Vote;
 use super::transport::{Transport, WakePriority};
 use super::wire::Control;
 use crate::backend::{CallResult, Request};

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use ulfm_agree::{Message, RangeSet, Tally};
 
-use super::ballot::{Proposal, Vote};
+use super::contribution::{Proposal, Vote};
 use super::transport::RemoteBuffer;
 use crate::backend::RevokeScope;
 use crate::codec;

@@ -7,7 +7,7 @@ use proptest::sample::{Index, select};
 use ulfm_agree::{Message, Tally};
 use ulfm_core::backend::RevokeScope;
 use ulfm_core::engine::RemoteBuffer;
-use ulfm_core::engine::ballot::{Proposal, Vote};
+use ulfm_core::engine::contribution::{Proposal, Vote};
 use ulfm_core::engine::wire::{self, Channel, Control, Envelope, Frame, Rts};
 use ulfm_core::environment::SpawnFailure;
 use ulfm_core::id::CommId;

@@ -1,7 +1,7 @@
 //! Engines on links that a test drives by hand, so that each test fixes one order of events.
 
+mod direct_receive;
 mod failed_spawns;
-mod landing;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -26,7 +26,7 @@ struct Job {
     inboxes: Mutex<[Inbox; RANKS]>,
     notices: Mutex<Vec<Notice>>,
     /// How many more bytes may go straight to a receive's buffer.
-    landable: Mutex<usize>,
+    direct_budget: Mutex<usize>,
 }
 
 impl Job {
@@ -112,10 +112,10 @@ impl Transport for Link {
             *event == Event::Frame(from) && frame.starts_with(header)
         };
         let Some((_, frame)) = inbox.front_mut().filter(is_wanted) else { return 0 };
-        let mut landable = self.0.landable.lock().unwrap();
-        let len = landable.min(frame.len() - header.len());
+        let mut direct_budget = self.0.direct_budget.lock().unwrap();
+        let len = direct_budget.min(frame.len() - header.len());
         into[..len].copy_from_slice(frame.drain(header.len()..header.len() + len).as_slice());
-        *landable -= len;
+        *direct_budget -= len;
         if frame.len() == header.len() {
             inbox.pop_front();
         }

@@ -7,6 +7,7 @@
 
 mod bulk;
 mod short;
+mod trees;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use futures::future::{try_join, try_join_all};
 
 use self::bulk::{PIECE_BYTES, finish_all};
 use self::short::SHORT_BYTES;
-use super::trees::{Binomial, ByNode};
+use self::trees::{Binomial, ByNode};
 use crate::backend::{Backend, Blocks, Collective, Combine, Lower, Request, filled};
 use crate::error::{ErrorKind, Result, error};
 use crate::id::CommId;

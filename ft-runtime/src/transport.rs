@@ -12,12 +12,12 @@ use ulfm_core::RangeSet;
 use ulfm_core::engine::{Event, ExposedPart, RemoteBuffer, Transport, WakePriority};
 use ulfm_core::id::ProcId;
 
+use crate::cma::Cma;
 use crate::daemon_link::{DaemonLink, die};
 use crate::executor::ExecutorWaker;
-use crate::loans::Loans;
 use crate::ring::{Reader, Writer};
 use crate::segment::{Occupant, Segment, Slot};
-use crate::sockets::Sockets;
+use crate::tcp_links::TcpLinks;
 use ulfm_control::rank_protocol::Welcome;
 
 /// Freeing a ring takes longer than the rest of learning of a death, so it waits for the control
@@ -44,15 +44,15 @@ struct Inbound {
     partial: Vec<u8>,
 }
 
-pub(crate) struct Links {
+pub(crate) struct RankTransport {
     segment: &'static Segment,
     me: Occupant,
     index: usize,
     slot: &'static Slot,
     daemon: Arc<DaemonLink>,
     alarm: &'static ExecutorWaker,
-    loans: Loans,
-    sockets: Option<Sockets>,
+    cma: Cma,
+    sockets: Option<TcpLinks>,
     tcp_only: bool,
     stats: bool,
 
@@ -71,13 +71,13 @@ pub(crate) struct Links {
     mail_seen: u32,
 }
 
-impl Links {
+impl RankTransport {
     pub fn new(
         segment: &'static Segment,
         welcome: &Welcome,
         daemon: Arc<DaemonLink>,
         alarm: &'static ExecutorWaker,
-        sockets: Option<Sockets>,
+        sockets: Option<TcpLinks>,
     ) -> Self {
         let slot = segment.slot(welcome.slot);
         Self {
@@ -87,7 +87,7 @@ impl Links {
             slot,
             daemon,
             alarm,
-            loans: Loans::new(slot, rustix::process::Pid::from_raw(welcome.daemon_pid)),
+            cma: Cma::new(slot, rustix::process::Pid::from_raw(welcome.daemon_pid)),
             sockets,
             tcp_only: welcome.tcp_only,
             stats: welcome.stats,
@@ -236,7 +236,7 @@ impl Outbound {
     }
 }
 
-impl Transport for Links {
+impl Transport for RankTransport {
     #[inline]
     fn note_message(&mut self, len: usize) {
         if self.stats {
@@ -294,7 +294,7 @@ impl Transport for Links {
 
     #[inline]
     fn has_buffered(&self) -> bool {
-        self.sockets.as_ref().is_some_and(Sockets::has_buffered)
+        self.sockets.as_ref().is_some_and(TcpLinks::has_buffered)
     }
 
     fn set_interest(&mut self, priority: WakePriority) {
@@ -326,25 +326,25 @@ impl Transport for Links {
 
     fn await_payload(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> usize {
         let Some(sockets) = &mut self.sockets else { return 0 };
-        let mut landed = 0;
+        let mut moved = 0;
         loop {
             let next = self.alarm.spin_for(true, || {
-                let outcome = sockets.recv_direct(from, header, &mut into[landed..]);
+                let outcome = sockets.recv_direct(from, header, &mut into[moved..]);
                 (outcome != Some((0, false))).then_some(outcome)
             });
             let (more, is_over) = next.flatten().unwrap_or((0, true));
-            landed += more;
-            if landed == 0 {
+            moved += more;
+            if moved == 0 {
                 self.alarm.stop_spinning();
             }
             if is_over {
-                return landed;
+                return moved;
             }
         }
     }
 
     fn expose(&mut self, data: &[u8]) -> Option<RemoteBuffer> {
-        self.loans.expose(data)
+        self.cma.expose(data)
     }
 
     fn is_near(&mut self, peer: ProcId) -> bool {
@@ -353,7 +353,7 @@ impl Transport for Links {
 
     fn cma_read(&mut self, owner: ProcId, exposed: RemoteBuffer, into: &mut [u8]) -> bool {
         let inbound = self.inbound.iter().find(|inbound| inbound.peer.id == owner);
-        inbound.is_some_and(|inbound| self.loans.cma_read(owner, inbound.slot, exposed, into))
+        inbound.is_some_and(|inbound| self.cma.cma_read(owner, inbound.slot, exposed, into))
     }
 
     fn send_exposed(&mut self, to: ProcId, header: &[u8], part: ExposedPart) -> bool {
@@ -362,7 +362,7 @@ impl Transport for Links {
             return true;
         }
         let mut payload = vec![0; part.range.len()];
-        let is_there = self.loans.reread(&part, &mut payload);
+        let is_there = self.cma.read_own(&part, &mut payload);
         match (&mut self.sockets, lack) {
             // A frame that has been begun must be ended, whatever with.
             (Some(sockets), Some(lack)) => sockets.queue_end(to, header, &payload, lack),
@@ -373,6 +373,6 @@ impl Transport for Links {
     }
 
     fn invalidate_exposed(&mut self) {
-        self.loans.withdraw();
+        self.cma.invalidate();
     }
 }

@@ -16,13 +16,13 @@ use ulfm_core::id::ProcId;
 use crate::segment::Slot;
 
 /// One process's loans, and its reads of others'.
-pub(crate) struct Loans {
+pub(crate) struct Cma {
     slot: &'static Slot,
     /// Whether the system call works at all. A container may forbid it.
     enabled: bool,
 }
 
-impl Loans {
+impl Cma {
     /// Call before sending anything. The descendants of `daemon` may then read this process.
     pub fn new(slot: &'static Slot, daemon: Option<Pid>) -> Self {
         let namespace = std::fs::metadata("/proc/self/ns/pid").map(|link| link.ino());
@@ -45,13 +45,13 @@ impl Loans {
         })
     }
 
-    pub fn withdraw(&self) {
+    pub fn invalidate(&self) {
         self.slot.expose_epoch.fetch_add(1, SeqCst);
         fence(SeqCst);
     }
 
     /// Reads from a loan that this process made and has not given up.
-    pub fn reread(&self, part: &ExposedPart, into: &mut [u8]) -> bool {
+    pub fn read_own(&self, part: &ExposedPart, into: &mut [u8]) -> bool {
         read_memory(std::process::id(), start_of(part), into)
     }
 
@@ -64,17 +64,17 @@ impl Loans {
         into: &mut [u8],
     ) -> bool {
         // While the lender lives, its pid is its own. In another namespace it means nothing here.
-        let stands = || {
+        let is_valid = || {
             slot.expose_epoch.load(SeqCst) == exposed.epoch
                 && slot.pid_namespace.load(Relaxed) == self.slot.pid_namespace.load(Relaxed)
                 && !slot.life.is_dead()
                 && slot.occupant().is_some_and(|occupant| occupant.id == owner)
         };
         let pid = slot.pid.load(Relaxed);
-        let read = stands() && read_memory(pid, exposed.address, into);
+        let read = is_valid() && read_memory(pid, exposed.address, into);
         // The lender may have taken its buffer back during the copy.
         fence(SeqCst);
-        read && stands()
+        read && is_valid()
     }
 }
 
@@ -107,18 +107,18 @@ fn read_memory(pid: u32, mut address: u64, mut into: &mut [u8]) -> bool {
     true
 }
 
-/// Writes `head`, and then `lent`, to a socket without blocking. Gives how many bytes it took.
-pub(crate) fn write_lent(
+/// Writes `head`, and then `exposed`, to a socket without blocking. Gives how many bytes it took.
+pub(crate) fn write_exposed(
     socket: BorrowedFd<'_>,
     head: [&[u8]; 2],
-    lent: &ExposedPart,
+    exposed: &ExposedPart,
 ) -> Option<usize> {
     let part = |address: u64, iov_len: usize| libc::iovec {
         iov_base: std::ptr::with_exposed_provenance_mut(address as usize),
         iov_len,
     };
     let [first, second] = head.map(|bytes| part(address_of(bytes), bytes.len()));
-    let mut parts = [first, second, part(start_of(lent), lent.range.len())];
+    let mut parts = [first, second, part(start_of(exposed), exposed.range.len())];
     // SAFETY: a `msghdr` of zeros is an empty message.
     let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
     (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), parts.len() as _);

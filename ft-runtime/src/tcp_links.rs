@@ -24,22 +24,22 @@ use ulfm_core::RangeSet;
 use ulfm_core::engine::ExposedPart;
 use ulfm_core::id::ProcId;
 
+use crate::cma::write_exposed;
 use crate::daemon_link::{DaemonLink, die};
 use crate::doorbell::Doorbell;
 use crate::inbox::{Inbox, PREFIX};
-use crate::loans::write_lent;
 use crate::socket_poller::SocketPoller;
 use ulfm_control::rank_protocol::FromRank;
 
 /// How many ready sockets one look finds.
 const EVENTS: usize = 64;
-const SWITCHBOARD: u64 = u64::MAX;
+const BROKER: u64 = u64::MAX;
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 /// The way to one peer.
 #[derive(Default)]
 struct Peer {
-    route: Route,
+    state: LinkState,
     /// The connection that it last wrote to.
     source: usize,
     /// Bytes that the kernel has not taken yet. The engine's credits bound them.
@@ -47,7 +47,7 @@ struct Peer {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Route {
+enum LinkState {
     #[default]
     Dialling,
     /// If both ends dial there are two connections. Each end reads both and writes to its first.
@@ -62,9 +62,9 @@ struct Connection {
     inbox: Inbox,
 }
 
-pub(crate) struct Sockets {
+pub(crate) struct TcpLinks {
     daemon: Arc<DaemonLink>,
-    switchboard: OwnedFd,
+    broker: OwnedFd,
     epoll: Arc<OwnedFd>,
     peers: FxHashMap<ProcId, Peer>,
     connections: Slab<Connection>,
@@ -79,9 +79,9 @@ pub(crate) struct Sockets {
     pub was_ready: bool,
 }
 
-impl Sockets {
+impl TcpLinks {
     pub fn new(
-        switchboard: OwnedFd,
+        broker: OwnedFd,
         daemon: Arc<DaemonLink>,
         doorbell: &'static Doorbell,
         grace: Duration,
@@ -90,12 +90,12 @@ impl Sockets {
         let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
-        epoll::add(&epoll, &switchboard, EventData::new_u64(SWITCHBOARD), EventFlags::IN)?;
+        epoll::add(&epoll, &broker, EventData::new_u64(BROKER), EventFlags::IN)?;
         Ok(Self {
             socket_poller: SocketPoller::start(epoll.clone(), doorbell)?,
             was_ready: false,
             daemon,
-            switchboard,
+            broker,
             epoll,
             peers: FxHashMap::default(),
             connections: Slab::new(),
@@ -119,15 +119,15 @@ impl Sockets {
         let prefix = ((header.len() + payload.len()) as u32).to_le_bytes();
         let parts = &mut [&prefix[..], header, payload].map(IoSlice::new)[..];
         let (mut rest, mut newly_blocked) = (parts, None);
-        match peer.route {
-            Route::Broken => return,
-            Route::Open(key) if peer.backlog.is_empty() => {
+        match peer.state {
+            LinkState::Broken => return,
+            LinkState::Open(key) if peer.backlog.is_empty() => {
                 let sent = write(&self.connections[key].socket, rest);
                 let Ok(sent) = sent else { return self.break_link(to) };
                 IoSlice::advance_slices(&mut rest, sent);
                 newly_blocked = (!rest.is_empty()).then_some(key);
             }
-            Route::Open(_) | Route::Dialling => {}
+            LinkState::Open(_) | LinkState::Dialling => {}
         }
         rest.iter().for_each(|part| peer.backlog.extend(&**part));
         if let Some(key) = newly_blocked {
@@ -139,15 +139,16 @@ impl Sockets {
     /// frame lacks, for [`queue_end`](Self::queue_end), or `None` if it is not begun.
     pub fn send_exposed(&mut self, to: ProcId, header: &[u8], part: &ExposedPart) -> Option<usize> {
         let peer = self.peers.get(&to).filter(|peer| peer.backlog.is_empty())?;
-        let Route::Open(key) = peer.route else { return None };
+        let LinkState::Open(key) = peer.state else { return None };
         let len = header.len() + part.range.len();
         let head = [&(len as u32).to_le_bytes(), header];
-        Some(PREFIX + len - write_lent(self.connections[key].socket.as_fd(), head, part)?)
+        Some(PREFIX + len - write_exposed(self.connections[key].socket.as_fd(), head, part)?)
     }
 
     /// Queues the last `lack` bytes of the frame that [`send_exposed`](Self::send_exposed) has begun.
     pub fn queue_end(&mut self, to: ProcId, header: &[u8], payload: &[u8], lack: usize) {
-        let Some(Peer { route: Route::Open(key), backlog, .. }) = self.peers.get_mut(&to) else {
+        let Some(Peer { state: LinkState::Open(key), backlog, .. }) = self.peers.get_mut(&to)
+        else {
             return;
         };
         let (key, prefix) = (*key, ((header.len() + payload.len()) as u32).to_le_bytes());
@@ -180,7 +181,7 @@ impl Sockets {
             self.was_ready = true;
             for &mut epoll::Event { flags, data, .. } in events {
                 match data.u64() {
-                    SWITCHBOARD => self.accept(dead),
+                    BROKER => self.accept(dead),
                     key => self.serve(key as usize, flags),
                 }
             }
@@ -197,11 +198,11 @@ impl Sockets {
         let key = self.peers.get(&from)?.source;
         let Connection { socket, inbox, .. } =
             self.connections.get_mut(key).filter(|connection| connection.peer == from)?;
-        let landed = inbox.recv_direct(socket.as_fd(), header, into, &mut self.spare);
+        let moved = inbox.recv_direct(socket.as_fd(), header, into, &mut self.spare);
         if inbox.has_more() && !self.filled.contains(&key) {
             self.filled.push(key);
         }
-        landed
+        moved
     }
 
     pub fn has_buffered(&self) -> bool {
@@ -223,7 +224,7 @@ impl Sockets {
         let mut attached = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         match rustix::net::recvmsg(
-            &self.switchboard,
+            &self.broker,
             &mut [IoSliceMut::new(&mut id)],
             &mut attached,
             flags,
@@ -240,7 +241,7 @@ impl Sockets {
         let socket =
             socket.unwrap_or_else(|| die("out of descriptors for connections: raise `ulimit -Hn`"));
         let peer = (!dead.contains(id.0)).then(|| self.peers.entry(id).or_default());
-        let Some(peer) = peer.filter(|peer| peer.route != Route::Broken) else { return };
+        let Some(peer) = peer.filter(|peer| peer.state != LinkState::Broken) else { return };
 
         let _ = rustix::net::sockopt::set_tcp_nodelay(&socket, true);
         let entry = self.connections.vacant_entry();
@@ -248,8 +249,8 @@ impl Sockets {
         epoll::add(&self.epoll, &socket, EventData::new_u64(key as u64), EventFlags::IN)
             .unwrap_or_else(|cause| die(format_args!("cannot watch a connection: {cause}")));
         entry.insert(Connection { socket, peer: id, inbox: Inbox::default() });
-        if peer.route == Route::Dialling {
-            peer.route = Route::Open(key);
+        if peer.state == LinkState::Dialling {
+            peer.state = LinkState::Open(key);
             self.flush(key);
         }
     }
@@ -280,7 +281,7 @@ impl Sockets {
     fn flush(&mut self, key: usize) {
         let Some(connection) = self.connections.get(key) else { return };
         let id = connection.peer;
-        let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.route == Route::Open(key))
+        let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.state == LinkState::Open(key))
         else {
             return self.watch(key, EventFlags::IN);
         };
@@ -305,8 +306,8 @@ impl Sockets {
 
     /// Most often the peer has died, and the news is on its way.
     fn break_link(&mut self, id: ProcId) {
-        if let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.route != Route::Broken) {
-            (peer.route, peer.backlog) = (Route::Broken, VecDeque::new());
+        if let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.state != LinkState::Broken) {
+            (peer.state, peer.backlog) = (LinkState::Broken, VecDeque::new());
             self.broken.push_back((id, Instant::now() + self.grace));
         }
     }

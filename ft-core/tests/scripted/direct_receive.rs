@@ -25,16 +25,16 @@ struct Transfer {
 }
 
 impl Transfer {
-    /// Gets as far as the first `landed` bytes having gone straight to the buffer.
-    fn begun(landed: usize) -> Self {
-        let job = Arc::new(Job { landable: landed.into(), ..Job::default() });
+    /// Gets as far as the first `moved` bytes having gone straight to the buffer.
+    fn begun(moved: usize) -> Self {
+        let job = Arc::new(Job { direct_budget: moved.into(), ..Job::default() });
         let (engines, data) = (engines(&job), Vec::from_iter((0..LEN).map(|at| (at % 251) as u8)));
         let send = engines[0].post_send(CommId::WORLD, 1, 0, &data).unwrap();
         let receive = engines[1].post_recv(CommId::WORLD, 0.into(), 0.into());
         let mut transfer = Self { job, engines, data, send, receive, buffer: vec![0; LEN] };
         assert!(transfer.poll_receive().is_pending() && !transfer.is_sent());
         assert!(transfer.poll_receive().is_pending());
-        assert_eq!(*transfer.job.landable.lock().unwrap(), 0);
+        assert_eq!(*transfer.job.direct_budget.lock().unwrap(), 0);
         transfer
     }
 
@@ -80,7 +80,7 @@ impl Transfer {
 fn it_arrives_whole_whichever_parts_go_straight() {
     for (first, later) in [(1, 0), (1 << 20, 0), (70_000, 1_500_000), (1 << 20, usize::MAX)] {
         let transfer = Transfer::begun(first);
-        *transfer.job.landable.lock().unwrap() = later;
+        *transfer.job.direct_budget.lock().unwrap() = later;
         transfer.assert_arrives();
     }
 }
@@ -115,10 +115,10 @@ fn it_comes_again_only_once() {
     let mut transfer = Transfer::begun(70_000);
     transfer.run_unpolled(false);
     transfer.engines[1].with(Engine::about_to_wait);
-    *transfer.job.landable.lock().unwrap() = LEN;
+    *transfer.job.direct_budget.lock().unwrap() = LEN;
     let job = transfer.job.clone();
     transfer.assert_arrives();
-    assert_eq!(*job.landable.lock().unwrap(), LEN);
+    assert_eq!(*job.direct_budget.lock().unwrap(), LEN);
 }
 
 #[test]
