@@ -11,10 +11,10 @@ use std::task::{Context, Poll};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::environment::{ChildSpec, SpawnFailure};
 use crate::error::Result;
 use crate::group::Group;
 use crate::id::CommId;
+use crate::launcher::{ChildSpec, SpawnFailure};
 use crate::message::{Match, Sink, Status, Tag};
 
 /// An operation that was posted and has not finished. It is finished by a poll that returns
@@ -123,7 +123,9 @@ pub type Combine<'a> = &'a (dyn Fn(&mut [u8], &[u8], Lower) + Sync);
 /// `data`, with the content of `source` if there is one.
 #[inline]
 pub fn filled<'a>(data: &'a mut [u8], source: Option<&[u8]>) -> &'a mut [u8] {
-    source.inspect(|source| data.copy_from_slice(source));
+    if let Some(source) = source {
+        data.copy_from_slice(source);
+    }
     data
 }
 
@@ -278,7 +280,7 @@ pub trait Backend: Send + Sync {
     /// Acknowledges the first `count` of those, and gives the total acknowledged.
     fn acknowledge(&self, comm: CommId, count: usize) -> usize;
 
-    /// Gives a communicator up, without waiting.
+    /// Gives a communicator up, without waiting or sending.
     fn free(&self, comm: CommId);
     /// Declares the job's result complete: unless this process communicates again, the death of
     /// a member of `group` no longer fails the job.

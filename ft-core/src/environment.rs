@@ -1,16 +1,16 @@
-//! What a process needs from whatever started it, and what it reports back.
+//! What a process needs from whatever started it.
 
-use std::ffi::OsString;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ulfm_agree::RangeSet;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::id::{CommId, HostId, ProcId};
+use crate::id::{HostId, ProcId};
+pub use crate::launcher::{
+    BootstrapInfo, ChildSpec, Notice, Origin, RepairSummary, SpawnFailure, SpawnOrder, SpawnResult,
+};
 use crate::nodes::Nodes;
 use crate::point::{Phase, Point};
 
@@ -54,7 +54,7 @@ pub trait FaultPoints {
     /// Whether [`reached`](Self::reached) needs calling at all. The answer never changes.
     fn watches_points(&self) -> bool;
 
-    /// The process is about to enter `point`. An injected fault strikes here.
+    /// The process is about to enter `point`. An injected fault fires here.
     fn reached(&self, point: Point);
 }
 
@@ -89,120 +89,4 @@ pub struct Host {
     pub slots: usize,
     /// Whether it has not been declared dead.
     pub alive: bool,
-}
-
-/// What a process tells the launcher.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Notice {
-    /// Start these children, all or none, and answer the sender with a [`SpawnResult`].
-    /// An order from a process that has been declared dead is dropped.
-    Spawn(SpawnOrder),
-    /// The sender's spawn call succeeded: these children now outlive their parents.
-    Adopt(CommId),
-    /// The sender's spawn call failed. If no parent adopts the children, they are ended once each
-    /// parent has given up or died. The spawn may be one that the launcher never heard of.
-    GiveUp(CommId),
-    /// End the children of this spawn, adopted or not: it failed at every surviving parent, or the
-    /// repair that started them did.
-    Discard(CommId),
-    /// The sender, a child of the application, has begun to merge with its parents. Or, if `false`,
-    /// it has gone on to send, receive or shrink.
-    Merging(bool),
-    /// The deaths of these processes were raised to the sender, or shrunk away by it.
-    FailureObserved(RangeSet),
-    /// The sender was a spare rank, and now holds this one.
-    TookOver(usize),
-    /// These spare ranks will never be needed, so their deaths do not fail the job.
-    FailureTolerated(RangeSet),
-    /// The resilient loop is in use, so that a lack of [`Notice::Progress`] means something.
-    LoopStarted,
-    /// The resilient loop has committed a new version, its first since a repair.
-    Progress,
-    /// A repair is complete. One survivor reports it.
-    Repaired(RepairSummary),
-    /// The sender has finalized.
-    Finalized {
-        /// The result was complete before any of these processes could have died unnoticed, so
-        /// their deaths do not fail the job.
-        excused: RangeSet,
-    },
-}
-
-/// A request to start processes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SpawnOrder {
-    /// The intercommunicator between parents and children. It also names the spawn.
-    pub id: CommId,
-    /// The processes that make the call.
-    pub parents: Group,
-    /// The children, in rank order.
-    pub children: Vec<ChildSpec>,
-    /// What a repair tells its replacements. `None` for a spawn by the application.
-    pub join_info: Option<Vec<u8>>,
-}
-
-/// How to start one child. What is not given is as it was when the requester started.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ChildSpec {
-    /// The program.
-    pub program: Option<OsString>,
-    /// The arguments. If not given, none for another program.
-    pub args: Option<Vec<OsString>>,
-    /// The working directory.
-    pub directory: Option<OsString>,
-    /// Variables to set on top of the requester's.
-    pub env: Vec<(OsString, OsString)>,
-    /// The host's name.
-    pub host: Option<Arc<str>>,
-    /// The rank that a replacement takes over.
-    pub takes_rank: Option<usize>,
-}
-
-/// The children's identities, in rank order, or why there are none.
-pub type SpawnResult = Result<Range<u64>, SpawnFailure>;
-
-/// Why a spawn started no child.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct SpawnFailure {
-    /// `NoRoom`, `Spawn` or `InvalidArgument`.
-    pub kind: ErrorKind,
-    /// The cause, for a person.
-    pub message: String,
-}
-
-/// What the launcher shows of a repair.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RepairSummary {
-    /// Each lost rank, with the process that held it.
-    pub lost: Vec<(usize, ProcId)>,
-    /// Whether the job went on without them.
-    pub shrank: bool,
-    /// How many attempts it took.
-    pub attempts: u32,
-    /// The time in each phase at the reporter, over all attempts.
-    pub phases: Vec<(Phase, Duration)>,
-}
-
-/// What a process knows when it starts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BootstrapInfo {
-    /// Its own identity.
-    pub me: ProcId,
-    /// The identities of the processes started with it, in rank order.
-    pub world: Range<u64>,
-    /// The spawn that started it, if one did.
-    pub origin: Option<Origin>,
-    /// The processes that had ended by then.
-    pub dead: RangeSet,
-}
-
-/// The part of a [`SpawnOrder`] that its children are told.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin {
-    /// See [`SpawnOrder::id`].
-    pub id: CommId,
-    /// See [`SpawnOrder::parents`].
-    pub parents: Group,
-    /// See [`SpawnOrder::join_info`].
-    pub join_info: Option<Vec<u8>>,
 }

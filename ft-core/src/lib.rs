@@ -14,6 +14,7 @@ pub mod environment;
 pub mod error;
 pub mod group;
 pub mod id;
+pub mod launcher;
 pub mod message;
 pub mod nodes;
 pub mod op;

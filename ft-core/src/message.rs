@@ -1,7 +1,6 @@
 //! Tags, wildcards, statuses, and the buffers that messages are received into.
 
 use bytemuck::Pod;
-
 use serde::{Deserialize, Serialize};
 
 use crate::error::{ErrorKind, Result, error};

@@ -1,7 +1,7 @@
-//! Large messages, which the kernel reads from the sender's memory: for a receiver on this node,
-//! or into a socket.
+//! Exposed buffers: rendezvous messages that the kernel reads from the sender's own memory, by
+//! cross-memory attach (CMA) for a receiver on this node, or into a socket.
 //!
-//! Only the kernel ever follows a lent address. If the buffer is gone, because a future was
+//! Only the kernel ever follows an exposed address. If the buffer is gone, because a future was
 //! forgotten, the read fails or yields other bytes, and neither process is harmed.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -15,7 +15,7 @@ use ulfm_core::id::ProcId;
 
 use crate::segment::Slot;
 
-/// One process's loans, and its reads of others'.
+/// One process's exposed buffers, and its reads of others'.
 pub(crate) struct Cma {
     slot: &'static Slot,
     /// Whether the system call works at all. A container may forbid it.
@@ -45,25 +45,20 @@ impl Cma {
         })
     }
 
+    /// Makes peers' reads fail from now on. The fence orders that before any reuse of a buffer.
     pub fn invalidate(&self) {
         self.slot.expose_epoch.fetch_add(1, SeqCst);
         fence(SeqCst);
     }
 
-    /// Reads from a loan that this process made and has not given up.
+    /// Reads from a buffer that this process has exposed and not invalidated.
     pub fn read_own(&self, part: &ExposedPart, into: &mut [u8]) -> bool {
         read_memory(std::process::id(), start_of(part), into)
     }
 
-    /// Reads a loan of `owner`, which is or was in `slot`.
-    pub fn cma_read(
-        &self,
-        owner: ProcId,
-        slot: &Slot,
-        exposed: RemoteBuffer,
-        into: &mut [u8],
-    ) -> bool {
-        // While the lender lives, its pid is its own. In another namespace it means nothing here.
+    /// Reads a buffer exposed by `owner`, which is or was in `slot`.
+    pub fn read(&self, owner: ProcId, slot: &Slot, exposed: RemoteBuffer, into: &mut [u8]) -> bool {
+        // The pid names the owner only while the owner lives, and only in the same pid namespace.
         let is_valid = || {
             slot.expose_epoch.load(SeqCst) == exposed.epoch
                 && slot.pid_namespace.load(Relaxed) == self.slot.pid_namespace.load(Relaxed)
@@ -72,7 +67,7 @@ impl Cma {
         };
         let pid = slot.pid.load(Relaxed);
         let read = is_valid() && read_memory(pid, exposed.address, into);
-        // The lender may have taken its buffer back during the copy.
+        // The owner may have invalidated its buffer during the copy.
         fence(SeqCst);
         read && is_valid()
     }
@@ -123,6 +118,6 @@ pub(crate) fn write_exposed(
     let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
     (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), parts.len() as _);
     let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-    // SAFETY: the kernel only reads, and itself checks the lent range.
+    // SAFETY: the kernel only reads, and itself checks the exposed range.
     usize::try_from(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const message, flags) }).ok()
 }

@@ -2,18 +2,18 @@
 
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
-use rustix::process::Signal;
 use ulfm_core::codec;
 use ulfm_core::environment::SpawnResult;
 use ulfm_core::id::CommId;
 
+use crate::os::die;
 use crate::segment::Slot;
 use ulfm_control::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, ToRank};
 
@@ -22,7 +22,7 @@ pub(crate) struct DaemonLink {
     socket: Option<UnixStream>,
     slot: &'static Slot,
     writing: Mutex<()>,
-    /// Held to read. It keeps the answers to spawns that were read while waiting for something else.
+    /// Held to read the socket. It has the answers to spawns that `ask` came across.
     reading: Mutex<VecDeque<(CommId, SpawnResult)>>,
 }
 
@@ -74,12 +74,13 @@ impl DaemonLink {
             }
         }
         drop(spawned);
-        // The engine may have come for its mail while the lock was held.
+        // The engine may have found the lock held when it came for a spawn's answer.
         self.slot.doorbell.ring_urgently();
         sent
     }
 
-    /// The answer to a spawn, for each announced mail. `None` while another thread is reading.
+    /// The answer to a spawn. Call it once for each message that the slot announces. It gives `None`
+    /// while another thread is in [`ask`](Self::ask).
     pub fn take_spawned(&self) -> Option<(CommId, SpawnResult)> {
         let mut spawned = self.reading.try_lock().ok()?;
         spawned.pop_front().or_else(|| match read_message(self.socket.as_ref()?) {
@@ -120,17 +121,4 @@ pub(crate) fn read_message(mut socket: &UnixStream) -> io::Result<ToRank> {
 
 fn lost(cause: impl Display) -> ! {
     die(format_args!("the link to the launcher is lost: {cause}"))
-}
-
-/// Ends this process as a crash, which the others survive. No exit handler gets to block.
-pub(crate) fn die(cause: impl Display) -> ! {
-    // The application may hold the lock of `io::stderr`.
-    let _ = rustix::io::write(rustix::stdio::stderr(), format!("ulfm: {cause}\n").as_bytes());
-    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
-    std::process::abort()
-}
-
-/// Sends on what the application has printed, since the process is about to be killed.
-pub(crate) fn flush_stdout() {
-    let _ = io::stdout().flush();
 }

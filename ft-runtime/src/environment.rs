@@ -17,7 +17,8 @@ use ulfm_core::nodes::Nodes;
 use ulfm_core::point::{Operation, Point};
 use ulfm_core::{Error, ErrorKind, Group, Result};
 
-use crate::daemon_link::{DaemonLink, die, flush_stdout};
+use crate::daemon_link::DaemonLink;
+use crate::os::{die, flush_stdout};
 use crate::segment::{Segment, Slot};
 use ulfm_control::rank_protocol::{FromRank, Trigger, Welcome};
 

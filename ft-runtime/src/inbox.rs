@@ -63,7 +63,7 @@ impl Inbox {
         };
         let payload = begun.strip_prefix(header)?;
         let into = into.get_mut(..len - header.len()).filter(|into| !into.is_empty())?;
-        let (lack, mut moved) = (into.len(), payload.len());
+        let (payload_len, mut moved) = (into.len(), payload.len());
         into[..moved].copy_from_slice(payload);
         if moved == 0 {
             let read = recv(socket, into, RecvFlags::DONTWAIT);
@@ -75,13 +75,13 @@ impl Inbox {
             Some((long, _)) => *spare = long,
             None => self.taken += held,
         }
-        if moved < lack {
+        if moved < payload_len {
             // Nothing later has been read, so the rest can pass for a frame that has just begun.
             self.bytes.drain(..std::mem::take(&mut self.taken));
             self.bytes.extend(((len - moved) as u32).to_le_bytes());
             self.bytes.extend_from_slice(header);
         }
-        Some((moved, moved == lack))
+        Some((moved, moved == payload_len))
     }
 
     /// The length of the next frame, and all that has been read from its start.
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_payload_arrives_whole_whichever_parts_of_it_land() {
+    fn a_payload_arrives_whole_whichever_parts_of_it_are_read_directly() {
         let payload: Vec<u8> = (0..150_000u32).map(|at| (at % 251) as u8).collect();
         let frame = |header: &[u8], part: &[u8]| {
             [&((header.len() + part.len()) as u32).to_le_bytes()[..], header, part].concat()

@@ -16,15 +16,16 @@ use ulfm_core::id::ProcId;
 use ulfm_core::{Comm, RangeSet};
 use ulfm_respawn::settings::RepairSettings;
 
-use crate::daemon_link::{DaemonLink, flush_stdout, read_message};
+use crate::daemon_link::{DaemonLink, read_message};
 use crate::environment::RankEnvironment;
-use crate::executor::{Executor, ExecutorWaker};
+use crate::executor::Executor;
 use crate::handoff::ENV_CONTROL;
+use crate::os::flush_stdout;
 use crate::progress_thread;
 use crate::segment::{Occupant, Segment};
-use crate::spread::Spreader;
 use crate::tcp_links::TcpLinks;
 use crate::transport::RankTransport;
+use crate::waker::ExecutorWaker;
 use ulfm_control::rank_protocol::{FromRank, PROTOCOL, ToRank, Welcome};
 
 /// The runtime of a process that has joined its job.
@@ -49,18 +50,18 @@ impl Runtime {
         let segment: &'static Segment = Box::leak(Box::new(segment));
         let slot = segment.slot(welcome.slot);
         let daemon = Arc::new(DaemonLink::new(socket, slot));
-        let alarm = ExecutorWaker::new(&slot.doorbell, broker.is_some());
-        let alarm: &'static Arc<ExecutorWaker> = Box::leak(Box::new(alarm));
+        let waker = ExecutorWaker::new(&slot.doorbell);
+        let waker: &'static Arc<ExecutorWaker> = Box::leak(Box::new(waker));
 
-        // A broken link is nearly always a death, whose news takes far less than a beat.
+        // A broken link is nearly always a death, which is announced within a heartbeat.
         let grace = welcome.heartbeat_interval;
-        let sockets = broker.map(|it| TcpLinks::new(it, daemon.clone(), &slot.doorbell, grace));
-        let sockets = sockets.transpose()?;
-        let socket_poller = sockets.as_ref().map(|it| it.socket_poller.clone());
+        let tcp = broker.map(|it| TcpLinks::new(it, daemon.clone(), &slot.doorbell, grace));
+        let tcp = tcp.transpose()?;
+        let socket_poller = tcp.as_ref().map(|it| it.poller().clone());
 
-        let links = RankTransport::new(segment, &welcome, daemon.clone(), alarm, sockets);
+        let transport = RankTransport::new(segment, &welcome, daemon.clone(), waker, tcp);
         let environment = Arc::new(RankEnvironment::new(daemon.clone(), segment, &welcome));
-        let (engine, start) = SharedEngine::new(links, environment, welcome.bootstrap);
+        let (engine, start) = SharedEngine::new(transport, environment, welcome.bootstrap);
         let progress_tid = progress_thread::start(
             engine.clone(),
             slot,
@@ -75,8 +76,7 @@ impl Runtime {
         let cores = cores.map_or(1, |cores| cores.count() as usize);
         let world = engine.world(start);
         welcome.repair.install(world.process());
-        let (waker, spreader) = (alarm.clone().into(), Spreader::new(segment, welcome.slot));
-        let executor = Executor { engine, alarm, waker, segment, socket_poller, cores, spreader };
+        let executor = Executor::new(engine, waker, (segment, welcome.slot), socket_poller, cores);
         Ok((Self { executor, daemon }, world))
     }
 
@@ -99,6 +99,7 @@ impl Runtime {
     }
 }
 
+/// What a process gets from its daemon at the start.
 struct Admission {
     socket: Option<UnixStream>,
     broker: Option<OwnedFd>,
@@ -137,15 +138,21 @@ fn meet_daemon(handoff: &str) -> io::Result<Admission> {
 
 /// A private copy of an inherited descriptor. The original is no longer passed on to children.
 fn inherit((fd, inode): (RawFd, u64)) -> io::Result<OwnedFd> {
-    let inherited = (fd >= 0).then(|| {
+    let take_over = || {
+        if fd < 0 {
+            return None;
+        }
         // SAFETY: the number is not -1. If it is not open the calls below fail, and if it is
         // someone else's file they only look at it. Nothing here closes it.
         let original = unsafe { BorrowedFd::borrow_raw(fd) };
         let copy = original.try_clone_to_owned().ok()?;
-        (rustix::fs::fstat(copy.as_fd()).ok()?.st_ino == inode).then_some(())?;
-        rustix::io::fcntl_setfd(original, rustix::io::FdFlags::CLOEXEC).ok().map(|()| copy)
-    });
-    inherited.flatten().ok_or_else(|| {
+        if rustix::fs::fstat(copy.as_fd()).ok()?.st_ino != inode {
+            return None;
+        }
+        rustix::io::fcntl_setfd(original, rustix::io::FdFlags::CLOEXEC).ok()?;
+        Some(copy)
+    };
+    take_over().ok_or_else(|| {
         io::Error::other(format!(
             "descriptor {fd} from `ulfm run` did not reach this process: a wrapper must leave it \
              open. To run a program as a job of one from within a rank, unset {ENV_CONTROL}"

@@ -12,14 +12,18 @@ mod inbox;
 mod join;
 pub mod life;
 mod logging;
+mod membership;
+mod os;
 mod progress_thread;
 mod ring;
 pub mod segment;
+mod shm_links;
 mod sizes;
 mod socket_poller;
 mod spread;
 mod tcp_links;
 mod transport;
+mod waker;
 
 pub use join::Runtime;
 pub use logging::init_logging;

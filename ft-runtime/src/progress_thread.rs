@@ -1,7 +1,8 @@
 //! The thread that keeps a rank responsive while its application computes.
 //!
-//! It proves the process alive, forwards revokes, answers for old agreements, and wakes the tasks
-//! of executors other than ours. It sleeps on a futex, so a peer can wake it with no descriptor.
+//! It sends heartbeats, reads the death log, forwards revokes, answers for old agreements, and
+//! wakes the tasks of executors other than ours. It sleeps on a futex, so a peer can wake it with
+//! no descriptor.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,12 +12,14 @@ use std::time::Duration;
 use ulfm_core::engine::SharedEngine;
 
 use crate::daemon_link::DaemonLink;
+use crate::os::block_signals;
 use crate::segment::Slot;
 use crate::socket_poller::SocketPoller;
 use crate::transport::RankTransport;
 use ulfm_control::rank_protocol::FromRank;
 
-/// When the application thread has the engine, it may have looked for work just too early.
+/// How soon to try again when the application thread has the engine's lock. That thread may have
+/// looked for work just before the frame came.
 const RETRY: Duration = Duration::from_micros(250);
 
 /// How many of its unfinished operations a process names.
@@ -31,7 +34,7 @@ pub(crate) fn start(
     heartbeat_interval: Duration,
 ) -> io::Result<i32> {
     let (report, started) = mpsc::sync_channel(1);
-    std::thread::Builder::new().name("ulfm-control".to_owned()).spawn(move || {
+    std::thread::Builder::new().name("ulfm-progress".to_owned()).spawn(move || {
         block_signals();
         let held = slot.life.hold();
         let joined = held.is_ok();
@@ -42,7 +45,7 @@ pub(crate) fn start(
         let mut is_woken = true;
         loop {
             slot.heartbeats.fetch_add(1, Relaxed);
-            // Never wait for the lock: copying a huge message under it must not stop the beat.
+            // Never wait for the lock: copying a huge message under it must not stop heartbeats.
             let turn = engine.try_with(|engine| {
                 engine.transport().take_socket_activity();
                 engine.progress();
@@ -75,14 +78,4 @@ fn abridge(mut waits: Vec<String>) -> Vec<String> {
         waits.push(format!("and {more} more"));
     }
     waits
-}
-
-/// Leaves the application's signals to the application's threads.
-pub(crate) fn block_signals() {
-    let mut all = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
-    // SAFETY: `sigfillset` initializes the set before `pthread_sigmask` reads it.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
-    }
 }

@@ -11,13 +11,14 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 
 use crate::doorbell::Doorbell;
-use crate::progress_thread::block_signals;
+use crate::os::block_signals;
 
-/// While the application thread reads the sockets itself, the lookout only gets in its way. So it
-/// rests until nobody has for this long, and an urgent frame waits at most twice as long.
+/// While the application thread reads the sockets itself, the poller only gets in its way. So the
+/// poller pauses until no thread has read them for this long. An urgent frame waits at most twice
+/// as long.
 const PAUSE: Duration = Duration::from_millis(2);
 
-/// The lookout of a process that has sockets.
+/// A handle on the poller thread of a process that has sockets.
 #[derive(Clone)]
 pub(crate) struct SocketPoller {
     thread: Thread,
@@ -26,10 +27,10 @@ pub(crate) struct SocketPoller {
 
 #[derive(Default)]
 struct Flags {
-    /// Another thread has looked at the sockets during this rest.
+    /// Another thread has looked at the sockets during this pause.
     looked: AtomicBool,
-    /// The rest is to end.
-    called: AtomicBool,
+    /// Another thread has asked the poller to end its pause.
+    resumed: AtomicBool,
 }
 
 impl SocketPoller {
@@ -37,13 +38,13 @@ impl SocketPoller {
     pub fn start(readiness: Arc<OwnedFd>, doorbell: &'static Doorbell) -> io::Result<Self> {
         let flags = Arc::new(Flags::default());
         let seen = flags.clone();
-        let thread = thread::Builder::new().name("ulfm-lookout".to_owned()).spawn(move || {
+        let thread = thread::Builder::new().name("ulfm-poller".to_owned()).spawn(move || {
             block_signals();
             loop {
                 let _ = rustix::event::poll(&mut [PollFd::new(&readiness, PollFlags::IN)], None);
                 doorbell.ring_urgently();
                 thread::park_timeout(PAUSE);
-                while !seen.called.swap(false, SeqCst) && seen.looked.swap(false, Relaxed) {
+                while !seen.resumed.swap(false, SeqCst) && seen.looked.swap(false, Relaxed) {
                     thread::park_timeout(PAUSE);
                 }
             }
@@ -51,14 +52,16 @@ impl SocketPoller {
         Ok(Self { thread: thread.thread().clone(), flags })
     }
 
+    /// The calling thread is looking at the sockets, so the poller can go on pausing.
     #[inline]
     pub fn note_look(&self) {
         self.flags.looked.store(true, Relaxed);
     }
 
-    /// Cuts the rest short. A thread calls this when it stops looking, and more is to come.
+    /// Ends the poller's pause. A thread calls this when it stops looking at the sockets while
+    /// frames are still expected.
     pub fn resume_polling(&self) {
-        self.flags.called.store(true, SeqCst);
+        self.flags.resumed.store(true, SeqCst);
         self.thread.unpark();
     }
 }

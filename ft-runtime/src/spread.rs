@@ -14,7 +14,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 use crate::segment::Segment;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(1);
-/// Linux may move the rank back, knowing of other programs. This bounds what that quarrel costs.
+/// Linux may move the rank back, knowing of other programs. This bounds the cost of moving to and fro.
 const BETWEEN_MOVES: Duration = Duration::from_millis(50);
 /// With more ranks to a core than this, one more makes little difference.
 const MAX_RANKS_PER_CORE: usize = 16;
@@ -30,13 +30,13 @@ pub(crate) struct Spreader {
     next_look: Mutex<Instant>,
 }
 
-/// Takes a seat again when it is dropped, since the rank may go on to compute.
+/// Publishes the rank's core again when it is dropped, since the rank may go on to compute.
 pub(crate) struct Asleep<'a>(&'a Spreader);
 
 impl Drop for Asleep<'_> {
     fn drop(&mut self) {
         self.0.set_cpu(sched_getcpu());
-        // Others may be waking too, and have no seat yet.
+        // Others may be waking too, and not have published their cores yet.
         let mut next_look = self.0.next_look();
         *next_look = next_look.max(Instant::now() + BETWEEN_LOOKS);
     }
@@ -75,19 +75,20 @@ impl Spreader {
         }
     }
 
-    /// Gives up the seat for the length of a sleep.
+    /// Counts this rank on no core for the length of a sleep.
     pub fn clear_cpu(&self) -> Option<Asleep<'_>> {
-        (self.current_cpu.load(Relaxed) != 0).then(|| {
-            self.current_cpu.store(0, Relaxed);
-            Asleep(self)
-        })
+        if self.current_cpu.load(Relaxed) == 0 {
+            return None;
+        }
+        self.current_cpu.store(0, Relaxed);
+        Some(Asleep(self))
     }
 
     fn next_look(&self) -> MutexGuard<'_, Instant> {
         self.next_look.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The seats share cache lines, so only a change is written.
+    /// The ranks' entries share cache lines, so only a change is written.
     fn set_cpu(&self, core: usize) {
         let current_cpu = u16::try_from(core + 1).unwrap_or(0);
         if self.current_cpu.load(Relaxed) != current_cpu {
@@ -102,7 +103,7 @@ impl Spreader {
             return Ok(());
         }
         only.set(core);
-        // First, so that the next rank on this core does not follow.
+        // Published first, so that the next rank on the old core does not move too.
         self.set_cpu(core);
         sched_setaffinity(None, &only)?;
         sched_setaffinity(None, &allowed)
@@ -111,13 +112,12 @@ impl Spreader {
 }
 
 /// The one of `cores` with the fewest ranks, if a move from `here` would make things more even.
-fn emptier_core(seats: &[CurrentCpu], cores: &[usize], here: usize) -> Option<usize> {
+fn emptier_core(cpus: &[CurrentCpu], cores: &[usize], here: usize) -> Option<usize> {
     let mut ranks = [0u16; CpuSet::MAX_CPU + 1];
-    for current_cpu in seats {
-        ranks
-            .get_mut(usize::from(current_cpu.load(Relaxed)))
-            .into_iter()
-            .for_each(|count| *count += 1);
+    for current_cpu in cpus {
+        if let Some(count) = ranks.get_mut(usize::from(current_cpu.load(Relaxed))) {
+            *count += 1;
+        }
     }
     let emptiest = cores.iter().copied().min_by_key(|core| ranks[core + 1])?;
     (*ranks.get(here + 1)? >= ranks[emptiest + 1] + 2).then_some(emptiest)
@@ -132,9 +132,9 @@ mod tests {
 
     #[test]
     fn a_rank_moves_only_if_that_evens_things_out() {
-        let choose = |seats: &[u16], cores: &[usize]| {
+        let choose = |cpus: &[u16], cores: &[usize]| {
             emptier_core(
-                &Vec::from_iter(seats.iter().map(|&current_cpu| CurrentCpu::new(current_cpu))),
+                &Vec::from_iter(cpus.iter().map(|&current_cpu| CurrentCpu::new(current_cpu))),
                 cores,
                 0,
             )
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_move_keeps_the_affinity_and_sleep_or_death_frees_the_seat() {
+    fn a_move_keeps_the_affinity_and_sleep_or_death_clears_the_cpu() {
         let segment: &Segment = Box::leak(Box::new(Segment::create_solitary().unwrap()));
         segment.occupy(0, Occupant { id: ProcId(0), serial: 0 });
         let (spreader, before) = (Spreader::new(segment, 0), sched_getaffinity(None).unwrap());

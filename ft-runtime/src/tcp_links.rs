@@ -1,8 +1,8 @@
 //! TCP connections to the ranks of other nodes.
 //!
-//! The daemons make and authenticate each connection, and hand it over on the switchboard. From
-//! then on the two ranks use it directly. A frame is its length, as four little-endian bytes, and
-//! then its bytes.
+//! The daemons make and authenticate each connection, and each hands its end to its rank over the
+//! connection broker's socket. From then on the two ranks use it directly. A frame is its length,
+//! as four little-endian bytes, and then its bytes.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -25,9 +25,10 @@ use ulfm_core::engine::ExposedPart;
 use ulfm_core::id::ProcId;
 
 use crate::cma::write_exposed;
-use crate::daemon_link::{DaemonLink, die};
+use crate::daemon_link::DaemonLink;
 use crate::doorbell::Doorbell;
 use crate::inbox::{Inbox, PREFIX};
+use crate::os::die;
 use crate::socket_poller::SocketPoller;
 use ulfm_control::rank_protocol::FromRank;
 
@@ -40,7 +41,7 @@ const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 #[derive(Default)]
 struct Peer {
     state: LinkState,
-    /// The connection that it last wrote to.
+    /// The connection that the peer last wrote to.
     source: usize,
     /// Bytes that the kernel has not taken yet. The engine's credits bound them.
     backlog: VecDeque<u8>,
@@ -75,8 +76,9 @@ pub(crate) struct TcpLinks {
     /// Broken links, and when to report each if its peer has not been announced dead by then.
     broken: VecDeque<(ProcId, Instant)>,
     grace: Duration,
-    pub socket_poller: SocketPoller,
-    pub was_ready: bool,
+    socket_poller: SocketPoller,
+    /// Whether any socket has been ready since `take_activity`.
+    was_ready: bool,
 }
 
 impl TcpLinks {
@@ -106,6 +108,15 @@ impl TcpLinks {
         })
     }
 
+    pub fn poller(&self) -> &SocketPoller {
+        &self.socket_poller
+    }
+
+    pub fn take_activity(&mut self) -> bool {
+        std::mem::take(&mut self.was_ready)
+    }
+
+    /// Whether a connection to `peer` is open or has been asked for.
     pub fn reaches(&self, peer: ProcId) -> bool {
         self.peers.contains_key(&peer)
     }
@@ -135,8 +146,8 @@ impl TcpLinks {
         }
     }
 
-    /// Sends as much as the kernel takes of a frame with a lent payload. Gives how many bytes the
-    /// frame lacks, for [`queue_end`](Self::queue_end), or `None` if it is not begun.
+    /// Sends as much as the kernel takes of a frame with an exposed payload. Gives how many bytes
+    /// are unsent, for [`queue_end`](Self::queue_end), or `None` if it is not begun.
     pub fn send_exposed(&mut self, to: ProcId, header: &[u8], part: &ExposedPart) -> Option<usize> {
         let peer = self.peers.get(&to).filter(|peer| peer.backlog.is_empty())?;
         let LinkState::Open(key) = peer.state else { return None };
@@ -145,15 +156,15 @@ impl TcpLinks {
         Some(PREFIX + len - write_exposed(self.connections[key].socket.as_fd(), head, part)?)
     }
 
-    /// Queues the last `lack` bytes of the frame that [`send_exposed`](Self::send_exposed) has begun.
-    pub fn queue_end(&mut self, to: ProcId, header: &[u8], payload: &[u8], lack: usize) {
+    /// Queues the last `unsent` bytes of the frame that `send_exposed` has begun.
+    pub fn queue_end(&mut self, to: ProcId, header: &[u8], payload: &[u8], unsent: usize) {
         let Some(Peer { state: LinkState::Open(key), backlog, .. }) = self.peers.get_mut(&to)
         else {
             return;
         };
         let (key, prefix) = (*key, ((header.len() + payload.len()) as u32).to_le_bytes());
         let mut rest = &mut [&prefix[..], header, payload].map(IoSlice::new)[..];
-        IoSlice::advance_slices(&mut rest, PREFIX + header.len() + payload.len() - lack);
+        IoSlice::advance_slices(&mut rest, PREFIX + header.len() + payload.len() - unsent);
         rest.iter().for_each(|part| backlog.extend(&**part));
         self.watch(key, EventFlags::IN | EventFlags::OUT);
     }
@@ -169,7 +180,9 @@ impl TcpLinks {
                 if taken
                     .unwrap_or_else(|len| die(format_args!("{peer} sent a frame of {len} bytes")))
                 {
-                    self.filled.extend(inbox.has_more().then_some(key));
+                    if inbox.has_more() {
+                        self.filled.push(key);
+                    }
                     return Some(*peer);
                 }
             }
@@ -217,7 +230,7 @@ impl TcpLinks {
         }
     }
 
-    /// Takes one connection from the switchboard.
+    /// Takes one connection from the connection broker.
     fn accept(&mut self, dead: &RangeSet) {
         let (mut id, mut space) =
             ([0; 8], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
@@ -304,7 +317,8 @@ impl TcpLinks {
         .unwrap_or_else(|cause| die(format_args!("cannot watch a connection: {cause}")));
     }
 
-    /// Most often the peer has died, and the news is on its way.
+    /// Stops sending to a peer. Most often it has died and that is about to be announced, so the
+    /// daemon is told only after the grace period.
     fn break_link(&mut self, id: ProcId) {
         if let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.state != LinkState::Broken) {
             (peer.state, peer.backlog) = (LinkState::Broken, VecDeque::new());

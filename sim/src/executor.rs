@@ -14,7 +14,7 @@ use ulfm_core::engine::{Engine, SharedEngine};
 use ulfm_respawn::run_program;
 
 use crate::cluster::environment::{Handle, Stop};
-use crate::cluster::transport::Links;
+use crate::cluster::transport::SimTransport;
 use crate::cluster::{Activity, Cause, Id, Setup, Shared, Turn};
 use crate::failure::{FailureKind, Violation};
 use crate::inside;
@@ -33,7 +33,7 @@ pub(crate) struct Run {
 
 struct Running<'a> {
     future: LocalBoxFuture<'a, ()>,
-    engine: Arc<SharedEngine<Links>>,
+    engine: Arc<SharedEngine<SimTransport>>,
     waker: Waker,
 }
 
@@ -107,7 +107,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// One round of the runtime's executor: drive the engine if idle, and poll if woken.
+    /// One round of the runtime's executor: drive the engine if idle, and poll if woken or spinning.
     fn run_application(&mut self, id: Id) {
         let cluster = self.cluster.clone();
         let Running { future, engine, waker } = self.process(id);
@@ -123,11 +123,14 @@ impl<'a> Executor<'a> {
                 });
             }
         };
-        drive_if_idle();
+        let spins = cluster.lock().open_spin_budget(id);
+        if !spins {
+            drive_if_idle();
+        }
         {
             let mut cluster = cluster.lock();
             let process = &mut cluster.processes[id];
-            if !(process.is_alive() && std::mem::take(&mut process.woken)) {
+            if !(process.is_alive() && (std::mem::take(&mut process.woken) || spins)) {
                 return;
             }
             cluster.polling = Some(id);
@@ -136,6 +139,7 @@ impl<'a> Executor<'a> {
         {
             let mut cluster = cluster.lock();
             cluster.polling = None;
+            cluster.take_spin_budget(id);
             if finished {
                 cluster.end(id, Cause::Exit);
             } else if cluster.processes[id].drives && !cluster.processes[id].attends() {
@@ -156,8 +160,8 @@ impl<'a> Executor<'a> {
                 (process.bootstrap.take().expect("a process starts once"), process.drives)
             };
             let handle = Arc::new(Handle { cluster: self.cluster.clone(), id });
-            let links = Links { handle: handle.clone(), driven };
-            let (engine, start) = SharedEngine::new(links, handle.clone(), *bootstrap);
+            let transport = SimTransport { handle: handle.clone(), driven };
+            let (engine, start) = SharedEngine::new(transport, handle.clone(), *bootstrap);
             let (own_engine, cluster, program) =
                 (engine.clone(), self.cluster.clone(), self.program);
             let settings = cluster.lock().settings;

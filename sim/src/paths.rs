@@ -27,12 +27,17 @@ pub(crate) enum Path {
     NodeDeath,
     RefusedSpawn,
     DismissedChild,
-    BrokenLoan,
+    FailedCmaRead,
     MovedRank,
     ShrunkJob,
     FailedRepair,
     LostState,
     LoneSurvivor,
+    FastReceive,
+    SpinWait,
+    LaterChunk,
+    DirectChunk,
+    BufferedFrame,
 }
 
 impl Path {
@@ -50,8 +55,9 @@ impl Path {
         .into_iter()
         .chain(Phase::ALL.iter().copied().map(DeathIn))
         .chain([ReplacementDeath, Takeover, SpareDeath])
-        .chain([NodeDeath, RefusedSpawn, DismissedChild, BrokenLoan])
+        .chain([NodeDeath, RefusedSpawn, DismissedChild, FailedCmaRead])
         .chain([MovedRank, ShrunkJob, FailedRepair, LostState, LoneSurvivor])
+        .chain([FastReceive, SpinWait, LaterChunk, DirectChunk, BufferedFrame])
     }
 
     pub fn name(self) -> String {
@@ -70,12 +76,17 @@ impl Path {
             Self::NodeDeath => "node died",
             Self::RefusedSpawn => "spawn failed",
             Self::DismissedChild => "child of an abandoned spawn was ended",
-            Self::BrokenLoan => "read of a lent message failed",
+            Self::FailedCmaRead => "read of an exposed message failed",
             Self::MovedRank => "rank moved to another host",
             Self::ShrunkJob => "repair went on smaller",
             Self::FailedRepair => "repair gave up",
             Self::LostState => "every holder of a state died",
             Self::LoneSurvivor => "all but one of 8 or more ranks died",
+            Self::FastReceive => "message was received with no request",
+            Self::SpinWait => "spin inside a poll found its answer",
+            Self::LaterChunk => "message came in several chunks",
+            Self::DirectChunk => "chunk went straight to its buffer",
+            Self::BufferedFrame => "call ended with frames read ahead",
         };
         name.to_owned()
     }
@@ -166,6 +177,9 @@ impl Watcher {
                 }
             }
             None if matches!(control, Control::Closed(_)) => self.count(Path::AnswerAfterClose),
+            None if matches!(control, Control::Cts { offset: 1.., .. }) => {
+                self.count(Path::LaterChunk)
+            }
             None => {}
         }
     }

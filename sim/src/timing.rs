@@ -46,10 +46,16 @@ pub(crate) struct Timing {
     pub near_miss: u64,
     /// That a process runs on an executor of the user's, which never drives the engine.
     pub foreign_executor: u64,
-    /// That a large message is lent, and not copied.
+    /// That a large message is exposed, and not copied.
     pub exposed: u64,
     /// The width of the tree. A narrow one gives a small job the depth of a large one.
     pub arity: u64,
+    /// That an idle executor is spinning inside a poll when something arrives.
+    pub spin: u64,
+    /// That reading a frame also takes in those behind it, as reading a socket does.
+    pub read_ahead: u64,
+    /// Into how many chunks, at least, a message is cut if it is not read in place.
+    pub chunks: usize,
 }
 
 impl Timing {
@@ -69,6 +75,9 @@ impl Timing {
             foreign_executor: 0,
             exposed: 1,
             arity: ARITY,
+            spin: 0,
+            read_ahead: 0,
+            chunks: 1,
         }
     }
 
@@ -93,6 +102,9 @@ impl Timing {
             foreign_executor: random.pick(&[0, 0, 1, 3]),
             exposed: random.pick(&[0, 1, 1, 2]),
             arity: random.pick(&[2, 4, ARITY]),
+            spin: random.pick(&[0, 1, 1, 3]),
+            read_ahead: random.pick(&[0, 1, 3]),
+            chunks: random.pick(&[1, 2, 5]),
         }
     }
 }

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use super::ulfm::Calling;
 use super::{Comm, CommExt};
 use crate::backend::{Call, SpawnRequest};
-use crate::environment::ChildSpec;
 use crate::error::{Result, invalid};
 use crate::group::Group;
+use crate::launcher::ChildSpec;
 use crate::point::Operation;
 
 /// # Making communicators

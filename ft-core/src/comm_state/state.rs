@@ -112,6 +112,12 @@ impl CommState {
         self.layout.members.member(member)
     }
 
+    /// The member that `process` is, if it is one.
+    #[inline]
+    pub fn member_of(&self, process: ProcId) -> Option<usize> {
+        self.layout.members.rank_of(process)
+    }
+
     /// The member that a rank names. Collectives use member numbers throughout.
     #[inline]
     pub fn member(&self, channel: Channel, rank: usize) -> usize {

@@ -1,11 +1,11 @@
 //! Spent frame buffers, kept so that a message costs no allocation and no page fault.
 
-use super::send::EAGER_LIMIT;
+use super::wire::EAGER_LIMIT;
 
 /// How many of each kind are kept. The long ones come to about 4 MiB.
 const KEPT: [usize; 2] = [16, 4];
 
-/// The short buffers, and those of chunks.
+/// The buffers of short frames, and those of chunks.
 #[derive(Default)]
 pub(super) struct Buffers([Vec<Vec<u8>>; 2]);
 

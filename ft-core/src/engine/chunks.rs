@@ -1,42 +1,55 @@
-//! The parts of a large message that could not be read in place.
-
-use std::iter::from_fn;
+//! The chunks so far of a rendezvous message that could not be read in place.
 
 use super::buffers::Buffers;
-use super::send::CHUNK_LEN;
 use super::wire::HEADER_LEN;
 
-/// How many pulls of one message may be unanswered.
-const PULLS_IN_FLIGHT: usize = 2;
+/// How many CTS frames for one message may be unanswered.
+const CTS_IN_FLIGHT: usize = 2;
 
-/// Each is kept in its frame until the receive ends, so that a cancelled one loses nothing.
+/// A chunk is kept in its frame until the receive ends, so that a cancelled receive loses nothing.
 #[derive(Default)]
 pub(super) struct Chunks {
     frames: Vec<Vec<u8>>,
     /// How many bytes of the message have come.
-    pub len: usize,
-    /// How many have been asked for.
-    pulled: usize,
-    /// How many frames, and how many bytes, the present receive has in its buffer.
+    len: usize,
+    /// How many bytes have been asked for.
+    requested: usize,
+    /// How many of `frames`, and how many bytes, the present receive has in its buffer.
     copied: (usize, usize),
-    /// Whether some went straight to that buffer, so that only the sender has the whole message.
-    pub has_gaps: bool,
-    /// Whether the message is coming again because of such gaps, and so must have none.
-    pub is_repeat: bool,
+    has_gaps: bool,
+    is_repeat: bool,
 }
 
 impl Chunks {
+    /// See [`is_repeat`](Self::is_repeat).
     pub fn new(is_repeat: bool) -> Box<Self> {
         Box::new(Self { is_repeat, ..Self::default() })
     }
 
-    /// The offsets of the parts to ask for now, of a message of `total` bytes.
-    pub fn due_pulls(&mut self, total: usize) -> impl Iterator<Item = usize> {
-        from_fn(move || {
-            let offset = self.pulled;
-            let is_due = offset <= self.len + (PULLS_IN_FLIGHT - 1) * CHUNK_LEN;
-            (is_due && offset < total.max(1)).then(|| self.pulled += CHUNK_LEN).map(|()| offset)
-        })
+    /// How many bytes of the message have come.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether some bytes went straight to the receive's buffer, and so are in no frame here. Only
+    /// the sender then has the whole message.
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps
+    }
+
+    /// Whether the message is coming again because of such gaps, and so must have none.
+    pub fn is_repeat(&self) -> bool {
+        self.is_repeat
+    }
+
+    /// The offset of the next chunk to ask for, if one is due, of a message of `total` bytes.
+    pub fn next_request(&mut self, total: usize, chunk_len: usize) -> Option<usize> {
+        let offset = self.requested;
+        if offset > self.len + (CTS_IN_FLIGHT - 1) * chunk_len || offset >= total.max(1) {
+            return None;
+        }
+        self.requested += chunk_len;
+        Some(offset)
     }
 
     pub fn push(&mut self, frame: Vec<u8>) {
@@ -44,7 +57,7 @@ impl Chunks {
         self.frames.push(frame);
     }
 
-    /// Copies those that have come since the last call, so that copying overlaps with the transfer.
+    /// Copies the chunks that have come since the last call, so that copying overlaps the transfer.
     pub fn copy_new(&mut self, into: &mut [u8]) {
         for frame in &self.frames[self.copied.0..] {
             let (start, payload) = (self.copied.1, &frame[HEADER_LEN..]);
@@ -53,14 +66,14 @@ impl Chunks {
         }
     }
 
-    /// The next `len` bytes went straight to the buffer, which has all the earlier ones.
-    pub fn note_landed(&mut self, len: usize, buffers: &mut Buffers) {
+    /// The next `len` bytes went straight to the receive's buffer, which has all the earlier ones.
+    pub fn note_direct(&mut self, len: usize, buffers: &mut Buffers) {
         self.frames.drain(..).for_each(|frame| buffers.recycle(frame));
         self.len += len;
         (self.copied, self.has_gaps) = ((0, self.len), true);
     }
 
-    /// They are to go to another receive.
+    /// The chunks are to go to another receive, whose buffer has none of them.
     pub fn rewind(&mut self) {
         self.copied = (0, 0);
     }

@@ -3,35 +3,32 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use ulfm_agree::{Agreements, RangeSet, Rank, Tree};
+use ulfm_agree::{RangeSet, Tree};
 
-use super::contribution::{Proposal, Vote};
+use super::contribution::{Proposal, Purpose, Vote};
 use super::creation::Creation;
-use super::matching::Matcher;
-use super::receive::Body;
-use super::voting::Voting;
-use super::wakes::Parked;
-use super::wire::Channel;
+use super::incoming::Queues;
+use super::revoke::RevokeFlood;
+use super::series::Series;
 use crate::comm_state::{CommState, Layout};
 use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
 use crate::nodes::Nodes;
 
+/// What each protocol keeps for one communicator.
 pub(super) struct Context {
-    state: CommState,
+    pub state: CommState,
+    /// The tree of agreement and revoke. It leaves out the dead members, but not those that count
+    /// as failed because they freed the communicator: they still vote.
     pub tree: Tree,
-    /// The neighbours that are known to have, or to be about to get, the revoke.
-    pub revoke_shared_with: Vec<Rank>,
-
-    matchers: [Matcher<Body>; 2],
-    pub probes: Vec<Parked>,
-    /// Who shares a host, once the first collective has asked.
+    pub flood: RevokeFlood,
+    pub queues: Queues,
+    /// The agreements of agree, shrink and closing.
+    pub votes: Series<Vote, Purpose>,
+    /// The agreements of dup, split, create, merge and spawn.
+    pub creations: Series<Proposal, Creation>,
+    /// Which members share a host, once the first collective has asked.
     pub nodes: Option<Option<Arc<Nodes>>>,
-
-    pub votes: Agreements<Vote>,
-    pub votings: Vec<Voting>,
-    pub proposals: Agreements<Proposal>,
-    pub creations: Vec<Creation>,
 }
 
 impl Context {
@@ -49,14 +46,11 @@ impl Context {
         let mut context = Self {
             tree: Tree::new(member as u64, layout.members.size() as u64, arity),
             state: CommState::new(id, layout, member, origin),
-            revoke_shared_with: Vec::new(),
-            matchers: Default::default(),
-            probes: Vec::new(),
+            flood: RevokeFlood::default(),
+            queues: Queues::default(),
+            votes: Series::new(),
+            creations: Series::new(),
             nodes: None,
-            votes: Agreements::default(),
-            votings: Vec::new(),
-            proposals: Agreements::default(),
-            creations: Vec::new(),
         };
         for id in already_dead.iter() {
             context.mark_dead(ProcId(id));
@@ -64,16 +58,21 @@ impl Context {
         context
     }
 
-    #[inline]
-    pub fn matcher(&mut self, channel: Channel) -> &mut Matcher<Body> {
-        &mut self.matchers[channel as usize]
-    }
-
     /// Records a death, and tells whether it is news about a member.
     pub fn mark_dead(&mut self, process: ProcId) -> bool {
-        let Some(member) = self.layout().members.rank_of(process) else { return false };
-        self.mark_failed(member);
+        let Some(member) = self.member_of(process) else { return false };
+        self.state.mark_failed(member);
         self.tree.mark_dead(member as u64)
+    }
+
+    /// The processes that are these members.
+    pub fn processes(&self, members: &RangeSet) -> impl Iterator<Item = ProcId> {
+        members.iter().map(|member| self.process(member as usize))
+    }
+
+    /// The members that are known here to be dead.
+    pub fn dead(&self) -> impl Iterator<Item = ProcId> {
+        self.processes(self.tree.dead())
     }
 }
 

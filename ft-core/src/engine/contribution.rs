@@ -3,7 +3,20 @@
 use serde::{Deserialize, Serialize};
 use ulfm_agree::{Contribution, RangeSet, Rank};
 
-use crate::environment::SpawnResult;
+use crate::launcher::SpawnResult;
+
+/// What a member casts a [`Vote`] for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Agree {
+        flag: u32,
+    },
+    Shrink,
+    /// The first agreement on the result of a shrink.
+    Confirm,
+    /// The member has freed the communicator.
+    Close,
+}
 
 /// A contribution to an agree, a shrink or a closing. These share one series, so that a member who
 /// has moved on to another of them still answers those who have not.

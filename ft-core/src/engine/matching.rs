@@ -96,7 +96,10 @@ impl<B> Matcher<B> {
     /// Withdraws the unmatched receive if there is exactly one, and gives what it accepts.
     #[inline]
     pub fn take_only_receive(&mut self) -> Option<Filter> {
-        (self.receives.len() == 1).then(|| self.receives.pop_back())?.map(|(filter, _)| filter)
+        if self.receives.len() != 1 {
+            return None;
+        }
+        self.receives.pop_back().map(|(filter, _)| filter)
     }
 
     /// Withdraws an unmatched receive.

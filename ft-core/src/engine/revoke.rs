@@ -4,72 +4,59 @@
 //! deaths. The survivors' tree is connected once they all know of those deaths, so a revoke that
 //! reaches one survivor reaches all. It takes O(log n) steps and at most two messages an edge.
 //!
-//! If the tree has only one level, whoever revokes tells everyone, which saves a step.
+//! If the tree has only one level, the member that revokes tells everyone, which saves a step.
 
-use ulfm_agree::Rank;
+use ulfm_agree::{Rank, Tree};
 
-use super::context::Context;
+use super::peers::Peers;
 use super::transport::{Transport, WakePriority};
-use super::wire::{Channel, Control};
-use super::{Engine, Links};
-use crate::backend::RevokeScope;
-use crate::group::GroupExt;
-use crate::id::{CommId, ProcId};
-use crate::message::Match;
+use super::wire::Control;
+use crate::comm_state::CommState;
 
-impl<T: Transport> Engine<T> {
-    pub(super) fn revoke(&mut self, comm: CommId, scope: RevokeScope) {
-        self.handle_revoke(self.links.me, comm, scope);
-    }
-
-    pub(super) fn handle_revoke(&mut self, from: ProcId, comm: CommId, scope: RevokeScope) {
-        let mut pending = vec![(comm, from)];
-        while let Some((comm, from)) = pending.pop() {
-            let Some(context) = self.contexts.get_mut(comm) else { continue };
-            let Some(sender) = context.layout().members.rank_of(from) else { continue };
-            if !context.mark_revoked(scope) {
-                continue;
-            }
-            tracing::debug!(me = %self.links.me, ?comm, ?scope, %from, "revoked");
-            context.revoke_shared_with = vec![sender as Rank];
-            let size = context.layout().members.size() as Rank;
-            if from == self.links.me && size <= 1 + self.arity {
-                (0..size).for_each(|member| self.links.share_revoke(context, member, scope));
-            }
-            self.spread_revoke(comm);
-            self.abandon_traffic(comm);
-            self.sends.retain(|_, send| !(send.abandoned && send.envelope.comm == comm));
-            if scope == RevokeScope::WithDerived {
-                pending.extend(self.contexts.derived_from(comm).map(|id| (id, self.links.me)));
-            }
-        }
-    }
-
-    /// Tells the neighbours that may not know, if `comm` is revoked.
-    pub(super) fn spread_revoke(&mut self, comm: CommId) {
-        let Some(context) = self.contexts.get_mut(comm) else { return };
-        let Some(scope) = context.revoked() else { return };
-        let mut neighbours = Vec::new();
-        context.tree.for_each_neighbour(|neighbour| neighbours.push(neighbour));
-        neighbours.into_iter().for_each(|member| self.links.share_revoke(context, member, scope));
-    }
-
-    /// No more messages will be received on `comm`.
-    pub(super) fn abandon_traffic(&mut self, comm: CommId) {
-        self.discard_messages(comm, Channel::User, Match::Any);
-        self.discard_messages(comm, Channel::Collective, Match::Any);
-        self.wake_operations(comm);
-    }
+/// One member's part in the flood on one communicator.
+#[derive(Default)]
+pub(super) struct RevokeFlood {
+    /// The members that have the revoke or have been sent it, in ascending order.
+    informed: Vec<Rank>,
 }
 
-impl<T: Transport> Links<T> {
-    fn share_revoke(&mut self, context: &mut Context, member: Rank, scope: RevokeScope) {
-        if let Err(at) = context.revoke_shared_with.binary_search(&member)
-            && !context.tree.dead().contains(member)
-        {
-            context.revoke_shared_with.insert(at, member);
-            let revoke = Control::Revoke(context.id(), scope);
-            self.send_control(context.process(member as usize), WakePriority::Urgent, &revoke);
+impl RevokeFlood {
+    /// Passes on the revoke that `state` has just recorded, which came from the member `sender`.
+    pub fn start(
+        &mut self,
+        sender: usize,
+        arity: u64,
+        state: &CommState,
+        tree: &Tree,
+        peers: &mut Peers<impl Transport>,
+    ) {
+        self.informed = vec![sender as Rank];
+        let size = state.size() as Rank;
+        if sender == state.me() && size <= 1 + arity {
+            for member in (0..size).filter(|&member| !tree.dead().contains(member)) {
+                self.inform(member, state, peers);
+            }
+        }
+        self.spread(state, tree, peers);
+    }
+
+    /// If the communicator is revoked, tells the neighbours that may not know.
+    pub fn spread(&mut self, state: &CommState, tree: &Tree, peers: &mut Peers<impl Transport>) {
+        if state.revoked().is_none() {
+            return;
+        }
+        tree.for_each_neighbour(|member| {
+            if !tree.dead().contains(member) {
+                self.inform(member, state, peers);
+            }
+        });
+    }
+
+    fn inform(&mut self, member: Rank, state: &CommState, peers: &mut Peers<impl Transport>) {
+        if let (Err(at), Some(scope)) = (self.informed.binary_search(&member), state.revoked()) {
+            self.informed.insert(at, member);
+            let revoke = Control::Revoke(state.id(), scope);
+            peers.send_control(state.process(member as usize), WakePriority::Urgent, &revoke);
         }
     }
 }

@@ -5,8 +5,10 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 
-use super::Engine;
 use super::collectives::{CollectiveOp, CollectiveTransport};
+use super::contribution::Purpose;
+use super::operations::SendMode;
+use super::router::Engine;
 use super::transport::Transport;
 use super::wire::{Channel, Envelope};
 use crate::backend::{
@@ -15,11 +17,13 @@ use crate::backend::{
 };
 use crate::comm::Comm;
 use crate::comm_state::Layout;
-use crate::environment::{BootstrapInfo, Environment};
+use crate::environment::Environment;
 use crate::error::Result;
 use crate::group::Group;
 use crate::id::CommId;
+use crate::launcher::BootstrapInfo;
 use crate::message::{Match, Sink, Status, Tag};
+use crate::point::Operation;
 use crate::process::{Process, Start};
 
 /// An [`Engine`] that the application's threads and the progress thread take turns to drive.
@@ -38,7 +42,7 @@ impl<T: Transport> SharedEngine<T> {
 
     /// The process's world communicator.
     pub fn world(self: &Arc<Self>, start: Start) -> Comm {
-        let environment = self.with(|engine| engine.environment.clone());
+        let environment = self.with(|engine| engine.common.reports.environment().clone());
         Process::start(self.clone(), environment, start)
     }
 
@@ -62,28 +66,30 @@ impl<T: Transport> SharedEngine<T> {
     fn run<R>(mut engine: MutexGuard<'_, Engine<T>>, act: impl FnOnce(&mut Engine<T>) -> R) -> R {
         let result = act(&mut engine);
         engine.flush();
-        if !engine.wakes.tasks.is_empty() {
-            let tasks = std::mem::take(&mut engine.wakes.tasks);
+        if engine.common.wakes.has_due_tasks() {
+            let tasks = engine.common.wakes.take_due_tasks();
             drop(engine);
             tasks.into_iter().for_each(std::task::Waker::wake);
         }
         result
     }
 
-    fn begin_round(&self, comm: CommId) -> Result<CollectiveOp<'_, Self>> {
-        let (tag, place, mut nodes, unplaced) = self.with(|engine| {
+    fn begin_collective(&self, comm: CommId) -> Result<CollectiveOp<'_, Self>> {
+        let (tag, place, mut nodes, query) = self.with(|engine| {
             engine.check_interruption(comm, Channel::Collective, Match::Any)?;
-            let context = engine.contexts.get_mut(comm).expect("it is not interrupted");
+            let context = engine.common.comms.get_mut(comm).expect("it is not interrupted");
             let tag = context.next_collective_tag();
             let (members, nodes) = (&context.layout().members, context.nodes.clone());
-            let unplaced = nodes.is_none().then(|| (engine.environment.clone(), members.clone()));
-            Result::<_>::Ok((tag, (context.me(), members.size()), nodes.flatten(), unplaced))
+            let query = nodes
+                .is_none()
+                .then(|| (engine.common.reports.environment().clone(), members.clone()));
+            Result::<_>::Ok((tag, (context.me(), members.size()), nodes.flatten(), query))
         })?;
         // The environment may have to wait for its answer, so it is not asked under the lock.
-        if let Some((environment, members)) = unplaced {
+        if let Some((environment, members)) = query {
             nodes = environment.nodes(&members).filter(|it| it.count() > 1).map(Arc::new);
             self.with(|engine| {
-                if let Some(context) = engine.contexts.get_mut(comm) {
+                if let Some(context) = engine.common.comms.get_mut(comm) {
                     context.nodes = Some(nodes.clone());
                 }
             });
@@ -99,7 +105,7 @@ impl<T: Transport> SharedEngine<T> {
     ) -> Result<CommInfo> {
         let request = self.with(|engine| engine.post_spawn(comm, root))?;
         let pending = PendingSpawn(self, request);
-        self.begin_round(comm)?.report_to(root).await?;
+        self.begin_collective(comm)?.report_to(root).await?;
         if let Some(order) = order {
             self.with(|engine| engine.order_spawn(comm, request, order));
         }
@@ -112,7 +118,7 @@ impl<T: Transport> CollectiveTransport for SharedEngine<T> {
 
     fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
         let envelope = Envelope { comm, channel: Channel::Collective, tag };
-        self.with(|engine| engine.post_send(envelope, to, data))
+        self.with(|engine| engine.post_send(envelope, to, data, SendMode::Standard))
     }
 
     fn expect_part(
@@ -122,19 +128,18 @@ impl<T: Transport> CollectiveTransport for SharedEngine<T> {
         tag: Tag,
         sink: &mut dyn Sink,
     ) -> Option<Request> {
-        let channel = Channel::Collective;
-        self.with(|engine| {
-            let received = engine.try_recv_fast((comm, channel), from, tag.into(), sink);
-            received.is_none().then(|| engine.post_recv(comm, channel, from.into(), tag.into()))
+        let on = (comm, Channel::Collective);
+        self.with(|engine| match engine.try_recv_fast(on, from, tag.into(), sink) {
+            Some(_) => None,
+            None => Some(engine.post_recv(on, from.into(), tag.into())),
         })
     }
 }
 
 impl<T: Transport> Backend for SharedEngine<T> {
     fn post_send(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
-        self.with(|engine| {
-            engine.post_send(Envelope { comm, channel: Channel::User, tag }, to, data)
-        })
+        let envelope = Envelope { comm, channel: Channel::User, tag };
+        self.with(|engine| engine.post_send(envelope, to, data, SendMode::Standard))
     }
 
     fn post_synchronous_send(
@@ -145,7 +150,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
         data: &[u8],
     ) -> Result<Option<Request>> {
         let envelope = Envelope { comm, channel: Channel::User, tag };
-        self.with(|engine| engine.post_message(envelope, to, data, false))
+        self.with(|engine| engine.post_send(envelope, to, data, SendMode::Synchronous))
     }
 
     fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>> {
@@ -153,7 +158,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn abandon_send(&self, request: Request, data: &[u8]) {
-        self.with(|engine| engine.abandon_send(request, data));
+        self.with(|engine| engine.sends.abandon(request.0, data, &mut engine.common));
     }
 
     fn try_recv_fast(
@@ -167,7 +172,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request {
-        self.with(|engine| engine.post_recv(comm, Channel::User, from, tag))
+        self.with(|engine| engine.post_recv((comm, Channel::User), from, tag))
     }
 
     fn poll_recv(
@@ -180,7 +185,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn abandon_recv(&self, request: Request) {
-        self.with(|engine| engine.abandon_recv(request));
+        self.with(|engine| engine.receives.cancel(request.0 as usize, &mut engine.common));
     }
 
     fn poll_probe(
@@ -198,7 +203,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
         comm: CommId,
         operation: Collective<'a>,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { self.begin_round(comm)?.run(operation).await })
+        Box::pin(async move { self.begin_collective(comm)?.run(operation).await })
     }
 
     fn post_call(&self, comm: CommId, call: Call) -> Result<Request> {
@@ -225,7 +230,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
     fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<CommInfo> {
         let layout =
             second.map_or_else(|| Layout::intra(first.clone()), |it| Layout::inter(first, it));
-        self.with(|engine| engine.establish(id, layout))
+        self.with(|engine| engine.common.comms.establish(id, layout, &mut engine.common.peers))
     }
 
     fn retract(&self, comm: CommId) {
@@ -243,7 +248,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
     fn is_revoked(&self, comm: CommId) -> bool {
         self.with(|engine| {
             engine.progress();
-            engine.contexts.get(comm).is_some_and(|context| context.revoked().is_some())
+            engine.common.comms.get(comm).is_some_and(|context| context.revoked().is_some())
         })
     }
 
@@ -256,19 +261,19 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn free(&self, comm: CommId) {
-        self.with(|engine| engine.contexts.defer_free(comm));
+        self.with(|engine| engine.common.comms.defer_free(comm));
     }
 
     fn agree_unobserved(&self, comm: CommId, flag: u32) {
         self.with(|engine| {
-            if let Ok(request) = engine.post_agree(comm, flag) {
+            if let Ok(request) = engine.post_vote(comm, Operation::Agree, Purpose::Agree { flag }) {
                 engine.abandon_call(request);
             }
         });
     }
 
     fn excuse(&self, group: &Group) {
-        self.with(|engine| engine.excused = Some(group.clone()));
+        self.with(|engine| engine.common.reports.tolerate(group.clone()));
     }
 
     fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -2,12 +2,14 @@
 
 use std::task::Waker;
 
+use super::transport::Driver;
+
 /// Who waits for one operation.
 #[derive(Debug, Default)]
 pub(super) enum Parked {
     #[default]
     Nobody,
-    /// The executor that drives the engine. It needs no waker, which keeps the fast path cheap.
+    /// The executor that drives the engine. No waker is cloned for it, which keeps a poll cheap.
     Driver,
     /// A task of any other executor.
     Task(Waker),
@@ -17,43 +19,70 @@ pub(super) enum Parked {
 /// either can run code that calls the engine.
 #[derive(Debug, Default)]
 pub(super) struct Wakes {
-    pub driver: bool,
-    pub tasks: Vec<Waker>,
-    /// How many [`Parked::Task`] exist. While any does, the engine must be driven for it.
-    pub parked_tasks: usize,
+    is_driver_due: bool,
+    due_tasks: Vec<Waker>,
+    /// How many [`Parked::Task`] exist.
+    parked_tasks: usize,
 }
 
 impl Wakes {
+    /// Whether any wake-up is waiting to be delivered.
     #[inline]
-    pub fn has_any(&self) -> bool {
-        self.driver || !self.tasks.is_empty()
+    pub fn has_due(&self) -> bool {
+        self.is_driver_due || self.has_due_tasks()
     }
 
     #[inline]
-    pub fn park(&mut self, slot: &mut Parked, waker: &Waker, is_driver: bool) {
+    pub fn is_driver_due(&self) -> bool {
+        self.is_driver_due
+    }
+
+    #[inline]
+    pub fn take_driver_due(&mut self) -> bool {
+        std::mem::take(&mut self.is_driver_due)
+    }
+
+    #[inline]
+    pub fn has_due_tasks(&self) -> bool {
+        !self.due_tasks.is_empty()
+    }
+
+    pub fn take_due_tasks(&mut self) -> Vec<Waker> {
+        std::mem::take(&mut self.due_tasks)
+    }
+
+    /// Whether a task of another executor waits. The progress thread must drive the engine for it.
+    #[inline]
+    pub fn has_parked_tasks(&self) -> bool {
+        self.parked_tasks > 0
+    }
+
+    #[inline]
+    pub fn park(&mut self, slot: &mut Parked, waker: &Waker, driver: &impl Driver) {
         if !matches!(slot, Parked::Task(parked) if parked.will_wake(waker)) {
             self.clear(slot);
+            let is_driver = driver.is_driver(waker);
             *slot = if is_driver { Parked::Driver } else { Parked::Task(waker.clone()) };
             self.parked_tasks += usize::from(!is_driver);
         }
     }
 
-    /// Parks in a list, unless the task is in it already.
-    pub fn park_among(&mut self, slots: &mut Vec<Parked>, waker: &Waker, is_driver: bool) {
-        let present = slots.iter().any(|slot| match slot {
+    /// Parks a task in a list, unless the list has that task already.
+    pub fn park_among(&mut self, slots: &mut Vec<Parked>, waker: &Waker, driver: &impl Driver) {
+        let is_present = slots.iter().any(|slot| match slot {
             Parked::Task(parked) => parked.will_wake(waker),
-            _ => is_driver,
+            _ => driver.is_driver(waker),
         });
-        if !present {
+        if !is_present {
             let mut slot = Parked::Nobody;
-            self.park(&mut slot, waker, is_driver);
+            self.park(&mut slot, waker, driver);
             slots.push(slot);
         }
     }
 
     #[inline]
     pub fn wake(&mut self, slot: &mut Parked) {
-        self.driver |= matches!(slot, Parked::Driver);
+        self.is_driver_due |= matches!(slot, Parked::Driver);
         self.clear(slot);
     }
 
@@ -61,12 +90,12 @@ impl Wakes {
         slots.drain(..).for_each(|mut slot| self.wake(&mut slot));
     }
 
-    /// Empties a slot whose operation is over.
+    /// Empties a slot. A task's waker cannot be dropped here, so the task is woken, needlessly.
     #[inline]
     pub fn clear(&mut self, slot: &mut Parked) {
         if let Parked::Task(waker) = std::mem::take(slot) {
             self.parked_tasks -= 1;
-            self.tasks.push(waker);
+            self.due_tasks.push(waker);
         }
     }
 }

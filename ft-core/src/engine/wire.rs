@@ -1,7 +1,8 @@
 //! The frames that engines exchange.
 //!
-//! Frames that carry users' bytes have a fixed header, so that they cost no serializing. So do
-//! the votes of a communicator that has seen no failure. The rest are one byte of kind and a [`Control`] message.
+//! Frames that carry users' bytes have a fixed header, so that they cost no serializing. So do the
+//! votes of a communicator that has seen no failure. The rest are one byte of kind and a
+//! [`Control`] message.
 
 use serde::{Deserialize, Serialize};
 use ulfm_agree::{Message, RangeSet, Tally};
@@ -19,18 +20,22 @@ pub use crate::message::{Channel, Envelope};
 /// The length of the header before a payload: kind, three spare bytes, tag and identity.
 pub const HEADER_LEN: usize = 16;
 
+/// The longest message that is sent without waiting for its receiver.
+pub(super) const EAGER_LIMIT: usize = 8 << 10;
+
 const EAGER_USER: u8 = 0;
 const EAGER_COLLECTIVE: u8 = 1;
 const CHUNK: u8 = 2;
 const CONTROL: u8 = 3;
-/// These have the vote's calls in place of a tag, and then [`VoteWords`].
+/// A plain vote has no failure in it. Its frame has the vote's calls in place of a tag, and
+/// then [`VoteWords`].
 const PLAIN_CONTRIBUTION: u8 = 4;
 const PLAIN_DECISION: u8 = 5;
 
 /// An agreement's number, flags, creations begun, creations settled and agreements settled.
 type VoteWords = [u64; 5];
 
-/// A message that waits at its sender.
+/// A request to send: it describes a rendezvous message, which waits at its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rts {
     /// The sender's number for the send.
@@ -45,15 +50,15 @@ pub struct Rts {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Control {
-    /// Takes a large message's place in the order of messages.
+    /// Takes a rendezvous message's place in the order of messages.
     Rts(Envelope, Rts),
-    /// Asks for the chunk of an offered message that starts at `offset`.
+    /// Clear to send: asks for the chunk of a rendezvous message that starts at `offset`.
     Cts {
         send: u64,
         transfer: u64,
         offset: usize,
     },
-    /// The receiver is done with this offered message.
+    /// The receiver is done with this rendezvous message.
     Fin {
         send: u64,
     },
@@ -64,7 +69,7 @@ pub enum Control {
     Vote(CommId, Message<Vote>),
     /// Part of making a communicator from this one.
     Proposal(CommId, Message<Proposal>),
-    /// Answers either of those: every member had freed the communicator, and it is forgotten.
+    /// Answers a vote or a proposal: every member had freed the communicator, and it is forgotten.
     Closed(CommId),
     /// The sender could not finish establishing the communicator of these members, whose second
     /// group starts at this one.
@@ -74,7 +79,7 @@ pub enum Control {
 /// A frame's meaning. The payload of the first two starts at [`HEADER_LEN`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
-    /// A small message.
+    /// A whole small message.
     Eager(Envelope),
     /// The next chunk of this transfer.
     Chunk(u64),

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures::future::BoxFuture;
 use ulfm_core::backend::{Backend, CommInfo, SpawnRequest};
-use ulfm_core::engine::{Engine, Event, SharedEngine};
+use ulfm_core::engine::{Engine, MembershipEvent, SharedEngine};
 use ulfm_core::environment::{ChildSpec, Notice};
 use ulfm_core::id::CommId;
 use ulfm_core::{ErrorKind, Result};
@@ -57,7 +57,7 @@ fn children_are_ended_if_only_a_dead_parent_adopted_them() {
     let job = Arc::default();
     let parents = engines(&job);
     let (spawn, mut calls) = order_spawn(&job, &parents);
-    job.post(0, Event::Spawned(spawn, Ok(3..4)), Vec::new());
+    job.post(0, MembershipEvent::Spawned(spawn, Ok(3..4)));
     assert_eq!(poll(&mut calls[0]), Poll::Ready(Ok(())));
     assert!(job.has_heard(Notice::Adopt(spawn)));
     job.announce_death(0);

@@ -8,7 +8,10 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
-use ulfm_core::engine::{Event, SharedEngine, Transport, WakePriority};
+use ulfm_core::engine::{
+    DirectRead, Driver, ExposedPart, Links, Look, Membership, MembershipEvent, RemoteBuffer,
+    RemoteRead, SharedEngine, SpinFor, WakePriority,
+};
 use ulfm_core::environment::{
     BootstrapInfo, Clock, FaultPoints, Host, JobControl, Notice, Topology,
 };
@@ -18,7 +21,11 @@ use ulfm_core::{RangeSet, Result};
 
 const RANKS: usize = 3;
 
-type Inbox = VecDeque<(Event, Vec<u8>)>;
+#[derive(Default)]
+struct Inbox {
+    frames: VecDeque<(ProcId, Vec<u8>)>,
+    events: VecDeque<MembershipEvent>,
+}
 
 /// The ranks' inboxes, and a launcher that only listens.
 #[derive(Default)]
@@ -30,18 +37,13 @@ struct Job {
 }
 
 impl Job {
-    fn post(&self, to: usize, event: Event, frame: Vec<u8>) {
-        // A child never runs.
-        if let Some(inbox) = self.inboxes.lock().unwrap().get_mut(to) {
-            inbox.push_back((event, frame));
-        }
+    fn post(&self, to: usize, event: MembershipEvent) {
+        self.inboxes.lock().unwrap()[to].events.push_back(event);
     }
 
     /// The news overtakes whatever the dead rank has sent.
     fn announce_death(&self, dead: u64) {
-        for inbox in self.inboxes.lock().unwrap().iter_mut() {
-            inbox.push_front((Event::Died(ProcId(dead)), Vec::new()));
-        }
+        (0..RANKS).for_each(|rank| self.post(rank, MembershipEvent::Died(ProcId(dead))));
     }
 
     fn has_heard(&self, notice: Notice) -> bool {
@@ -89,15 +91,79 @@ impl JobControl for Job {
 
 struct Link(Arc<Job>, ProcId);
 
-impl Transport for Link {
+impl Link {
+    fn inbox<R>(&self, act: impl FnOnce(&mut Inbox) -> R) -> R {
+        act(&mut self.0.inboxes.lock().unwrap()[self.1.0 as usize])
+    }
+}
+
+impl Links for Link {
     fn send(&mut self, to: ProcId, _: WakePriority, header: &[u8], payload: &[u8]) {
-        self.0.post(to.0 as usize, Event::Frame(self.1), [header, payload].concat());
+        // A child never runs.
+        if let Some(inbox) = self.0.inboxes.lock().unwrap().get_mut(to.0 as usize) {
+            inbox.frames.push_back((self.1, [header, payload].concat()));
+        }
     }
-    fn receive(&mut self, frame: &mut Vec<u8>) -> Option<Event> {
-        let event;
-        (event, *frame) = self.0.inboxes.lock().unwrap()[self.1.0 as usize].pop_front()?;
-        Some(event)
+    /// An event overtakes every frame.
+    fn receive(&mut self, frame: &mut Vec<u8>) -> Option<ProcId> {
+        if self.has_event() {
+            return None;
+        }
+        let from;
+        (from, *frame) = self.inbox(|inbox| inbox.frames.pop_front())?;
+        Some(from)
     }
+    fn has_buffered(&self) -> bool {
+        false
+    }
+    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<DirectRead> {
+        let mut budget = self.0.direct_budget.lock().unwrap();
+        self.inbox(|inbox| match inbox.frames.front_mut() {
+            Some((sender, frame))
+                if *sender == from && frame.starts_with(header) && *budget > 0 =>
+            {
+                let len = budget.min(frame.len() - header.len());
+                let payload = frame.drain(header.len()..header.len() + len);
+                into[..len].copy_from_slice(payload.as_slice());
+                drop(payload);
+                *budget -= len;
+                let ends_frame = frame.len() == header.len();
+                if ends_frame {
+                    inbox.frames.pop_front();
+                }
+                Look::Found(DirectRead { len, ends_frame })
+            }
+            _ => Look::GiveUp,
+        })
+    }
+}
+
+impl Membership for Link {
+    fn has_event(&mut self) -> bool {
+        self.inbox(|inbox| !inbox.events.is_empty())
+    }
+    fn next_event(&mut self) -> Option<MembershipEvent> {
+        self.inbox(|inbox| inbox.events.pop_front())
+    }
+}
+
+impl RemoteRead for Link {
+    fn expose(&mut self, _: &[u8]) -> Option<RemoteBuffer> {
+        None
+    }
+    fn invalidate_exposed(&mut self) {}
+    fn shares_node(&mut self, _: ProcId) -> bool {
+        false
+    }
+    fn cma_read(&mut self, _: ProcId, _: RemoteBuffer, _: &mut [u8]) -> bool {
+        unreachable!("nothing is exposed")
+    }
+    fn send_exposed(&mut self, _: ProcId, _: &[u8], _: ExposedPart) -> bool {
+        unreachable!("nothing is exposed")
+    }
+}
+
+impl Driver for Link {
     fn set_interest(&mut self, _: WakePriority) {}
     fn is_driver(&self, _: &Waker) -> bool {
         true
@@ -106,20 +172,8 @@ impl Transport for Link {
     fn take_spin_budget(&mut self) -> bool {
         true
     }
-    fn await_payload(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> usize {
-        let inbox = &mut self.0.inboxes.lock().unwrap()[self.1.0 as usize];
-        let is_wanted = |(event, frame): &&mut (Event, Vec<u8>)| {
-            *event == Event::Frame(from) && frame.starts_with(header)
-        };
-        let Some((_, frame)) = inbox.front_mut().filter(is_wanted) else { return 0 };
-        let mut direct_budget = self.0.direct_budget.lock().unwrap();
-        let len = direct_budget.min(frame.len() - header.len());
-        into[..len].copy_from_slice(frame.drain(header.len()..header.len() + len).as_slice());
-        *direct_budget -= len;
-        if frame.len() == header.len() {
-            inbox.pop_front();
-        }
-        len
+    fn spin<R>(&mut self, _: SpinFor, mut look: impl FnMut(&mut Self) -> Look<R>) -> Option<R> {
+        if let Look::Found(found) = look(self) { Some(found) } else { None }
     }
 }
 

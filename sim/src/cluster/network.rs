@@ -1,11 +1,11 @@
-//! Frames, loans and news of deaths, on their way to each process.
+//! Frames, exposed buffers and news of deaths, on their way to each process.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use ulfm_core::RangeSet;
-use ulfm_core::engine::{self, RemoteBuffer, WakePriority};
+use ulfm_core::engine::{self, DirectRead, Look, RemoteBuffer, WakePriority};
 use ulfm_core::environment::SpawnResult;
 use ulfm_core::id::{CommId, ProcId};
 
@@ -18,8 +18,10 @@ use crate::trace::Described;
 
 /// What a failed read leaves in its buffer.
 const GARBAGE: u8 = 0xEE;
-/// One read of a good loan in so many fails, as it does when the kernel forbids it.
+/// One read of a valid exposed buffer in so many fails, as it does when the kernel forbids it.
 const FORBIDDEN_READ: u64 = 8;
+/// One direct read in so many finds that the rest of a chunk is late, and leaves it to a frame.
+const SHORT_READ: u64 = 4;
 
 pub(crate) enum Arrival {
     Frame {
@@ -35,6 +37,10 @@ pub(crate) enum Arrival {
 }
 
 impl Arrival {
+    fn is_frame(&self) -> bool {
+        matches!(self, Self::Frame { .. })
+    }
+
     fn priority(&self) -> WakePriority {
         match self {
             Self::Frame { priority, .. } => *priority,
@@ -60,15 +66,20 @@ pub(super) struct Port {
     /// In a large job, how much of the launcher's list of deaths has arrived.
     pub caught_up: usize,
     catching_up: bool,
+    /// Whether the poll under way has the spin budget, and no operation has taken it.
+    pub may_spin: bool,
     inbox: VecDeque<Arrival>,
+    /// How many frames at the front of `inbox` have been read ahead, as from a socket. No thread is
+    /// woken for those.
+    buffered: usize,
     near_miss: bool,
     sent: u64,
     links: FxHashMap<Id, Link>,
     /// The crashes that it has read of, if a watcher needs them.
     known_crashes: RangeSet,
-    /// Copies of what it has lent, by address.
-    loans: FxHashMap<u64, Vec<u8>>,
-    loan_epoch: u64,
+    /// Copies of the buffers that it has exposed, by address.
+    exposed: FxHashMap<u64, Vec<u8>>,
+    exposed_epoch: u64,
 }
 
 impl Default for Port {
@@ -79,34 +90,56 @@ impl Default for Port {
             handled: 0,
             caught_up: 0,
             catching_up: false,
+            may_spin: false,
             inbox: VecDeque::new(),
+            buffered: 0,
             near_miss: false,
             sent: 0,
             links: FxHashMap::default(),
             known_crashes: RangeSet::new(),
-            loans: FxHashMap::default(),
-            loan_epoch: 0,
+            exposed: FxHashMap::default(),
+            exposed_epoch: 0,
         }
     }
 }
 
 impl Port {
     pub fn has_mail(&self) -> bool {
-        !self.inbox.is_empty()
+        self.inbox.len() > self.buffered
+    }
+
+    pub fn has_buffered(&self) -> bool {
+        self.buffered > 0
+    }
+
+    /// Whether a death or the answer to a spawn is next.
+    pub fn has_event(&self) -> bool {
+        self.inbox.front().is_some_and(|arrival| !arrival.is_frame())
+    }
+
+    /// Takes the frame at this place in the inbox, and gives its sender too.
+    fn take_frame(&mut self, at: usize) -> (Id, Vec<u8>) {
+        let Some(Arrival::Frame { from, depth, bytes, .. }) = self.inbox.remove(at) else {
+            unreachable!("the caller has found a frame there");
+        };
+        self.buffered -= usize::from(at < self.buffered);
+        self.depth = self.depth.max(depth);
+        self.handled += 1;
+        (from, bytes)
     }
 
     pub fn close(&mut self) {
-        (self.inbox, self.loans) = Default::default();
+        (self.inbox, self.buffered, self.exposed) = Default::default();
     }
 
     pub fn invalidate_exposed(&mut self) {
-        self.loan_epoch += 1;
+        self.exposed_epoch += 1;
     }
 
-    /// A loan that has been fetched is not kept. Only a transfer that its receiver had given up
-    /// can still ask for it, and must ignore the answer.
-    pub fn reread(&self, exposed: RemoteBuffer, part: Range<usize>) -> Vec<u8> {
-        let data = self.loans.get(&exposed.address);
+    /// The copy of an exposed buffer is dropped once a peer has read it. Only a transfer that its
+    /// receiver had given up can still ask for it, and that receiver must ignore the answer.
+    pub fn read_own(&self, exposed: RemoteBuffer, part: Range<usize>) -> Vec<u8> {
+        let data = self.exposed.get(&exposed.address);
         data.map_or_else(|| vec![GARBAGE; part.len()], |data| data[part.clone()].to_vec())
     }
 }
@@ -185,7 +218,8 @@ impl Cluster {
     pub(super) fn ring_after_near_miss(&mut self, id: Id) {
         let port = &mut self.processes[id].port;
         if std::mem::take(&mut port.near_miss)
-            && let Some(priority) = port.inbox.iter().map(Arrival::priority).min()
+            && let Some(priority) =
+                port.inbox.iter().skip(port.buffered).map(Arrival::priority).min()
         {
             self.ring(id, priority);
         }
@@ -196,28 +230,73 @@ impl Cluster {
         self.processes[id].port.near_miss = true;
     }
 
-    pub(super) fn receive(&mut self, id: Id, frame: &mut Vec<u8>) -> Option<engine::Event> {
+    /// Draws whether a look by process `id` comes just too early for what has arrived.
+    fn misses(&mut self, id: Id) -> bool {
         let process = &mut self.processes[id];
-        let port = &mut process.port;
-        if port.has_mail() && process.random.one_in(self.timing.near_miss) {
-            port.near_miss = true;
+        let misses = !process.port.has_buffered() && process.random.one_in(self.timing.near_miss);
+        process.port.near_miss |= misses;
+        misses
+    }
+
+    pub(super) fn receive_frame(&mut self, id: Id, frame: &mut Vec<u8>) -> Option<Id> {
+        if !self.processes[id].port.inbox.front()?.is_frame() || self.misses(id) {
             return None;
         }
+        let process = &mut self.processes[id];
+        let port = &mut process.port;
+        if !port.has_buffered() && process.random.one_in(self.timing.read_ahead) {
+            port.buffered = port.inbox.iter().take_while(|it| it.is_frame()).count();
+        }
+        let from;
+        (from, *frame) = port.take_frame(0);
+        trace!(self, "p{id} gets from p{from} {}", Described(frame));
+        if let Some(watcher) = &mut self.watcher {
+            watcher.read(from, id, frame, port.known_crashes.contains(from as u64));
+        }
+        Some(from)
+    }
+
+    /// Moves all or some of the payload of the next frame from `sender`, if that has this header.
+    pub(super) fn recv_direct(
+        &mut self,
+        id: Id,
+        sender: Id,
+        header: &[u8],
+        into: &mut [u8],
+    ) -> Look<DirectRead> {
+        let process = &mut self.processes[id];
+        let next = process.port.inbox.iter_mut().enumerate().find_map(|(at, it)| match it {
+            Arrival::Frame { from, bytes, .. } if *from == sender => Some((at, bytes)),
+            _ => None,
+        });
+        let Some((at, frame)) = next else { return Look::NotYet };
+        let whole = frame.strip_prefix(header).map_or(0, <[u8]>::len);
+        if whole == 0 || process.random.one_in(SHORT_READ) {
+            return Look::GiveUp;
+        }
+        let len = if process.random.one_in(2) { whole } else { 1 + process.random.index(whole) };
+        into[..len].copy_from_slice(frame.drain(header.len()..header.len() + len).as_slice());
+        if len == whole {
+            process.port.take_frame(at);
+        }
+        trace!(self, "p{id} reads {len} bytes of a chunk from p{sender} straight into its buffer");
+        self.count(Path::DirectChunk);
+        Look::Found(DirectRead { len, ends_frame: len == whole })
+    }
+
+    /// Call only if the port [has an event](Port::has_event).
+    pub(super) fn receive_event(&mut self, id: Id) -> Option<engine::MembershipEvent> {
+        if self.misses(id) {
+            return None;
+        }
+        let process = &mut self.processes[id];
+        let port = &mut process.port;
         let dead = match port.inbox.pop_front()? {
-            Arrival::Frame { from, depth, bytes, .. } => {
-                port.depth = port.depth.max(depth);
-                port.handled += 1;
-                trace!(self, "p{id} gets from p{from} {}", Described(&bytes));
-                if let Some(watcher) = &mut self.watcher {
-                    watcher.read(from, id, &bytes, port.known_crashes.contains(from as u64));
-                }
-                *frame = bytes;
-                return Some(engine::Event::Frame(ProcId(from as u64)));
-            }
+            Arrival::Frame { .. } => unreachable!("an event is first in the inbox"),
             Arrival::Spawned(spawn, result) => {
                 trace!(self, "p{id} gets the launcher's answer to spawn {spawn:?}: {result:?}");
                 self.launcher.update_view(&mut process.standing);
-                return Some(engine::Event::Spawned(spawn, *result));
+                return Some(engine::MembershipEvent::Spawned(spawn, *result));
             }
             Arrival::Died(dead) => dead,
             Arrival::Deaths(entries) => {
@@ -231,7 +310,7 @@ impl Cluster {
         if self.watcher.is_some() && self.processes[dead].has_died() {
             self.processes[id].port.known_crashes.insert(dead as u64);
         }
-        Some(engine::Event::Died(ProcId(dead as u64)))
+        Some(engine::MembershipEvent::Died(ProcId(dead as u64)))
     }
 
     /// Tells every process, each at a time of its own, that `dead` has ended.
@@ -267,22 +346,24 @@ impl Cluster {
 
     pub(super) fn expose(&mut self, id: Id, data: &[u8]) -> Option<RemoteBuffer> {
         let process = &mut self.processes[id];
-        process.random.one_in(self.timing.exposed).then(|| {
-            let address = process.random.next();
-            process.port.loans.insert(address, data.to_vec());
-            RemoteBuffer { address, epoch: process.port.loan_epoch }
-        })
+        if !process.random.one_in(self.timing.exposed) {
+            return None;
+        }
+        let address = process.random.next();
+        process.port.exposed.insert(address, data.to_vec());
+        Some(RemoteBuffer { address, epoch: process.port.exposed_epoch })
     }
 
     pub(super) fn cma_read(&mut self, owner: Id, exposed: RemoteBuffer, into: &mut [u8]) -> bool {
         let owner = &mut self.processes[owner];
-        let stands = owner.port.loan_epoch == exposed.epoch && !owner.random.one_in(FORBIDDEN_READ);
-        if stands && let Some(data) = owner.port.loans.remove(&exposed.address) {
+        let is_valid =
+            owner.port.exposed_epoch == exposed.epoch && !owner.random.one_in(FORBIDDEN_READ);
+        if is_valid && let Some(data) = owner.port.exposed.remove(&exposed.address) {
             into.copy_from_slice(&data);
             return true;
         }
         into.fill(GARBAGE);
-        self.count(Path::BrokenLoan);
+        self.count(Path::FailedCmaRead);
         false
     }
 }

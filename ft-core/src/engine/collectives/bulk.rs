@@ -1,6 +1,6 @@
 //! Collectives on large buffers, where bandwidth matters more than the number of steps.
 
-use super::{CollectiveOp, CollectiveTransport};
+use super::op::{CollectiveOp, CollectiveTransport, finish_all};
 use crate::backend::{Combine, Lower, filled};
 use crate::error::{ErrorKind, Result, error};
 
@@ -127,13 +127,4 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
         }
         Ok(())
     }
-}
-
-pub(super) async fn finish_all(
-    sends: impl IntoIterator<Item = impl Future<Output = Result<()>>>,
-) -> Result<()> {
-    for send in sends {
-        send.await?;
-    }
-    Ok(())
 }

@@ -6,23 +6,18 @@
 //! copies data takes a tree that enters each host once.
 
 mod bulk;
+mod op;
 mod short;
 mod trees;
 
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{Poll, ready};
-
 use futures::future::{try_join, try_join_all};
 
-use self::bulk::{PIECE_BYTES, finish_all};
+use self::bulk::PIECE_BYTES;
+pub use self::op::{CollectiveOp, CollectiveTransport};
+use self::op::{Scratch, copy_own, finish_all};
 use self::short::SHORT_BYTES;
-use self::trees::{Binomial, ByNode};
-use crate::backend::{Backend, Blocks, Collective, Combine, Lower, Request, filled};
-use crate::error::{ErrorKind, Result, error};
-use crate::id::CommId;
-use crate::message::{Sink, Tag};
-use crate::nodes::Nodes;
+use crate::backend::{Blocks, Collective, Combine, Lower, filled};
+use crate::error::Result;
 
 /// Up to this many ranks, if a power of two, an allreduce takes log n exchanges. Above it, their
 /// n log n messages cost more than going up a tree and down again.
@@ -30,107 +25,8 @@ const DOUBLING_LIMIT: usize = 4;
 /// How many peers an all-to-all receives from at once.
 const ALLTOALL_RECEIVES: usize = 16;
 
-/// A backend that carries the messages of collectives apart from the application's. They are polled
-/// and abandoned as any other, and any member's failure interrupts them.
-pub trait CollectiveTransport: Backend {
-    /// How many peers an all-to-all sends to at once. The more, the less often a rank waits for a
-    /// peer to get its turn. But a backend may have to copy each block.
-    const ALLTOALL_SENDS: usize;
-
-    /// Starts a send to a member. `None` means that it is already complete.
-    fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>>;
-    /// Starts a receive from a member. `None` means that `sink` has the message already.
-    fn expect_part(
-        &self,
-        comm: CommId,
-        from: usize,
-        tag: Tag,
-        sink: &mut dyn Sink,
-    ) -> Option<Request>;
-}
-
-/// One member's part in one collective. Ranks here are member numbers.
-pub struct CollectiveOp<'a, C> {
-    transport: &'a C,
-    comm: CommId,
-    tag: Tag,
-    me: usize,
-    size: usize,
-    /// `None` if all are on one host.
-    nodes: Option<Arc<Nodes>>,
-}
-
-/// A buffer that a message must fill exactly.
-struct Exact<'a>(&'a mut [u8]);
-
-impl Sink for Exact<'_> {
-    fn reserve(&mut self, len: usize) -> Result<&mut [u8]> {
-        if len == self.0.len() {
-            return Ok(self.0);
-        }
-        let expected = self.0.len();
-        Err(error(
-            ErrorKind::Truncated,
-            format_args!("the ranks disagree about a collective: {len} bytes came for {expected}"),
-        ))
-    }
-}
-
-/// Room for another rank's elements. A few of them need no allocation.
-struct Scratch([u8; 64], Vec<u8>);
-
-impl Default for Scratch {
-    fn default() -> Self {
-        Self([0; 64], Vec::new())
-    }
-}
-
-impl Scratch {
-    fn of(&mut self, len: usize) -> &mut [u8] {
-        self.0.get_mut(..len).unwrap_or_else(|| {
-            self.1.resize(len, 0);
-            &mut self.1
-        })
-    }
-}
-
-/// Gives a request up, unless it has finished.
-struct Posted<F: FnMut(Request)>(Option<Request>, F);
-
-impl<F: FnMut(Request)> Posted<F> {
-    async fn finish<R>(
-        mut self,
-        mut poll: impl FnMut(Request, &mut std::task::Context<'_>) -> Poll<Result<R>>,
-    ) -> Result<()> {
-        poll_fn(|cx| {
-            let Some(request) = self.0 else { return Poll::Ready(Ok(())) };
-            let result = ready!(poll(request, cx));
-            self.0 = None;
-            Poll::Ready(result.map(drop))
-        })
-        .await
-    }
-}
-
-impl<F: FnMut(Request)> Drop for Posted<F> {
-    fn drop(&mut self) {
-        self.0.into_iter().for_each(&mut self.1);
-    }
-}
-
-impl<'a, C: CollectiveTransport> CollectiveOp<'a, C> {
-    /// The part of member `me` of `size` in the collective that `comm` numbers `tag`.
-    pub fn new(
-        transport: &'a C,
-        comm: CommId,
-        tag: Tag,
-        (me, size): (usize, usize),
-        nodes: Option<Arc<Nodes>>,
-    ) -> Self {
-        Self { transport, comm, tag, me, size, nodes }
-    }
-
-    /// Plays that part.
+impl<C: CollectiveTransport> CollectiveOp<'_, C> {
+    /// Runs this member's part, with the algorithm that suits the operation's size.
     pub async fn run(&self, operation: Collective<'_>) -> Result<()> {
         match operation {
             Collective::Barrier => self.barrier().await,
@@ -180,33 +76,6 @@ impl<'a, C: CollectiveTransport> CollectiveOp<'a, C> {
         }
     }
 
-    /// Starts a send at once.
-    fn send(&self, to: usize, data: &[u8]) -> impl Future<Output = Result<()>> {
-        let request = self.transport.post_part(self.comm, to, self.tag, data);
-        let abandon = |request| self.transport.abandon_send(request, data);
-        let posted = request.map(|request| Posted(request, abandon));
-        async { posted?.finish(|request, cx| self.transport.poll_send(request, cx)).await }
-    }
-
-    async fn recv_into(&self, from: usize, sink: &mut (impl Sink + Send)) -> Result<()> {
-        let request = self.transport.expect_part(self.comm, from, self.tag, sink);
-        let posted = Posted(request, |request| self.transport.abandon_recv(request));
-        posted.finish(|request, cx| self.transport.poll_recv(request, sink, cx)).await
-    }
-
-    async fn recv(&self, from: usize, data: &mut [u8]) -> Result<()> {
-        self.recv_into(from, &mut Exact(data)).await
-    }
-
-    /// The place of `member` in the tree that reductions go up.
-    fn by_rank(&self, member: usize) -> Binomial {
-        Binomial { me: member, root: 0, size: self.size }
-    }
-
-    fn by_node(&self, root: usize) -> ByNode<'_> {
-        ByNode::new(Binomial { me: self.me, root, size: self.size }, self.nodes.as_deref())
-    }
-
     async fn barrier(&self) -> Result<()> {
         if self.nodes.is_none() || self.doubles() {
             return self.allreduce_first(&mut [], &|_, _, _| ()).await;
@@ -215,6 +84,7 @@ impl<'a, C: CollectiveTransport> CollectiveOp<'a, C> {
         self.broadcast(0, &mut []).await
     }
 
+    /// Whether an allreduce uses recursive doubling.
     fn doubles(&self) -> bool {
         self.size <= DOUBLING_LIMIT && self.size.is_power_of_two()
     }
@@ -257,7 +127,8 @@ impl<'a, C: CollectiveTransport> CollectiveOp<'a, C> {
         if self.me == 0 { self.send(root, &partial).await } else { Ok(()) }
     }
 
-    /// What every allreduce begins with, so that ranks that disagree about its length still meet.
+    /// What every allreduce begins with, so that ranks that disagree about its length still
+    /// exchange a message, and find out.
     async fn allreduce_first(&self, data: &mut [u8], combine: Combine<'_>) -> Result<()> {
         match self.nodes {
             None => self.allreduce_short(data, combine).await,
@@ -393,8 +264,4 @@ impl<'a, C: CollectiveTransport> CollectiveOp<'a, C> {
         }
         Ok(())
     }
-}
-
-fn copy_own(from: &[u8], to: &mut [u8]) -> Result<()> {
-    Exact(to).reserve(from.len()).map(|to| to.copy_from_slice(from))
 }

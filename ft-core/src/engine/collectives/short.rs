@@ -3,13 +3,13 @@
 //! Each step costs a cache miss or, with more ranks than cores, a turn of the scheduler. So a rank
 //! takes several levels of the binomial tree at once, and combines them as that tree would.
 
-use super::{CollectiveOp, CollectiveTransport, Scratch};
+use super::op::{CollectiveOp, CollectiveTransport, Scratch};
 use crate::backend::{Combine, Lower};
 use crate::error::Result;
 
 /// Up to this length, copying and combining cost less than a step.
 pub(super) const SHORT_BYTES: usize = 512;
-/// How many ranks meet in one step. A power of two.
+/// How many ranks form a team, whose values are combined in one step. A power of two.
 const RADIX: usize = 8;
 /// With no more leaders than this at the top, each tells all the others, which saves a step.
 const EXCHANGE_LIMIT: usize = 4;
@@ -23,15 +23,15 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
         let (mut stride, len, mut scratch) = (1, data.len(), Scratch::default());
         while stride < self.size {
             let first = self.me - self.me % (stride * RADIX);
-            let circle = (first..self.size.min(first + stride * RADIX)).step_by(stride);
+            let team = (first..self.size.min(first + stride * RADIX)).step_by(stride);
             let exchanges = self.size <= stride * EXCHANGE_LIMIT;
             if !exchanges && self.me != first {
                 self.send(first, data).await?;
                 self.recv(first, data).await?;
                 break;
             }
-            let values = scratch.of(circle.len() * len);
-            self.meet(circle, exchanges, data, values).await?;
+            let values = scratch.of(team.len() * len);
+            self.collect(team, exchanges, data, values).await?;
             let mut apart = len;
             while apart < values.len() {
                 for pair in values.chunks_mut(2 * apart).filter(|pair| pair.len() > apart) {
@@ -56,19 +56,19 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
         Ok(())
     }
 
-    /// Collects the value of each rank of `circle`. If it `exchanges`, they all do.
-    async fn meet(
+    /// Collects the value of each rank of `team`. If it `exchanges`, they all do.
+    async fn collect(
         &self,
-        circle: impl Iterator<Item = usize> + Clone,
+        team: impl Iterator<Item = usize> + Clone,
         exchanges: bool,
         data: &[u8],
         values: &mut [u8],
     ) -> Result<()> {
         // A send that has run out of credit waits for its receiver, so none is awaited yet.
-        let peers = circle.clone().filter(|&rank| exchanges && rank != self.me);
+        let peers = team.clone().filter(|&rank| exchanges && rank != self.me);
         let mut sends = peers.map(|rank| self.send(rank, data));
         let sends: [_; EXCHANGE_LIMIT - 1] = std::array::from_fn(|_| sends.next());
-        for (index, rank) in circle.enumerate() {
+        for (index, rank) in team.enumerate() {
             let value = &mut values[index * data.len()..][..data.len()];
             if rank == self.me {
                 value.copy_from_slice(data);

@@ -1,0 +1,394 @@
+//! The application's operations, each routed to the parts of the engine that carry it out.
+
+use std::task::{Poll, Waker};
+
+use super::common::Common;
+use super::contribution::Purpose;
+use super::creating;
+use super::creation::Recipe;
+use super::matching::Filter;
+use super::peers::Input;
+use super::receives;
+use super::router::Engine;
+use super::transport::{Transport, WakePriority};
+use super::wire::{self, Channel, EAGER_LIMIT, Envelope};
+use crate::backend::{Call, CallResult, Request, RevokeScope, SpawnRequest};
+use crate::comm_state::{Interruption, probe_error};
+use crate::error::{Error, ErrorKind, Result};
+use crate::group::Group;
+use crate::id::{CommId, ProcId};
+use crate::message::{Match, Sink, Status, Tag};
+use crate::point::Operation;
+
+/// When a send may complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SendMode {
+    /// At once, if the message can go eagerly.
+    Standard,
+    /// Only when a receive has matched the message.
+    Synchronous,
+}
+
+impl<T: Transport> Engine<T> {
+    /// The error, if any, that keeps an operation with the member `peer` from waiting any longer.
+    /// The caller must raise it, because the deaths that it reveals count as observed.
+    #[inline]
+    pub(super) fn check_interruption(
+        &mut self,
+        comm: CommId,
+        channel: Channel,
+        peer: Match<usize>,
+    ) -> Result<()> {
+        match self.common.comms.in_use(comm)?.interruption(channel, peer) {
+            None => Ok(()),
+            Some(interruption) => Err(self.interrupt(comm, channel, interruption)),
+        }
+    }
+
+    #[cold]
+    fn interrupt(&mut self, comm: CommId, channel: Channel, interruption: Interruption) -> Error {
+        let common = &mut self.common;
+        let context = &common.comms[comm];
+        let error = context.error(interruption);
+        match interruption {
+            Interruption::Revoked => {}
+            Interruption::Collective | Interruption::AnySource => {
+                common.reports.observe(context.dead());
+            }
+            Interruption::Peer(member) => {
+                let process = context.process(member);
+                if common.peers.is_dead(process) {
+                    common.reports.observe([process]);
+                }
+                self.receives.discard_unmatched((comm, channel), member.into(), common);
+            }
+        }
+        error
+    }
+
+    /// Whether the poll that has this waker may [`spin_wait`](Self::spin_wait).
+    #[inline]
+    fn take_spin_budget(&mut self, waker: &Waker) -> bool {
+        self.transport().is_driver(waker) && self.transport().take_spin_budget()
+    }
+
+    #[inline]
+    pub(super) fn post_send(
+        &mut self,
+        envelope: Envelope,
+        rank: usize,
+        data: &[u8],
+        mode: SendMode,
+    ) -> Result<Option<Request>> {
+        self.common.reports.note_work();
+        let context = self.common.comms.in_use(envelope.comm)?;
+        let member = context.member(envelope.channel, rank);
+        let to = context.process(member);
+        // A collective may still pass on what it has after a third member's death.
+        if context.revoked().is_some() || context.has_failed(member) {
+            self.check_interruption(envelope.comm, envelope.channel, member.into())?;
+        }
+        self.transport().note_message(data.len());
+        let may_be_eager = mode == SendMode::Standard && data.len() <= EAGER_LIMIT;
+        if may_be_eager && self.spend_credit(to, wire::HEADER_LEN + data.len()) {
+            self.common.peers.send(to, WakePriority::Data, &wire::eager_header(envelope), data);
+            return Ok(None);
+        }
+        Ok(Some(Request(self.sends.post(envelope, (member, to), data, &mut self.common.peers))))
+    }
+
+    #[inline]
+    fn spend_credit(&mut self, to: ProcId, frame_len: usize) -> bool {
+        if self.common.peers.spend_credit(to, frame_len) {
+            return true;
+        }
+        // A process that only sends has had no reason to read the credit that came back.
+        self.progress();
+        !self.common.peers.is_dead(to) && self.common.peers.spend_credit(to, frame_len)
+    }
+
+    pub(super) fn poll_send(
+        &mut self,
+        Request(number): Request,
+        waker: &Waker,
+    ) -> Poll<Result<()>> {
+        self.progress();
+        let mut result = Ok(());
+        if let Some((envelope, member)) = self.sends.awaited(number) {
+            result = self.check_interruption(envelope.comm, envelope.channel, member.into());
+            if result.is_ok() {
+                self.sends.park(number, waker, &mut self.common);
+                return Poll::Pending;
+            }
+        }
+        self.sends.remove(number, &mut self.common);
+        Poll::Ready(result)
+    }
+
+    /// Takes one input, and if that is an eager message that the receive accepts, hands it over
+    /// with no request, queue or matching. On `None` the receive has not begun, and is to be posted.
+    #[inline]
+    pub(super) fn try_recv_fast(
+        &mut self,
+        (comm, channel): (CommId, Channel),
+        source: usize,
+        tags: Match<Tag>,
+        sink: &mut dyn Sink,
+    ) -> Option<Status> {
+        let Common { peers, comms, reports, .. } = &mut self.common;
+        reports.note_work();
+        if comms.has_deferred_free() || self.receives.has_unpolled() || peers.has_local_frames() {
+            return None;
+        }
+        let context = comms.get_mut(comm)?;
+        let is_first_in_line = context.queues.matcher(channel).is_empty();
+        if !is_first_in_line || context.is_freed() || !context.is_healthy() {
+            return None;
+        }
+        let from = context.process(context.member(channel, source));
+        let input = match peers.transport().take_spin_budget() {
+            true => peers.spin_for_input(&mut self.frame),
+            false => peers.next_input(&mut self.frame),
+        }?;
+        if matches!(input, Input::Frame(sender) if sender == from)
+            && let Some((tag, payload)) = wire::eager_on(comm, channel, &self.frame)
+            && tags.accepts(tag)
+            && let Ok(into) = sink.reserve(payload.len())
+        {
+            into.copy_from_slice(payload);
+            peers.transport().note_fast_receive();
+            peers.return_credit(from, self.frame.len());
+            return Some(Status { source, tag, bytes: payload.len() });
+        }
+        self.handle_input(input);
+        None
+    }
+
+    #[inline]
+    pub(super) fn post_recv(
+        &mut self,
+        on: (CommId, Channel),
+        source: Match<usize>,
+        tag: Match<Tag>,
+    ) -> Request {
+        self.common.reports.note_work();
+        Request(self.receives.post(on, source, tag, &mut self.common) as u64)
+    }
+
+    #[inline]
+    pub(super) fn poll_recv(
+        &mut self,
+        request: Request,
+        sink: &mut dyn Sink,
+        waker: &Waker,
+    ) -> Poll<Result<Status>> {
+        let key = request.0 as usize;
+        let may_spin = self.take_spin_budget(waker);
+        if may_spin {
+            self.receives.unpark(key, &mut self.common.wakes);
+            self.spin_wait(|engine| engine.receives.is_matched(key));
+        }
+        // One input at a time: a chunk is copied while it is in the cache, and no look is wasted.
+        loop {
+            if let Some(result) = self.receives.try_complete(key, sink, &mut self.common) {
+                return Poll::Ready(result);
+            }
+            let has_read = may_spin && self.receives.recv_direct(key, sink, &mut self.common);
+            // A step follows each direct read, so that a long message holds up no other input.
+            if !self.step() && !has_read {
+                break;
+            }
+        }
+        let (comm, channel, peer) = self.receives.awaited(key);
+        let Err(error) = self.check_interruption(comm, channel, peer) else {
+            self.receives.park(key, waker, &mut self.common);
+            return Poll::Pending;
+        };
+        if error.kind() != ErrorKind::ProcFailedPending {
+            self.receives.remove(key, &mut self.common);
+        }
+        Poll::Ready(Err(error))
+    }
+
+    pub(super) fn poll_probe(
+        &mut self,
+        comm: CommId,
+        source: Match<usize>,
+        tag: Match<Tag>,
+        waker: Option<&Waker>,
+    ) -> Poll<Result<Status>> {
+        self.progress();
+        let context = self.common.comms.in_use(comm)?;
+        let source = context.source(Channel::User, source);
+        let first_peer = context.member(Channel::User, 0);
+        if let Some(message) = context.queues.matcher(Channel::User).peek(Filter { source, tag }) {
+            return Poll::Ready(Ok(receives::status(message, first_peer)));
+        }
+        self.check_interruption(comm, Channel::User, source).map_err(probe_error)?;
+        let Common { peers, comms, wakes, .. } = &mut self.common;
+        if let Some(waker) = waker {
+            comms.in_use(comm)?.queues.watch(waker, wakes, peers.transport());
+        }
+        Poll::Pending
+    }
+
+    pub(super) fn post_call(&mut self, comm: CommId, call: Call) -> Result<Request> {
+        self.common.reports.note_call();
+        match call {
+            Call::Agree { flag } => self.post_vote(comm, Operation::Agree, Purpose::Agree { flag }),
+            Call::Shrink => {
+                self.common.reports.note_work();
+                self.post_vote(comm, Operation::Shrink, Purpose::Shrink)
+            }
+            Call::Dup => self.post_creation(comm, Recipe::Dup),
+            Call::Split { color, key } => self.post_creation(comm, Recipe::Split { color, key }),
+            Call::Create { group } => self.post_creation(comm, Recipe::Create { group }),
+            Call::Merge { high } => {
+                self.common.reports.note_merge(comm);
+                self.post_creation(comm, Recipe::Merge { high })
+            }
+        }
+    }
+
+    pub(super) fn post_vote(
+        &mut self,
+        comm: CommId,
+        operation: Operation,
+        purpose: Purpose,
+    ) -> Result<Request> {
+        self.common.comms.in_use(comm)?;
+        let key = self.replies.add(comm, operation);
+        if let Err(error) = self.voting.enter(comm, purpose, Some(key), &mut self.common) {
+            self.replies.remove(key, &mut self.common.wakes);
+            return Err(error);
+        }
+        self.advance_votes(comm);
+        // If the decision comes during this spin, the progress thread never has to stand by.
+        if self.transport().take_spin_budget() {
+            self.spin_wait(|engine| engine.replies.has_outcome(key));
+        }
+        Ok(Request(key as u64))
+    }
+
+    fn post_creation(&mut self, comm: CommId, recipe: Recipe) -> Result<Request> {
+        self.check_interruption(comm, Channel::Collective, Match::Any)?;
+        let key = self.creating.begin(comm, recipe, &mut self.replies, &mut self.common)?;
+        self.advance_creations(comm);
+        Ok(Request(key as u64))
+    }
+
+    /// The root follows this with half a barrier, and then with [`Self::order_spawn`].
+    pub(super) fn post_spawn(&mut self, comm: CommId, root: usize) -> Result<Request> {
+        self.common.reports.note_call();
+        self.post_creation(comm, Recipe::Spawn { root })
+    }
+
+    pub(super) fn order_spawn(&mut self, comm: CommId, Request(key): Request, order: SpawnRequest) {
+        if let Some((id, failure)) =
+            creating::order_spawn(comm, key as usize, order, &mut self.common)
+        {
+            self.handle_spawned(id, Err(failure));
+        }
+    }
+
+    pub(super) fn poll_call(
+        &mut self,
+        request: Request,
+        waker: &Waker,
+    ) -> Poll<Result<CallResult>> {
+        let key = request.0 as usize;
+        if self.take_spin_budget(waker) {
+            self.replies.unpark(key, &mut self.common.wakes);
+            self.spin_wait(|engine| engine.replies.has_outcome(key));
+        }
+        if !self.replies.has_outcome(key) {
+            self.progress();
+        }
+        if let Some(outcome) = self.replies.take(key, &mut self.common) {
+            return Poll::Ready(outcome);
+        }
+        let interruption = match self.replies.call(key) {
+            (comm, Operation::Agree | Operation::Shrink) => {
+                self.common.comms.in_use(comm).map(drop)
+            }
+            // A member that has seen the same failure may never make the call.
+            (comm, _) => self.check_interruption(comm, Channel::Collective, Match::Any),
+        };
+        if let Err(error) = interruption {
+            self.abandon_call(request);
+            return Poll::Ready(Err(error));
+        }
+        self.replies.park(key, waker, &mut self.common);
+        Poll::Pending
+    }
+
+    pub(super) fn abandon_call(&mut self, request: Request) {
+        let key = request.0 as usize;
+        let (comm, operation) = self.replies.call(key);
+        let Some(outcome) = self.replies.remove(key, &mut self.common.wakes) else {
+            return self.detach_calls(comm, |other| other == key);
+        };
+        if let Some(made) = self.replies.answer(None, operation, outcome, &mut self.common) {
+            self.disown(made);
+        }
+    }
+
+    /// Makes `comm` count as derived from `origin`, whose revoke may have come already.
+    pub(super) fn link(&mut self, comm: CommId, origin: CommId) {
+        let Some(context) = self.common.comms.get_mut(comm) else { return };
+        context.set_origin(Some(origin));
+        let scope = self.common.comms.get(origin).and_then(|origin| origin.revoked());
+        if scope == Some(RevokeScope::WithDerived) {
+            self.revoke(comm, RevokeScope::WithDerived);
+        }
+    }
+
+    pub(super) fn failed(&mut self, comm: CommId) -> Group {
+        self.progress();
+        let Some(context) = self.common.comms.get(comm) else { return Group::default() };
+        self.common.reports.observe(context.dead());
+        context.failed_group()
+    }
+
+    pub(super) fn acknowledge(&mut self, comm: CommId, count: usize) -> usize {
+        self.progress();
+        let Some(context) = self.common.comms.get_mut(comm) else { return 0 };
+        let before = context.acknowledged().len();
+        let total = context.acknowledge(count);
+        let newly = context.acknowledged().skip(before);
+        let dead = newly.filter(|&member| context.tree.dead().contains(member as u64));
+        self.common.reports.observe(dead.map(|member| context.process(member)));
+        total
+    }
+
+    pub(super) fn poll_finalize(&mut self, waker: &Waker) -> Poll<()> {
+        if self.finalizing.is_none() {
+            self.common.comms.defer_free_all();
+        }
+        self.progress();
+        let Common { peers, comms, wakes, reports } = &mut self.common;
+        let parked = self.finalizing.get_or_insert_default();
+        if !comms.is_empty() {
+            wakes.park(parked, waker, peers.transport());
+            return Poll::Pending;
+        }
+        reports.report_finalized();
+        Poll::Ready(())
+    }
+
+    /// One line for each unfinished operation, sorted, for the report of a hang.
+    pub fn waits(&self) -> Vec<String> {
+        let requests = self.sends.waits().chain(self.receives.waits());
+        let mut waits: Vec<_> = requests.chain(self.replies.waits()).collect();
+        for context in self.common.comms.iter() {
+            if context.queues.is_watched() {
+                waits.push(format!("probe on {:?}", context.id()));
+            }
+            if self.finalizing.is_some() && context.is_freed() {
+                waits.push(format!("finalize, until all members have freed {:?}", context.id()));
+            }
+        }
+        waits.sort();
+        waits
+    }
+}

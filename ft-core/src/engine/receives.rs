@@ -1,0 +1,361 @@
+//! The posted receives, and the matching of arriving messages with them.
+//!
+//! The application's buffer is written only while its receive is being polled. Until then a
+//! message waits in a buffer of the engine or, if it is a rendezvous message, at its sender.
+
+use std::fmt::Display;
+use std::task::Waker;
+
+use slab::Slab;
+
+use super::buffers::Buffers;
+use super::common::Common;
+use super::incoming::{Body, Content};
+use super::matching::{Filter, Message};
+use super::peers::Peers;
+use super::rendezvous::{self, Rendezvous};
+use super::transport::Transport;
+use super::wakes::{Parked, Wakes};
+use super::wire::{Channel, Envelope, HEADER_LEN, Rts};
+use crate::error::Result;
+use crate::id::{CommId, ProcId};
+use crate::message::{Match, Sink, Status, Tag};
+
+struct Receive {
+    comm: CommId,
+    channel: Channel,
+    filter: Filter,
+    parked: Parked,
+    /// The member number of rank 0.
+    first_peer: usize,
+    matched: Option<Message<Body>>,
+}
+
+impl Receive {
+    fn body(&mut self) -> Option<&mut Body> {
+        self.matched.as_mut().map(|message| &mut message.body)
+    }
+}
+
+/// The receives that the application has posted and not finished, by their keys.
+#[derive(Default)]
+pub(super) struct Receives {
+    receives: Slab<Receive>,
+    rendezvous: Rendezvous,
+    buffers: Buffers,
+    arrivals: u64,
+}
+
+impl Receives {
+    /// Posts a receive from the rank `source`, and gives its key.
+    #[inline]
+    pub fn post(
+        &mut self,
+        (comm, channel): (CommId, Channel),
+        source: Match<usize>,
+        tag: Match<Tag>,
+        common: &mut Common<impl Transport>,
+    ) -> usize {
+        let filter = Filter { source, tag };
+        let mut receive =
+            Receive { comm, channel, filter, parked: Parked::Nobody, first_peer: 0, matched: None };
+        let entry = self.receives.vacant_entry();
+        let (key, mut matched) = (entry.key(), None);
+        if let Some(context) = common.comms.get_mut(comm) {
+            receive.filter.source = context.source(channel, source);
+            receive.first_peer = context.member(channel, 0);
+            matched = context.queues.matcher(channel).post(receive.filter, key);
+        }
+        entry.insert(receive);
+        if let Some(message) = matched {
+            self.pair(key, message, common);
+        }
+        key
+    }
+
+    #[inline]
+    pub fn is_matched(&self, key: usize) -> bool {
+        self.receives[key].matched.is_some()
+    }
+
+    /// Where a receive waits, and for which member.
+    #[inline]
+    pub fn awaited(&self, key: usize) -> (CommId, Channel, Match<usize>) {
+        let Receive { comm, channel, filter, ref matched, .. } = self.receives[key];
+        (comm, channel, matched.as_ref().map_or(filter.source, |message| message.source.into()))
+    }
+
+    #[inline]
+    pub fn park(&mut self, key: usize, waker: &Waker, common: &mut Common<impl Transport>) {
+        common.wakes.park(&mut self.receives[key].parked, waker, common.peers.transport());
+    }
+
+    #[inline]
+    pub fn unpark(&mut self, key: usize, wakes: &mut Wakes) {
+        wakes.clear(&mut self.receives[key].parked);
+    }
+
+    /// Ends the receive if its message can be had now.
+    #[inline]
+    pub fn try_complete(
+        &mut self,
+        key: usize,
+        sink: &mut dyn Sink,
+        common: &mut Common<impl Transport>,
+    ) -> Option<Result<Status>> {
+        let receive = &mut self.receives[key];
+        let message = receive.matched.as_mut()?;
+        let result = match message.body.content {
+            Content::Eager(ref frame) => copy(&frame[HEADER_LEN..], sink),
+            Content::ReadAhead(ref bytes) => copy(bytes, sink),
+            Content::Streaming { rts, ref mut chunks, .. } => {
+                // A buffer that does not fit is refused when the last chunk has come.
+                chunks.copy_new(sink.reserve(rts.len).ok()?);
+                if !chunks.has_gaps() || chunks.len() < rts.len {
+                    return None;
+                }
+                Ok(())
+            }
+            Content::Streamed(ref mut chunks) => {
+                sink.reserve(chunks.len()).map(|into| chunks.copy_new(into))
+            }
+            Content::AtSender(rts) => match (sink.reserve(rts.len), rts.exposed) {
+                (Err(error), _) => Err(error),
+                (Ok(into), Some(exposed)) => {
+                    if !common.peers.transport().cma_read(message.body.from, exposed, into) {
+                        self.rendezvous.stream(key, &mut message.body, &mut common.peers);
+                        return None;
+                    }
+                    Ok(())
+                }
+                (Ok(_), None) => unreachable!("a message that is not exposed streams once matched"),
+            },
+        };
+        let status = status(message, receive.first_peer);
+        if let Some(message) = self.remove(key, common) {
+            self.release(message.body, &mut common.peers);
+        }
+        Some(result.map(|()| status))
+    }
+
+    /// For a poll that has the spin budget: see [`rendezvous::recv_direct`].
+    #[inline]
+    pub fn recv_direct(
+        &mut self,
+        key: usize,
+        sink: &mut dyn Sink,
+        common: &mut Common<impl Transport>,
+    ) -> bool {
+        let Some(body) = self.receives[key].body() else { return false };
+        // After a direct read the sender waits for this receive's last poll. Another executor
+        // does not say when it is idle, so the engine could not tell that none is coming.
+        let is_busy = common.wakes.has_due()
+            || common.wakes.has_parked_tasks()
+            || self.rendezvous.has_unpolled();
+        !is_busy && rendezvous::recv_direct(body, sink, &mut self.buffers, &mut common.peers)
+    }
+
+    /// Cancels a receive. A message that it had matched is left for the next one.
+    pub fn cancel(&mut self, key: usize, common: &mut Common<impl Transport>) {
+        let Receive { comm, channel, .. } = self.receives[key];
+        if let Some(message) = self.remove(key, common) {
+            self.deliver(comm, channel, message, common);
+        }
+    }
+
+    /// Forgets a receive, and gives back the message that it had matched.
+    #[inline]
+    pub fn remove<T>(&mut self, key: usize, common: &mut Common<T>) -> Option<Message<Body>> {
+        let mut receive = self.receives.remove(key);
+        common.wakes.clear(&mut receive.parked);
+        let Some(mut message) = receive.matched else {
+            common.comms.get_mut(receive.comm)?.queues.matcher(receive.channel).cancel(key);
+            return None;
+        };
+        self.rendezvous.end(key, &mut message.body);
+        Some(message)
+    }
+
+    /// Whether any sender waits for the application to poll a receive.
+    #[inline]
+    pub fn has_unpolled(&self) -> bool {
+        self.rendezvous.has_unpolled()
+    }
+
+    /// Reads the messages of those receives into the engine, so that their senders can go on.
+    pub fn read_ahead(&mut self, peers: &mut Peers<impl Transport>) {
+        while let Some(key) = self.rendezvous.next_unpolled() {
+            if let Some(body) = self.receives[key].body() {
+                self.rendezvous.read_ahead(key, body, peers);
+            }
+        }
+    }
+
+    /// Takes the buffer of `frame`, and leaves another.
+    #[inline]
+    pub fn handle_eager(
+        &mut self,
+        from: ProcId,
+        envelope: Envelope,
+        frame: &mut Vec<u8>,
+        common: &mut Common<impl Transport>,
+    ) {
+        let content = Content::Eager(self.buffers.exchange(frame));
+        self.handle_message(envelope, Body { from, content }, common);
+    }
+
+    pub fn handle_rts(
+        &mut self,
+        from: ProcId,
+        envelope: Envelope,
+        rts: Rts,
+        common: &mut Common<impl Transport>,
+    ) {
+        self.handle_message(envelope, Body { from, content: Content::AtSender(rts) }, common);
+    }
+
+    /// May take the buffer of `frame`, and leave another.
+    pub fn handle_chunk(
+        &mut self,
+        transfer: u64,
+        frame: &mut Vec<u8>,
+        common: &mut Common<impl Transport>,
+    ) {
+        let Some(key) = self.rendezvous.receive_of(transfer) else { return };
+        let receive = &mut self.receives[key];
+        common.wakes.wake(&mut receive.parked);
+        if let Some(body) = receive.body() {
+            self.rendezvous.handle_chunk(
+                key,
+                body,
+                self.buffers.exchange(frame),
+                &mut common.peers,
+            );
+        }
+    }
+
+    #[inline]
+    fn handle_message(
+        &mut self,
+        Envelope { comm, channel, tag }: Envelope,
+        body: Body,
+        common: &mut Common<impl Transport>,
+    ) {
+        match common.comms.get(comm).and_then(|context| context.member_of(body.from)) {
+            Some(source) => {
+                self.arrivals += 1;
+                let message = Message { source, tag, arrival: self.arrivals, body };
+                self.deliver(comm, channel, message, common);
+            }
+            None => self.release(body, &mut common.peers),
+        }
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        comm: CommId,
+        channel: Channel,
+        message: Message<Body>,
+        common: &mut Common<impl Transport>,
+    ) {
+        match common.comms.get_mut(comm) {
+            Some(context) if context.accepts_messages() => {
+                match context.queues.matcher(channel).deliver(message) {
+                    Some((key, message)) => self.pair(key, message, common),
+                    None => context.queues.wake_watchers(&mut common.wakes),
+                }
+            }
+            _ => self.discard(comm, message.body, common),
+        }
+    }
+
+    /// Gives the receive `key` the message that it has matched.
+    #[inline]
+    fn pair(&mut self, key: usize, message: Message<Body>, common: &mut Common<impl Transport>) {
+        let receive = &mut self.receives[key];
+        let body = &mut receive.matched.insert(message).body;
+        common.wakes.wake(&mut receive.parked);
+        if let Content::AtSender(_) = body.content {
+            self.rendezvous.begin(key, body, &mut common.peers);
+        }
+    }
+
+    /// Drops the unmatched messages from the member `source`.
+    pub fn discard_unmatched(
+        &mut self,
+        (comm, channel): (CommId, Channel),
+        source: Match<usize>,
+        common: &mut Common<impl Transport>,
+    ) {
+        if let Some(context) = common.comms.get_mut(comm) {
+            for message in context.queues.matcher(channel).remove_from(source) {
+                self.discard(comm, message.body, common);
+            }
+        }
+    }
+
+    /// Drops a message that will never be received.
+    fn discard(&mut self, comm: CommId, body: Body, common: &mut Common<impl Transport>) {
+        let is_revoked = common.comms.get(comm).is_some_and(|it| it.revoked().is_some());
+        // A sender that waits must see the revoke, and a FIN would complete its send.
+        if !(is_revoked && matches!(body.content, Content::AtSender(_))) {
+            self.release(body, &mut common.peers);
+        }
+    }
+
+    /// Lets the sender know that this process is done with a message.
+    #[inline]
+    fn release(&mut self, Body { from, content }: Body, peers: &mut Peers<impl Transport>) {
+        match content {
+            Content::Eager(frame) => {
+                peers.return_credit(from, frame.len());
+                self.buffers.recycle(frame);
+            }
+            Content::AtSender(rts) | Content::Streaming { rts, .. } => {
+                rendezvous::send_fin(from, rts.send, peers);
+            }
+            Content::Streamed(chunks) => chunks.recycle(&mut self.buffers),
+            Content::ReadAhead(_) => {}
+        }
+    }
+
+    /// Wakes every receive on `comm`.
+    pub fn wake_on(&mut self, comm: CommId, wakes: &mut Wakes) {
+        for (_, receive) in self.receives.iter_mut().filter(|(_, receive)| receive.comm == comm) {
+            wakes.wake(&mut receive.parked);
+        }
+    }
+
+    /// A line for each receive.
+    pub fn waits(&self) -> impl Iterator<Item = String> {
+        self.receives.iter().map(|(_, Receive { comm, channel, filter, .. })| {
+            let (tag, from) = (or_any(filter.tag), or_any(filter.source));
+            match channel {
+                Channel::User => format!("receive from member {from} with tag {tag} on {comm:?}"),
+                Channel::Collective => {
+                    format!("collective {tag} on {comm:?}, receiving from member {from}")
+                }
+            }
+        })
+    }
+}
+
+/// What the application is told of a message, where the member `first_peer` is rank 0.
+#[inline]
+pub(super) fn status(message: &Message<Body>, first_peer: usize) -> Status {
+    Status { source: message.source - first_peer, tag: message.tag, bytes: message.body.len() }
+}
+
+#[inline]
+fn copy(bytes: &[u8], sink: &mut dyn Sink) -> Result<()> {
+    sink.reserve(bytes.len())?.copy_from_slice(bytes);
+    Ok(())
+}
+
+fn or_any(value: Match<impl Display>) -> String {
+    match value {
+        Match::Any => "any".to_owned(),
+        Match::Exactly(value) => value.to_string(),
+    }
+}

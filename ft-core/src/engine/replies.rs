@@ -1,0 +1,123 @@
+//! Where the outcome of an agreement waits for the application.
+//!
+//! The agreement goes on whether or not the application still waits, because other members depend
+//! on it.
+
+use std::task::Waker;
+
+use slab::Slab;
+
+use super::common::Common;
+use super::transport::Transport;
+use super::wakes::{Parked, Wakes};
+use crate::backend::CallResult;
+use crate::error::Result;
+use crate::id::{CommId, ProcId};
+use crate::launcher::Notice;
+use crate::point::Operation;
+
+struct Reply {
+    comm: CommId,
+    operation: Operation,
+    parked: Parked,
+    outcome: Option<Result<CallResult>>,
+    /// The deaths that the application observes by taking the outcome.
+    reveals: Vec<ProcId>,
+}
+
+/// One reply for each call that the application has posted and not finished.
+#[derive(Default)]
+pub(super) struct Replies(Slab<Reply>);
+
+impl Replies {
+    /// Makes a reply, and gives its key.
+    pub fn add(&mut self, comm: CommId, operation: Operation) -> usize {
+        let (parked, reveals) = Default::default();
+        self.0.insert(Reply { comm, operation, parked, outcome: None, reveals })
+    }
+
+    /// The communicator on which the call waits, and what call it is.
+    pub fn call(&self, key: usize) -> (CommId, Operation) {
+        (self.0[key].comm, self.0[key].operation)
+    }
+
+    #[inline]
+    pub fn has_outcome(&self, key: usize) -> bool {
+        self.0[key].outcome.is_some()
+    }
+
+    /// The call goes on to wait for an agreement on another communicator.
+    pub fn move_to(&mut self, key: usize, comm: CommId) {
+        self.0[key].comm = comm;
+    }
+
+    /// Sets the deaths that the application observes by taking the outcome.
+    pub fn reveal(&mut self, key: Option<usize>, dead: &[ProcId]) {
+        if let Some(key) = key {
+            dead.clone_into(&mut self.0[key].reveals);
+        }
+    }
+
+    /// Leaves an outcome for the application. If that has stopped waiting, so that there is no
+    /// `key`, this gives the communicator in the outcome, for the engine to revoke and free.
+    #[must_use]
+    pub fn answer<T>(
+        &mut self,
+        key: Option<usize>,
+        operation: Operation,
+        outcome: Result<CallResult>,
+        common: &mut Common<T>,
+    ) -> Option<CommId> {
+        let Some(key) = key else {
+            let unwanted = CallResult::made_comm(&outcome)?;
+            if operation == Operation::Spawn {
+                common.reports.environment().notify(Notice::GiveUp(unwanted));
+            }
+            return Some(unwanted);
+        };
+        let reply = &mut self.0[key];
+        reply.outcome = Some(outcome);
+        common.wakes.wake(&mut reply.parked);
+        None
+    }
+
+    /// Hands the outcome to the application and ends the call, if there is an outcome.
+    pub fn take<T>(&mut self, key: usize, common: &mut Common<T>) -> Option<Result<CallResult>> {
+        let outcome = self.0[key].outcome.take()?;
+        let mut reply = self.0.remove(key);
+        common.wakes.clear(&mut reply.parked);
+        common.reports.observe(reply.reveals);
+        if let (Operation::Spawn, Some(comm)) = (reply.operation, CallResult::made_comm(&outcome)) {
+            common.reports.environment().notify(Notice::Adopt(comm));
+        }
+        Some(outcome)
+    }
+
+    /// Ends a call whose outcome the application will never take, and gives that if there is one.
+    pub fn remove(&mut self, key: usize, wakes: &mut Wakes) -> Option<Result<CallResult>> {
+        let mut reply = self.0.remove(key);
+        wakes.clear(&mut reply.parked);
+        reply.outcome
+    }
+
+    pub fn park(&mut self, key: usize, waker: &Waker, common: &mut Common<impl Transport>) {
+        common.wakes.park(&mut self.0[key].parked, waker, common.peers.transport());
+    }
+
+    pub fn unpark(&mut self, key: usize, wakes: &mut Wakes) {
+        wakes.clear(&mut self.0[key].parked);
+    }
+
+    /// Wakes every call on `comm`.
+    pub fn wake_on(&mut self, comm: CommId, wakes: &mut Wakes) {
+        for (_, reply) in self.0.iter_mut().filter(|(_, reply)| reply.comm == comm) {
+            wakes.wake(&mut reply.parked);
+        }
+    }
+
+    /// A line for each undecided call.
+    pub fn waits(&self) -> impl Iterator<Item = String> {
+        let undecided = self.0.iter().filter(|(_, reply)| reply.outcome.is_none());
+        undecided.map(|(_, reply)| format!("{} on {:?}", reply.operation, reply.comm))
+    }
+}
