@@ -9,22 +9,23 @@
 //! so a writer that is killed at any point blocks no other writer.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
-
-use rustix::thread::futex::{self, Flags, Timespec};
 
 use ulfm_core::engine::WakePriority;
 
+use crate::sync::{AtomicU32, SPINS_PER_MICROSECOND, fence, futex_wait, futex_wake, spin_loop};
+
 /// How long a writer waits for the application thread to start waiting: about a microsecond, which
 /// is less than waking the progress thread costs.
-const GRACE_SPINS: u32 = 40;
+const GRACE_SPINS: u32 = SPINS_PER_MICROSECOND;
 
 /// Keeps a value that is written often off its neighbours' cache lines.
+#[derive(Default)]
 #[repr(C, align(128))]
 struct Padded<T>(T);
 
 /// A process's wake-up state, in shared memory.
+#[derive(Default)]
 #[repr(C)]
 pub(crate) struct Doorbell {
     /// Read by every writer, and written only around a sleep or when the interest changes.
@@ -33,6 +34,7 @@ pub(crate) struct Doorbell {
     app_waiting: Padded<AtomicU32>,
 }
 
+#[derive(Default)]
 #[repr(C)]
 struct SleepState {
     /// 1 while the application thread sleeps on this word.
@@ -71,7 +73,7 @@ impl Doorbell {
         // A reader that has just entered an agreement is nearly always about to wait for it.
         if priority == WakePriority::Agreement as u32 {
             for _ in 0..GRACE_SPINS {
-                std::hint::spin_loop();
+                spin_loop();
                 if !needs_progress_thread() {
                     return;
                 }
@@ -87,7 +89,7 @@ impl Doorbell {
         let app_asleep = &self.sleep.0.app_asleep;
         let was_asleep = app_asleep.load(SeqCst) != 0 && app_asleep.swap(0, SeqCst) != 0;
         if was_asleep {
-            let _ = futex::wake(app_asleep, Flags::empty(), 1);
+            futex_wake(app_asleep);
         }
         was_asleep
     }
@@ -96,7 +98,7 @@ impl Doorbell {
     pub(crate) fn wake_progress_thread(&self) {
         let progress_woken = &self.sleep.0.progress_woken;
         if progress_woken.swap(1, SeqCst) == 0 {
-            let _ = futex::wake(progress_woken, Flags::empty(), 1);
+            futex_wake(progress_woken);
         }
     }
 
@@ -110,11 +112,9 @@ impl Doorbell {
         let sleep = &self.sleep.0;
         fence(SeqCst);
         sleep.app_asleep.store(0, SeqCst);
-        if futex::wake(&sleep.app_asleep, Flags::empty(), 1) != Ok(1)
-            || sleep.progress_woken.load(SeqCst) != 0
-        {
+        if !futex_wake(&sleep.app_asleep) || sleep.progress_woken.load(SeqCst) != 0 {
             sleep.progress_woken.store(1, SeqCst);
-            let _ = futex::wake(&sleep.progress_woken, Flags::empty(), 1);
+            futex_wake(&sleep.progress_woken);
         }
     }
 
@@ -148,7 +148,7 @@ impl Doorbell {
         app_asleep.store(1, Relaxed);
         fence(SeqCst);
         if !has_work() {
-            let _ = futex::wait(app_asleep, Flags::empty(), 1, None);
+            futex_wait(app_asleep, 1, None);
         }
         app_asleep.store(0, Relaxed);
         fence(SeqCst);
@@ -158,8 +158,7 @@ impl Doorbell {
     /// it was woken. If so, the thread must then look for work.
     pub(crate) fn sleep_progress_thread(&self, timeout: Duration) -> bool {
         let progress_woken = &self.sleep.0.progress_woken;
-        let timeout = Timespec::try_from(timeout).ok();
-        let _ = futex::wait(progress_woken, Flags::empty(), 0, timeout.as_ref());
+        futex_wait(progress_woken, 0, Some(timeout));
         let was_woken = progress_woken.swap(0, SeqCst) != 0;
         fence(SeqCst);
         was_woken

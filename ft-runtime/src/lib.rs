@@ -21,7 +21,10 @@ mod shm_links;
 mod sizes;
 mod socket_poller;
 mod spread;
+mod sync;
 mod tcp_links;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod waker;
 

@@ -65,12 +65,14 @@ impl LifeWord {
             pending: 0,
             entry_next: 0,
         }));
-        let head = (&raw mut *list).expose_provenance();
-        LIST.store(head, SeqCst);
+        let head = (&raw const *list).addr();
         let entry = head + std::mem::offset_of!(RobustList, entry_next);
         list.first = entry;
         list.entry_next = head;
         list.futex_offset = self.0.as_ptr().expose_provenance().wrapping_sub(entry) as isize;
+        // Exposed after the last write through `list`, which would invalidate an earlier pointer.
+        let head = (&raw mut *list).expose_provenance();
+        LIST.store(head, SeqCst);
         let head_len = std::mem::offset_of!(RobustList, entry_next);
         // SAFETY: the list is leaked and the word is static, so both are valid when the kernel
         // walks them at this thread's exit. The kernel changes only the word, atomically.

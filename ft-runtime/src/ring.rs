@@ -12,15 +12,12 @@
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
-
-use memmap2::MmapRaw;
 
 use crate::segment::Segment;
+use crate::sync::{AtomicU64, RING_BYTES, RingMemory, fence};
 
 const LINE: usize = 64;
 const WORD: usize = size_of::<u64>();
-const RING_BYTES: usize = 32 << 10;
 /// The bytes before the buffer: the reader's position, and whether the writer waits for room.
 const PREAMBLE: usize = 2 * LINE;
 const LINES: usize = (RING_BYTES - PREAMBLE) / LINE;
@@ -30,12 +27,12 @@ const MAX_FRAGMENT_LINES: usize = 64;
 /// writer waits only when the ring looks full, so the reader is then sure to publish again.
 const REPORT_LINES: u64 = LINES as u64 / 4;
 
-const LAST_FRAGMENT: u64 = 1 << 16;
-const LAP_SHIFT: u32 = 17;
+pub(crate) const LAST_FRAGMENT: u64 = 1 << 16;
+pub(crate) const LAP_SHIFT: u32 = 17;
 
 /// One end's mapping of a ring, and its position.
 struct End {
-    memory: MmapRaw,
+    memory: RingMemory,
     /// The next line, below `LINES`.
     line: usize,
     /// From 1, so that no header is zero.
@@ -44,15 +41,14 @@ struct End {
 
 impl End {
     fn map(segment: &Segment, writer: u32, reader: u32) -> io::Result<Self> {
-        Ok(Self { memory: segment.map_ring(writer, reader, RING_BYTES)?, line: 0, lap: 1 })
+        Ok(Self { memory: segment.map_ring(writer, reader)?, line: 0, lap: 1 })
     }
 
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset.is_multiple_of(WORD) && offset < RING_BYTES);
-        // SAFETY: the word is aligned and inside the mapping, which lives as long as `self`. The
-        // other end uses it only atomically, or as payload while this end leaves the line alone.
-        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+        // SAFETY: the preamble is never payload, and neither is the header word at the reader's
+        // position. An end touches any other word only while the other end leaves its line alone.
+        unsafe { self.memory.word(offset) }
     }
 
     fn lines_read(&self) -> &AtomicU64 {
@@ -68,11 +64,11 @@ impl End {
         self.word(PREAMBLE + line * LINE)
     }
 
-    /// Where the `len` bytes of a fragment at this end's position are.
+    /// The offset of a payload of `len` bytes at this end's position, which must fit the buffer.
     #[inline]
-    fn payload(&self, len: usize) -> *mut u8 {
+    fn payload(&self, len: usize) -> usize {
         assert!(self.line + lines_for(len) <= LINES, "a fragment overruns its ring");
-        self.memory.as_mut_ptr().wrapping_add(PREAMBLE + self.line * LINE + WORD)
+        PREAMBLE + self.line * LINE + WORD
     }
 
     /// How many lines this end has passed.
@@ -124,8 +120,9 @@ impl Writer {
             for part in &mut *parts {
                 let (now, later) = part.split_at(part.len().min(len - written));
                 // SAFETY: `payload` checked that `len` bytes fit, and `written + now.len()` is at
-                // most `len`. The reader has left these lines and waits for their header.
-                unsafe { payload.add(written).copy_from_nonoverlapping(now.as_ptr(), now.len()) };
+                // most `len`. The reader has published a position past these lines, and reads only
+                // their header word until the store below.
+                unsafe { self.end.memory.write(payload + written, now) };
                 (*part, written) = (later, written + now.len());
             }
             let last = if len == left { LAST_FRAGMENT } else { 0 };
@@ -187,9 +184,9 @@ impl Reader {
             return None;
         }
         let len = (header % LAST_FRAGMENT) as usize;
-        // SAFETY: `payload` checked that `len` bytes lie in the mapping. The header shows that the
-        // writer is done with them, and it does not come back until this end reports its position.
-        frame.extend_from_slice(unsafe { std::slice::from_raw_parts(self.end.payload(len), len) });
+        // SAFETY: `payload` checks that `len` bytes lie in the buffer. The header shows that the
+        // writer is done with them, and it reuses them only after this end publishes its position.
+        unsafe { self.end.memory.read(self.end.payload(len), len, frame) };
         for line in 1..lines_for(len) {
             self.end.first_word(self.end.line + line).store(0, Relaxed);
         }
@@ -203,68 +200,5 @@ impl Reader {
             wake_writer = self.end.writer_waits().swap(0, SeqCst) != 0;
         }
         Some(Fragment { last: header & LAST_FRAGMENT != 0, wake_writer })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn ring() -> (Writer, Reader) {
-        let segment = Segment::create().unwrap();
-        (Writer::open(&segment, 0, 1).unwrap(), Reader::open(&segment, 0, 1).unwrap())
-    }
-
-    /// A frame whose every word looks like a header of one of the next laps.
-    fn frame(number: usize) -> Vec<u8> {
-        let word = |at: usize| {
-            ((1 + (number + at) as u64 % 400) << LAP_SHIFT | LAST_FRAGMENT).to_le_bytes()
-        };
-        (0..).flat_map(word).take(number * number % 5000 + number % 3 / 2 * 40_000).collect()
-    }
-
-    #[test]
-    fn frames_of_any_length_arrive_whole_and_in_order_across_threads() {
-        let (mut writer, mut reader) = ring();
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                for frame in (0..800).map(frame) {
-                    let mut parts = frame.split_at(frame.len().min(16)).into();
-                    while !writer.write(&mut parts) {
-                        std::thread::yield_now();
-                    }
-                }
-            });
-            for number in 0..800 {
-                let mut bytes = Vec::new();
-                while !reader.read(&mut bytes).is_some_and(|fragment| fragment.last) {
-                    std::thread::yield_now();
-                }
-                assert!(bytes == frame(number), "frame {number} differs");
-            }
-        });
-        assert!(reader.read(&mut Vec::new()).is_none());
-    }
-
-    #[test]
-    fn a_writer_that_finds_the_ring_full_is_woken_once_there_is_room() {
-        let (mut writer, mut reader) = ring();
-        while writer.write(&mut [&[7; 8], &[]]) {}
-        let mut read = std::iter::from_fn(|| reader.read(&mut Vec::new()));
-        assert!(read.any(|fragment| fragment.wake_writer));
-        assert!(writer.write(&mut [&[7; 8], &[]]));
-    }
-
-    #[test]
-    fn a_full_ring_stays_full_when_its_dead_readers_memory_is_freed() {
-        let segment = Segment::create().unwrap();
-        let mut writer = Writer::open(&segment, 0, 1).unwrap();
-        let mut reader = Reader::open(&segment, 0, 1).unwrap();
-        let mut write = || writer.write(&mut [&[7; 8], &[]]);
-        while write() {}
-        while reader.read(&mut Vec::new()).is_some() {}
-        while write() {}
-        segment.free_ring(0, 1);
-        assert_eq!([write(), write()], [false, false]);
     }
 }

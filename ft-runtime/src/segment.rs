@@ -21,6 +21,7 @@ use crate::doorbell::Doorbell;
 use crate::life::LifeWord;
 use crate::sizes::SizeCounts;
 use crate::spread::CurrentCpu;
+use crate::sync::{RING_BYTES, RingMemory};
 
 /// The most processes that one node runs at a time.
 pub const MAX_PROCESSES: usize = 4096;
@@ -289,10 +290,11 @@ impl Segment {
         self.table().running.load(Relaxed) as usize
     }
 
-    /// Maps the first `len` bytes of the ring between two serials.
-    pub(crate) fn map_ring(&self, writer: u32, reader: u32, len: usize) -> io::Result<MmapRaw> {
-        assert!(len as u64 <= RING_STRIDE);
-        MmapOptions::new().offset(ring_offset(writer, reader)).len(len).map_raw(&self.file)
+    /// Maps the ring between two serials.
+    pub(crate) fn map_ring(&self, writer: u32, reader: u32) -> io::Result<RingMemory> {
+        const { assert!(RING_BYTES as u64 <= RING_STRIDE) };
+        let offset = ring_offset(writer, reader);
+        MmapOptions::new().offset(offset).len(RING_BYTES).map_raw(&self.file).map(RingMemory::new)
     }
 
     /// Frees a ring whose writer or reader has died.

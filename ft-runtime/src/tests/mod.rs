@@ -1,0 +1,3 @@
+//! Tests that need the private parts of more than one module.
+
+mod ring;
