@@ -1,53 +1,20 @@
 //! The job as one process under `mpirun` sees it.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ulfm_control::status::exit_status;
+use ulfm_core::Result;
 use ulfm_core::environment::{
     Clock, FaultPoints, Host, JobControl, Notice, RepairSummary, Topology,
 };
-use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
-use ulfm_core::nodes::Nodes;
 use ulfm_core::point::{Phase, Point};
-use ulfm_core::{Group, Result};
 
 use crate::backend::OpenMpi;
-use crate::faults::Injector;
-use crate::hosts::Directory;
-use crate::mpi::Job;
-use crate::say;
-use crate::settings::Settings;
-use crate::watchdog::Watchdog;
-
-/// The name that is published once a job with spare ranks has spawned.
-pub const SPAWNED: &str = "ulfm-spawned";
-/// The name that is published once the result is out.
-const PRINTED: &str = "ulfm-printed";
-
-/// What the backend and the environment share.
-pub struct Site {
-    pub job: Job,
-    pub settings: Settings,
-    pub injector: Arc<Injector>,
-    pub watchdog: Watchdog,
-    pub directory: Mutex<Directory>,
-}
-
-impl Site {
-    pub fn directory(&self) -> MutexGuard<'_, Directory> {
-        self.directory.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Which members of `group` share a host, unless all do.
-    pub fn nodes(&self, group: &Group) -> Option<Nodes> {
-        let directory = self.directory();
-        let hosts = (0..group.size()).map(|rank| directory.host_of(group.member(rank)));
-        Some(Nodes::new(hosts)).filter(|nodes| nodes.count() > 1)
-    }
-}
+use crate::say::say;
+use crate::site::{PRINTED, SPAWNED, Site};
 
 pub struct RankEnvironment {
     pub site: Arc<Site>,

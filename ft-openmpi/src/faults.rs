@@ -11,7 +11,7 @@ use ulfm_control::fault::{Action, Fault, Target, When};
 use ulfm_core::id::CommId;
 use ulfm_core::point::Point;
 
-use crate::say;
+use crate::say::say;
 use crate::settings::Settings;
 
 /// Ends this process in the way that the others take for a failure.

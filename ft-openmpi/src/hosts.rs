@@ -10,7 +10,7 @@ use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::{Group, RangeSet};
 use ulfm_respawn::hostlist::{self, Allocation, HostList};
 
-use crate::say;
+use crate::say::say;
 use crate::settings::variable;
 
 const MAX_HOSTFILE_BYTES: u64 = 64 << 20;

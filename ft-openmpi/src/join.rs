@@ -7,22 +7,25 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ulfm_core::comm::CommExt;
+use ulfm_core::comm_state::Layout;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
 use ulfm_core::process::{Process, Start};
 use ulfm_core::{Comm, Group, codec};
 
-use crate::backend::{
-    Layout, OpenMpi, State, export_environment, gather_hosts, is_own_child, meet_parents,
-};
-use crate::environment::{RankEnvironment, Site};
+use crate::backend::{OpenMpi, State, gather_hosts, meet_parents};
+use crate::environment::RankEnvironment;
+use crate::executor;
 use crate::faults::{Injector, crash};
 use crate::hosts::Directory;
-use crate::mpi::{Handle, Mpi};
+use crate::launch::{export_environment, is_own_child};
+use crate::library::{Handle, Raw};
+use crate::mpi::Mpi;
+use crate::say::say;
 use crate::settings::{self, Settings, variable};
-use crate::stdio_holder::StdioHolder;
+use crate::site::Site;
 use crate::watchdog::Watchdog;
-use crate::{executor, say};
+use crate::workarounds::stdio_holder::StdioHolder;
 
 /// Whether Open MPI's `mpirun` started this process. Another MPI's launcher is an error, since
 /// each of its processes would otherwise run as a job of one.
@@ -42,7 +45,7 @@ pub fn is_wanted() -> io::Result<bool> {
 
 /// The runtime of a process that has joined a job of `mpirun`.
 pub struct Runtime {
-    pub(crate) backend: Arc<OpenMpi>,
+    backend: Arc<OpenMpi>,
 }
 
 /// What a process learns from the others when it starts.
@@ -125,6 +128,28 @@ impl Runtime {
         let world = Process::start(backend.clone(), environment, start);
         repair.install(world.process());
         Ok((Self { backend }, world))
+    }
+
+    /// A communicator with the members of `handle`, which is revoked whenever that is. All live
+    /// members call it together. `any` is any communicator of this process.
+    pub fn shadow(&self, handle: Raw, any: &Comm) -> ulfm_core::Result<Comm> {
+        let (id, group) = self.backend.with(|state| state.make_shadow(Handle(handle)))?;
+        any.establish(id, &group, None)
+    }
+
+    /// Ends the tie between `shadow` and its handle, which must come before that is freed.
+    pub fn detach_shadow(&self, shadow: &Comm) {
+        self.backend.with(|state| state.detach_shadow(shadow.id()));
+    }
+
+    /// Gives the program a communicator that has just been made.
+    pub fn hand_over(&self, comm: Comm) -> Raw {
+        self.backend.with(|state| state.hand_over(comm.id())).0
+    }
+
+    /// Frees a communicator of the program's, once no message can still be on its way to it.
+    pub fn free_later(&self, handle: Raw) {
+        self.backend.with(|state| state.free_later(Handle(handle)));
     }
 
     /// Runs `future` on this thread. Only one thread may do so at a time.

@@ -6,26 +6,23 @@ mod backend;
 mod environment;
 mod executor;
 mod faults;
-mod guest;
 mod hosts;
 mod join;
+mod launch;
+mod library;
 mod mpi;
+mod say;
 mod settings;
-mod stdio_holder;
+mod site;
 mod watchdog;
-
-use std::io::Write;
+mod workarounds;
 
 pub use join::{Runtime, is_wanted};
-pub use mpi::{Raw, check_version};
+pub use library::{Raw, check_version};
+pub use say::say;
 
 /// What `mpirun` needs for a job to survive. The first covers only the processes that it starts
 /// itself. Without the rest, a replacement's death ends those that were spawned with it, and makes
 /// a job that was repaired exit with 137.
 pub const MPIRUN_FLAGS: &str =
     "--with-ft ulfm --prtemca state_base_recoverable 1 --prtemca state_base_notify_errors 1";
-
-/// Tells the user something, in one write, so that no other process's line can come between.
-pub fn say(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("ulfm: {message}\n").as_bytes());
-}

@@ -4,40 +4,15 @@
 //! Each creation ends with an agreement, since Open MPI can crash on a revoke of a communicator that
 //! it is still building. So it succeeds at all survivors or at none.
 
-use std::hash::{Hash, Hasher};
-
-use rustc_hash::FxHasher;
-use ulfm_core::backend::{CallResult, CommInfo, RevokeScope, SpawnRequest};
-use ulfm_core::engine::wire::Channel;
+use ulfm_core::backend::{CallResult, CommInfo, RevokeScope};
+use ulfm_core::comm_state::Layout;
 use ulfm_core::id::CommId;
-use ulfm_core::message::Match;
-use ulfm_core::{Error, Group, Result};
+use ulfm_core::message::{Channel, Match};
+use ulfm_core::{Error, Result};
 
-use super::context::Layout;
+use super::negotiation::Recipe;
 use super::state::State;
-use crate::mpi::{Code, Handle};
-
-pub enum Recipe {
-    Dup,
-    Split { color: Option<u32>, key: i64 },
-    Subset(Group),
-    Merge { high: bool },
-    Spawn { root: usize, request: Option<SpawnRequest> },
-}
-
-impl Recipe {
-    /// A hash of what must be the same at every member.
-    pub fn signature(&self) -> u32 {
-        let mut hasher = FxHasher::default();
-        std::mem::discriminant(self).hash(&mut hasher);
-        match self {
-            Self::Subset(group) => group.hash(&mut hasher),
-            Self::Spawn { root, .. } => root.hash(&mut hasher),
-            _ => {}
-        }
-        CommId(hasher.finish()).derive(&[]).0 as u32
-    }
-}
+use crate::library::{Code, Handle};
 
 impl State {
     pub(super) fn create(
@@ -47,20 +22,20 @@ impl State {
         recipe: Recipe,
     ) -> Result<CallResult> {
         let _timing = self.site.watchdog.time("making a communicator");
-        let context = &self.contexts[&comm];
-        let (handle, me, size) = (context.handle, context.me, context.size());
-        let mut layout = Layout::intra(context.layout.members.clone());
+        let context = &self.contexts[comm];
+        let (handle, me, size) = (context.handle, context.me(), context.size());
+        let mut layout = Layout::intra(context.layout().members.clone());
         let members = match recipe {
             Recipe::Spawn { root, request } => return self.spawn(comm, id, root, request),
             Recipe::Dup => {
-                layout = context.layout.clone();
+                layout = context.layout().clone();
                 (0..size).collect()
             }
             Recipe::Subset(group) => group.ranks_in(&layout.members),
             Recipe::Merge { high } => {
                 // Each group clears its own bit unless it is high.
-                let highs = self.mpi.agree(handle, !(u32::from(!high) << context.side)).flag;
-                let [first, second] = context.layout.sides();
+                let highs = self.mpi.agree(handle, !(u32::from(!high) << context.side())).flag;
+                let [first, second] = context.layout().sides();
                 if highs & 0b11 == 0b01 { second.chain(first) } else { first.chain(second) }
                     .collect()
             }
@@ -83,7 +58,7 @@ impl State {
         let copy = self.mpi.shrink(handle);
         if self.mpi.place(copy) != (me, size) {
             self.free_later(copy);
-            return Err(self.explain(comm, (Channel::Collective, Match::Any), None));
+            return Err(self.failed_creation(comm, None));
         }
         Ok(CallResult::Comm(Some(self.derive(comm, id, copy, layout))))
     }
@@ -96,11 +71,11 @@ impl State {
         members: Vec<usize>,
         divides: bool,
     ) -> Result<CallResult> {
-        let context = self.contexts.get_mut(&comm).expect("it has just voted");
+        let context = self.contexts.get_mut(comm).expect("it has just voted");
         if divides && context.revoke_proxy.is_none() {
             context.revoke_proxy = Some(self.mpi.shrink(context.handle));
         }
-        let layout = Layout::intra(context.layout.of(&members).members);
+        let layout = Layout::intra(context.layout().of(&members).members);
         let made = self.mpi.create(context.handle, &members);
         let made = self.all_succeed(comm, made).inspect_err(|_| {
             made.into_iter().flatten().for_each(|unwanted| self.free_later(unwanted));
@@ -111,13 +86,13 @@ impl State {
 
     /// Gives `own` if the call that it came from has succeeded at every live member of `comm`.
     pub(super) fn all_succeed<T>(&mut self, comm: CommId, own: Result<T, Code>) -> Result<T> {
-        match (self.mpi.all(self.contexts[&comm].handle, own.is_ok()), own) {
+        match (self.mpi.all(self.contexts[comm].handle, own.is_ok()), own) {
             (true, Ok(value)) => Ok(value),
             (_, own) => Err(self.failed_creation(comm, own.err())),
         }
     }
 
-    fn failed_creation(&mut self, comm: CommId, code: Option<Code>) -> Error {
+    pub(super) fn failed_creation(&mut self, comm: CommId, code: Option<Code>) -> Error {
         self.explain(comm, (Channel::Collective, Match::Any), code)
     }
 
@@ -129,7 +104,7 @@ impl State {
         layout: Layout,
     ) -> CommInfo {
         let info = self.add(id, new, layout, Some(comm));
-        if self.contexts[&comm].revoked == Some(RevokeScope::WithDerived) {
+        if self.contexts[comm].revoked() == Some(RevokeScope::WithDerived) {
             self.revoke(id, RevokeScope::WithDerived);
         }
         info
@@ -143,7 +118,7 @@ impl State {
         absent: &[usize],
     ) -> Option<CommInfo> {
         let _timing = self.site.watchdog.time("shrink");
-        let handle = self.contexts[&comm].handle;
+        let handle = self.contexts[comm].handle;
         loop {
             let survivors = self.mpi.shrink(handle);
             let members = self.mpi.ranks_in(survivors, handle);
@@ -161,7 +136,7 @@ impl State {
                 }
             }
             let members: Vec<_> = members.into_iter().filter(is_present).collect();
-            let layout = self.contexts[&comm].layout.of(&members);
+            let layout = self.contexts[comm].layout().of(&members);
             return new.map(|new| self.add(id, new, layout, None));
         }
     }

@@ -6,8 +6,7 @@
 
 use std::ffi::c_int;
 
-use ulfm_core::engine::wire::Channel;
-use ulfm_core::message::Tag;
+use ulfm_core::message::{Channel, Tag};
 
 /// Open MPI's tag for frames. Bodies take those after it, in turn.
 pub const FRAME_TAG: c_int = 0;

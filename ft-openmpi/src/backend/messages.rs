@@ -3,21 +3,20 @@
 //! A small message is sent at once, and waits at its receiver with no bound but memory, as it would
 //! inside Open MPI. A large one waits at its sender, in a copy, until a receive has matched it.
 
-use std::ffi::c_int;
 use std::sync::Arc;
 use std::task::Poll;
 
 use ulfm_core::backend::Request;
+use ulfm_core::comm_state::probe_error;
 use ulfm_core::engine::matching::{Filter, Message};
-use ulfm_core::engine::wire::{Channel, Envelope};
-use ulfm_core::error::{failure, invalid};
+use ulfm_core::error::invalid;
 use ulfm_core::id::CommId;
-use ulfm_core::message::{Match, Sink, Status, Tag, status};
+use ulfm_core::message::{Channel, Envelope, Match, Sink, Status, Tag, status};
 use ulfm_core::nodes::Nodes;
 use ulfm_core::{ErrorKind, Result};
 
-use super::context::in_use;
 use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, body_tag, receipt_tag};
+use super::requests::{Body, Outgoing, Receive};
 use super::state::State;
 use crate::mpi::{MAX_BODY_BYTES, Transfer};
 
@@ -25,37 +24,6 @@ use crate::mpi::{MAX_BODY_BYTES, Transfer};
 const MAX_BACKLOG: usize = 16 << 20;
 /// How many frames one look takes from one communicator.
 const FRAMES_PER_LOOK: usize = 256;
-
-pub struct Outgoing {
-    comm: CommId,
-    channel: Channel,
-    member: usize,
-    transfer: Transfer,
-    /// Open MPI also calls a body sent if its receiver has refused it because of a revoke.
-    receipt: Transfer,
-}
-
-pub struct Receive {
-    pub comm: CommId,
-    pub channel: Channel,
-    source: Match<usize>,
-    message: Option<Message<Body>>,
-}
-
-pub enum Body {
-    Whole(Vec<u8>),
-    Announced { len: usize, body_tag: c_int },
-    Arriving { len: usize, transfer: Box<Transfer> },
-}
-
-impl Body {
-    fn len(&self) -> usize {
-        match self {
-            Self::Whole(data) => data.len(),
-            Self::Announced { len, .. } | Self::Arriving { len, .. } => *len,
-        }
-    }
-}
 
 impl State {
     /// The collective's tag, this member's number among how many, and who shares a host.
@@ -65,9 +33,8 @@ impl State {
         comm: CommId,
     ) -> Result<(Tag, (usize, usize), Option<Arc<Nodes>>)> {
         self.check_interruption(comm, Channel::Collective, Match::Any)?;
-        let context = in_use(&mut self.contexts, comm)?;
-        context.collectives_begun = context.collectives_begun.wrapping_add(1);
-        Ok((context.collectives_begun, (context.me, context.size()), context.nodes.clone()))
+        let context = self.contexts.in_use(comm)?;
+        Ok((context.next_collective_tag(), (context.me(), context.size()), context.nodes.clone()))
     }
 
     pub(super) fn post_send(
@@ -77,10 +44,10 @@ impl State {
         data: &[u8],
         awaits_match: bool,
     ) -> Result<Option<Request>> {
-        let context = in_use(&mut self.contexts, comm)?;
+        let context = self.contexts.in_use(comm)?;
         let (handle, member) = (context.handle, context.member(channel, rank));
         // A collective may still pass on what it has after a third member's death.
-        if context.revoked.is_some() || context.has_failed(member) {
+        if context.revoked().is_some() || context.has_failed(member) {
             return self.check_interruption(comm, channel, member.into()).map(|()| None);
         } else if data.len() > MAX_BODY_BYTES {
             return Err(invalid("a message on Open MPI must be shorter than 32 GiB"));
@@ -104,7 +71,7 @@ impl State {
         content: Content<'_>,
         data: &[u8],
     ) -> Result<Option<Request>> {
-        let context = &self.contexts[&comm];
+        let context = &self.contexts[comm];
         let (handle, member) = (context.handle, context.member(channel, rank));
         let (mut awaited, mut receipt) = (None, Transfer::default());
         match self.outlet.test(&self.mpi) {
@@ -165,7 +132,7 @@ impl State {
         tag: Match<Tag>,
     ) -> Request {
         let key = self.receives.insert(Receive { comm, channel, source: from, message: None });
-        if let Ok(context) = in_use(&mut self.contexts, comm) {
+        if let Ok(context) = self.contexts.in_use(comm) {
             let source = context.source(channel, from);
             self.receives[key].source = source;
             if let Some(it) = context.matchers[channel as usize].post(Filter { source, tag }, key) {
@@ -187,7 +154,7 @@ impl State {
         }
 
         let mut broken = None;
-        let context = self.contexts.get(&comm);
+        let context = self.contexts.get(comm);
         let is_revoked = || context.is_some_and(|context| self.mpi.is_revoked(context.handle));
         if let Some(Message { source: sender, tag, body, .. }) = &mut self.receives[key].message {
             source = (*sender).into();
@@ -237,7 +204,7 @@ impl State {
 
     fn remove_receive(&mut self, key: usize) -> Option<Message<Body>> {
         let Receive { comm, channel, message, .. } = self.receives.remove(key);
-        if let (None, Some(context)) = (&message, self.contexts.get_mut(&comm)) {
+        if let (None, Some(context)) = (&message, self.contexts.get_mut(comm)) {
             context.matchers[channel as usize].cancel(key);
         }
         message
@@ -250,16 +217,14 @@ impl State {
         tag: Match<Tag>,
     ) -> Poll<Result<Status>> {
         self.take_frames(comm);
-        let context = in_use(&mut self.contexts, comm)?;
+        let context = self.contexts.in_use(comm)?;
         let source = context.source(Channel::User, from);
+        let first_peer = context.member(Channel::User, 0);
         if let Some(it) = context.matchers[Channel::User as usize].peek(Filter { source, tag }) {
-            return Poll::Ready(Ok(status(it.source - context.peers.start, it.tag, it.body.len())));
+            return Poll::Ready(Ok(status(it.source - first_peer, it.tag, it.body.len())));
         }
         context.is_probed = true;
-        self.check_interruption(comm, Channel::User, source).map_err(|it| match it.kind() {
-            ErrorKind::ProcFailedPending => failure(ErrorKind::ProcFailed, it.failed_rank()),
-            _ => it,
-        })?;
+        self.check_interruption(comm, Channel::User, source).map_err(probe_error)?;
         Poll::Pending
     }
 
@@ -267,8 +232,8 @@ impl State {
     #[inline]
     pub(super) fn take_frames(&mut self, comm: CommId) {
         for _ in 0..FRAMES_PER_LOOK {
-            let context = self.contexts.get_mut(&comm);
-            let Some(context) = context.filter(|it| !it.is_freed && it.revoked.is_none()) else {
+            let Some(context) = self.contexts.get_mut(comm).filter(|it| it.accepts_messages())
+            else {
                 return;
             };
             if !context.intake.is_active() {
@@ -282,7 +247,7 @@ impl State {
 
     /// Acts on an intake that has completed, and tells whether it had a frame.
     pub(super) fn handle_frame(&mut self, comm: CommId) -> bool {
-        let context = self.contexts.get_mut(&comm).expect("it has an intake");
+        let context = self.contexts.get_mut(comm).expect("it has an intake");
         // It was revoked, or the sender died half-way. The next refresh finds out which.
         let Poll::Ready(Ok(())) = context.intake.test(&self.mpi) else { return false };
         let (source, bytes) = context.intake.received();
@@ -301,8 +266,7 @@ impl State {
     }
 
     fn deliver(&mut self, comm: CommId, channel: Channel, message: Message<Body>) {
-        let Some(context) = in_use(&mut self.contexts, comm).ok().filter(|it| it.revoked.is_none())
-        else {
+        let Some(context) = self.contexts.get_mut(comm).filter(|it| it.accepts_messages()) else {
             return self.discard(message);
         };
         self.changed |= std::mem::take(&mut context.is_probed);
@@ -315,7 +279,7 @@ impl State {
     /// Gives a receive its message, and asks for the body if there is one.
     fn accept(&mut self, key: usize, mut message: Message<Body>) {
         if let Body::Announced { len, body_tag } = message.body {
-            let (handle, from) = (self.contexts[&self.receives[key].comm].handle, message.source);
+            let (handle, from) = (self.contexts[self.receives[key].comm].handle, message.source);
             let mut receipt = Transfer::default();
             receipt.send_frame(&self.mpi, (handle, from, receipt_tag(body_tag)), |_| {});
             let _ = receipt.test(&self.mpi);
@@ -356,7 +320,7 @@ impl State {
     }
 
     pub(super) fn discard_messages(&mut self, comm: CommId, channel: Channel, from: Match<usize>) {
-        let context = self.contexts.get_mut(&comm).expect("callers have checked");
+        let context = self.contexts.get_mut(comm).expect("callers have checked");
         for message in context.matchers[channel as usize].remove_from(from) {
             self.discard(message);
         }
@@ -366,7 +330,7 @@ impl State {
     pub(super) fn abandon_traffic(&mut self, comm: CommId) {
         self.discard_messages(comm, Channel::User, Match::Any);
         self.discard_messages(comm, Channel::Collective, Match::Any);
-        let context = self.contexts.get_mut(&comm).expect("callers have checked");
+        let context = self.contexts.get_mut(comm).expect("callers have checked");
         let mut intake = std::mem::take(&mut context.intake);
         intake.cancel(&self.mpi);
         let _ = intake.test(&self.mpi);

@@ -3,16 +3,18 @@
 //! Each communicator is one of Open MPI's intracommunicators, even if the program sees two groups:
 //! agreement on a real intercommunicator can hang once a member is dead.
 
+mod calls;
 mod context;
 mod creation;
 mod failures;
+mod fast_path;
 mod frame;
-mod guests;
 mod messages;
-mod prompt;
+mod negotiation;
+mod requests;
+mod shadows;
 mod spawn;
 mod state;
-mod votes;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,24 +22,22 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::thread::Thread;
 
-use futures::future::{BoxFuture, poll_fn};
+use futures::future::BoxFuture;
 use ulfm_core::backend::{
-    Backend, Call, CallResult, Collective, CommInfo, Request, RevokeScope, SpawnRequest,
+    Backend, Call, CallResult, Collective, CommInfo, PendingSpawn, Request, RevokeScope,
+    SpawnRequest,
 };
 use ulfm_core::engine::collectives::{CollectiveOp, CollectiveTransport};
-use ulfm_core::engine::wire::{Channel, Envelope};
 use ulfm_core::error::invalid;
 use ulfm_core::id::CommId;
-use ulfm_core::message::{Match, Sink, Status, Tag};
+use ulfm_core::message::{Channel, Envelope, Match, Sink, Status, Tag};
 use ulfm_core::{Group, Result};
 
-pub use self::context::Layout;
-use self::creation::Recipe;
+use self::fast_path::Prompt;
 use self::frame::Content;
-use self::prompt::Prompt;
-pub use self::spawn::{export_environment, gather_hosts, is_own_child, meet_parents};
+use self::negotiation::{Purpose, Recipe};
+pub use self::spawn::{gather_hosts, meet_parents};
 pub use self::state::State;
-use self::votes::Purpose;
 use crate::mpi::Mpi;
 
 /// The [`State`] behind a lock, which also keeps the calls into Open MPI one at a time.
@@ -272,22 +272,9 @@ impl Backend for OpenMpi {
         root: usize,
         request: Option<SpawnRequest>,
     ) -> BoxFuture<'_, Result<CommInfo>> {
-        struct Unfinished<'a>(&'a OpenMpi, Request);
-        impl Drop for Unfinished<'_> {
-            fn drop(&mut self) {
-                self.0.abandon_call(self.1);
-            }
-        }
-
         Box::pin(async move {
             let purpose = Purpose::Create(Recipe::Spawn { root, request });
-            let call = Unfinished(self, self.with(|state| state.post_vote(comm, purpose))?);
-            let outcome = poll_fn(|cx| self.poll_call(call.1, cx)).await;
-            std::mem::forget(call);
-            match outcome? {
-                CallResult::Comm(Some(info)) => Ok(info),
-                _ => unreachable!("a spawn yields a communicator"),
-            }
+            PendingSpawn(self, self.with(|state| state.post_vote(comm, purpose))?).finish().await
         })
     }
 
@@ -306,7 +293,7 @@ impl Backend for OpenMpi {
     }
 
     fn is_revoked(&self, comm: CommId) -> bool {
-        self.with(|state| state.fresh(comm).is_some_and(|context| context.revoked.is_some()))
+        self.with(|state| state.fresh(comm).is_some_and(|context| context.revoked().is_some()))
     }
 
     fn failed(&self, comm: CommId) -> Group {
@@ -317,10 +304,8 @@ impl Backend for OpenMpi {
         self.with(|state| state.acknowledge(comm, count))
     }
 
-    /// Nothing is sent yet. A program that returns an error drops its communicators just before
-    /// it aborts, and its peers should not take it for lost and replace it in between.
     fn free(&self, comm: CommId) {
-        self.with(|state| state.dropped.push(comm));
+        self.with(|state| state.contexts.defer_free(comm));
     }
 
     /// `mpirun` decides the job's status by itself.

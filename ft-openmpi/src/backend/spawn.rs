@@ -2,50 +2,29 @@
 //!
 //! The two sides merge at once, and the intercommunicator that the program gets is that merged one.
 
-use std::ffi::{CString, OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 use ulfm_core::backend::{CallResult, SpawnRequest};
-use ulfm_core::environment::{ChildSpec, SpawnFailure};
+use ulfm_core::comm_state::Layout;
+use ulfm_core::environment::SpawnFailure;
 use ulfm_core::error::error;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
-use ulfm_core::{ErrorKind, Group, Result, codec};
+use ulfm_core::{Error, ErrorKind, Group, Result, codec};
 
-use super::context::Layout;
 use super::state::State;
-use crate::environment::SPAWNED;
 use crate::hosts::Directory;
-use crate::mpi::{Code, Command, Handle, Mpi};
-use crate::settings::{Settings, variable};
+use crate::launch::command;
+use crate::library::{Code, Handle};
+use crate::mpi::{Command, Mpi};
+use crate::settings::Settings;
+use crate::site::SPAWNED;
 
 const MAX_CHILDREN: usize = 1 << 20;
 /// How many children one spawn may put on a host that has fewer slots.
 const MAX_OVERSUBSCRIBED: usize = 1024;
 const MAX_HOST_NAME: usize = 256;
-
-/// Open MPI passes on only the variables that start like this, so the others travel inside them.
-const CARRIER: &str = "OMPI_MCA_ulfm_variable_";
-/// A child of ours has its own `PMIX_NAMESPACE` in here. One of a plain `MPI_Comm_spawn` does not.
-const MARK: &str = "OMPI_ULFM_CHILD";
-/// The variables that belong to one process or one host.
-const PERSONAL: [&str; 9] =
-    ["OMPI_", "OPAL_", "PMIX_", "PRTE_", "SLURM", "SSH_", "HOSTNAME", "TMPDIR", "PWD"];
-
-/// How this process was started.
-struct Launch {
-    program: PathBuf,
-    args: Vec<OsString>,
-    directory: PathBuf,
-    carriers: usize,
-}
-
-static LAUNCH: OnceLock<Launch> = OnceLock::new();
 
 /// What the root of a spawn tells everyone, children included.
 #[derive(Serialize, Deserialize)]
@@ -69,44 +48,8 @@ impl Briefing {
     }
 
     pub fn layout(&self) -> Layout {
-        Layout {
-            members: self.parents.union(&self.children()),
-            boundary: Some(self.parents.size()),
-        }
+        Layout::inter(&self.parents, &self.children())
     }
-}
-
-/// Notes how this process was started, and packs its variables for its children.
-///
-/// # Safety
-/// No other thread may be reading the environment, as for `MPI_Init`, which also changes it.
-pub unsafe fn export_environment() {
-    let is_passed_on = |name: &[u8]| {
-        name.first().is_some_and(|first| !first.is_ascii_digit())
-            && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
-            && !PERSONAL.iter().any(|start| name.starts_with(start.as_bytes()))
-    };
-    let mut carriers = 0;
-    for (name, value) in std::env::vars_os().filter(|(name, _)| is_passed_on(name.as_bytes())) {
-        // SAFETY: the caller vouches for it.
-        unsafe { std::env::set_var(format!("{CARRIER}{carriers}"), assignment(&name, &value)) };
-        carriers += 1;
-    }
-    LAUNCH.get_or_init(|| Launch {
-        program: std::env::current_exe().unwrap_or_default(),
-        args: std::env::args_os().skip(1).collect(),
-        directory: std::env::current_dir().unwrap_or_else(|_| "/".into()),
-        carriers,
-    });
-}
-
-/// Whether this process was spawned by this backend, and so must call [`meet_parents`].
-pub fn is_own_child() -> bool {
-    variable(MARK).is_some() && variable(MARK) == variable("PMIX_NAMESPACE")
-}
-
-fn assignment(name: &OsStr, value: &OsStr) -> OsString {
-    [name, value].join(OsStr::new("="))
 }
 
 /// The host of every member of `comm`.
@@ -152,7 +95,7 @@ impl State {
         request: Option<SpawnRequest>,
     ) -> Result<CallResult> {
         let _timing = self.site.watchdog.time("spawn");
-        let handle = self.contexts[&comm].handle;
+        let handle = self.contexts[comm].handle;
         let (mut commands, mut bytes) = (Vec::new(), Vec::new());
         if let Some(request) = request {
             let prepared = self.prepare(comm, id, request, &mut commands);
@@ -164,27 +107,23 @@ impl State {
         let briefing = briefing.map_err(|it| error(it.kind, it.message))?;
 
         self.has_family = true;
-        let (merged, hosts) =
-            self.meet_children(handle, root, &commands, &briefing).map_err(|code| {
-                self.refresh();
-                let context = &self.contexts[&comm];
-                match context.failed.first() {
-                    Some(&member) => {
-                        ulfm_core::error::failure(ErrorKind::ProcFailed, context.rank(member))
-                    }
-                    None => {
-                        let cause =
-                            code.map_or("a process failed".into(), |it| self.mpi.explain(it));
-                        error(ErrorKind::Spawn, format_args!("Open MPI could not spawn: {cause}"))
-                    }
-                }
-            })?;
+        let met = self.meet_children(handle, root, &commands, &briefing);
+        let (merged, hosts) = met.map_err(|code| self.spawn_error(comm, code))?;
         if self.site.settings.repair.spare_ranks > 0 && self.mpi.look_up(SPAWNED).is_none() {
             self.mpi.publish(SPAWNED);
         }
         self.site.directory().place(&briefing.layout().members, &hosts);
         self.get_to_know(merged, &briefing.layout().members);
         Ok(CallResult::Comm(Some(self.derive(comm, id, merged, briefing.layout()))))
+    }
+
+    fn spawn_error(&mut self, comm: CommId, code: Option<Code>) -> Error {
+        self.refresh();
+        if let Some(member) = self.contexts[comm].failed().next() {
+            return self.contexts[comm].failure_of(member);
+        }
+        let cause = code.map_or("a process failed".into(), |it| self.mpi.explain(it));
+        error(ErrorKind::Spawn, format_args!("Open MPI could not spawn: {cause}"))
     }
 
     /// The parents' side of [`meet_parents`]. It fails at all of them or at none, with this
@@ -243,7 +182,7 @@ impl State {
         commands: &mut Vec<Command>,
     ) -> Result<Briefing, SpawnFailure> {
         let children = children?;
-        let parents = self.contexts[&comm].layout.members.clone();
+        let parents = self.contexts[comm].layout().members.clone();
         let directory = self.site.directory().excerpt(&parents);
         let room = directory.hosts.iter().map(|host| host.slots.max(MAX_OVERSUBSCRIBED));
         let (count, room) = (children.len(), room.sum::<usize>().min(MAX_CHILDREN));
@@ -267,57 +206,4 @@ impl State {
             join_info,
         })
     }
-}
-
-/// A shell unpacks the variables, and becomes the child. The user's words are only its arguments.
-fn command(child: &ChildSpec, directory: &Directory) -> Result<Command, String> {
-    let launch = LAUNCH.get().expect("this process has joined");
-    let place = launch.directory.join(child.directory.as_deref().unwrap_or_default());
-    if !place.is_dir() {
-        return Err(format!("cannot spawn: there is no directory {}", place.display()));
-    }
-    let program = locate(child.program.as_deref().unwrap_or(launch.program.as_ref()), &place)?;
-    let inherited = if child.program.is_none() { &launch.args[..] } else { &[] };
-
-    let unpack = (0..launch.carriers).map(|number| format!("export \"${CARRIER}{number}\"\n"));
-    let set = child.env.iter().map(|_| "export \"$1\"; shift\n".to_owned());
-    let start = format!("export {MARK}=\"$PMIX_NAMESPACE\"\ncd \"$1\" && shift && exec \"$@\"");
-    let script: String = unpack.chain(set).chain([start]).collect();
-    let mut args: Vec<OsString> = vec!["-c".into(), script.into(), "sh".into()];
-    args.extend(child.env.iter().map(|(name, value)| assignment(name, value)));
-    args.extend([place.into(), program.into()]);
-    args.extend_from_slice(child.args.as_deref().unwrap_or(inherited));
-
-    let mut info = Vec::new();
-    if child.takes_rank.is_some() {
-        // Open MPI goes on counting a dead process's slot. The planner keeps within the slots.
-        info.push((c"PMIX_MAPBY", c"slot:OVERSUBSCRIBE".into()));
-    }
-    if let Some(name) = &child.host {
-        let unknown = || format!("cannot spawn: the job has no host {name}");
-        let host = directory.find(name).ok_or_else(unknown)?;
-        // A name alone would mean one slot.
-        let slots = to_c(format!("{name}:{}", directory.hosts[host].slots).into())?;
-        if !directory.visited.contains(host as u64) {
-            info.push((c"PMIX_ADD_HOST", slots.clone()));
-        }
-        info.push((c"host", slots));
-    }
-    let args = args.into_iter().map(to_c).collect::<Result<_, _>>()?;
-    Ok(Command { program: c"/bin/sh".into(), args, info })
-}
-
-fn locate(program: &OsStr, directory: &std::path::Path) -> Result<PathBuf, String> {
-    let mut folders = vec![PathBuf::new()];
-    if !program.as_bytes().contains(&b'/') {
-        folders.splice(..0, std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
-    }
-    let mut paths = folders.into_iter().map(|folder| directory.join(folder).join(program));
-    paths
-        .find(|path| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
-        .ok_or_else(|| format!("cannot spawn: there is no program {}", program.display()))
-}
-
-fn to_c(word: OsString) -> Result<CString, String> {
-    CString::new(word.into_vec()).map_err(|_| "cannot spawn: an argument has a NUL byte".into())
 }

@@ -5,31 +5,34 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use slab::Slab;
+use ulfm_core::Group;
 use ulfm_core::backend::CommInfo;
-use ulfm_core::id::CommId;
+use ulfm_core::comm_state::{CommState, CommTable, Layout};
+use ulfm_core::id::{CommId, ProcId};
 
-use super::context::{Context, Contexts, Layout, in_use};
-use super::guests::Guest;
-use super::messages::{Outgoing, Receive};
-use super::votes::Reply;
-use crate::environment::Site;
-use crate::mpi::{Handle, Mpi, Transfer};
-use crate::stdio_holder::StdioHolder;
+use super::context::Context;
+use super::requests::{Outgoing, Receive, Reply};
+use crate::library::Handle;
+use crate::mpi::{Members, Mpi, Transfer};
+use crate::site::Site;
+use crate::workarounds::comm_quarantine::CommQuarantine;
+use crate::workarounds::stdio_holder::StdioHolder;
 
 /// Listing the dead allocates, so a wait does it only in one look of this many.
 const LOOKS_PER_REFRESH: u32 = 16;
 
-/// How many closed communicators are kept from Open MPI. It gives a freed one's number to the next,
-/// which would then get any message that was still on its way.
-const QUARANTINE: usize = 64;
+pub struct Guest {
+    pub me: ProcId,
+    /// Every process that this one has met, as Open MPI and as we know them, in the same order.
+    pub known: (Members, Group),
+    pub shadows_made: u64,
+}
 
 pub struct State {
     pub mpi: Mpi,
     pub site: Arc<Site>,
-    pub(super) contexts: Contexts,
-    /// Communicators that the application has dropped since the last progress.
-    pub(super) dropped: Vec<CommId>,
-    retired: VecDeque<Handle>,
+    pub(super) contexts: CommTable<Context>,
+    quarantine: CommQuarantine,
     /// The communicator for which this process has promised to make blocking calls next.
     pub(super) builder: Option<CommId>,
     /// Whether the job has processes that were not started together.
@@ -63,9 +66,8 @@ impl State {
         Self {
             mpi,
             site,
-            contexts: Contexts::default(),
-            dropped: Vec::new(),
-            retired: VecDeque::new(),
+            contexts: CommTable::default(),
+            quarantine: CommQuarantine::default(),
             builder: None,
             has_family: false,
             stdio_holder: None,
@@ -95,11 +97,10 @@ impl State {
         layout: Layout,
         origin: Option<CommId>,
     ) -> CommInfo {
-        let mut context = Context::new(id, handle, layout, self.mpi.place(handle).0);
-        context.nodes = self.site.nodes(&context.layout.members).map(Arc::new);
-        context.origin = origin;
-        let info = context.info();
-        self.contexts.insert(id, Box::new(context));
+        let nodes = self.site.nodes(&layout.members).map(Arc::new);
+        let comm = CommState::new(id, layout, self.mpi.place(handle).0, origin);
+        let info = comm.info();
+        self.contexts.insert(Context::new(comm, handle, nodes));
         self.refresh();
         info
     }
@@ -113,9 +114,9 @@ impl State {
     /// Runs `visit` for each communicator that there is now.
     pub(super) fn for_each_comm(&mut self, mut visit: impl FnMut(&mut Self, CommId)) {
         let mut comms = std::mem::take(&mut self.visited);
-        comms.extend(self.contexts.keys());
+        comms.extend(self.contexts.iter().map(|context| context.id()));
         for comm in comms.drain(..) {
-            if self.contexts.contains_key(&comm) {
+            if self.contexts.get(comm).is_some() {
                 visit(self, comm);
             }
         }
@@ -127,12 +128,12 @@ impl State {
         if self.finalized {
             return;
         }
-        while let Some(comm) = self.dropped.pop() {
+        while let Some(comm) = self.contexts.next_deferred_free() {
             self.free(comm);
         }
         self.mpi.progress();
         self.for_each_comm(|state, comm| {
-            if state.contexts[&comm].is_listening() {
+            if state.contexts[comm].is_listening() {
                 state.take_frames(comm);
             }
             state.advance_votes(comm);
@@ -160,34 +161,30 @@ impl State {
     }
 
     fn free(&mut self, comm: CommId) {
-        if let Ok(context) = in_use(&mut self.contexts, comm) {
-            context.is_freed = true;
+        if let Ok(context) = self.contexts.in_use(comm) {
+            context.mark_freed();
             self.abandon_traffic(comm);
         }
     }
 
     /// Every member has freed `comm`.
     pub(super) fn forget(&mut self, comm: CommId) {
-        let Some(context) = self.contexts.remove(&comm) else { return };
-        for derived in self.contexts.values_mut().filter(|it| it.origin == Some(comm)) {
-            derived.origin = context.origin;
-        }
+        let Some(context) = self.contexts.forget(comm) else { return };
         context.revoke_proxy.into_iter().chain([context.handle]).for_each(|it| self.free_later(it));
         self.changed = true;
     }
 
     /// Frees a communicator of Open MPI's, some time later.
     pub fn free_later(&mut self, handle: Handle) {
-        self.retired.push_back(handle);
-        if self.retired.len() > QUARANTINE {
-            self.mpi.free(self.retired.pop_front().expect("it is not empty"));
+        if let Some(oldest) = self.quarantine.admit(handle) {
+            self.mpi.free(oldest);
         }
     }
 
     pub(super) fn poll_finalize(&mut self) -> Poll<()> {
         if !std::mem::replace(&mut self.is_finalizing, true) {
             *self.site.injector.rank() = None;
-            self.dropped.extend(self.contexts.keys());
+            self.contexts.defer_free_all();
         }
         self.progress();
         if !self.contexts.is_empty() {
@@ -195,9 +192,9 @@ impl State {
         }
         if !std::mem::replace(&mut self.finalized, true) {
             // Open MPI hangs or crashes if a communicator with spawned members is left.
-            self.retired.drain(..).for_each(|handle| self.mpi.free(handle));
+            self.quarantine.drain().for_each(|handle| self.mpi.free(handle));
             if let Some(guest) = self.guest.take() {
-                guest.leave(&self.mpi);
+                self.mpi.release(guest.known.0);
             } else {
                 let _timing = self.site.watchdog.time("finalize");
                 self.mpi.finalize();

@@ -1,27 +1,16 @@
-//! The calls that concern the whole job: start, spawn, published names, finalize and abort.
+//! The calls that concern the whole job: start, spawn, published names and finalize.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::marker::PhantomData;
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
-use ulfm_control::status::exit_status;
-
-use super::library::{self, Symbols};
-use super::pmix_lookup_workaround::with_reminders;
-use super::{Code, Handle, Mpi, Raw, count_of};
-use crate::say;
+use super::abort::{ABORTED, exit, to_c};
+use super::comm::{MAX_TEXT, Mpi, count_of, to_string};
+use crate::library::{Code, Handle, Raw};
+use crate::workarounds::pmix_lookup::with_reminders;
 
 const THREAD_SERIALIZED: c_int = 2;
 /// The key of the attribute `MPI_FT`.
 const FAULT_TOLERANCE: c_int = 12;
-/// Room for the longest text that any call here writes: a port's name.
-const MAX_TEXT: usize = 1024 + 1;
-/// The name under which an abort's code is published.
-const ABORTED: &str = "ulfm-aborted";
-/// How long an abort may take before this process ends itself.
-const ABORT_SECONDS: u32 = 10;
 
 /// One child of a spawn.
 #[derive(Debug)]
@@ -32,11 +21,6 @@ pub struct Command {
 }
 
 impl Mpi {
-    /// Loads the library. It may be called once.
-    pub fn load() -> Result<Self, String> {
-        library::load().map(|symbols| Self { symbols, yields: None, not_shared: PhantomData })
-    }
-
     pub fn initialize(&self) -> Result<(), String> {
         let mut level = 0;
         match call!(self, MPI_Init_thread(null_mut(), null_mut(), THREAD_SERIALIZED, &mut level)) {
@@ -58,23 +42,8 @@ impl Mpi {
         found != 0 && unsafe { *value } != 0
     }
 
-    /// Takes hold of two of the library's settings, once it is initialized. Neither is essential.
-    pub fn tune(&mut self) {
-        // SAFETY: each is a `bool` that lasts for ever, and that only calls into the library read.
-        let switch = |name| unsafe { library::find(name).ok().map(|it| AtomicBool::from_ptr(it)) };
-        // Finalize otherwise waits at a barrier, which hangs once a host has lost all its ranks.
-        switch("ompi_async_mpi_finalize").inspect(|skips| skips.store(true, Relaxed));
-        self.yields = switch("opal_progress_yield_when_idle").filter(|it| it.load(Relaxed));
-    }
-
     pub fn finalize(&self) {
         must!(self, MPI_Finalize());
-    }
-
-    pub fn explain(&self, Code(code): Code) -> String {
-        let (mut text, mut len) = ([0; MAX_TEXT], 0);
-        let known = call!(self, MPI_Error_string(code, text.as_mut_ptr(), &mut len));
-        known.map_or_else(|_| format!("code {code}"), |()| to_string(&text))
     }
 
     pub fn host_name(&self) -> String {
@@ -136,10 +105,6 @@ impl Mpi {
         }
     }
 
-    pub fn job(&self) -> Job {
-        Job { symbols: self.symbols }
-    }
-
     /// The value that any process of the job, dead or alive, has published under `name`.
     pub fn look_up(&self, name: &str) -> Option<String> {
         let (name, mut value) = (to_c(name), [0; MAX_TEXT]);
@@ -184,76 +149,4 @@ impl Mpi {
             exit(code.parse().unwrap_or(1));
         }
     }
-}
-
-/// The means to end the job, even while another thread is stuck inside the library. Its calls only
-/// talk to `mpirun`, over a link that has a lock of its own.
-#[derive(Clone, Copy)]
-pub struct Job {
-    symbols: &'static Symbols,
-}
-
-impl Job {
-    fn give_up(self, function: &str, Code(code): Code) -> ! {
-        say(format_args!("{function} failed with code {code}"));
-        std::process::abort()
-    }
-
-    fn info(self, entries: &[(&CStr, CString)]) -> Raw {
-        let mut info = Raw::UNSET;
-        must!(self, MPI_Info_create(&mut info));
-        for (key, value) in entries {
-            must!(self, MPI_Info_set(info, key.as_ptr(), value.as_ptr()));
-        }
-        info
-    }
-
-    fn publish(self, name: &str, value: &str) -> Result<(), Code> {
-        let (name, value) = (to_c(name), to_c(value));
-        let mut info = self.info(&[(c"persistence", c"indef".into())]);
-        let outcome = call!(self, MPI_Publish_name(name.as_ptr(), info, value.as_ptr()));
-        must!(self, MPI_Info_free(&mut info));
-        outcome
-    }
-
-    /// Exits, after leaving word that makes every other process follow once it hears of this death.
-    ///
-    /// `MPI_Abort` would end only those that were started with this one. In a job that has spawned,
-    /// it can also hang `mpirun`, or have it exit with 0.
-    pub fn abort(self, code: i32, reason: Option<String>) -> ! {
-        exit(self.announce(code, reason))
-    }
-
-    /// Has `mpirun` kill those that were started with this process too, even if they are stuck.
-    pub fn abort_by_force(self, code: i32, reason: Option<String>) -> ! {
-        let code = self.announce(code, reason);
-        // The library for C has an `MPI_Abort` of its own, which leads here.
-        must!(self, PMPI_Abort(self.symbols.world, code));
-        exit(code)
-    }
-
-    fn announce(self, code: i32, reason: Option<String>) -> i32 {
-        // SAFETY: it only sets a timer, whose signal ends the process.
-        unsafe { libc::alarm(ABORT_SECONDS) };
-        reason.into_iter().for_each(say);
-        let code = i32::from(exit_status(code));
-        if let Err(code) = self.publish(ABORTED, &code.to_string()) {
-            tracing::warn!(?code, "cannot tell the other processes of the abort");
-        }
-        code
-    }
-}
-
-fn exit(code: i32) -> ! {
-    // SAFETY: it runs no exit handler, which could wait for another thread.
-    unsafe { libc::_exit(code) }
-}
-
-fn to_c(text: &str) -> CString {
-    CString::new(text).expect("it is one of this crate's own names")
-}
-
-fn to_string(text: &[c_char]) -> String {
-    let bytes: Vec<u8> = text.iter().take_while(|&&it| it != 0).map(|&it| it as u8).collect();
-    String::from_utf8_lossy(&bytes).into_owned()
 }

@@ -3,8 +3,9 @@
 use std::ffi::c_int;
 use std::task::Poll;
 
-use super::library::RawStatus;
-use super::{Code, Decision, Handle, Mpi, Raw, check, quarantine};
+use super::comm::{Decision, Mpi};
+use crate::library::{Code, Handle, Raw, RawStatus, check};
+use crate::workarounds::buffer_quarantine;
 
 const ANY_SOURCE: c_int = -1;
 
@@ -43,7 +44,7 @@ impl<T: Send + 'static> Drop for Transfer<T> {
         if self.is_active() {
             std::mem::forget(std::mem::take(&mut self.buffer));
         } else if self.is_suspect {
-            quarantine::admit(std::mem::take(&mut self.buffer));
+            buffer_quarantine::admit(std::mem::take(&mut self.buffer));
         }
     }
 }

@@ -212,7 +212,7 @@ fn a_replacement_fits_a_job_that_fills_its_slots() {
     assert_right(&heat(job.env("ULFM_FAULT", "kill:rank=1@allreduce#9")), 1);
 }
 
-/// Without the lingerer, one such job in eight hangs.
+/// Without the stdio holder, one such job in eight hangs.
 #[test]
 #[ignore = "needs Open MPI"]
 fn a_repair_succeeds_though_mpirun_is_slow_to_read_its_sockets() {
@@ -240,6 +240,6 @@ fn an_answer_that_mpirun_leaves_unsent_does_not_hang_the_job() {
     compile_library(&source("tests/commands/openmpi/unsent_answer.c"), &library);
     let job = mpirun(5).env("LD_PRELOAD", &library).env("ULFM_SPARE_RANKS", "1");
     let job = job.env("ULFM_FAULT", "kill:rank=2@allreduce#100");
-    let job = heat(job.env("RUST_LOG", "ulfm_openmpi::mpi::reminder=info"));
+    let job = heat(job.env("RUST_LOG", "ulfm_openmpi::workarounds::pmix_lookup=info"));
     assert_right(job.assert_says("an answer is left unsent").assert_says("reminding mpirun"), 1);
 }

@@ -8,12 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use ulfm_core::backend::Request;
-use ulfm_core::engine::wire::Envelope;
-use ulfm_core::message::{Sink, Status, status};
+use ulfm_core::message::{Channel, Envelope, Sink, Status, status};
 
-use super::context::in_use;
 use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME};
-use super::messages::Receive;
+use super::requests::Receive;
 use super::state::State;
 
 /// How often it tests for its frame: some microseconds' worth.
@@ -37,7 +35,7 @@ impl State {
         rank: usize,
         data: &[u8],
     ) -> Prompt {
-        let context = self.contexts.get(&comm).filter(|it| it.is_healthy() && !it.is_freed);
+        let context = self.contexts.get(comm).filter(|it| it.is_healthy() && !it.is_freed());
         let Some(context) = context.filter(|_| data.len() <= EAGER_LIMIT) else {
             return Prompt::Unsuited;
         };
@@ -71,13 +69,13 @@ impl State {
         }
         let key = request.0 as usize;
         let Receive { comm, channel, .. } = self.receives[key];
-        let context = in_use(&mut self.contexts, comm).ok().filter(|it| it.is_healthy())?;
+        let context = self.contexts.in_use(comm).ok().filter(|it| it.is_healthy())?;
         let filter = context.matchers[channel as usize].take_only_receive()?;
         if !context.intake.is_active() {
             context.intake.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
         }
         let receive = self.receives.remove(key);
-        let first_peer = context.peers.start;
+        let first_peer = context.member(Channel::User, 0);
 
         let outcome = (0..TESTS).map(|_| context.intake.test(&self.mpi)).find(Poll::is_ready);
         if let Some(Poll::Ready(Ok(()))) = outcome {

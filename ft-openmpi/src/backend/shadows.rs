@@ -4,27 +4,14 @@
 //! them. Each gets a *twin* of the same members, whose bell it is: revoking one revokes the other.
 
 use ulfm_core::backend::{CommInfo, RevokeScope};
+use ulfm_core::comm_state::Layout;
 use ulfm_core::error::invalid;
 use ulfm_core::group::GroupExt;
-use ulfm_core::id::{CommId, ProcId};
+use ulfm_core::id::CommId;
 use ulfm_core::{Group, Result};
 
-use super::context::Layout;
-use super::state::State;
-use crate::mpi::{Handle, Members, Mpi};
-
-pub struct Guest {
-    me: ProcId,
-    /// Every process that this one has met, as Open MPI and as we know them, in the same order.
-    known: (Members, Group),
-    shadows_made: u64,
-}
-
-impl Guest {
-    pub(super) fn leave(self, mpi: &Mpi) {
-        mpi.release(self.known.0);
-    }
-}
+use super::state::{Guest, State};
+use crate::library::Handle;
 
 impl State {
     /// Gives the twin of `MPI_COMM_WORLD`, whose members are `world`.
@@ -59,7 +46,7 @@ impl State {
         let shadow = self.mpi.shrink(handle);
         let live = self.mpi.ranks_in(shadow, handle);
         self.add(id, shadow, all.of(&live), None);
-        self.contexts.get_mut(&id).expect("it has just been added").revoke_proxy = Some(handle);
+        self.contexts.get_mut(id).expect("it has just been added").revoke_proxy = Some(handle);
         if live.len() < places.len() {
             // Its ranks are not those of `handle`, so it may serve only to agree and to shrink.
             self.revoke(id, RevokeScope::WithDerived);
@@ -70,17 +57,19 @@ impl State {
     /// A twin as the program sees it, with the dead that it lacks.
     pub(super) fn shadow_info(&self, id: CommId, group: &Group) -> Option<CommInfo> {
         let rank = group.rank_of(self.guest.as_ref()?.me)?;
-        self.contexts.get(&id).map(|_| CommInfo { id, local: group.clone(), remote: None, rank })
+        self.contexts.get(id).map(|_| CommInfo { id, local: group.clone(), remote: None, rank })
     }
 
     /// The communicator of which `shadow` is the twin is about to be freed.
     pub fn detach_shadow(&mut self, shadow: CommId) {
-        self.contexts.get_mut(&shadow).into_iter().for_each(|context| context.revoke_proxy = None);
+        if let Some(context) = self.contexts.get_mut(shadow) {
+            context.revoke_proxy = None;
+        }
     }
 
     /// Gives up a communicator that nobody has sent on, and whose votes are over.
     pub fn hand_over(&mut self, comm: CommId) -> Handle {
         self.abandon_traffic(comm);
-        self.contexts.remove(&comm).expect("the caller holds it").handle
+        self.contexts.forget(comm).expect("the caller holds it").handle
     }
 }

@@ -9,7 +9,7 @@ use std::ptr::null;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use super::library;
+use crate::library;
 
 /// Each later wait is twice as long, so a busy `mpirun` gets only a few reminders.
 const FIRST_WAIT: Duration = Duration::from_millis(200);
@@ -19,7 +19,7 @@ type Answered = extern "C" fn(c_int, Opaque, usize, Opaque);
 type LookUp = unsafe extern "C" fn(*const *const c_char, Opaque, usize, Answered, Opaque) -> c_int;
 
 /// Makes a call that waits for `mpirun`, and sends reminders for as long as it does.
-pub(super) fn with_reminders<T>(question: impl FnOnce() -> T) -> T {
+pub fn with_reminders<T>(question: impl FnOnce() -> T) -> T {
     std::thread::scope(|scope| {
         let (_asking, answered) = channel::<()>();
         let remind_until_answered = move || {

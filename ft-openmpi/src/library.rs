@@ -35,6 +35,25 @@ impl Raw {
     }
 }
 
+/// An error code other than success.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code(pub c_int);
+
+impl Code {
+    pub const NAME: Self = Self(38);
+    pub const PROC_FAILED: Self = Self(75);
+    pub const PROC_FAILED_PENDING: Self = Self(76);
+}
+
+#[inline]
+pub fn check(code: c_int) -> Result<(), Code> {
+    if code == 0 { Ok(()) } else { Err(Code(code)) }
+}
+
+/// An `MPI_Comm`. Nobody uses one after freeing it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(pub Raw);
+
 /// `MPI_Status`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -141,7 +160,7 @@ symbols! {
 ///
 /// # Safety
 /// `T` must be a pointer of the symbol's type.
-pub(super) unsafe fn find<T: Copy>(name: &str) -> Result<T, String> {
+pub unsafe fn find<T: Copy>(name: &str) -> Result<T, String> {
     // SAFETY: the caller vouches for the type, and the library is never unloaded.
     let symbol = unsafe { Library::this().get::<T>(name.as_bytes()) };
     symbol.map(|symbol| *symbol).map_err(|_| {

@@ -1,0 +1,221 @@
+//! Agree, and the agreements that lead into shrink, the other creations, and closing.
+//!
+//! Open MPI makes communicators only in blocking calls, and wants all members to make the same
+//! calls in the same order, which after a failure they may not. So each call is a *vote*, opened by
+//! an `MPIX_Comm_iagree` in which every member says what it is there for. Only when all are known to
+//! want the same thing does anyone block. A small flag is agreed by that first round alone.
+//!
+//! A member that has freed the communicator goes on voting to close, until all do.
+
+use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHasher;
+use ulfm_core::backend::{CallResult, SpawnRequest};
+use ulfm_core::comm_state::CommState;
+use ulfm_core::error::failure;
+use ulfm_core::id::CommId;
+use ulfm_core::{ErrorKind, Group, Result};
+
+use crate::mpi::{Decision, Transfer};
+use crate::watchdog::Timing;
+
+// The bits of the opening round. A member clears the one for its purpose.
+pub const AGREE: u32 = 1 << 31;
+const SHRINK: u32 = 1 << 30;
+pub const CREATE: u32 = 1 << 29;
+pub const CLOSE: u32 = 1 << 28;
+const PURPOSES: u32 = AGREE | SHRINK | CREATE | CLOSE;
+/// Whether the part of the flag that does not fit has any ones, and only ones.
+const HIGH_ANY: u32 = 1 << 27;
+const HIGH_ALL: u32 = 1 << 26;
+/// The rest of the flag, or a creation's signature beside its complement.
+const LOW: u32 = (1 << 24) - 1;
+const SIGNATURE: u32 = (1 << 12) - 1;
+
+// The bits of a claim.
+const FREE_TO_BLOCK: u32 = 1;
+const HEALTHY: u32 = 2;
+
+pub enum Recipe {
+    Dup,
+    Split { color: Option<u32>, key: i64 },
+    Subset(Group),
+    Merge { high: bool },
+    Spawn { root: usize, request: Option<SpawnRequest> },
+}
+
+impl Recipe {
+    /// A hash of what must be the same at every member.
+    fn signature(&self) -> u32 {
+        let mut hasher = FxHasher::default();
+        std::mem::discriminant(self).hash(&mut hasher);
+        match self {
+            Self::Subset(group) => group.hash(&mut hasher),
+            Self::Spawn { root, .. } => root.hash(&mut hasher),
+            _ => {}
+        }
+        CommId(hasher.finish()).derive(&[]).0 as u32
+    }
+}
+
+pub enum Purpose {
+    Agree { flag: u32 },
+    Shrink,
+    Create(Recipe),
+    Close,
+}
+
+impl Purpose {
+    fn flag(&self) -> u32 {
+        match self {
+            Self::Agree { flag } => *flag,
+            Self::Shrink => 0,
+            Self::Close => u32::MAX,
+            Self::Create(recipe) => {
+                let signature = recipe.signature() & SIGNATURE;
+                signature | (signature ^ SIGNATURE) << SIGNATURE.count_ones()
+            }
+        }
+    }
+
+    fn opening(&self) -> u32 {
+        let own = match self {
+            Self::Agree { .. } => AGREE,
+            Self::Shrink => SHRINK,
+            Self::Create(_) => CREATE,
+            Self::Close => CLOSE,
+        };
+        let (flag, bit) = (self.flag(), |holds, bit| if holds { bit } else { 0 });
+        PURPOSES ^ own | bit(flag > LOW, HIGH_ANY) | bit(flag >= !LOW, HIGH_ALL) | flag & LOW
+    }
+}
+
+/// One agreement of a vote. Every member works out the same rounds from the opening's decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Round {
+    Opening,
+    /// The whole flag of one group.
+    Flag(usize),
+    /// Whether all know of the same deaths. Open MPI may raise for one that it does not list yet.
+    Compare,
+    /// Which of the 32 members from this one are dead, or have freed the communicator.
+    Roll(usize),
+    /// Whether everyone had acknowledged those.
+    Excuse,
+    /// Whether everyone can make the blocking calls next. Two communicators' votes may end in
+    /// another order at each member, which would deadlock.
+    Claim,
+}
+
+#[derive(Default)]
+pub struct Vote {
+    pub rounds: VecDeque<Round>,
+    pub agreement: Transfer<u32>,
+    pub purposes: u32,
+    flags: [u32; 2],
+    raised: bool,
+    pub absent: Vec<usize>,
+    pub is_healthy: bool,
+    /// From the claim on, all members are known to be here, and nothing interrupts the call.
+    pub timing: Option<Timing>,
+}
+
+impl Vote {
+    pub fn new() -> Self {
+        Self { rounds: [Round::Opening].into(), ..Self::default() }
+    }
+
+    pub fn has(&self, purpose: u32) -> bool {
+        self.purposes & purpose != 0
+    }
+
+    pub fn is_claiming(&self) -> bool {
+        self.rounds.front() == Some(&Round::Claim)
+    }
+
+    pub fn signatures_match(&self) -> bool {
+        (self.flags[0] | self.flags[0] >> SIGNATURE.count_ones()) & SIGNATURE == SIGNATURE
+    }
+
+    /// This member's flag for the next round. `dead` is Open MPI's list.
+    pub fn flag(
+        &self,
+        purpose: &Purpose,
+        comm: &CommState,
+        dead: &[usize],
+        is_builder: bool,
+    ) -> u32 {
+        match self.rounds[0] {
+            Round::Opening => purpose.opening(),
+            Round::Flag(side) if side == comm.side() => purpose.flag(),
+            Round::Flag(_) => u32::MAX,
+            Round::Compare => {
+                let hash = |&member: &usize| comm.id().derive(&[member as u64]).0 as u16;
+                let hash = dead.iter().map(hash).fold(0, u16::wrapping_add);
+                u32::from(hash) << u16::BITS | u32::from(!hash)
+            }
+            Round::Roll(first) => {
+                let own = matches!(purpose, Purpose::Close).then_some(comm.me());
+                let bit = |member: &usize| 1u32.checked_shl(member.checked_sub(first)? as u32);
+                dead.iter().chain(&own).filter_map(bit).fold(u32::MAX, |all, it| all & !it)
+            }
+            Round::Excuse => {
+                let is_acknowledged = |&member: &usize| comm.acknowledged().any(|it| it == member);
+                (comm.is_freed() || self.absent.iter().all(is_acknowledged)).into()
+            }
+            Round::Claim if !is_builder => 0,
+            Round::Claim => FREE_TO_BLOCK | if comm.is_healthy() { HEALTHY } else { 0 },
+        }
+    }
+
+    pub fn record(&mut self, round: Round, Decision { flag, raised }: Decision, comm: &CommState) {
+        self.raised |= raised;
+        match round {
+            Round::Opening => self.open(flag, comm),
+            Round::Flag(side) => self.flags[side] = flag,
+            Round::Compare if (flag | flag >> u16::BITS) as u16 == u16::MAX => {}
+            Round::Compare => self.call_roll(comm),
+            Round::Roll(first) => {
+                self.absent.extend((0..32).filter(|at| flag >> at & 1 == 0).map(|at| first + at))
+            }
+            Round::Excuse => self.raised |= flag == 0,
+            Round::Claim if flag & FREE_TO_BLOCK == 0 => self.rounds.push_back(Round::Claim),
+            Round::Claim => self.is_healthy = flag & HEALTHY != 0 && !raised,
+        }
+    }
+
+    fn open(&mut self, word: u32, comm: &CommState) {
+        self.purposes = !word & PURPOSES;
+        self.flags[0] = word & LOW | if word & HIGH_ALL != 0 { !LOW } else { 0 };
+        if self.has(CREATE) || self.purposes == CLOSE {
+            let goes_ahead = self.purposes == CREATE && self.signatures_match() && !self.raised;
+            return self.rounds.extend(goes_ahead.then_some(Round::Claim));
+        }
+        if self.has(AGREE) && comm.layout().boundary.is_some() {
+            self.rounds.extend([Round::Flag(0), Round::Flag(1)]);
+        } else if word & (HIGH_ANY | HIGH_ALL) == HIGH_ANY {
+            self.rounds.push_back(Round::Flag(0));
+        }
+        if self.has(CLOSE) {
+            // Those who left could not acknowledge what came later. They do so for the next round.
+            self.raised = false;
+            self.call_roll(comm);
+            self.rounds.extend(self.has(AGREE).then_some(Round::Excuse));
+        } else if self.raised && self.has(AGREE) {
+            self.rounds.push_back(Round::Compare);
+        }
+        self.rounds.extend((!self.has(AGREE)).then_some(Round::Claim));
+    }
+
+    fn call_roll(&mut self, comm: &CommState) {
+        self.rounds.extend((0..comm.size()).step_by(32).map(Round::Roll));
+    }
+
+    /// The outcome of an agree. It depends on the decisions alone, so all get the same class.
+    pub fn agreed(&self, comm: &CommState) -> Result<CallResult> {
+        let blamed = comm.failed().nth(comm.acknowledged().len()).or(comm.failed().next_back());
+        let error = || failure(ErrorKind::ProcFailed, blamed.and_then(|member| comm.rank(member)));
+        comm.agree_outcome(self.flags, self.raised.then(error), self.has(SHRINK))
+    }
+}

@@ -1,0 +1,267 @@
+//! The library as a value, and the calls on communicators and groups.
+
+use std::cell::Cell;
+use std::ffi::{c_char, c_int};
+use std::marker::PhantomData;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::abort::Job;
+use crate::library::{self, Code, Handle, Raw, RawStatus, Symbols};
+
+/// Room for the longest text that any call here writes: a port's name.
+pub const MAX_TEXT: usize = 1024 + 1;
+
+/// An `MPI_Group`.
+pub struct Members(Raw);
+
+/// What an agreement decided.
+#[derive(Clone, Copy, Debug)]
+pub struct Decision {
+    pub flag: u32,
+    /// Whether it raised for a death that not everyone had acknowledged.
+    pub raised: bool,
+}
+
+/// The right to call the library. There is one, and one thread has it at a time.
+pub struct Mpi {
+    pub(super) symbols: &'static Symbols,
+    /// The library's switch for yielding the core in each idle call, if it is on.
+    yields: Option<&'static AtomicBool>,
+    not_shared: PhantomData<Cell<()>>,
+}
+
+impl Mpi {
+    /// Loads the library. It may be called once.
+    pub fn load() -> Result<Self, String> {
+        library::load().map(|symbols| Self { symbols, yields: None, not_shared: PhantomData })
+    }
+
+    /// Takes hold of two of the library's settings, once it is initialized. Neither is essential.
+    pub fn tune(&mut self) {
+        // SAFETY: each is a `bool` that lasts for ever, and that only calls into the library read.
+        let switch = |name| unsafe { library::find(name).ok().map(|it| AtomicBool::from_ptr(it)) };
+        // Finalize otherwise waits at a barrier, which hangs once a host has lost all its ranks.
+        switch("ompi_async_mpi_finalize").inspect(|skips| skips.store(true, Relaxed));
+        self.yields = switch("opal_progress_yield_when_idle").filter(|it| it.load(Relaxed));
+    }
+
+    pub fn explain(&self, Code(code): Code) -> String {
+        let (mut text, mut len) = ([0; MAX_TEXT], 0);
+        let known = call!(self, MPI_Error_string(code, text.as_mut_ptr(), &mut len));
+        known.map_or_else(|_| format!("code {code}"), |()| to_string(&text))
+    }
+
+    pub fn job(&self) -> Job {
+        Job { symbols: self.symbols }
+    }
+
+    #[cold]
+    pub(super) fn give_up(&self, function: &str, code: Code) -> ! {
+        self.job().abort(1, Some(format!("{function} failed: {}", self.explain(code))))
+    }
+
+    pub fn world(&self) -> Handle {
+        Handle(self.symbols.world)
+    }
+
+    /// This process's rank in `comm`, and its size.
+    pub fn place(&self, comm: Handle) -> (usize, usize) {
+        let (mut rank, mut size) = (0, 0);
+        must!(self, MPI_Comm_rank(comm.0, &mut rank));
+        must!(self, MPI_Comm_size(comm.0, &mut size));
+        (rank as usize, size as usize)
+    }
+
+    /// Makes the calls on `comm` return their errors.
+    pub fn tame(&self, comm: Handle) -> Handle {
+        must!(self, MPI_Comm_set_errhandler(comm.0, self.symbols.errors_return));
+        comm
+    }
+
+    pub fn free(&self, mut comm: Handle) {
+        if ![self.symbols.world, self.symbols.alone].contains(&comm.0) {
+            must!(self, MPI_Comm_free(&mut comm.0));
+        }
+    }
+
+    /// Lets the library work, when there is no request to test.
+    pub fn progress(&self) {
+        let (mut found, mut status) = (0, RawStatus::default());
+        self.briefly(|| must!(self, MPI_Iprobe(0, 0, self.symbols.alone, &mut found, &mut status)));
+    }
+
+    /// Whether `mpirun` has said that there are more processes than cores.
+    pub fn is_crowded(&self) -> bool {
+        self.yields.is_some()
+    }
+
+    /// Makes a call that does not wait. One look makes several, and should yield once at most.
+    #[inline]
+    pub(super) fn briefly<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.yields.inspect(|yields| yields.store(false, Relaxed));
+        let outcome = call();
+        self.yields.inspect(|yields| yields.store(true, Relaxed));
+        outcome
+    }
+
+    pub fn revoke(&self, comm: Handle) {
+        // Telling a member that has just died is no error.
+        if let Err(code) = call!(self, MPIX_Comm_revoke(comm.0))
+            && !self.is_revoked(comm)
+        {
+            self.give_up("MPIX_Comm_revoke", code);
+        }
+    }
+
+    pub fn is_revoked(&self, comm: Handle) -> bool {
+        let mut revoked = 0;
+        must!(self, MPIX_Comm_is_revoked(comm.0, &mut revoked));
+        revoked != 0
+    }
+
+    /// The ranks of the dead, in the order in which they became known, but for the first `known`.
+    pub fn failed_after(&self, comm: Handle, known: usize) -> Vec<usize> {
+        let mut failed = Members(Raw::UNSET);
+        must!(self, MPIX_Comm_get_failed(comm.0, &mut failed.0));
+        let mut ranks = Vec::new();
+        if self.count(&failed) > known {
+            let all = self.members(comm);
+            ranks.extend(self.translate(&failed, &all).into_iter().flatten().skip(known));
+            self.release(all);
+        }
+        self.release(failed);
+        ranks
+    }
+
+    pub fn acknowledge(&self, comm: Handle, count: usize) {
+        let (count, mut total) = (count.min(self.place(comm).1) as c_int, 0);
+        must!(self, MPIX_Comm_ack_failed(comm.0, count, &mut total));
+    }
+
+    /// Blocks until the live members have agreed.
+    pub fn agree(&self, comm: Handle, mut flag: u32) -> Decision {
+        let outcome = call!(self, MPIX_Comm_agree(comm.0, &mut flag));
+        self.decision(flag, outcome)
+    }
+
+    /// Whether `holds` does so at every live member.
+    pub fn all(&self, comm: Handle, holds: bool) -> bool {
+        self.agree(comm, holds.into()).flag == 1
+    }
+
+    pub(super) fn decision(&self, flag: u32, outcome: Result<(), Code>) -> Decision {
+        match outcome {
+            Ok(()) | Err(Code::PROC_FAILED) => Decision { flag, raised: outcome.is_err() },
+            Err(code) => self.give_up("MPIX_Comm_agree", code),
+        }
+    }
+
+    /// Blocks until every survivor has the new communicator, so that it is safe to revoke.
+    pub fn shrink(&self, comm: Handle) -> Handle {
+        let mut survivors = Handle(Raw::UNSET);
+        must!(self, MPIX_Comm_shrink(comm.0, &mut survivors.0));
+        self.agree(self.tame(survivors), 0);
+        survivors
+    }
+
+    /// A communicator of these ranks, if this process is one. Others may pass disjoint lists.
+    pub fn create(&self, comm: Handle, ranks: &[usize]) -> Result<Option<Handle>, Code> {
+        let ranks: Vec<_> = ranks.iter().map(|&rank| rank as c_int).collect();
+        let (all, mut chosen, mut new) = (self.members(comm), Members(Raw::UNSET), Raw::UNSET);
+        must!(self, MPI_Group_incl(all.0, ranks.len() as c_int, ranks.as_ptr(), &mut chosen.0));
+        let outcome = call!(self, MPI_Comm_create(comm.0, chosen.0, &mut new));
+        self.release(all);
+        self.release(chosen);
+        outcome.map(|()| self.made(new))
+    }
+
+    pub fn merge(&self, bridge: Handle, high: bool) -> Result<Handle, Code> {
+        let mut merged = Handle(Raw::UNSET);
+        call!(self, MPI_Intercomm_merge(bridge.0, high.into(), &mut merged.0))?;
+        Ok(self.tame(merged))
+    }
+
+    pub(super) fn made(&self, comm: Raw) -> Option<Handle> {
+        (comm != self.symbols.no_comm).then(|| self.tame(Handle(comm)))
+    }
+
+    /// The root's bytes. Members that know of a death may fail while others succeed.
+    pub fn broadcast(&self, comm: Handle, root: usize, mut data: Vec<u8>) -> Result<Vec<u8>, Code> {
+        let share = |data: &mut [u8]| {
+            let (at, len) = (data.as_mut_ptr().cast(), count_of(data));
+            call!(self, MPI_Bcast(at, len, self.symbols.byte, root as c_int, comm.0))
+        };
+        let mut len = data.len().to_ne_bytes();
+        share(&mut len)?;
+        data.resize(usize::from_ne_bytes(len), 0);
+        share(&mut data).map(|()| data)
+    }
+
+    /// Every member's `own`, in rank order.
+    pub fn allgather<const N: usize>(
+        &self,
+        comm: Handle,
+        own: [u8; N],
+    ) -> Result<Vec<[u8; N]>, Code> {
+        let mut all = vec![[0; N]; self.place(comm).1];
+        let (from, to) = (own.as_ptr().cast(), all.as_mut_ptr().cast());
+        let (len, byte) = (count_of(&own), self.symbols.byte);
+        call!(self, MPI_Allgather(from, len, byte, to, len, byte, comm.0)).map(|()| all)
+    }
+
+    pub fn members(&self, comm: Handle) -> Members {
+        let mut members = Members(Raw::UNSET);
+        must!(self, MPI_Comm_group(comm.0, &mut members.0));
+        members
+    }
+
+    /// Appends to `members` those of `comm` that it lacks.
+    pub fn extend(&self, members: &mut Members, comm: Handle) {
+        let (more, mut union) = (self.members(comm), Members(Raw::UNSET));
+        must!(self, MPI_Group_union(members.0, more.0, &mut union.0));
+        self.release(more);
+        self.release(std::mem::replace(members, union));
+    }
+
+    /// The rank in `to` of each member of `from`.
+    pub fn translate(&self, from: &Members, to: &Members) -> Vec<Option<usize>> {
+        let ranks: Vec<_> = (0..self.count(from) as c_int).collect();
+        let (mut found, len) = (ranks.clone(), count_of(&ranks));
+        must!(
+            self,
+            MPI_Group_translate_ranks(from.0, len, ranks.as_ptr(), to.0, found.as_mut_ptr())
+        );
+        found.into_iter().map(|rank| rank.try_into().ok()).collect()
+    }
+
+    /// The rank in `whole` of each member of `part`.
+    pub fn ranks_in(&self, part: Handle, whole: Handle) -> Vec<usize> {
+        let (part, whole) = (self.members(part), self.members(whole));
+        let ranks = self.translate(&part, &whole).into_iter().flatten().collect();
+        self.release(part);
+        self.release(whole);
+        ranks
+    }
+
+    fn count(&self, members: &Members) -> usize {
+        let mut size = 0;
+        must!(self, MPI_Group_size(members.0, &mut size));
+        size as usize
+    }
+
+    pub fn release(&self, mut members: Members) {
+        if members.0 != self.symbols.empty_group {
+            must!(self, MPI_Group_free(&mut members.0));
+        }
+    }
+}
+
+pub fn count_of<T>(items: &[T]) -> c_int {
+    items.len().try_into().expect("only bodies are this long")
+}
+
+pub fn to_string(text: &[c_char]) -> String {
+    let bytes: Vec<u8> = text.iter().take_while(|&&it| it != 0).map(|&it| it as u8).collect();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
