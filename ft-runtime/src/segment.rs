@@ -20,7 +20,6 @@ use ulfm_core::id::{HostId, ProcId};
 use crate::doorbell::Doorbell;
 use crate::life::LifeWord;
 use crate::sizes::SizeCounts;
-use crate::spread::CurrentCpu;
 use crate::sync::{RING_BYTES, RingMemory};
 
 /// The most processes that one node runs at a time.
@@ -38,6 +37,9 @@ const DEATH_LOG_LEN: usize = 1 << 16;
 /// A multiple of every page size.
 const RING_STRIDE: u64 = 1 << 16;
 const RINGS_START: u64 = (size_of::<Table>() as u64).next_multiple_of(RING_STRIDE);
+
+/// The core on which a process last waited awake, counted from one. Zero if it sleeps or is gone.
+pub(crate) type CurrentCpu = AtomicU16;
 
 /// Made only of atomics, for which any bytes are valid and other processes' writes are no race.
 #[repr(C)]
@@ -319,3 +321,6 @@ impl AsFd for Segment {
         self.file.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,23 +4,19 @@
 //! other run at two thirds of the speed. A rank that yields looks busy to Linux, which takes tenths
 //! of a second to mend that, and every start and repair is likely to bring it about.
 
-use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::segment::Segment;
+use crate::segment::{CurrentCpu, Segment};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 /// Linux may move the rank back, knowing of other programs. This bounds the cost of moving to and fro.
 const BETWEEN_MOVES: Duration = Duration::from_millis(50);
 /// With more ranks to a core than this, one more makes little difference.
 const MAX_RANKS_PER_CORE: usize = 16;
-
-/// The core on which a process last waited awake, counted from one. Zero if it sleeps or is gone.
-pub(crate) type CurrentCpu = AtomicU16;
 
 pub(crate) struct Spreader {
     segment: &'static Segment,
