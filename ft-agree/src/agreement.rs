@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RangeSet, Rank, Tree};
+use crate::range_set::RangeSet;
+use crate::tree::{Rank, Tree};
 
 /// How many agreements a member may have begun and not yet seen decided.
 pub const MAX_IN_FLIGHT: u64 = 4096;

@@ -1,6 +1,6 @@
 //! The spanning tree that agreement and revoke travel along.
 
-use crate::RangeSet;
+use crate::range_set::RangeSet;
 
 /// A member's position in a tree, from 0.
 pub type Rank = u64;

@@ -1,9 +1,10 @@
 //! One line of a hostfile: hosts, and then what is said about them.
 
 use std::fmt::Display;
-use std::net::Ipv6Addr;
 
-use super::{HostEntry, MAX_SLOTS, pattern, quoted, suggestion};
+use super::entry::{HostEntry, MAX_SLOTS};
+use super::message::{quoted, suggestion};
+use super::pattern::{self, is_ipv6};
 
 #[derive(Clone, Copy)]
 enum Key {
@@ -171,12 +172,6 @@ impl Attributes {
 
 fn unbracketed(text: &str) -> &str {
     text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text)
-}
-
-/// Whether this is an IPv6 address, with or without an interface: `fe80::1%eth0`.
-pub(super) fn is_ipv6(text: &str) -> bool {
-    let (address, interface) = text.split_once('%').unwrap_or((text, "any"));
-    address.parse::<Ipv6Addr>().is_ok() && pattern::is_plain_word(interface)
 }
 
 /// Fills `field`, unless it already says something else.

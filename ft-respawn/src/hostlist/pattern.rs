@@ -1,9 +1,9 @@
 //! Host names, and the ranges in them: `rack[1-2]-n[01-08,12]`.
 
+use std::net::Ipv6Addr;
 use std::ops::RangeInclusive;
 
-use super::line::is_ipv6;
-use super::quoted;
+use super::message::quoted;
 
 /// The longest name that DNS allows.
 const MAX_NAME_LEN: usize = 253;
@@ -21,6 +21,12 @@ pub(super) fn split_list(text: &str) -> impl Iterator<Item = &str> {
 /// Whether neither a shell nor a command's option parser would read anything into `text`.
 pub(super) fn is_plain_word(text: &str) -> bool {
     (1..=MAX_NAME_LEN).contains(&text.len()) && !text.starts_with('-') && text.chars().all(is_plain)
+}
+
+/// Whether this is an IPv6 address, with or without an interface: `fe80::1%eth0`.
+pub(super) fn is_ipv6(text: &str) -> bool {
+    let (address, interface) = text.split_once('%').unwrap_or((text, "any"));
+    address.parse::<Ipv6Addr>().is_ok() && is_plain_word(interface)
 }
 
 fn is_plain(character: char) -> bool {

@@ -1,7 +1,10 @@
 //! The hosts that a batch scheduler has given to this job.
 
+use super::entry::HostEntry;
 use super::line::parse_slots;
-use super::{Builder, HostEntry, HostList, HostListError, pattern, quoted};
+use super::list::{Builder, HostList, HostListError};
+use super::message::quoted;
+use super::pattern;
 
 /// Where a scheduler keeps the job's hosts.
 #[derive(Clone, Debug, PartialEq, Eq)]
