@@ -110,10 +110,11 @@ impl<V> Default for Agreements<V> {
 impl<V: Contribution> Agreements<V> {
     /// Takes the next agreement's number, unless [`MAX_IN_FLIGHT`] are undecided.
     pub fn begin(&mut self) -> Option<u64> {
-        (self.begun - self.settled < MAX_IN_FLIGHT).then(|| {
-            self.begun += 1;
-            self.begun - 1
-        })
+        if self.begun - self.settled >= MAX_IN_FLIGHT {
+            return None;
+        }
+        self.begun += 1;
+        Some(self.begun - 1)
     }
 
     /// How many agreements have begun here.
@@ -219,9 +220,14 @@ impl<V: Contribution> Agreements<V> {
         if let Some(to) = tree.partner() {
             let tally = tally.clone();
             if !instance.heard.is_empty() {
-                instance.heard.retain(|_| instance.reported_to.is_none());
+                // A partner that has been sent this member's tally decides by itself, and so is
+                // not owed the decision.
+                if instance.reported_to.is_some() {
+                    instance.heard.clear();
+                }
                 self.decide(tree, seq, tally);
-            } else if instance.reported_to.replace(to).is_none() {
+            } else if instance.reported_to.is_none() {
+                instance.reported_to = Some(to);
                 let message = Message::Contribute { seq, tally };
                 self.outputs.push_back(Output::Send { to, message, mending: false });
             }
@@ -297,7 +303,9 @@ impl<V: Contribution> Undecided<V> {
     }
 }
 
-/// Tells whether `rank` is new to the list.
+/// Adds `rank` to a sorted list, and tells whether it is new.
 fn insert_sorted(ranks: &mut Vec<Rank>, rank: Rank) -> bool {
-    ranks.binary_search(&rank).map_err(|at| ranks.insert(at, rank)).is_err()
+    let Err(at) = ranks.binary_search(&rank) else { return false };
+    ranks.insert(at, rank);
+    true
 }

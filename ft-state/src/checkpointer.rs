@@ -39,14 +39,14 @@ impl Checkpointer {
         all_well(comm, shared).await?;
         self.store.commit(comm.size());
 
-        let is_first = !std::mem::replace(&mut self.has_committed, true);
-        let notices = [
-            (is_first, Notice::LoopStarted),
-            (std::mem::take(&mut self.recovering), Notice::Progress),
-        ];
-        for (_, notice) in notices.into_iter().filter(|(due, _)| *due && comm.rank() == 0) {
-            comm.process().environment().notify(notice);
+        let environment = comm.process().environment();
+        if comm.rank() == 0 && !self.has_committed {
+            environment.notify(Notice::LoopStarted);
         }
+        if comm.rank() == 0 && self.recovering {
+            environment.notify(Notice::Progress);
+        }
+        (self.has_committed, self.recovering) = (true, false);
         Ok(())
     }
 
@@ -55,19 +55,24 @@ impl Checkpointer {
         let comm = &comm.dup().await?;
         reached(comm, Stage::Restore);
         let holders = ReplicaPlacement::of(comm, COPIES);
-        let inventory = self.store.take_inventory(comm, &holders).await;
-        let inventory = inventory.map_err(|error| match error.kind() {
-            ErrorKind::StateLost => comm.state_lost(error),
-            _ => error,
-        });
-        let Some(inventory) = inventory? else { return Ok(None) };
+        let inventory = match self.store.take_inventory(comm, &holders).await {
+            Ok(Some(inventory)) => inventory,
+            Ok(None) => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::StateLost => {
+                return Err(comm.state_lost(error));
+            }
+            Err(error) => return Err(error),
+        };
         let (then, now) = (inventory.size(), comm.size());
         if then != now {
             let cause = format!("the state was committed by {then} ranks, and there are now {now}");
             return Err(comm.state_lost(cause));
         }
-        // A live rank may be waiting for this one.
-        self.store.restore(comm, &holders, &inventory).await.inspect_err(|_| comm.revoke())?;
+        if let Err(error) = self.store.restore(comm, &holders, &inventory).await {
+            // A live rank may be waiting for a copy from this one.
+            comm.revoke();
+            return Err(error);
+        }
         self.recovering = true;
         codec::decode(self.store.get(comm.rank()).1).map(Some)
     }

@@ -212,13 +212,13 @@ impl Epoch<'_> {
             }
             Ok(())
         };
-        // The commit under way is seen through either way. After a failure it may be in vain, so
-        // the others are released at once.
-        self.unless_revoked(steps).await.inspect_err(|error| {
-            if error.is_failure() {
-                self.comm.revoke_with_derived();
-            }
-        })
+        let result = self.unless_revoked(steps).await;
+        // The caller still waits for the concurrent commit. After a failure, other ranks may be
+        // blocked in their steps, so this rank revokes now rather than when that commit ends.
+        if result.as_ref().is_err_and(Error::is_failure) {
+            self.comm.revoke_with_derived();
+        }
+        result
     }
 
     /// Makes the drafted version the one to go back to. Until all agree, the last one is kept.
@@ -232,9 +232,11 @@ impl Epoch<'_> {
         self.reached(Stage::Commit);
         let agreed = self.all_well(vote).await?;
         store.commit(self.comm.size());
-        let is_news = !agreed.claims(Vote::IDLE) && !std::mem::replace(progressed, true);
-        if is_news && self.repaired_at.is_some() && self.comm.rank() == 0 {
-            self.comm.process().environment().notify(Notice::Progress);
+        if !agreed.claims(Vote::IDLE) && !*progressed {
+            *progressed = true;
+            if self.repaired_at.is_some() && self.comm.rank() == 0 {
+                self.comm.process().environment().notify(Notice::Progress);
+            }
         }
         Ok(agreed)
     }

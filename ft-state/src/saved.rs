@@ -82,17 +82,16 @@ impl<Constant, State> Saved<'_, Constant, State> {
         let mut block = vec![T::zeroed(); range.len()];
         let (mut rest, mut receives, mut sends) = (&mut block[..], Vec::new(), Vec::new());
         for owner in 0..self.size() {
-            let into =
-                part(owner, wanted[comm.rank()]).and_then(|part| rest.split_off_mut(..part.len()));
-            receives.extend(
-                into.map(|into| comm.recv(self.inventory.source(owner), owner as Tag, into)),
-            );
+            let Some(part) = part(owner, wanted[comm.rank()]) else { continue };
+            if let Some(into) = rest.split_off_mut(..part.len()) {
+                receives.push(comm.recv(self.inventory.source(owner), owner as Tag, into));
+            }
         }
         for &(owner, slice) in &slices {
             for (to, &range) in wanted.iter().enumerate() {
-                sends.extend(
-                    part(owner, range).map(|part| comm.send(to, owner as Tag, &slice[part])),
-                );
+                if let Some(part) = part(owner, range) {
+                    sends.push(comm.send(to, owner as Tag, &slice[part]));
+                }
             }
         }
         try_join(try_join_all(receives), try_join_all(sends)).await?;

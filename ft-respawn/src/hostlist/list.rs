@@ -45,8 +45,10 @@ pub fn read_file(origin: &str, text: &str) -> Result<HostList, HostListError> {
         let text = text.trim_start_matches('\u{feff}');
         let Some(line) = Line::parse(text).map_err(at_line)? else { continue };
         list.add_entries(line.entries, &line.attributes).map_err(at_line)?;
-        for key in line.ignored.into_iter().filter(|&key| ignored.insert(key)) {
-            warnings.push(at_line(format!("`{key}=` has no effect")).to_string());
+        for key in line.ignored {
+            if ignored.insert(key) {
+                warnings.push(at_line(format!("`{key}=` has no effect")).to_string());
+            }
         }
     }
     let list = list.finish().map_err(|cause| HostListError::new(origin, None, cause))?;
