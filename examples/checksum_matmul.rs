@@ -20,7 +20,7 @@ const LOST: usize = usize::MAX;
 /// The weight of rank `from`'s block in the sum over `donors` that gives rank `to`'s.
 ///
 /// Each rank's block is the value of one polynomial at its rank, so this is Lagrange interpolation,
-/// and any `donors` will do that are as many as the data ranks.
+/// and any set of `donors` works if it has as many ranks as there are data ranks.
 fn weight(from: usize, to: usize, donors: &[usize]) -> u64 {
     let others = || donors.iter().filter(|&&donor| donor != from).map(|&donor| donor as u64);
     let product = |x: usize| others().fold(1, |it, other| it * (x as u64 + PRIME - other) % PRIME);

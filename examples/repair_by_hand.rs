@@ -16,7 +16,7 @@ const ROUNDS: u32 = 1000;
 const TAKES_RANK: &str = "REPAIR_BY_HAND_RANK";
 
 async fn repair(broken: &Comm) -> Result<Comm> {
-    // 1. Revoke, so that nobody stays blocked.
+    // 1. Revoke, so that no rank stays blocked.
     broken.revoke();
     loop {
         match attempt(broken).await {
@@ -54,7 +54,7 @@ async fn unite(bridge: &Comm, is_replacement: bool, rank: usize) -> Result<Comm>
     // 6. Split, with the old rank as the key.
     let repaired = merged.split(Some(0), rank as i64).await?.expect("this rank gave a color");
 
-    // 7. Commit. If anyone died, or left above with an error, this raises everywhere.
+    // 7. Commit. If a rank has died, or returned an error above, this raises everywhere.
     repaired.agree(1).await?;
     Ok(repaired)
 }
@@ -66,7 +66,7 @@ async fn work(comm: &Comm, round: &mut u32) -> Result<usize> {
     loop {
         let sum = comm.allreduce_one(comm.rank(), Sum).await?;
         if *round == ROUNDS {
-            // Nobody may leave while others still need it for a repair.
+            // No rank may leave while others still need it for a repair.
             return comm.agree(1).await.map(|_| sum);
         }
         *round += 1;

@@ -2,7 +2,7 @@
 //!
 //!     ulfm run -n 4 --fault kill:rank=2@recv#5,kill:rank=0@recv#40 task_farm [LIMIT]
 //!
-//! A worker's death stops nobody: the coordinator acknowledges it, and hands that task out again.
+//! A worker's death stops no other rank: the coordinator acknowledges it, and hands that task out again.
 //! Only the coordinator's death needs a repair. Workers remember their own results, so the next
 //! coordinator goes on from there.
 
@@ -28,7 +28,7 @@ fn solve(task: usize, limit: u32) -> u64 {
     (start(task)..start(task + 1)).filter(is_prime).count() as u64
 }
 
-/// Gives `None` if a worker's death got in the way. The next look at the dead deals with that.
+/// Gives `None` if a worker's death caused an error. The next check for dead workers handles it.
 fn unless_dead<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::ProcFailed => Ok(None),
@@ -60,7 +60,7 @@ async fn coordinate(comm: &Comm, limit: u32, results: &mut [u64]) -> Result<()> 
             break;
         }
 
-        // A result can arrive after its sender was given up. Then it does not count.
+        // A result can arrive after its sender was found dead. Such a result does not count.
         if let Some((count, status)) = unless_dead(comm.recv_value(ANY_SOURCE, RESULT).await)?
             && let Some(task) = task_of.remove(&status.source())
         {
@@ -69,7 +69,7 @@ async fn coordinate(comm: &Comm, limit: u32, results: &mut [u64]) -> Result<()> 
         }
     }
 
-    // Tasks are left only if no worker is.
+    // Tasks remain only if every worker has died.
     for task in waiting {
         results[task] = solve(task, limit);
     }

@@ -28,7 +28,7 @@ static void give_up(const char *why) {
     MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
-/* Whether a step succeeded everywhere. A rank where it did not first releases the others. */
+/* Whether a step succeeded everywhere. A rank where it failed revokes first. */
 static int all_ok(MPI_Comm comm, int code) {
     int ok = code == MPI_SUCCESS;
     if (!ok) MPIX_Comm_revoke(comm);
@@ -114,7 +114,7 @@ static MPI_Comm repair(MPI_Comm broken) {
 
         MPI_Error_class(spawn(survivors, count, lost, &bridge), &kind);
         if (kind == MPI_SUCCESS) done = unite(bridge, 0, &repaired);
-        /* Some may have seen a death where others saw the refusal, so they act on it all or none. */
+        /* Some ranks may see a death where others see the spawn's error, so they agree first. */
         refused = kind == MPI_ERR_SPAWN;
         if (!done) MPIX_Comm_agree(survivors, &refused);
         if (refused && ++failed_spawns > MAX_FAILED_SPAWNS) give_up("cannot start replacements");

@@ -12,8 +12,8 @@ pub const MAX_IN_FLIGHT: u64 = 4096;
 
 /// What members contribute to an agreement.
 pub trait Contribution: Clone {
-    /// Folds `other` in. This must be commutative, associative and idempotent, because a
-    /// contribution counts twice when its sender changes parent.
+    /// Combines `other` into `self`. This must be commutative, associative and idempotent, because a
+    /// contribution counts twice after its sender changes parent.
     fn absorb(&mut self, other: &Self);
 }
 
@@ -22,7 +22,7 @@ pub trait Contribution: Clone {
 pub struct Tally<V> {
     /// The combined contributions.
     pub value: V,
-    /// The deaths known to the contributors. It holds every member that did not contribute.
+    /// The deaths known to the contributors. They include every member that did not contribute.
     pub dead: RangeSet,
     /// Every contributor has decided all the agreements below this number.
     pub settled: u64,
@@ -44,7 +44,7 @@ pub enum Message<V> {
     Contribute { seq: u64, tally: Tally<V> },
     /// From a new root: has the receiver decided already?
     Ask { seq: u64 },
-    /// The decision, in answer to either of the above.
+    /// The decision, in answer to a `Contribute` or an `Ask`.
     Decide { seq: u64, tally: Tally<V> },
 }
 
@@ -52,8 +52,9 @@ pub enum Message<V> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Output<V> {
-    /// Send `message`. If `mending`, the receiver may have returned long ago and not expect it.
-    Send { to: Rank, message: Message<V>, mending: bool },
+    /// Send `message`. If `is_rerouted`, a death has made the two members neighbours, so the
+    /// receiver may have returned from the agreement long ago and must be woken to answer.
+    Send { to: Rank, message: Message<V>, is_rerouted: bool },
     /// The agreement numbered `seq` is decided here.
     Decided { seq: u64, tally: Tally<V> },
 }
@@ -61,11 +62,13 @@ pub enum Output<V> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Undecided<V> {
     tally: Option<Tally<V>>,
+    /// Whether this member has contributed.
     entered: bool,
     /// Members whose contribution is in the tally. Each is owed the decision.
-    heard: Vec<Rank>,
+    contributors: Vec<Rank>,
     /// New roots that asked. Each is owed the decision.
     asked_by: Vec<Rank>,
+    /// At a new root, the adopted members that it has asked.
     asked: Vec<Rank>,
     /// The last parent that was sent the tally.
     reported_to: Option<Rank>,
@@ -80,8 +83,8 @@ enum Instance<V> {
 /// One member's part in a numbered series of agreements.
 ///
 /// Contributions are combined up a [`Tree`]. The root decides, the decision goes down, and each
-/// member returns as soon as it has it. A member keeps a decision, to answer those who lose their
-/// parent, until a later agreement shows that everyone has it.
+/// member returns as soon as it has the decision. A member keeps a decision, to answer members
+/// that lose their parent, until a later agreement shows that every member has decided.
 ///
 /// Calling order: [`begin`](Self::begin) takes the next number and [`enter`](Self::enter)
 /// contributes to it. Pass on every message with [`handle_message`](Self::handle_message), and
@@ -92,7 +95,7 @@ enum Instance<V> {
 /// every death in the end and never a live member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Agreements<V> {
-    /// The number of `instances[0]`. Everyone has decided all below it.
+    /// The number of `instances[0]`. Every member has decided all lower numbers.
     oldest: u64,
     instances: VecDeque<Instance<V>>,
     begun: u64,
@@ -154,11 +157,11 @@ impl<V: Contribution> Agreements<V> {
             (None, _) | (Some(Instance::Decided(_)), Message::Decide { .. }) => {}
             (Some(Instance::Decided(tally)), _) => {
                 let message = Message::Decide { seq, tally: tally.clone() };
-                self.outputs.push_back(Output::Send { to: from, message, mending: false });
+                self.outputs.push_back(Output::Send { to: from, message, is_rerouted: false });
             }
             (Some(Instance::Undecided(instance)), Message::Contribute { tally, .. }) => {
                 instance.add(tally);
-                insert_sorted(&mut instance.heard, from);
+                insert_sorted(&mut instance.contributors, from);
                 self.advance(tree, seq);
             }
             (Some(Instance::Undecided(instance)), Message::Ask { .. }) => {
@@ -187,13 +190,15 @@ impl<V: Contribution> Agreements<V> {
         self.instances
             .iter()
             .flat_map(|instance| match instance {
-                Instance::Undecided(instance) => instance.heard.iter().chain(&instance.asked_by),
+                Instance::Undecided(instance) => {
+                    instance.contributors.iter().chain(&instance.asked_by)
+                }
                 Instance::Decided(_) => [].iter().chain(&[]),
             })
             .copied()
     }
 
-    /// `None` for an agreement that everyone has decided, or that no member can have begun.
+    /// `None` for an agreement that every member has decided, or that no member can have begun.
     fn instance(&mut self, seq: u64) -> Option<&mut Instance<V>> {
         let index = seq.checked_sub(self.oldest)? as usize;
         if seq >= self.begun + MAX_IN_FLIGHT {
@@ -203,7 +208,7 @@ impl<V: Contribution> Agreements<V> {
             self.instances.push_back(Instance::Undecided(Undecided {
                 tally: None,
                 entered: false,
-                heard: Vec::new(),
+                contributors: Vec::new(),
                 asked_by: Vec::new(),
                 asked: Vec::new(),
                 reported_to: None,
@@ -212,41 +217,44 @@ impl<V: Contribution> Agreements<V> {
         self.instances.get_mut(index)
     }
 
+    /// Reports to the parent, or decides at the root, once every expected tally is in.
     fn advance(&mut self, tree: &Tree, seq: u64) {
         let index = seq.wrapping_sub(self.oldest) as usize;
         let Some(Instance::Undecided(instance)) = self.instances.get_mut(index) else { return };
         let (true, Some(tally)) = (instance.entered, &mut instance.tally) else { return };
-        // Two members swap their tallies, which takes one step. Only one can outlive a death.
+        // A tree of two exchanges tallies and each member decides, which takes one step. A death
+        // leaves one survivor, so there is no other survivor for it to disagree with.
         if let Some(to) = tree.partner() {
             let tally = tally.clone();
-            if !instance.heard.is_empty() {
+            if !instance.contributors.is_empty() {
                 // A partner that has been sent this member's tally decides by itself, and so is
                 // not owed the decision.
                 if instance.reported_to.is_some() {
-                    instance.heard.clear();
+                    instance.contributors.clear();
                 }
                 self.decide(tree, seq, tally);
             } else if instance.reported_to.is_none() {
                 instance.reported_to = Some(to);
                 let message = Message::Contribute { seq, tally };
-                self.outputs.push_back(Output::Send { to, message, mending: false });
+                self.outputs.push_back(Output::Send { to, message, is_rerouted: false });
             }
             return;
         }
-        let unheard = |rank: Rank| instance.heard.binary_search(&rank).is_err();
+        let is_missing = |rank: Rank| instance.contributors.binary_search(&rank).is_err();
 
         let mut complete = true;
-        // A subtree that was complete once has nothing more to give.
+        // Once this member has reported, its tally has all that its subtree will contribute.
         if instance.reported_to.is_none() {
-            tree.for_each_child(|child| complete &= !unheard(child));
+            tree.for_each_child(|child| complete &= !is_missing(child));
         }
-        // The adopted may hold an earlier root's decision, and would then never contribute.
+        // An adopted member may hold an earlier root's decision and so never contribute. The new
+        // root asks it.
         tree.for_each_adopted(|child| {
-            if unheard(child) {
+            if is_missing(child) {
                 complete = false;
                 if insert_sorted(&mut instance.asked, child) {
                     let message = Message::Ask { seq };
-                    self.outputs.push_back(Output::Send { to: child, message, mending: true });
+                    self.outputs.push_back(Output::Send { to: child, message, is_rerouted: true });
                 }
             }
         });
@@ -261,13 +269,14 @@ impl<V: Contribution> Agreements<V> {
             Some(to) => {
                 instance.reported_to = parent;
                 let message = Message::Contribute { seq, tally };
-                let mending = parent != tree.first_parent();
-                self.outputs.push_back(Output::Send { to, message, mending });
+                let is_rerouted = parent != tree.original_parent();
+                self.outputs.push_back(Output::Send { to, message, is_rerouted });
             }
             None => self.decide(tree, seq, tally),
         }
     }
 
+    /// Records the decision, passes it on, and drops the decisions that every member has.
     fn decide(&mut self, tree: &Tree, seq: u64, tally: Tally<V>) {
         let slot = &mut self.instances[(seq - self.oldest) as usize];
         let Instance::Undecided(instance) =
@@ -275,10 +284,10 @@ impl<V: Contribution> Agreements<V> {
         else {
             unreachable!("an agreement is decided once");
         };
-        for to in instance.heard.into_iter().chain(instance.asked_by) {
+        for to in instance.contributors.into_iter().chain(instance.asked_by) {
             if !tree.dead().contains(to) {
                 let message = Message::Decide { seq, tally: tally.clone() };
-                self.outputs.push_back(Output::Send { to, message, mending: false });
+                self.outputs.push_back(Output::Send { to, message, is_rerouted: false });
             }
         }
         while let Some(Instance::Decided(_)) =

@@ -5,11 +5,11 @@ use crate::range_set::RangeSet;
 /// A member's position in a tree, from 0.
 pub type Rank = u64;
 
-/// One member's view of a tree that mends itself around the dead.
+/// One member's view of a tree that routes around dead members.
 ///
 /// The intact tree is a heap: the children of `r` start at `r * arity + 1`. A member whose parent
 /// is dead attaches to its nearest live ancestor or, if there is none, to the lowest live rank,
-/// which is the root. Neighbours are computed, so the only state is the set of the dead.
+/// which is the root. Neighbours are computed, so the only state is the set of dead members.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tree {
     me: Rank,
@@ -35,7 +35,7 @@ impl Tree {
         &self.dead
     }
 
-    /// Records a death, and tells whether it is news.
+    /// Records a death, and tells whether it is new.
     pub fn mark_dead(&mut self, rank: Rank) -> bool {
         debug_assert!(rank < self.size && rank != self.me);
         self.dead.insert(rank)
@@ -53,13 +53,13 @@ impl Tree {
         Some(self.dead.first_gap()).filter(|&root| root != self.me)
     }
 
-    /// The other member, if there are just two and it lives.
+    /// The other member, if there are just two and both live.
     pub fn partner(&self) -> Option<Rank> {
         (self.size == 2 && self.dead.is_empty()).then(|| 1 - self.me)
     }
 
     /// The parent in the intact tree, dead or not.
-    pub fn first_parent(&self) -> Option<Rank> {
+    pub fn original_parent(&self) -> Option<Rank> {
         self.me.checked_sub(1).map(|rank| rank / self.arity)
     }
 
@@ -68,7 +68,8 @@ impl Tree {
         self.descend(self.me, &mut visit);
     }
 
-    /// At a root other than rank 0, visits the other members whose ancestors are all dead.
+    /// At a root other than rank 0, visits the members that it has adopted: the others whose
+    /// ancestors are all dead.
     pub fn for_each_adopted(&self, mut visit: impl FnMut(Rank)) {
         if self.me != 0 && self.dead.first_gap() == self.me {
             self.descend(0, &mut |rank| {
@@ -79,7 +80,7 @@ impl Tree {
         }
     }
 
-    /// Visits the parent, the children and the adopted.
+    /// Visits the parent, the children and the adopted members.
     pub fn for_each_neighbour(&self, mut visit: impl FnMut(Rank)) {
         self.parent().into_iter().for_each(&mut visit);
         self.for_each_child(&mut visit);

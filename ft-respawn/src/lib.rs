@@ -1,4 +1,4 @@
-//! Host lists, the planner that places ranks, the repair procedure, and a replacement's way in.
+//! Host lists, the planner that places ranks, the repair procedure, and spare ranks.
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility. It touches no socket,
 //! clock or random source, so the simulator runs it unchanged.

@@ -88,65 +88,66 @@ pub fn plan(
         return Err(NoRoom::TooFewSlots(free_slots));
     }
 
-    // Those who can stay go first, so that a move never takes their slot.
-    let mut seating = Seating { free, new_hosts: lost.to_vec() };
-    let mut parties = vec![Party::new(); hosts.len()];
+    // Ranks that can stay on their host go first, so that a rank that moves never takes their slot.
+    let mut allocator = Allocator { free, new_hosts: lost.to_vec() };
+    let mut batches = vec![Batch::new(); hosts.len()];
     for (index, &host) in lost.iter().enumerate() {
-        match seating.free[host] {
-            0 => parties[host].push(index),
-            _ => seating.seat(index, host),
+        match allocator.free[host] {
+            0 => batches[host].push(index),
+            _ => allocator.assign(index, host),
         }
     }
-    parties.retain(|party| !party.is_empty());
+    batches.retain(|batch| !batch.is_empty());
 
     let (spares, others): (Vec<HostId>, Vec<HostId>) =
         (0..hosts.len()).partition(|&host| is_spare[host]);
-    let parties = seating.seat_together(parties, &spares);
-    let parties = seating.seat_together(parties, &others);
-    seating.seat_anywhere(parties, spares.into_iter().chain(others));
-    Ok(seating.new_hosts)
+    let batches = allocator.assign_together(batches, &spares);
+    let batches = allocator.assign_together(batches, &others);
+    allocator.assign_anywhere(batches, spares.into_iter().chain(others));
+    Ok(allocator.new_hosts)
 }
 
-/// The ranks that leave one host, as positions among the lost.
-type Party = Vec<usize>;
+/// The ranks that leave one host, as indices into the list of lost ranks.
+type Batch = Vec<usize>;
 
-struct Seating {
+struct Allocator {
+    /// The free slots of each host.
     free: Vec<usize>,
     new_hosts: Vec<HostId>,
 }
 
-impl Seating {
-    fn seat(&mut self, index: usize, host: HostId) {
+impl Allocator {
+    fn assign(&mut self, index: usize, host: HostId) {
         self.free[host] -= 1;
         self.new_hosts[index] = host;
     }
 
-    /// Gives as many parties as possible a host each, and returns the rest. The largest choose
-    /// first, since whatever holds them would hold any other.
-    fn seat_together(&mut self, parties: Vec<Party>, hosts: &[HostId]) -> Vec<Party> {
-        let largest = parties.iter().map(Vec::len).max().unwrap_or(0);
+    /// Gives as many batches as possible a host each, and returns the rest. The largest go first,
+    /// since a host that fits a batch also fits any smaller one.
+    fn assign_together(&mut self, batches: Vec<Batch>, hosts: &[HostId]) -> Vec<Batch> {
+        let largest = batches.iter().map(Vec::len).max().unwrap_or(0);
         let mut by_size = vec![(Vec::new(), Vec::new()); largest + 1];
         hosts.iter().for_each(|&host| by_size[self.free[host].min(largest)].0.push(host));
-        parties.into_iter().for_each(|party| by_size[party.len()].1.push(party));
+        batches.into_iter().for_each(|batch| by_size[batch.len()].1.push(batch));
 
-        let (mut large_enough, mut unseated) = (Vec::new(), Vec::new());
-        for (hosts, parties) in by_size.into_iter().rev() {
+        let (mut large_enough, mut unassigned) = (Vec::new(), Vec::new());
+        for (hosts, batches) in by_size.into_iter().rev() {
             large_enough.extend(hosts.into_iter().rev());
-            for party in parties {
+            for batch in batches {
                 match large_enough.pop() {
-                    Some(host) => party.into_iter().for_each(|index| self.seat(index, host)),
-                    None => unseated.push(party),
+                    Some(host) => batch.into_iter().for_each(|index| self.assign(index, host)),
+                    None => unassigned.push(batch),
                 }
             }
         }
-        unseated
+        unassigned
     }
 
-    fn seat_anywhere(&mut self, parties: Vec<Party>, hosts: impl Iterator<Item = HostId>) {
+    fn assign_anywhere(&mut self, batches: Vec<Batch>, hosts: impl Iterator<Item = HostId>) {
         let mut hosts = hosts.peekable();
-        for index in parties.into_iter().flatten() {
+        for index in batches.into_iter().flatten() {
             while hosts.next_if(|&host| self.free[host] == 0).is_some() {}
-            self.seat(index, *hosts.peek().expect("the free slots have been counted"));
+            self.assign(index, *hosts.peek().expect("the free slots have been counted"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! How the user wants repairs done, and the one parser of the words for it.
+//! How the user wants repairs done, and the parser of those settings.
 
 use std::fmt;
 use std::str::FromStr;

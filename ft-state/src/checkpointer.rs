@@ -7,13 +7,13 @@ use ulfm_core::environment::Notice;
 use ulfm_core::point::{Point, Stage};
 use ulfm_core::{Comm, ErrorKind, Result, codec};
 
-use crate::holders::ReplicaPlacement;
+use crate::placement::ReplicaPlacement;
 use crate::store::Store;
 
 /// How many other ranks hold each rank's state.
 const COPIES: usize = 2;
 
-/// One rank's share of the copies.
+/// One rank's part of the in-memory checkpoints.
 ///
 /// Each call is collective, and talks on a duplicate of the communicator, so the program's own
 /// messages may be in flight. After a failure the program repairs, and then restores.
@@ -36,7 +36,7 @@ impl Checkpointer {
         };
         let shared = shared.await;
         reached(comm, Stage::Commit);
-        all_well(comm, shared).await?;
+        agree_on_success(comm, shared).await?;
         self.store.commit(comm.size());
 
         let environment = comm.process().environment();
@@ -54,8 +54,8 @@ impl Checkpointer {
     pub async fn restore<S: DeserializeOwned>(&mut self, comm: &Comm) -> Result<Option<S>> {
         let comm = &comm.dup().await?;
         reached(comm, Stage::Restore);
-        let holders = ReplicaPlacement::of(comm, COPIES);
-        let inventory = match self.store.take_inventory(comm, &holders).await {
+        let placement = ReplicaPlacement::of(comm, COPIES);
+        let inventory = match self.store.take_inventory(comm, &placement).await {
             Ok(Some(inventory)) => inventory,
             Ok(None) => return Ok(None),
             Err(error) if error.kind() == ErrorKind::StateLost => {
@@ -68,7 +68,7 @@ impl Checkpointer {
             let cause = format!("the state was committed by {then} ranks, and there are now {now}");
             return Err(comm.state_lost(cause));
         }
-        if let Err(error) = self.store.restore(comm, &holders, &inventory).await {
+        if let Err(error) = self.store.restore(comm, &placement, &inventory).await {
             // A live rank may be waiting for a copy from this one.
             comm.revoke();
             return Err(error);
@@ -84,7 +84,7 @@ impl Checkpointer {
         reached(comm, Stage::Finish);
         let printed = comm.print_result(&text);
         reached(comm, Stage::End);
-        all_well(comm, printed).await?;
+        agree_on_success(comm, printed).await?;
         comm.process().backend().excuse(comm.group());
         Ok(())
     }
@@ -95,7 +95,7 @@ fn reached(comm: &Comm, stage: Stage) {
 }
 
 /// Succeeds at every survivor if `own` is a success at every member, and otherwise at none.
-async fn all_well(comm: &Comm, own: Result<()>) -> Result<()> {
+async fn agree_on_success(comm: &Comm, own: Result<()>) -> Result<()> {
     if own.is_err() {
         comm.revoke();
     }

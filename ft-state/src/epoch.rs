@@ -16,11 +16,11 @@ use ulfm_core::point::{Point, Stage};
 use ulfm_core::{Comm, Error, Result, codec};
 
 use crate::application::{Application, Step};
-use crate::holders::ReplicaPlacement;
+use crate::flags::Flags;
 use crate::interval::{CheckpointInterval, Timing};
+use crate::placement::ReplicaPlacement;
 use crate::saved::Saved;
 use crate::store::{Inventory, Store};
-use crate::vote::Vote;
 
 /// No message has this tag, so a probe for it ends only with a revoke.
 const UNUSED_TAG: Tag = Tag::MAX;
@@ -34,7 +34,7 @@ struct Snapshot<S> {
     log2_steps: u32,
 }
 
-/// What of a rank's data the committed version lacks.
+/// The part of a rank's data that the committed version lacks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Unsaved {
     Nothing,
@@ -46,10 +46,10 @@ type Data<A> = (<A as Application>::Constant, Snapshot<<A as Application>::State
 
 /// Why a rank stopped working on a communicator.
 pub(crate) enum EpochExit {
-    /// It has an error that the others may not know of. They will wait for its vote.
+    /// The rank has an error that the others may not know of. They will wait for it in an agreement.
     Raised(Error),
-    /// The ranks have agreed that not all is well.
-    Agreed(Vote),
+    /// An agreement has shown that some rank has died or has an error.
+    Agreed(Flags),
 }
 
 impl From<Error> for EpochExit {
@@ -58,14 +58,15 @@ impl From<Error> for EpochExit {
     }
 }
 
-/// One stretch. Every rank casts the same sequence of votes on `comm`: one for each commit, one at
-/// the end, and after an error one in the place of whichever would have come next.
+/// The loop's work between two repairs. Every rank enters the same sequence of agreements on `comm`:
+/// one for each commit and one at the end. A rank that has an error enters the next one from
+/// `check_recoverable` instead.
 pub(crate) struct Epoch<'a> {
     /// The loop's own communicator. The application gets a duplicate.
     pub comm: &'a Comm,
-    pub holders: ReplicaPlacement,
+    pub placement: ReplicaPlacement,
     pub commit_every: Option<u64>,
-    /// When the repair before this stretch ended, if there was one.
+    /// When the repair before this epoch ended, if there was one.
     pub repaired_at: Option<Duration>,
 }
 
@@ -83,12 +84,15 @@ impl Epoch<'_> {
         self.unless_revoked(app.rebuild(&work)).await?;
         let (constant, mut snapshot, mut unsaved) = self.load(app, &work, store).await?;
         if self.repaired_at.is_some() {
-            // An interval that is longer than the time between failures would never end.
-            interval.stalls = self.comm.allreduce_one(interval.stalls, Max).await?;
-            snapshot.log2_steps = snapshot.log2_steps.saturating_sub(2 * interval.stalls);
+            // An interval longer than the time between failures would never reach its commit, so
+            // each failure without progress cuts the interval to a quarter.
+            interval.failures_without_progress =
+                self.comm.allreduce_one(interval.failures_without_progress, Max).await?;
+            snapshot.log2_steps =
+                snapshot.log2_steps.saturating_sub(2 * interval.failures_without_progress);
         }
 
-        let mut vote = Vote::WELL.and_if(true, Vote::IDLE).and_level(0);
+        let mut flags = Flags::OK.with_if(true, Flags::IDLE).with_log2_steps(0);
         loop {
             let (started, log2_steps, idle) = (self.now(), snapshot.log2_steps, snapshot.done);
             if unsaved != Unsaved::Nothing {
@@ -101,14 +105,14 @@ impl Epoch<'_> {
             }
             let mut committing = self.now() - started;
 
-            // The copies travel, and the ranks vote, while the next steps are taken.
+            // The rank sends its replicas and agrees on the commit while it takes the next steps.
             let (stepped, agreed);
             {
-                let own_vote = vote.and_if(snapshot.done, Vote::DONE);
+                let own_flags = flags.with_if(snapshot.done, Flags::DONE);
                 let commit = async {
                     match unsaved {
                         Unsaved::Nothing => Ok(None),
-                        _ => self.commit(store, own_vote, progressed).await.map(Some),
+                        _ => self.commit(store, own_flags, progressed).await.map(Some),
                     }
                 };
                 let steps = async {
@@ -117,7 +121,7 @@ impl Epoch<'_> {
                 (agreed, stepped) = try_join(self.timed(&mut committing, commit), steps).await?;
             }
             stepped.0?;
-            if agreed.is_some_and(|agreed| agreed.claims(Vote::DONE)) {
+            if agreed.is_some_and(|agreed| agreed.contains(Flags::DONE)) {
                 break;
             }
 
@@ -128,14 +132,14 @@ impl Epoch<'_> {
                 time_since_failure: self.repaired_at.map(|at| self.now() - at),
             };
             tracing::debug!(rank = self.comm.rank(), ?timing);
-            // Only an interval of steps with a commit of the state alone says what those cost.
+            // Only a commit of the state alone is typical, so only its timing adapts the interval.
             let wanted = match unsaved {
                 _ if snapshot.done => 0,
-                Unsaved::State => interval.next_level(timing),
+                Unsaved::State => interval.next_log2_steps(timing),
                 Unsaved::Nothing | Unsaved::Everything => log2_steps,
             };
-            vote = Vote::WELL.and_if(idle, Vote::IDLE).and_level(wanted);
-            snapshot.log2_steps = agreed.map_or(log2_steps, Vote::log2_steps);
+            flags = Flags::OK.with_if(idle, Flags::IDLE).with_log2_steps(wanted);
+            snapshot.log2_steps = agreed.map_or(log2_steps, Flags::log2_steps);
             unsaved = Unsaved::State;
         }
 
@@ -143,7 +147,7 @@ impl Epoch<'_> {
         let result = self.unless_revoked(app.finish(&work, &constant, &snapshot.state)).await?;
         self.comm.print_result(&result)?;
         self.reached(Stage::End);
-        self.all_well(Vote::WELL).await.map(drop)
+        self.agree_on_success(Flags::OK).await.map(drop)
     }
 
     /// This rank's data: new, restored or redistributed.
@@ -156,17 +160,17 @@ impl Epoch<'_> {
         let mut inventory = None;
         if self.repaired_at.is_some() {
             self.reached(Stage::Restore);
-            inventory = store.take_inventory(self.comm, &self.holders).await?;
+            inventory = store.take_inventory(self.comm, &self.placement).await?;
         }
         let ((constant, state), done) = match inventory {
             None => (self.unless_revoked(app.init(work)).await?, false),
             Some(inventory) if inventory.size() == self.comm.size() => {
-                store.restore(self.comm, &self.holders, &inventory).await?;
+                store.restore(self.comm, &self.placement, &inventory).await?;
                 let (constant, snapshot) = store.get(self.comm.rank());
                 return Ok((codec::decode(constant)?, codec::decode(snapshot)?, Unsaved::Nothing));
             }
             Some(inventory) => {
-                let (saved, all_done) = self.open::<A>(store, inventory).await?;
+                let (saved, all_done) = self.load_saved::<A>(store, inventory).await?;
                 (self.unless_revoked(app.redistribute(work, &saved)).await?, all_done)
             }
         };
@@ -174,7 +178,7 @@ impl Epoch<'_> {
     }
 
     /// The committed version of a larger job, and whether all its ranks were done.
-    async fn open<A: Application>(
+    async fn load_saved<A: Application>(
         &self,
         store: &Store,
         inventory: Inventory,
@@ -207,7 +211,7 @@ impl Epoch<'_> {
                 }
                 self.reached(Stage::Step);
                 snapshot.done = app.step(work, constant, &mut snapshot.state).await? == Step::Done;
-                // Steps that never wait would otherwise leave the commit no turn.
+                // If the steps never wait, the concurrent commit would otherwise never be polled.
                 yield_now().await;
             }
             Ok(())
@@ -221,18 +225,18 @@ impl Epoch<'_> {
         result
     }
 
-    /// Makes the drafted version the one to go back to. Until all agree, the last one is kept.
+    /// Replicates the draft and commits it. The previous version stays until all ranks have agreed.
     async fn commit(
         &self,
         store: &mut Store,
-        vote: Vote,
+        flags: Flags,
         progressed: &mut bool,
-    ) -> Result<Vote, EpochExit> {
-        store.share(self.comm, &self.holders).await?;
+    ) -> Result<Flags, EpochExit> {
+        store.share(self.comm, &self.placement).await?;
         self.reached(Stage::Commit);
-        let agreed = self.all_well(vote).await?;
+        let agreed = self.agree_on_success(flags).await?;
         store.commit(self.comm.size());
-        if !agreed.claims(Vote::IDLE) && !*progressed {
+        if !agreed.contains(Flags::IDLE) && !*progressed {
             *progressed = true;
             if self.repaired_at.is_some() && self.comm.rank() == 0 {
                 self.comm.process().environment().notify(Notice::Progress);
@@ -241,14 +245,14 @@ impl Epoch<'_> {
         Ok(agreed)
     }
 
-    /// Agrees on `vote`, and halts unless all went well at every rank.
-    async fn all_well(&self, vote: Vote) -> Result<Vote, EpochExit> {
-        let vote = vote.agree(self.comm).await?;
-        if vote.claims(Vote::WELL) { Ok(vote) } else { Err(EpochExit::Agreed(vote)) }
+    /// Agrees on `flags`, and leaves the epoch unless every rank has set [`Flags::OK`].
+    async fn agree_on_success(&self, flags: Flags) -> Result<Flags, EpochExit> {
+        let flags = flags.agree(self.comm).await?;
+        if flags.contains(Flags::OK) { Ok(flags) } else { Err(EpochExit::Agreed(flags)) }
     }
 
-    /// Runs the application's code until it ends or another rank has halted. It may be waiting for
-    /// that rank in an agreement, which no revoke interrupts.
+    /// Runs `call` until it ends or the loop's communicator is revoked. The application may be
+    /// waiting in an agreement for a rank that has left the epoch, and no revoke interrupts that.
     async fn unless_revoked<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let (comm, mut call) = (self.comm, pin!(call));
         poll_fn(|cx| match call.as_mut().poll(cx) {

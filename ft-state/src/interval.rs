@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The longest interval is two to this power.
-pub(crate) const MAX_LEVEL: u32 = 24;
+pub(crate) const MAX_LOG2_STEPS: u32 = 24;
 
 /// Steps should take at least this many times as long as their commit.
 const WORK_PER_COMMIT: u32 = 100;
@@ -19,7 +19,7 @@ pub(crate) struct Timing {
     pub log2_steps: u32,
     /// The time in those steps.
     pub work: Duration,
-    /// The time that the commit kept the rank from them.
+    /// The time for which the commit kept the rank from taking steps.
     pub commit: Duration,
     /// The time since the last repair, if there has been one.
     pub time_since_failure: Option<Duration>,
@@ -29,38 +29,41 @@ pub(crate) struct Timing {
 #[derive(Debug, Default)]
 pub(crate) struct CheckpointInterval {
     /// How many failures in a row have come before any new work was committed.
-    pub stalls: u32,
-    /// How long the job ran before its last failure.
-    last_calm: Duration,
+    pub failures_without_progress: u32,
+    /// How long the job ran up to its last failure, from its start or from the repair before.
+    last_epoch: Duration,
     last_commit: Option<Duration>,
 }
 
 impl CheckpointInterval {
-    /// A failure has ended a stretch that lasted for `time_since_failure`.
-    pub fn note_failure(&mut self, time_since_failure: Duration, progressed: bool) {
-        self.stalls = if progressed { 0 } else { MAX_LEVEL.min(self.stalls + 1) };
-        self.last_calm = time_since_failure;
+    /// Records that a failure has ended an epoch of this length.
+    pub fn note_failure(&mut self, epoch: Duration, progressed: bool) {
+        self.failures_without_progress =
+            if progressed { 0 } else { MAX_LOG2_STEPS.min(self.failures_without_progress + 1) };
+        self.last_epoch = epoch;
     }
 
-    /// The level that this rank would like next. It rises by at most two at a time, so that a few
-    /// quick first steps put little work at risk.
-    pub fn next_level(
+    /// This rank's proposal for the next interval. The exponent rises by at most two at a time, so
+    /// that a few quick first steps put little work at risk.
+    pub fn next_log2_steps(
         &mut self,
         Timing { log2_steps, work, commit, time_since_failure }: Timing,
     ) -> u32 {
-        // One slow commit has more likely met fresh pages or a busy core than a larger state.
+        // Take the quicker of the last two commits. A single slow one is more likely due to page
+        // faults or a busy core than to a larger state.
         let commit = self.last_commit.replace(commit).map_or(commit, |last| last.min(commit));
         let mut wanted = commit * WORK_PER_COMMIT;
         if let Some(time_since_failure) = time_since_failure {
-            // This calm is taken to be as long as the last, or else half over.
-            let between_failures = self.last_calm.max(time_since_failure * 2);
-            // Young's optimum. So commits are frequent while failures are.
+            // Estimate the time between failures as the last epoch's length, or twice this epoch's
+            // length so far if that is more.
+            let between_failures = self.last_epoch.max(time_since_failure * 2);
+            // Young's optimal checkpoint interval, which is short while failures are frequent.
             let optimum = (2.0 * commit.as_secs_f64() * between_failures.as_secs_f64()).sqrt();
             wanted = wanted.min(Duration::from_secs_f64(optimum / OVERSHOOT));
         }
         let steps =
             (wanted.max(MIN_WORK).as_nanos() << log2_steps).div_ceil(work.as_nanos().max(1));
-        steps.next_power_of_two().ilog2().min(log2_steps + 2).min(MAX_LEVEL)
+        steps.next_power_of_two().ilog2().min(log2_steps + 2).min(MAX_LOG2_STEPS)
     }
 }
 
@@ -77,11 +80,12 @@ mod tests {
     }
 
     /// The steps that such intervals settle at.
-    fn settled(last_calm: Duration, time_since_failure: Option<Duration>) -> u32 {
+    fn settled(last_epoch: Duration, time_since_failure: Option<Duration>) -> u32 {
         let mut interval = CheckpointInterval::default();
-        interval.note_failure(last_calm, true);
-        1 << (0..10)
-            .fold(0, |log2_steps, _| interval.next_level(usual(log2_steps, time_since_failure)))
+        interval.note_failure(last_epoch, true);
+        1 << (0..10).fold(0, |log2_steps, _| {
+            interval.next_log2_steps(usual(log2_steps, time_since_failure))
+        })
     }
 
     #[test]
@@ -104,7 +108,7 @@ mod tests {
     fn one_slow_commit_changes_nothing_and_two_do() {
         let (mut interval, slow) =
             (CheckpointInterval::default(), Timing { commit: MS * 50, ..usual(8, None) });
-        assert_eq!([usual(8, None), slow, slow].map(|it| interval.next_level(it)), [8, 8, 10]);
+        assert_eq!([usual(8, None), slow, slow].map(|it| interval.next_log2_steps(it)), [8, 8, 10]);
     }
 
     #[test]
@@ -115,18 +119,18 @@ mod tests {
             commit: MS,
             time_since_failure: None,
         };
-        assert_eq!(CheckpointInterval::default().next_level(timing), 0);
+        assert_eq!(CheckpointInterval::default().next_log2_steps(timing), 0);
     }
 
     #[test]
-    fn instant_steps_raise_the_level_gradually_and_to_a_bound() {
+    fn instant_steps_lengthen_the_interval_gradually_and_to_a_bound() {
         let instant = |log2_steps| Timing {
             log2_steps,
             work: Duration::ZERO,
             commit: MS,
             time_since_failure: None,
         };
-        let next = |log2_steps| CheckpointInterval::default().next_level(instant(log2_steps));
-        assert_eq!((next(3), next(MAX_LEVEL)), (5, MAX_LEVEL));
+        let next = |log2_steps| CheckpointInterval::default().next_log2_steps(instant(log2_steps));
+        assert_eq!((next(3), next(MAX_LOG2_STEPS)), (5, MAX_LOG2_STEPS));
     }
 }

@@ -8,13 +8,13 @@
 mod application;
 mod checkpointer;
 mod epoch;
-mod holders;
+mod flags;
 mod interval;
+mod placement;
 pub mod raw;
 mod resilient;
 mod saved;
 mod store;
-mod vote;
 
 pub use application::{Application, Step};
 pub use checkpointer::Checkpointer;

@@ -13,12 +13,12 @@ use ulfm_respawn::repair;
 
 use crate::application::{Application, Closures, Step};
 use crate::epoch::{Epoch, EpochExit};
-use crate::holders::ReplicaPlacement;
+use crate::flags::Flags;
 use crate::interval::CheckpointInterval;
+use crate::placement::ReplicaPlacement;
 use crate::store::{MAX_COPIES, Store};
-use crate::vote::Vote;
 
-/// How many repairs in a row may find nobody dead, with no progress in between, before the loop
+/// How many repairs in a row may find no rank dead, with no progress in between, before the loop
 /// gives up. The application is then raising a failure that no repair cures.
 const MAX_IDLE_REPAIRS: u32 = 16;
 
@@ -101,12 +101,12 @@ impl Resilient {
         let (mut store, mut idle_repairs, mut interval) =
             (Store::default(), 0, CheckpointInterval::default());
         loop {
-            let holders = ReplicaPlacement::of(&comm, copies);
-            let epoch = Epoch { comm: &comm, holders, commit_every, repaired_at };
+            let placement = ReplicaPlacement::of(&comm, copies);
+            let epoch = Epoch { comm: &comm, placement, commit_every, repaired_at };
             let (began, mut progressed) = (environment.now(), false);
             match epoch.run(&mut app, &mut store, &mut interval, &mut progressed).await {
                 Ok(()) => break,
-                Err(halt) => check_curable(&comm, halt).await?,
+                Err(exit) => check_recoverable(&comm, exit).await?,
             }
             interval.note_failure(environment.now() - began, progressed);
 
@@ -127,23 +127,23 @@ impl Resilient {
     }
 }
 
-/// Brings every rank to the same halt, and gives them all one error unless a repair will cure it.
-async fn check_curable(comm: &Comm, halt: EpochExit) -> Result<()> {
-    let (vote, own) = match halt {
-        EpochExit::Agreed(vote) => (vote, None),
+/// Brings every rank out of the epoch. Gives them all the same error, unless a repair is enough.
+async fn check_recoverable(comm: &Comm, exit: EpochExit) -> Result<()> {
+    let (flags, own) = match exit {
+        EpochExit::Agreed(flags) => (flags, None),
         EpochExit::Raised(error) => {
             comm.revoke_with_derived();
             let own = Some(error).filter(|error| !error.is_failure());
-            (Vote::NOTHING.and_if(own.is_none(), Vote::CURABLE).agree(comm).await?, own)
+            (Flags::NONE.with_if(own.is_none(), Flags::RECOVERABLE).agree(comm).await?, own)
         }
     };
-    if vote.claims(Vote::CURABLE) {
+    if flags.contains(Flags::RECOVERABLE) {
         return Ok(());
     }
     loop {
         match share_error(comm, own.as_ref()).await {
             Err(error) if error.is_failure() => {}
-            // It died with its error. If the cause remains, the survivors will meet it again.
+            // The rank that had the error has died. If the cause remains, a survivor will meet it.
             Ok(None) => return Ok(()),
             Ok(Some(error)) | Err(error) => {
                 comm.process().environment().note_recovery_failed(&error);
@@ -153,7 +153,8 @@ async fn check_curable(comm: &Comm, halt: EpochExit) -> Result<()> {
     }
 }
 
-/// The error of the lowest live rank that has one, so that whichever rank reports first names the cause.
+/// The error of the lowest live rank that has one, so that whichever rank reports first
+/// names the cause.
 async fn share_error(comm: &Comm, own: Option<&Error>) -> Result<Option<Error>> {
     let survivors = comm.shrink().await?;
     let mut cause = own.map(|own| match own.kind() {
@@ -161,12 +162,12 @@ async fn share_error(comm: &Comm, own: Option<&Error>) -> Result<Option<Error>> 
         kind => (kind, format!("at rank {}: {own}", comm.rank())),
     });
     let shared = async {
-        let claim = if own.is_some() { survivors.rank() } else { survivors.size() - 1 };
-        let root = survivors.allreduce_one(claim, Min).await?;
+        let candidate = if own.is_some() { survivors.rank() } else { survivors.size() - 1 };
+        let root = survivors.allreduce_one(candidate, Min).await?;
         survivors.broadcast_value(root, &mut cause).await
     };
-    // A rank fails above only by a death, and then this raises at all of them.
     let shared = shared.await;
+    // The collectives above fail only through a death, which this agreement raises at every rank.
     survivors.agree(0).await.and(shared)?;
     Ok(cause.map(|(kind, message)| error(kind, message)))
 }

@@ -10,7 +10,7 @@ use ulfm_core::message::Tag;
 use ulfm_core::op::Max;
 use ulfm_core::{Comm, ErrorKind, Result, codec};
 
-use crate::holders::ReplicaPlacement;
+use crate::placement::ReplicaPlacement;
 
 /// The most copies of one rank's data. Each holder has a bit in an [`Entry`].
 pub(crate) const MAX_COPIES: usize = 31;
@@ -26,11 +26,13 @@ type ShardMap = BTreeMap<usize, Vec<u8>>;
 pub(crate) struct Store {
     /// How many ranks the committed version has. Zero if this rank has seen none.
     size: usize,
-    /// An owner that is here is in `constants` too.
+    /// Every owner in `states` is in `constants` too.
     states: ShardMap,
     constants: ShardMap,
-    /// Between commits, the buffers of the version before, whose pages are worth keeping.
+    /// The draft. Between commits, the previous version's buffers, which are reused to avoid page
+    /// faults.
     next_states: ShardMap,
+    /// `None` if the draft keeps the committed constants.
     next_constants: Option<ShardMap>,
 }
 
@@ -39,7 +41,7 @@ pub(crate) struct Store {
 type Entry = [u32; 2];
 const NOBODY: u32 = u32::MAX;
 
-/// Who has what of the committed version. It is the same at every rank.
+/// Which ranks have which replicas of the committed version. Every rank has the same inventory.
 pub(crate) struct Inventory(Vec<Entry>);
 
 impl Inventory {
@@ -53,8 +55,8 @@ impl Inventory {
         self.0[owner][0] as usize
     }
 
-    fn lacks(&self, owner: usize, place: usize) -> bool {
-        self.0[owner][1] >> place & 1 == 1
+    fn lacks(&self, owner: usize, replica: usize) -> bool {
+        self.0[owner][1] >> replica & 1 == 1
     }
 }
 
@@ -64,7 +66,7 @@ impl Store {
         (&self.constants[&owner], &self.states[&owner])
     }
 
-    /// Starts a new version with this rank's data. With no `constant`, it keeps the last one.
+    /// Starts a new version with this rank's data. With no `constant`, the committed one stays.
     pub fn draft(
         &mut self,
         me: usize,
@@ -93,19 +95,20 @@ impl Store {
     }
 
     /// Exchanges the new version with the other holders.
-    pub async fn share(&mut self, comm: &Comm, holders: &ReplicaPlacement) -> Result<()> {
-        for shelf in self.next_constants.iter_mut().chain([&mut self.next_states]) {
+    pub async fn share(&mut self, comm: &Comm, placement: &ReplicaPlacement) -> Result<()> {
+        for shards in self.next_constants.iter_mut().chain([&mut self.next_states]) {
             let me = comm.rank();
-            let mut old = std::mem::take(shelf);
-            shelf.extend(
-                holders
+            let mut old = std::mem::take(shards);
+            shards.extend(
+                placement
                     .held_by(me)
                     .map(|(owner, _)| (owner, old.remove(&owner).unwrap_or_default())),
             );
             drop(old);
             let (own, others): (Vec<_>, Vec<_>) =
-                shelf.iter_mut().partition(|(owner, _)| **owner == me);
-            let sends = holders.holding(me)[1..].iter().map(|&to| send(comm, to, me, own[0].1));
+                shards.iter_mut().partition(|(owner, _)| **owner == me);
+            let sends =
+                placement.holders_of(me)[1..].iter().map(|&to| send(comm, to, me, own[0].1));
             let receives =
                 others.into_iter().map(|(&owner, bytes)| receive(comm, owner, owner, bytes));
             try_join(try_join_all(sends), try_join_all(receives)).await?;
@@ -113,7 +116,8 @@ impl Store {
         Ok(())
     }
 
-    /// All have agreed that they have the new version, so it replaces the old one.
+    /// Replaces the committed version with the draft. Call this once all ranks have agreed that
+    /// they have the draft.
     pub fn commit(&mut self, size: usize) {
         self.size = size;
         std::mem::swap(&mut self.states, &mut self.next_states);
@@ -123,11 +127,11 @@ impl Store {
         self.constants.retain(|owner, _| self.states.contains_key(owner));
     }
 
-    /// Finds out who has what after a repair. `None` if nobody has a committed version.
+    /// Finds the replicas that are left after a repair. `None` if no rank has a committed version.
     pub async fn take_inventory(
         &mut self,
         comm: &Comm,
-        holders: &ReplicaPlacement,
+        placement: &ReplicaPlacement,
     ) -> Result<Option<Inventory>> {
         self.size = comm.allreduce_one(self.size, Max).await?;
         if self.size == 0 {
@@ -135,8 +139,8 @@ impl Store {
         }
         let mut entries = vec![[NOBODY, 0]; self.size];
         self.states.keys().for_each(|&owner| entries[owner][0] = comm.rank() as u32);
-        for (owner, place) in holders.held_by(comm.rank()).filter(|it| it.0 < self.size) {
-            entries[owner][1] = u32::from(!self.states.contains_key(&owner)) << place;
+        for (owner, replica) in placement.held_by(comm.rank()).filter(|it| it.0 < self.size) {
+            entries[owner][1] = u32::from(!self.states.contains_key(&owner)) << replica;
         }
         comm.allreduce(&mut entries, |a: Entry, b: Entry| [a[0].min(b[0]), a[1] | b[1]]).await?;
         match entries.iter().position(|entry| entry[0] == NOBODY) {
@@ -148,27 +152,29 @@ impl Store {
         }
     }
 
-    /// Gives each holder what it lacks. The job must have the size of the committed version.
+    /// Sends each holder the replicas that it lacks. The job must have the size of the committed
+    /// version.
     pub async fn restore(
         &mut self,
         comm: &Comm,
-        holders: &ReplicaPlacement,
+        placement: &ReplicaPlacement,
         inventory: &Inventory,
     ) -> Result<()> {
         let (me, this) = (comm.rank(), &*self);
         let served = this.states.keys().copied().filter(|&owner| inventory.source(owner) == me);
-        let gifts = served.flat_map(|owner| {
-            let places = holders.holding(owner).iter().enumerate();
-            places
-                .filter(move |&(place, _)| inventory.lacks(owner, place))
+        let transfers = served.flat_map(|owner| {
+            let replicas = placement.holders_of(owner).iter().enumerate();
+            replicas
+                .filter(move |&(replica, _)| inventory.lacks(owner, replica))
                 .map(move |(_, &to)| (owner, to))
         });
-        let sends = gifts.map(|(owner, to)| async move {
+        let sends = transfers.map(|(owner, to)| async move {
             let (constant, state) = this.get(owner);
             send(comm, to, owner, constant).await?;
             send(comm, to, owner, state).await
         });
-        let lacking = holders.held_by(me).filter(|&(owner, place)| inventory.lacks(owner, place));
+        let lacking =
+            placement.held_by(me).filter(|&(owner, replica)| inventory.lacks(owner, replica));
         let receives = lacking.map(|(owner, _)| async move {
             let (mut constant, mut state) = (Vec::new(), Vec::new());
             receive(comm, inventory.source(owner), owner, &mut constant).await?;
@@ -184,7 +190,7 @@ impl Store {
     }
 }
 
-/// Sends `bytes` in pieces, of which the last is short.
+/// Sends `bytes` in pieces. A short piece, which may be empty, marks the end.
 async fn send(comm: &Comm, to: usize, owner: usize, bytes: &[u8]) -> Result<()> {
     for start in (0..=bytes.len()).step_by(PIECE_BYTES) {
         comm.send(to, owner as Tag, &bytes[start..bytes.len().min(start + PIECE_BYTES)]).await?;
@@ -192,7 +198,7 @@ async fn send(comm: &Comm, to: usize, owner: usize, bytes: &[u8]) -> Result<()> 
     Ok(())
 }
 
-/// Receives what [`send`] sent, over whatever is in `bytes`.
+/// Receives what [`send`] sent, into `bytes`, whose allocation is reused.
 async fn receive(comm: &Comm, from: usize, owner: usize, bytes: &mut Vec<u8>) -> Result<()> {
     let mut start = 0;
     loop {

@@ -43,7 +43,8 @@ pub struct Member {
     pub decisions: [Option<Tally<Inputs>>; AGREEMENTS],
     /// What is on its way here, by ascending sender and then in the order sent.
     pub inbox: Vec<(Rank, Message<Inputs>)>,
-    /// It decided an agreement twice, or heeded a member that it knew to be dead.
+    /// The member decided an agreement twice, or acted on a message from a member that it knew
+    /// to be dead.
     pub misbehaved: bool,
 }
 
@@ -133,7 +134,7 @@ impl System {
                 member.agreements.handle_message(&member.tree, from, message);
             }
             Action::Learn { dead, .. } => member.learn([dead]),
-            // Only its decisions still matter.
+            // Only a dead member's decisions still matter.
             Action::Crash(_) => {
                 next.crashed |= 1 << rank;
                 member = Member { decisions: member.decisions, ..Member::new(Tree::new(0, 1, 1)) };
@@ -156,9 +157,9 @@ impl Member {
         Self { tree, agreements, decisions, inbox, misbehaved: false }
     }
 
-    /// What the dead still have on their links arrives now, and must change nothing. So it is as
-    /// good as lost, and learning of a death early stands for every way to lose the end of a link,
-    /// a crash between two sends included.
+    /// The dead members' messages that are still in flight arrive now, and must change nothing.
+    /// They are thus as good as lost, so learning of a death early models every way to lose a
+    /// link's last messages, a crash between two sends included.
     fn learn(&mut self, deaths: impl IntoIterator<Item = Rank>) {
         let me = self.tree.me();
         let others = deaths.into_iter().filter(|&dead| dead != me);

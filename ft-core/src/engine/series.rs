@@ -65,9 +65,9 @@ impl<V: Contribution, P> Series<V, P> {
     ) -> Option<(Undecided<P>, Tally<V>)> {
         loop {
             match self.protocol.poll_output()? {
-                Output::Send { to, message, mending } => {
+                Output::Send { to, message, is_rerouted } => {
                     let priority =
-                        if mending { WakePriority::Urgent } else { WakePriority::Agreement };
+                        if is_rerouted { WakePriority::Urgent } else { WakePriority::Agreement };
                     let frame = wrap(state.id(), message);
                     peers.send_control(state.process(to as usize), priority, &frame);
                 }

@@ -1,4 +1,4 @@
-//! One line of a hostfile: hosts, and then what is said about them.
+//! One line of a hostfile: hosts, and then their attributes.
 
 use std::fmt::Display;
 
@@ -12,7 +12,7 @@ enum Key {
     MaxSlots,
     User,
     Port,
-    /// Another launcher's, which says nothing about where ranks go.
+    /// A key of another launcher, which does not affect where ranks go.
     Ignored,
 }
 
@@ -174,7 +174,7 @@ fn unbracketed(text: &str) -> &str {
     text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text)
 }
 
-/// Fills `field`, unless it already says something else.
+/// Fills `field`, and fails if it already has another value.
 pub(super) fn set<T: PartialEq + Display>(
     field: &mut Option<T>,
     new: Option<T>,

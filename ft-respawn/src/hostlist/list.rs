@@ -15,7 +15,7 @@ pub const MAX_HOSTS: usize = 1_000_000;
 pub struct HostList {
     /// The hosts, in order of first mention. There is at least one.
     pub hosts: Vec<HostEntry>,
-    /// What was understood but has no effect, once for each kind.
+    /// One warning for each key that is known but has no effect.
     pub warnings: Vec<String>,
 }
 
@@ -34,7 +34,7 @@ impl HostListError {
     }
 }
 
-/// Reads the text of a hostfile. Errors and warnings call it `origin`.
+/// Reads the text of a hostfile. `origin` names the file in errors and warnings.
 pub fn read_file(origin: &str, text: &str) -> Result<HostList, HostListError> {
     let mut list = Builder::default();
     let (mut ignored, mut warnings) = (HashSet::new(), Vec::new());
@@ -55,7 +55,7 @@ pub fn read_file(origin: &str, text: &str) -> Result<HostList, HostListError> {
     Ok(HostList { warnings, ..list })
 }
 
-/// Reads a list such as `a:2,b,n[1-4]:8`. Errors call it `origin`.
+/// Reads a list such as `a:2,b,n[1-4]:8`. `origin` names the list in errors.
 pub fn read_inline(origin: &str, text: &str) -> Result<HostList, HostListError> {
     let mut list = Builder::default();
     list.add_entries(text, &Attributes::default())
@@ -67,7 +67,7 @@ pub fn read_inline(origin: &str, text: &str) -> Result<HostList, HostListError> 
 #[derive(Default)]
 pub(super) struct Builder {
     hosts: Vec<HostEntry>,
-    /// By name in lower case.
+    /// The index in `hosts` of each name, in lower case.
     positions: HashMap<String, usize>,
     excluded: HashSet<String>,
     names_from_ranges: usize,

@@ -18,7 +18,7 @@ pub(super) fn split_list(text: &str) -> impl Iterator<Item = &str> {
     items.map(str::trim).filter(|item| !item.is_empty())
 }
 
-/// Whether neither a shell nor a command's option parser would read anything into `text`.
+/// Whether `text` has no special meaning to a shell or to a command's option parser.
 pub(super) fn is_plain_word(text: &str) -> bool {
     (1..=MAX_NAME_LEN).contains(&text.len()) && !text.starts_with('-') && text.chars().all(is_plain)
 }
@@ -80,7 +80,7 @@ impl<'a> Pattern<'a> {
         Ok(Self { parts, end })
     }
 
-    /// How many names it stands for, or `usize::MAX`.
+    /// How many names the pattern expands to, saturating at `usize::MAX`.
     pub fn count(&self) -> usize {
         let sum = |list: &[Numbers]| list.iter().map(Numbers::count).fold(0, usize::saturating_add);
         self.parts.iter().map(|(_, list)| sum(list)).fold(1, usize::saturating_mul)
