@@ -30,7 +30,8 @@ const MAX_IDLE_REPAIRS: u32 = 16;
 /// lost copies, and goes on.
 ///
 /// A program has one such loop, which a replacement must reach without communicating. Its settings
-/// must be the same at every rank.
+/// must be the same at every rank. Every message must be received in the step that sends it: a
+/// rollback loses a message that was in flight across the commit, and the loop does not detect that.
 #[derive(Debug)]
 #[must_use]
 pub struct Resilient {
@@ -48,7 +49,8 @@ impl Resilient {
     /// How many other ranks hold each rank's data: 1 to 31, and 2 by default. That many ranks, or
     /// hosts, can die at once.
     ///
-    /// Beside its live data, a rank holds `copies + 1` serialized constants and twice as many states.
+    /// Beside its live data, a rank holds `copies + 1` serialized constants and twice as many states
+    /// if all hosts have equally many ranks. A rank on a host with fewer than the rest holds more.
     pub fn copies(mut self, copies: usize) -> Self {
         self.copies = copies;
         self
