@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::id::CommId;
 use crate::launcher::{ChildSpec, SpawnFailure};
@@ -247,7 +247,7 @@ pub trait Backend: Send + Sync {
     /// Lets a call go on unobserved. It then counts as having failed here.
     fn abandon_call(&self, request: Request);
     /// Contributes `flag` to an agreement whose outcome this process does not need. It is no
-    /// communication in the sense of [`excuse`](Self::excuse).
+    /// communication in the sense of [`tolerate_deaths`](Self::tolerate_deaths).
     fn agree_unobserved(&self, comm: CommId, flag: u32) {
         if let Ok(request) = self.post_call(comm, Call::Agree { flag }) {
             self.abandon_call(request);
@@ -265,6 +265,9 @@ pub trait Backend: Send + Sync {
     /// Makes a communicator of one group, or between two, at this process alone. Nothing may be
     /// done with it, not even freeing, until every member is known to have done the same, or it has
     /// been retracted. It fails if another member has retracted it.
+    ///
+    /// This is for communicators that are not made from a common one, so that no agreement can make
+    /// them. A member that cannot find out whether all have established one retracts it.
     fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<CommInfo>;
     /// Revokes an established communicator that some members may lack.
     fn retract(&self, comm: CommId);
@@ -275,6 +278,8 @@ pub trait Backend: Send + Sync {
     fn revoke(&self, comm: CommId, scope: RevokeScope);
     /// Whether the communicator is known here to be revoked.
     fn is_revoked(&self, comm: CommId) -> bool;
+    /// Waits for a revoke, and gives the error that operations on the communicator then raise.
+    fn poll_revoked(&self, comm: CommId, cx: &mut Context<'_>) -> Poll<Error>;
     /// The members known here to have failed, in the order in which that became known.
     fn failed(&self, comm: CommId) -> Group;
     /// Acknowledges the first `count` of those, and gives the total acknowledged.
@@ -284,7 +289,7 @@ pub trait Backend: Send + Sync {
     fn free(&self, comm: CommId);
     /// Declares the job's result complete: unless this process communicates again, the death of
     /// a member of `group` no longer fails the job.
-    fn excuse(&self, group: &Group);
+    fn tolerate_deaths(&self, group: &Group);
     /// Frees every communicator, and is ready once no other process needs this one.
     fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()>;
 }

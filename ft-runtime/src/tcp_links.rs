@@ -253,8 +253,13 @@ impl TcpLinks {
         };
         let socket =
             socket.unwrap_or_else(|| die("out of descriptors for connections: raise `ulimit -Hn`"));
-        let peer = (!dead.contains(id.0)).then(|| self.peers.entry(id).or_default());
-        let Some(peer) = peer.filter(|peer| peer.state != LinkState::Broken) else { return };
+        if dead.contains(id.0) {
+            return;
+        }
+        let peer = self.peers.entry(id).or_default();
+        if peer.state == LinkState::Broken {
+            return;
+        }
 
         let _ = rustix::net::sockopt::set_tcp_nodelay(&socket, true);
         let entry = self.connections.vacant_entry();

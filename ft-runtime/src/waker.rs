@@ -1,4 +1,4 @@
-//! What the executor shares with the transport: its waker, and its leave to spin.
+//! What the executor shares with the transport: its waker, and its spin budget.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -68,7 +68,7 @@ impl Wake for ExecutorWaker {
     }
 }
 
-/// An idle executor's leave for one operation to spin inside the next poll.
+/// An idle executor's permission for one operation to spin inside the next poll.
 ///
 /// The executor opens it before a poll and closes it afterwards. In between, the first operation
 /// that has to wait takes it. It cannot travel in the poll's `Context`, which a call that posts an

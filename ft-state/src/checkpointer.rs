@@ -85,7 +85,7 @@ impl Checkpointer {
         let printed = comm.print_result(&text);
         reached(comm, Stage::End);
         agree_on_success(comm, printed).await?;
-        comm.process().backend().excuse(comm.group());
+        comm.process().backend().tolerate_deaths(comm.group());
         Ok(())
     }
 }

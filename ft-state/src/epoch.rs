@@ -6,11 +6,10 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures::future::try_join;
+use futures::future::{Either, select, try_join};
 use serde::{Deserialize, Serialize};
 use ulfm_core::comm::CommExt;
 use ulfm_core::environment::Notice;
-use ulfm_core::message::Tag;
 use ulfm_core::op::{Max, Min};
 use ulfm_core::point::{Point, Stage};
 use ulfm_core::{Comm, Error, Result, codec};
@@ -21,9 +20,6 @@ use crate::interval::{CheckpointInterval, Timing};
 use crate::placement::ReplicaPlacement;
 use crate::saved::Saved;
 use crate::store::{Inventory, Store};
-
-/// No message has this tag, so a probe for it ends only with a revoke.
-const UNUSED_TAG: Tag = Tag::MAX;
 
 /// What a version holds for one rank, apart from its constant.
 #[derive(Serialize, Deserialize)]
@@ -254,16 +250,10 @@ impl Epoch<'_> {
     /// Runs `call` until it ends or the loop's communicator is revoked. The application may be
     /// waiting in an agreement for a rank that has left the epoch, and no revoke interrupts that.
     async fn unless_revoked<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let (comm, mut call) = (self.comm, pin!(call));
-        poll_fn(|cx| match call.as_mut().poll(cx) {
-            Poll::Ready(result) => Poll::Ready(result),
-            Poll::Pending => {
-                let (me, backend) = (comm.rank().into(), comm.process().backend());
-                let probed = backend.poll_probe(comm.id(), me, UNUSED_TAG.into(), Some(cx));
-                probed.map(|probed| Err(probed.expect_err("nobody sends with this tag")))
-            }
-        })
-        .await
+        match select(pin!(call), self.comm.revoked()).await {
+            Either::Left((result, _)) => result,
+            Either::Right((error, _)) => Err(error),
+        }
     }
 
     /// Adds the time spent in polling `future` to `total`.

@@ -124,7 +124,7 @@ impl Resilient {
             }
             (comm, repaired_at) = (repaired, Some(environment.now()));
         }
-        process.backend().excuse(comm.group());
+        process.backend().tolerate_deaths(comm.group());
         Ok(())
     }
 }

@@ -51,9 +51,9 @@ impl Display for Described<'_> {
             Err(cause) => write!(f, "a corrupt frame: {cause}"),
             Ok(Frame::Eager(envelope)) => message(f, envelope, payload),
             Ok(Frame::Chunk(_)) => write!(f, "a chunk of {payload} bytes"),
-            Ok(Frame::Control(Control::Rts(envelope, offer))) => {
-                f.write_str("an offer of ")?;
-                message(f, envelope, offer.len)
+            Ok(Frame::Control(Control::Rts(envelope, rts))) => {
+                f.write_str("an RTS for ")?;
+                message(f, envelope, rts.len)
             }
             Ok(Frame::Control(Control::Revoke(comm, _))) => write!(f, "a revoke of {comm:?}"),
             Ok(Frame::Control(Control::Vote(comm, message))) => {

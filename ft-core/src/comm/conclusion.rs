@@ -31,7 +31,7 @@ impl Comm {
         };
         let error = match self.agree(vote).await? {
             NO_PRINT_FAILED => {
-                self.backend().excuse(self.group());
+                self.backend().tolerate_deaths(self.group());
                 return Ok(());
             }
             0 => printed.err().unwrap_or_else(|| Error::other("rank 0 could not print the result")),

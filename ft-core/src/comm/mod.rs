@@ -7,6 +7,7 @@ mod point_to_point;
 mod ulfm;
 
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use construct::Child;
@@ -150,7 +151,10 @@ impl Comm {
     /// Runs the handler if `result` is an error.
     #[inline]
     fn raise<T>(&self, result: Result<T>) -> Result<T> {
-        result.inspect_err(|error| self.run_handler(error))
+        if let Err(error) = &result {
+            self.run_handler(error);
+        }
+        result
     }
 
     #[cold]
@@ -215,6 +219,8 @@ pub trait CommExt {
     fn set_handler(&self, handler: Option<Handler>);
     /// Revokes it, and all that any member has derived from it.
     fn revoke_with_derived(&self);
+    /// Waits until it is revoked, and gives the error for that. The error handler does not run.
+    fn revoked(&self) -> impl Future<Output = Error> + Send + Unpin;
     /// Takes [`Comm::parent`] away, so that it can be freed by itself.
     fn take_parent(&mut self) -> Option<Comm>;
     /// See [`Backend::establish`].
@@ -258,6 +264,10 @@ impl CommExt for Comm {
     fn revoke_with_derived(&self) {
         self.reached(Operation::Revoke);
         self.backend().revoke(self.info.id, RevokeScope::WithDerived);
+    }
+
+    fn revoked(&self) -> impl Future<Output = Error> + Send + Unpin {
+        poll_fn(|cx| self.backend().poll_revoked(self.info.id, cx))
     }
 
     fn take_parent(&mut self) -> Option<Self> {

@@ -5,7 +5,7 @@ use std::ops::{DerefMut, Index};
 use rustc_hash::FxHashMap;
 
 use super::state::CommState;
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{Error, ErrorKind, Result, error, revoked};
 use crate::id::CommId;
 
 /// The communicators that a process remembers: those that its application holds, and the freed
@@ -45,6 +45,14 @@ impl<C: DerefMut<Target = CommState>> CommTable<C> {
         match self.get_mut(comm) {
             Some(context) if !context.is_freed() => Ok(context),
             _ => Err(error(ErrorKind::Finalized, "this process has finalized")),
+        }
+    }
+
+    /// The error that every operation on `comm` raises, if it is revoked or no longer in use.
+    pub fn revoke_error(&mut self, comm: CommId) -> Option<Error> {
+        match self.in_use(comm) {
+            Ok(context) => context.revoked().map(|_| revoked()),
+            Err(error) => Some(error),
         }
     }
 

@@ -60,7 +60,7 @@ impl ExitReports {
         }
     }
 
-    /// See [`Backend::excuse`](crate::backend::Backend::excuse).
+    /// See [`Backend::tolerate_deaths`](crate::backend::Backend::tolerate_deaths).
     pub fn tolerate(&mut self, group: Group) {
         self.tolerated = Some(group);
     }

@@ -54,7 +54,6 @@ impl Queues {
         &mut self.matchers[channel as usize]
     }
 
-    /// Has `waker` woken by the next unmatched message, failure or revoke.
     pub fn watch(&mut self, waker: &Waker, wakes: &mut Wakes, driver: &impl Driver) {
         wakes.park_among(&mut self.watchers, waker, driver);
     }

@@ -225,10 +225,18 @@ impl<T: Transport> Engine<T> {
             return Poll::Ready(Ok(receives::status(message, first_peer)));
         }
         self.check_interruption(comm, Channel::User, source).map_err(probe_error)?;
-        let Common { peers, comms, wakes, .. } = &mut self.common;
         if let Some(waker) = waker {
-            comms.in_use(comm)?.queues.watch(waker, wakes, peers.transport());
+            self.common.watch(comm, waker);
         }
+        Poll::Pending
+    }
+
+    pub(super) fn poll_revoked(&mut self, comm: CommId, waker: &Waker) -> Poll<Error> {
+        self.progress();
+        if let Some(error) = self.common.comms.revoke_error(comm) {
+            return Poll::Ready(error);
+        }
+        self.common.watch(comm, waker);
         Poll::Pending
     }
 

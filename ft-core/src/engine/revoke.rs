@@ -11,7 +11,9 @@ use ulfm_agree::{Rank, Tree};
 use super::peers::Peers;
 use super::transport::{Transport, WakePriority};
 use super::wire::Control;
-use crate::comm_state::CommState;
+use crate::comm_state::{CommState, Layout};
+use crate::group::GroupExt;
+use crate::id::ProcId;
 
 /// One member's part in the flood on one communicator.
 #[derive(Default)]
@@ -58,5 +60,16 @@ impl RevokeFlood {
             let revoke = Control::Revoke(state.id(), scope);
             peers.send_control(state.process(member as usize), WakePriority::Urgent, &revoke);
         }
+    }
+}
+
+/// Tells every live member directly that an established communicator is retracted. A flood would
+/// stop at a member that has not established it.
+pub(super) fn send_retraction(state: &CommState, peers: &mut Peers<impl Transport>) {
+    let Layout { members, boundary } = state.layout().clone();
+    let (me, living) = (peers.me(), members.identities().difference(peers.dead()));
+    let retraction = Control::Retract(state.id(), members, boundary);
+    for other in living.iter().map(ProcId).filter(|&other| other != me) {
+        peers.send_control(other, WakePriority::Urgent, &retraction);
     }
 }

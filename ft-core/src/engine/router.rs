@@ -2,27 +2,23 @@
 
 use std::sync::Arc;
 
-use ulfm_agree::{Contribution, Message, Rank};
-
 use super::common::Common;
-use super::comms::Comms;
 use super::context::Context;
 use super::creating::{self, Creating};
-use super::exit_reports::ExitReports;
 use super::peers::{Input, Peers};
 use super::receives::Receives;
 use super::replies::Replies;
+use super::revoke::send_retraction;
 use super::sends::Sends;
 use super::series::Decision;
 use super::transport::{MembershipEvent, Transport, WakePriority};
 use super::voting::Voting;
-use super::wakes::{Parked, Wakes};
+use super::wakes::Parked;
 use super::wire::{Channel, Control, Frame};
 use crate::backend::RevokeScope;
 use crate::comm_state::Layout;
 use crate::environment::Environment;
 use crate::error::ErrorKind;
-use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 use crate::launcher::{BootstrapInfo, SpawnFailure, SpawnResult};
 use crate::message::Match;
@@ -56,21 +52,11 @@ impl<T: Transport> Engine<T> {
     pub(super) fn new(
         transport: T,
         environment: Arc<dyn Environment>,
-        BootstrapInfo { me, world, origin, dead }: BootstrapInfo,
+        bootstrap: BootstrapInfo,
     ) -> (Self, Start) {
-        let (mut peers, mut comms) =
-            (Peers::new(me, transport, dead), Comms::new(environment.arity()));
-        let world = Group::from_runs([world]);
-        let (mut world_id, mut parent) = (CommId::WORLD, None);
-        if let Some(origin) = &origin {
-            world_id = origin.id.derive(&[]);
-            let layout = Layout::inter(&origin.parents, &world);
-            parent = Some(comms.add(origin.id, layout, None, &mut peers));
-        }
-        let world = comms.add(world_id, Layout::intra(world), None, &mut peers);
-        let reports = ExitReports::new(environment, origin.as_ref());
+        let (common, start) = Common::new(transport, environment, bootstrap);
         let engine = Self {
-            common: Common { peers, comms, wakes: Wakes::default(), reports },
+            common,
             sends: Sends::default(),
             receives: Receives::default(),
             voting: Voting::default(),
@@ -81,7 +67,7 @@ impl<T: Transport> Engine<T> {
             interest: WakePriority::Urgent,
             inputs_handled: 0,
         };
-        (engine, Start { world, parent, join_info: origin.and_then(|origin| origin.join_info) })
+        (engine, start)
     }
 
     /// The transport.
@@ -240,13 +226,13 @@ impl<T: Transport> Engine<T> {
             Control::Credit(bytes) => common.peers.handle_credit(from, bytes),
             Control::Revoke(comm, scope) => self.handle_revoke(from, comm, scope),
             Control::Vote(comm, message) => {
-                if let Some((context, sender)) = addressee(from, comm, &message, common) {
+                if let Some((context, sender)) = common.addressee(from, comm, &message) {
                     context.votes.protocol.handle_message(&context.tree, sender, message);
                     self.advance_votes(comm);
                 }
             }
             Control::Proposal(comm, message) => {
-                if let Some((context, sender)) = addressee(from, comm, &message, common) {
+                if let Some((context, sender)) = common.addressee(from, comm, &message) {
                     context.creations.protocol.handle_message(&context.tree, sender, message);
                     self.advance_creations(comm);
                 }
@@ -423,16 +409,10 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    /// Revokes an established communicator, and tells every member directly, since some may lack it.
+    /// Revokes an established communicator that some members may lack.
     pub(super) fn retract(&mut self, comm: CommId) {
-        let Common { comms, peers, .. } = &mut self.common;
-        let Some(context) = comms.get(comm) else { return };
-        let Layout { members, boundary } = context.layout().clone();
-        let (me, living) = (peers.me(), members.identities().difference(peers.dead()));
-        let retraction = Control::Retract(comm, members, boundary);
-        for other in living.iter().map(ProcId).filter(|&other| other != me) {
-            peers.send_control(other, WakePriority::Urgent, &retraction);
-        }
+        let Some(context) = self.common.comms.get(comm) else { return };
+        send_retraction(context, &mut self.common.peers);
         self.revoke(comm, RevokeScope::Alone);
     }
 
@@ -446,22 +426,4 @@ impl<T: Transport> Engine<T> {
         self.retract(comm);
         self.free(comm);
     }
-}
-
-/// The communicator and the sender of an agreement's message. A question about a forgotten
-/// communicator is answered here.
-fn addressee<'a, V: Contribution>(
-    from: ProcId,
-    comm: CommId,
-    message: &Message<V>,
-    common: &'a mut Common<impl Transport>,
-) -> Option<(&'a mut Context, Rank)> {
-    let Some(context) = common.comms.get_mut(comm) else {
-        if !matches!(message, Message::Decide { .. }) {
-            common.peers.send_control(from, WakePriority::Agreement, &Control::Closed(comm));
-        }
-        return None;
-    };
-    let sender = context.member_of(from)?;
-    Some((context, sender as Rank))
 }

@@ -18,7 +18,7 @@ use crate::backend::{
 use crate::comm::Comm;
 use crate::comm_state::Layout;
 use crate::environment::Environment;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::id::CommId;
 use crate::launcher::BootstrapInfo;
@@ -252,6 +252,10 @@ impl<T: Transport> Backend for SharedEngine<T> {
         })
     }
 
+    fn poll_revoked(&self, comm: CommId, cx: &mut Context<'_>) -> Poll<Error> {
+        self.with(|engine| engine.poll_revoked(comm, cx.waker()))
+    }
+
     fn failed(&self, comm: CommId) -> Group {
         self.with(|engine| engine.failed(comm))
     }
@@ -272,7 +276,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
         });
     }
 
-    fn excuse(&self, group: &Group) {
+    fn tolerate_deaths(&self, group: &Group) {
         self.with(|engine| engine.common.reports.tolerate(group.clone()));
     }
 

@@ -32,7 +32,7 @@ fn envelope() -> impl Strategy<Value = Envelope> {
         .prop_map(|(comm, channel, tag)| Envelope { comm, channel, tag })
 }
 
-fn offer() -> impl Strategy<Value = Rts> {
+fn rts() -> impl Strategy<Value = Rts> {
     let exposed = (number(), number()).prop_map(|(address, epoch)| RemoteBuffer { address, epoch });
     (number(), any::<usize>(), option::of(exposed)).prop_map(|(send, len, exposed)| Rts {
         send,
@@ -84,7 +84,7 @@ fn message<S: Strategy>(value: S) -> impl Strategy<Value = Message<S::Value>> {
 
 fn control() -> impl Strategy<Value = Control> {
     prop_oneof![
-        (envelope(), offer()).prop_map(|(envelope, offer)| Control::Rts(envelope, offer)),
+        (envelope(), rts()).prop_map(|(envelope, rts)| Control::Rts(envelope, rts)),
         (number(), number(), any::<usize>()).prop_map(|(send, transfer, offset)| Control::Cts {
             send,
             transfer,

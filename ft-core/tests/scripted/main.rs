@@ -2,6 +2,7 @@
 
 mod direct_receive;
 mod failed_spawns;
+mod revoke;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};

@@ -296,6 +296,12 @@ impl Backend for OpenMpi {
         self.with(|state| state.fresh(comm).is_some_and(|context| context.revoked().is_some()))
     }
 
+    fn poll_revoked(&self, comm: CommId, cx: &mut Context<'_>) -> Poll<ulfm_core::Error> {
+        self.poll(cx.waker(), |state| {
+            state.contexts.revoke_error(comm).map_or(Poll::Pending, Poll::Ready)
+        })
+    }
+
     fn failed(&self, comm: CommId) -> Group {
         self.with(|state| state.fresh(comm).map(|it| it.failed_group()).unwrap_or_default())
     }
@@ -309,7 +315,7 @@ impl Backend for OpenMpi {
     }
 
     /// `mpirun` decides the job's status by itself.
-    fn excuse(&self, _group: &Group) {}
+    fn tolerate_deaths(&self, _group: &Group) {}
 
     fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.poll(cx.waker(), State::poll_finalize)
