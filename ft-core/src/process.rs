@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::backend::{Backend, CommInfo};
-use crate::comm::Comm;
 use crate::environment::Environment;
 use crate::point::{Operation, Point};
 
@@ -35,25 +34,20 @@ pub struct Start {
 }
 
 impl Process {
-    /// The process's world communicator, which owns its parent intercommunicator.
-    pub fn start(
+    pub(crate) fn new(
         backend: Arc<dyn Backend>,
         environment: Arc<dyn Environment>,
-        start: Start,
-    ) -> Comm {
-        let watches_points = environment.watches_points();
-        let process = Arc::new(Self {
+        join_info: Option<Vec<u8>>,
+    ) -> Self {
+        Self {
             backend,
+            watches_points: environment.watches_points(),
             environment,
-            watches_points,
-            is_replacement: start.join_info.is_some().into(),
-            join_info: start.join_info,
+            is_replacement: join_info.is_some().into(),
+            join_info,
             finalize_hook: OnceLock::new(),
             extensions: Mutex::default(),
-        });
-        process.reached(Point::Operation(Operation::Init));
-        let parent = start.parent.map(|info| Comm::new(process.clone(), info, None));
-        Comm::new(process, start.world, parent)
+        }
     }
 
     /// The backend.
@@ -103,17 +97,6 @@ impl Process {
     /// one hook, and the first to be set stays.
     pub fn set_finalize_hook(&self, hook: fn(&Self)) {
         self.finalize_hook.get_or_init(|| hook);
-    }
-
-    /// Drops the handle without freeing the communicator. A `Comm` owns its process, so an
-    /// extension that kept one would make a cycle. It keeps the result of this call instead.
-    pub fn detach(&self, comm: Comm) -> CommInfo {
-        comm.into_info()
-    }
-
-    /// The handle of a communicator that was [detached](Self::detach), with no error handler.
-    pub fn attach(self: &Arc<Self>, info: CommInfo) -> Comm {
-        Comm::new(self.clone(), info, None)
     }
 
     /// Reports a fault point. A fault that is aimed at `point` is injected during this call.

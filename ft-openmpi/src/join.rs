@@ -10,7 +10,7 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::comm_state::Layout;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
-use ulfm_core::process::{Process, Start};
+use ulfm_core::process::Start;
 use ulfm_core::{Comm, Group, codec};
 
 use crate::backend::{OpenMpi, State, gather_hosts, meet_parents};
@@ -125,7 +125,7 @@ impl Runtime {
         let start = Start { world, parent, join_info };
         let backend = Arc::new(OpenMpi::new(state));
         let environment = Arc::new(RankEnvironment { site, backend: backend.clone() });
-        let world = Process::start(backend.clone(), environment, start);
+        let world = ulfm_core::comm::start_world(backend.clone(), environment, start);
         repair.install(world.process());
         Ok((Self { backend }, world))
     }

@@ -149,7 +149,7 @@ impl Pool {
     pub fn store(self) {
         if self.comm.size() > self.workers.size() {
             let process = self.comm.process().clone();
-            let stored = StoredPool { comm: process.detach(self.comm), workers: self.workers };
+            let stored = StoredPool { comm: self.comm.detach(), workers: self.workers };
             process.set_extension(Mutex::new(Some(stored)));
             process.set_finalize_hook(release_spares);
         }
@@ -158,7 +158,7 @@ impl Pool {
     /// The stored pool, if there is one and these are its workers.
     fn take(process: &Arc<Process>, workers: &Group) -> Option<Self> {
         let stored = StoredPool::take_if(process, |stored| stored.workers == *workers)?;
-        Some(Self { comm: process.attach(stored.comm), workers: stored.workers })
+        Some(Self { comm: Comm::attach(process.clone(), stored.comm), workers: stored.workers })
     }
 }
 

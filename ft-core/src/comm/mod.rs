@@ -14,11 +14,12 @@ pub use construct::Child;
 pub use point_to_point::Receive;
 
 use crate::backend::{Backend, Collective, CommInfo, RevokeScope, SpawnRequest};
+use crate::environment::Environment;
 use crate::error::{Error, Result, check_rank};
 use crate::group::{Group, GroupExt};
 use crate::id::CommId;
 use crate::point::{Operation, Point};
-use crate::process::Process;
+use crate::process::{Process, Start};
 
 /// What [`Comm::set_error_handler`] stores.
 pub type Handler = Arc<dyn Fn(&Comm, &Error) + Send + Sync>;
@@ -57,16 +58,22 @@ pub struct Comm {
     frees_on_drop: bool,
 }
 
+/// Starts a [`Process`], and gives its world communicator, which owns its parent intercommunicator.
+pub fn start_world(
+    backend: Arc<dyn Backend>,
+    environment: Arc<dyn Environment>,
+    start: Start,
+) -> Comm {
+    let process = Arc::new(Process::new(backend, environment, start.join_info));
+    process.reached(Point::Operation(Operation::Init));
+    let parent = start.parent.map(|info| Comm::new(process.clone(), info, None));
+    Comm::new(process, start.world, parent)
+}
+
 impl Comm {
-    pub(crate) fn new(process: Arc<Process>, info: CommInfo, parent: Option<Self>) -> Self {
+    fn new(process: Arc<Process>, info: CommInfo, parent: Option<Self>) -> Self {
         let (parent, handler) = (parent.map(Box::new), Mutex::new(None));
         Self { process, info, parent, handler, frees_on_drop: true }
-    }
-
-    /// Lets go of the process, and leaves the communicator in being.
-    pub(crate) fn into_info(mut self) -> CommInfo {
-        self.frees_on_drop = false;
-        self.info.clone()
     }
 
     /// This process's rank, from 0.
@@ -211,6 +218,11 @@ impl fmt::Debug for Comm {
 pub trait CommExt {
     /// The process that holds it.
     fn process(&self) -> &Arc<Process>;
+    /// Drops the handle without freeing the communicator. A `Comm` owns its process, so an
+    /// extension of the process that kept one would make a cycle. It keeps this result instead.
+    fn detach(self) -> CommInfo;
+    /// The handle of a communicator that was [detached](Self::detach), with no error handler.
+    fn attach(process: Arc<Process>, info: CommInfo) -> Comm;
     /// Its identity.
     fn id(&self) -> CommId;
     /// Its error handler.
@@ -246,6 +258,15 @@ pub trait CommExt {
 impl CommExt for Comm {
     fn process(&self) -> &Arc<Process> {
         &self.process
+    }
+
+    fn detach(mut self) -> CommInfo {
+        self.frees_on_drop = false;
+        self.info.clone()
+    }
+
+    fn attach(process: Arc<Process>, info: CommInfo) -> Self {
+        Self::new(process, info, None)
     }
 
     fn id(&self) -> CommId {

@@ -15,7 +15,7 @@ use crate::backend::{
     Backend, Call, CallResult, Collective, CommInfo, PendingSpawn, Request, RevokeScope,
     SpawnRequest,
 };
-use crate::comm::Comm;
+use crate::comm::{Comm, start_world};
 use crate::comm_state::Layout;
 use crate::environment::Environment;
 use crate::error::{Error, Result};
@@ -24,7 +24,7 @@ use crate::id::CommId;
 use crate::launcher::BootstrapInfo;
 use crate::message::{Match, Sink, Status, Tag};
 use crate::point::Operation;
-use crate::process::{Process, Start};
+use crate::process::Start;
 
 /// An [`Engine`] that the application's threads and the progress thread take turns to drive.
 pub struct SharedEngine<T>(Mutex<Engine<T>>);
@@ -43,7 +43,7 @@ impl<T: Transport> SharedEngine<T> {
     /// The process's world communicator.
     pub fn world(self: &Arc<Self>, start: Start) -> Comm {
         let environment = self.with(|engine| engine.common.reports.environment().clone());
-        Process::start(self.clone(), environment, start)
+        start_world(self.clone(), environment, start)
     }
 
     /// Runs `act` on the engine, then wakes whatever became ready.
