@@ -1,4 +1,4 @@
-//! Whole jobs in the situations that break other ulfm_path() stacks, on one machine.
+//! Whole jobs in the situations that break other ULFM stacks, on one machine.
 
 mod endurance;
 mod entry;
