@@ -8,12 +8,13 @@ mod chaos;
 mod conformance;
 mod nodes;
 mod records;
+mod samples;
 mod scenarios;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    if let Some(status) = chaos::run_fragile_program() {
+    if let Some(status) = chaos::run_fragile_program().or_else(samples::run_example) {
         return status;
     }
     testkit::run_suites(&[
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
         ("nodes", nodes::suite),
         ("chaos", chaos::suite),
         ("records", records::suite),
+        ("samples", samples::suite),
         ("conformance", conformance::suite),
     ])
 }

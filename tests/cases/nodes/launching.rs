@@ -5,9 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use testkit::paths::ulfm_path;
 use testkit::procfs::is_stopped;
-use testkit::{Job, SCRIPT_WITH_CHILDREN, Trial, copy_program, tests, ulfm};
-
-use super::steering::Mock;
+use testkit::{Job, Mock, SCRIPT_WITH_CHILDREN, Trial, copy_program, tests, ulfm};
 
 /// Prints the rank, and the host that its daemon serves.
 const WHERE: [&str; 3] =
@@ -61,18 +59,13 @@ fn ssh_gets_the_user_and_the_port_and_hosts_start_together() {
     );
     let hostfile = ssh.directory.path().join("hostfile");
     fs::write(&hostfile, "ann@a port=2222\nb\nlocalhost\n").unwrap();
-    let job = on_path(&ssh, ulfm(["run", "--hostfile"]).args([&hostfile]).args(WHERE)).run();
+    let job = ssh.on_path(ulfm(["run", "--hostfile"]).args([&hostfile]).args(WHERE)).run();
     assert_eq!(job.assert_status(0).sorted_lines(), ["0 a", "1 b", "2 localhost"]);
     assert!(
         ssh.read("log").contains("BatchMode=yes -l ann -p 2222 a exec "),
         "{}",
         ssh.read("log")
     );
-}
-
-fn on_path(mock: &Mock, job: Job) -> Job {
-    let path = std::env::var("PATH").unwrap();
-    job.env("PATH", format!("{}:{path}", mock.directory.path().display()))
 }
 
 fn hosts_that_are_down_are_named_and_replaced_by_spares() {
@@ -100,7 +93,7 @@ fn an_allocation_is_reached_through_srun() {
     for (directive, warns) in [("--no-kill", false), ("--nodes=2", true)] {
         let scontrol = Mock::new("scontrol", &format!("echo '#SBATCH {directive}'"));
         copy_program(scontrol.path(), srun.directory.path());
-        let job = on_path(&srun, ulfm(["run"]).args(WHERE)).env("SLURM_JOB_ID", "7");
+        let job = srun.on_path(ulfm(["run"]).args(WHERE)).env("SLURM_JOB_ID", "7");
         let job = job.env("SLURM_JOB_NODELIST", "n[1-2]").env("SLURM_TASKS_PER_NODE", "2,1").run();
         assert_eq!(job.assert_status(0).sorted_lines(), ["0 n1", "1 n1", "2 n2"]);
         assert_eq!(job.stderr.contains("found no --no-kill"), warns, "{job}");

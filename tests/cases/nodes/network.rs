@@ -7,11 +7,12 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use rustix::process::{Pid, Signal};
+use testkit::Mock;
 use testkit::prelude::*;
 use testkit::procfs::is_stopped;
 use ulfm::{Comm, Result};
 
-use super::steering::{Mock, Steered, rounds};
+use super::steering::{Steered, rounds};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 

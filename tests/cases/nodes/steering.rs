@@ -1,14 +1,11 @@
 //! A job that goes on a round at a time, so that a test can do harm in between.
 
-use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use rustix::process::Signal;
-use tempfile::TempDir;
 use testkit::steps::{flag_of, persevere};
-use testkit::{Finished, Job, Running, copy_program};
+use testkit::{Finished, Job, Running};
 use ulfm::{Comm, Result};
 
 /// The host of each rank.
@@ -75,39 +72,5 @@ impl Steered {
         let job = self.0.wait();
         assert_eq!(job.assert_status(0).lost_nodes().len(), lost_nodes, "{job}");
         job
-    }
-}
-
-/// A directory with a script that stands in for ssh or srun.
-pub struct Mock {
-    pub directory: TempDir,
-    name: &'static str,
-}
-
-impl Mock {
-    /// The script's `$D` is the directory.
-    pub fn new(name: &'static str, script: &str) -> Self {
-        let mock = Self { directory: tempfile::tempdir().unwrap(), name };
-        let (draft, path) = (mock.directory.path().join("draft"), mock.directory.path().join(name));
-        fs::write(&draft, format!("#!/bin/sh\nD=${{0%/*}}\n{script}\n")).unwrap();
-        fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
-        copy_program(draft, path);
-        mock
-    }
-
-    /// Like ssh, it has a shell parse the command, in another directory and environment. `prelude`
-    /// runs first, with the host in `$1`.
-    pub fn rsh(prelude: &str) -> Self {
-        let login =
-            "shift; cd /; exec env -i PATH=\"$PATH\" ULFM_TEST_JOB=$ULFM_TEST_JOB sh -c \"$*\"";
-        Self::new("rsh", &format!("{prelude}\n{login}"))
-    }
-
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.directory.path().display(), self.name)
-    }
-
-    pub fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.directory.path().join(file)).unwrap()
     }
 }

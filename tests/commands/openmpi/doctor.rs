@@ -1,10 +1,7 @@
 //! `ulfm doctor`.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-
 use testkit::mpirun::openmpi;
-use testkit::{Finished, Job, ulfm};
+use testkit::{Finished, Job, Mock, ulfm};
 
 /// With nothing on its `PATH`.
 fn doctor(options: &str) -> Job {
@@ -20,15 +17,6 @@ fn assert_lines(job: &Finished, starts: &[&str]) {
     }
 }
 
-fn script(folder: &Path, name: &str, text: &str) -> PathBuf {
-    // Written by another process, so that no thread's child can hold it open when it is run.
-    let path = folder.join(name);
-    let write = Job::new("sh").args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"$2""#, "sh", text]);
-    write.args([&path]).run().assert_status(0);
-    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
-    path
-}
-
 #[test]
 fn it_kills_and_repairs_here_and_on_every_host() {
     let here = "ok this machine killed one of 3 ranks on 1 host, and replaced it in ";
@@ -41,24 +29,22 @@ fn it_kills_and_repairs_here_and_on_every_host() {
 
 #[test]
 fn it_says_why_the_hosts_cannot_be_reached() {
-    let folder = tempfile::tempdir().unwrap();
-    let rsh = script(folder.path(), "rsh", "echo 'the door is locked' >&2; exit 255");
-    let job = doctor("--launcher ssh --host a.invalid,b.invalid --rsh").args([rsh]).run();
+    let rsh = Mock::new("rsh", "echo 'the door is locked' >&2; exit 255");
+    let job = doctor("--launcher ssh --host a.invalid,b.invalid --rsh").args([rsh.path()]).run();
     assert_lines(job.assert_status(1), &["ok this machine", "FAILED launcher"]);
     assert!(job.stdout.contains("the door is locked"), "{job}");
 }
 
 #[test]
 fn it_finds_out_an_mpirun_that_does_not_work() {
-    let folder = tempfile::tempdir().unwrap();
     let five = r#"[ "$1" = --version ] && echo 'mpirun (Open MPI) 5.0.0' && exit"#;
     for (text, line) in [
         ("echo 'mpirun (Open MPI) 4.1.4'".to_owned(), "FAILED Open MPI"),
         (format!("{five}; exit 0"), "FAILED respawn no rank was killed"),
         (format!("{five}; exec /bin/sleep 100"), "FAILED spare ranks no end after 3s"),
     ] {
-        let mpirun = script(folder.path(), "mpirun", &text);
-        let job = doctor("--timeout 3s --mpirun").args([mpirun]).run();
+        let mpirun = Mock::new("mpirun", &text);
+        let job = doctor("--timeout 3s --mpirun").args([mpirun.path()]).run();
         assert_lines(job.assert_status(1), &[line]);
         assert!(!job.stdout.contains("To run on Open MPI"), "{job}");
     }
