@@ -10,6 +10,9 @@ use crate::finished::Finished;
 use crate::job::Job;
 use crate::paths::{fresh_folder, source, this_program, ulfm_path};
 
+/// The rules of `docs/semantics.md` whose calls only C has, so that their cases are in the C suite.
+pub const RULES: [u32; 2] = [14, 22];
+
 /// The flags under which our C programs must compile.
 pub const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"];
 

@@ -19,15 +19,16 @@ pub enum Runner {
     /// The same over several hosts, which this machine plays: two ranks to a host, unless the case
     /// says [`Case::on`].
     Hosts,
-    /// The same on one host, with `--transport tcp`.
+    /// The same on one host, with `--transport tcp` and a binary tree for agreement and revoke.
     Tcp,
     /// Real processes that enter through `ulfm::run_async`, in a multi-threaded tokio runtime.
+    /// Their tree is binary too.
     Tokio,
     /// One real process, with no launcher.
     Bare,
     /// Real processes under Open MPI's `mpirun`.
     OpenMpi,
-    /// The same, entering as [`Self::Tokio`] does.
+    /// The same, entering through `ulfm::run_async`.
     OpenMpiTokio,
     /// The simulator, with many seeds.
     Simulator,
@@ -113,6 +114,11 @@ impl Case {
             mpirun_status: None,
             script: None,
         }
+    }
+
+    /// The number of the rule that it checks, if it is named `rule_NN_...`.
+    pub fn rule(&self) -> Option<u32> {
+        self.name.strip_prefix("rule_")?.split_once('_')?.0.parse().ok()
     }
 
     /// Tells apart the cases that share a function.

@@ -55,6 +55,9 @@ impl Launch {
             Runner::Tcp => job.args(["--transport", "tcp"]),
             _ => job,
         };
+        // With the default arity, most cases have too few ranks for a tree of more than one level.
+        let has_deep_tree = matches!(self.runner, Runner::Tcp | Runner::Tokio);
+        let job = if has_deep_tree { job.env("ULFM_TEST_ARITY", "2") } else { job };
         self.select(job.args(faults).args(options.split_whitespace()))
     }
 

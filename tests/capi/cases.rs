@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use testkit::c::{STRICT, compile, run, succeed, suite_sources, tool};
+use testkit::c::{RULES, STRICT, compile, run, succeed, suite_sources, tool};
 use testkit::mpirun::{mpicc, mpirun};
 use testkit::{Case, Finished, Job, Observed, Trial, test, tests};
 
@@ -73,6 +73,8 @@ fn isolated_cases() -> Vec<Case> {
         Case { finishers: 2 * RANKS, ..case("finalize_deletes_the_attributes_of_self") },
         case("listing_acknowledging_and_agreeing").loses([2, 0]),
         case("requests_and_a_dead_peer").loses([3]),
+        case("rule_14_waitall_gives_each_request_its_own_class").loses([3]),
+        case("rule_22_the_older_pair_mixes_with_the_newer").loses([3, 1, 2]),
         case("a_handler_repairs_and_jumps_back").loses([1]),
         case("nonblocking_shrink_in_the_older_spelling").loses([0]),
         case("repair_restores_ranks_and_buffers").replaces([0, 3]),
@@ -96,7 +98,9 @@ const NOT_ON_OPEN_MPI: [(&str, &str); 7] = [
 
 pub fn tests() -> Vec<Trial> {
     let alone = |case: Case| {
-        test(format!("suite::{}", case.name), move || pass_on_ulfm(run(&[], &*SUITE), &[case]))
+        test(format!("suite::{}", case.name), move || {
+            drop(pass_on_ulfm(run(&[], &*SUITE), &[case]))
+        })
     };
     let others = tests![
         the_table_lists_every_case,
@@ -118,7 +122,7 @@ pub fn jobs() -> Vec<Vec<Case>> {
 }
 
 /// Runs `cases` in one job and judges each. A process prints `passed NAME` at the end of a case.
-fn pass(launcher: Job, cases: &[Case], observe: fn(&Finished) -> Observed) {
+fn pass(launcher: Job, cases: &[Case], observe: fn(&Finished) -> Observed) -> Finished {
     let job = launcher.args(cases.iter().map(|case| &case.name)).run();
     // Open MPI writes a NUL to standard output with each of its warnings.
     let lines = || job.stdout.split(['\n', '\0']);
@@ -127,16 +131,18 @@ fn pass(launcher: Job, cases: &[Case], observe: fn(&Finished) -> Observed) {
         let output = lines().filter(|line| !line.starts_with("passed ")).collect();
         case.judge(&Observed { finishers, output, ..observe(&job) });
     }
+    job
 }
 
-pub fn pass_on_ulfm(launcher: Job, cases: &[Case]) {
-    pass(launcher, cases, Observed::from_record);
+pub fn pass_on_ulfm(launcher: Job, cases: &[Case]) -> Finished {
+    pass(launcher, cases, Observed::from_record)
 }
 
 fn the_table_lists_every_case() {
     let mut listed: Vec<_> = jobs().into_iter().flatten().map(|case| case.name).collect();
     listed.sort_unstable();
     assert_eq!(listed, succeed(Job::new(&*SUITE).args(["--list"])).sorted_lines());
+    assert_eq!(Vec::from_iter(jobs().iter().flatten().filter_map(Case::rule)), RULES);
 }
 
 /// Large messages are then pulled in chunks, not read in place.

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use testkit::c::{PREFIX, STRICT, compile, run, succeed, tool};
+use testkit::c::{PREFIX, STRICT, compile, run, succeed, suite_sources, tool};
 use testkit::paths::source;
 use testkit::{Cause, Job, Trial, tests, ulfm};
 
-use crate::cases::SUITE;
+use crate::cases::{jobs, pass_on_ulfm};
 
 pub fn tests() -> Vec<Trial> {
     tests![
@@ -22,12 +22,27 @@ pub fn tests() -> Vec<Trial> {
     ]
 }
 
-fn is_ours(name: &&str) -> bool {
-    ["MPI_", "MPIX_", "ulfm_"].iter().any(|prefix| name.starts_with(prefix))
-}
+/// Which of `functions` the C suite really calls as it runs. A macro of each one's name reports its
+/// first call from each place.
+fn called_by_the_suite(functions: &BTreeSet<&str>) -> BTreeSet<String> {
+    let mut tracer = "#include <stdio.h>\n#include <mpi-ext.h>\n#include <ulfm.h>\n".to_owned();
+    for name in functions {
+        let report = format!(r#"static char seen; if (!seen) fputs("called {name}\n", stderr)"#);
+        tracer +=
+            &format!("#define {name}(...) ({{ {report}; seen = 1; {name}(__VA_ARGS__); }})\n");
+    }
+    let header = PREFIX.join("tracer.h");
+    fs::write(&header, tracer).unwrap();
+    let compiler = tool("ulfm-mpicc").args(["-include"]).args([header]);
+    let suite = compile(compiler, "traced-suite", suite_sources());
 
-fn symbols(which: &str, file: &Path) -> String {
-    succeed(Job::new("nm").args(["-D", which]).args([file])).stdout
+    let mut runs = Vec::from_iter(jobs().iter().map(|cases| pass_on_ulfm(run(&[], &suite), cases)));
+    // No case that passes can call `MPI_Abort`.
+    let aborted = run(&[], &suite).args(["abort_with_7"]).run();
+    aborted.assert_status(7);
+    runs.push(aborted);
+    let lines = runs.iter().flat_map(|job| job.stderr.lines());
+    lines.filter_map(|line| line.strip_prefix("called ")).map(str::to_owned).collect()
 }
 
 fn every_function_is_declared_exported_tested_and_in_the_manual() {
@@ -41,12 +56,13 @@ fn every_function_is_declared_exported_tested_and_in_the_manual() {
     let declared: BTreeSet<_> = declarations.collect();
     assert!(declared.contains("MPI_Init") && declared.contains("ulfm_repair"));
 
-    let exported = symbols("--defined-only", &PREFIX.join("lib/libulfm.so"));
+    let exported = Job::new("nm").args(["-D", "--defined-only"]);
+    let exported = succeed(exported.args([PREFIX.join("lib/libulfm.so")])).stdout;
     let exported = exported.lines().filter_map(|line| line.split(' ').next_back()).collect();
     assert_eq!(Vec::from_iter(declared.symmetric_difference(&exported)), [""; 0].each_ref());
-    let called = symbols("--undefined-only", &SUITE);
-    let called = called.split_whitespace().filter(is_ours).collect();
-    assert_eq!(Vec::from_iter(declared.difference(&called)), [""; 0].each_ref(), "untested");
+    let called = called_by_the_suite(&declared);
+    let untested = declared.iter().filter(|name| !called.contains(**name));
+    assert_eq!(Vec::from_iter(untested), [""; 0].each_ref(), "never called");
 
     let manual = read("docs/c.md");
     let words: BTreeSet<_> = manual.split(|it: char| !it.is_alphanumeric() && it != '_').collect();

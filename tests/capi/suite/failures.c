@@ -4,9 +4,15 @@
 
 #include "check.h"
 
-static int failed(int (*list)(MPI_Comm, MPI_Group *)) {
+static int failed(void) {
     MPI_Group group;
-    list(WORLD, &group);
+    MPIX_Comm_get_failed(WORLD, &group);
+    return members(group);
+}
+
+static int acknowledged(void) {
+    MPI_Group group;
+    MPIX_Comm_failure_get_acked(WORLD, &group);
     return members(group);
 }
 
@@ -51,7 +57,7 @@ CASE(listing_acknowledging_and_agreeing) {
     MPI_Group group;
     int flag = 4 | rank, count;
     lose(2, WORLD);
-    CHECK(failed(MPIX_Comm_get_failed) == 92 && failed(MPIX_Comm_failure_get_acked) == 9);
+    CHECK(failed() == 92 && acknowledged() == 9);
     FAILS(MPIX_ERR_PROC_FAILED, MPIX_Comm_agree(WORLD, &flag));
     EQUAL(flag, 4);
     FAILS(MPIX_ERR_PROC_FAILED, MPI_Barrier(WORLD));
@@ -59,7 +65,7 @@ CASE(listing_acknowledging_and_agreeing) {
     MPIX_Comm_agree(WORLD, &flag);
 
     lose(0, WORLD);
-    CHECK(failed(MPIX_Comm_get_failed) == 920 && failed(MPIX_Comm_failure_get_acked) == 92);
+    CHECK(failed() == 920 && acknowledged() == 92);
     MPIX_Comm_ack_failed(WORLD, 0, &count);
     EQUAL(count, 1);
     MPIX_Comm_ack_failed(WORLD, RANKS, &count);
@@ -103,6 +109,47 @@ CASE(requests_and_a_dead_peer) {
     MPI_Wait(&wildcard, IGNORE);
     else (void)TRY(MPI_Wait(&wildcard, IGNORE));
     EQUAL(value, (rank + 2) % 3);
+}
+
+CASE(rule_14_waitall_gives_each_request_its_own_class) {
+    MPI_Comm revoked;
+    MPI_Request requests[4];
+    MPI_Status statuses[4];
+    MPI_Comm_dup(WORLD, &revoked);
+    MPI_Irecv(NULL, 0, MPI_INT, rank, 0, WORLD, &requests[0]);
+    MPI_Irecv(NULL, 0, MPI_INT, 3, 1, WORLD, &requests[1]);
+    MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 2, WORLD, &requests[2]);
+    MPI_Irecv(NULL, 0, MPI_INT, rank, 3, revoked, &requests[3]);
+    MPI_Send(NULL, 0, MPI_INT, rank, 0, WORLD);
+    lose(3, WORLD);
+    MPIX_Comm_revoke(revoked);
+    FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(4, requests, statuses));
+    EQUAL(statuses[0].MPI_ERROR, MPI_SUCCESS);
+    EQUAL(class_of(statuses[1].MPI_ERROR), MPIX_ERR_PROC_FAILED);
+    EQUAL(class_of(statuses[2].MPI_ERROR), MPIX_ERR_PROC_FAILED_PENDING);
+    EQUAL(class_of(statuses[3].MPI_ERROR), MPIX_ERR_REVOKED);
+    /* Only the wildcard receive is still posted. */
+    MPI_Cancel(&requests[2]);
+    (void)TRY(MPI_Wait(&requests[2], IGNORE));
+    MPI_Comm_free(&revoked);
+}
+
+CASE(rule_22_the_older_pair_mixes_with_the_newer) {
+    int count;
+    lose(3, WORLD);
+    EQUAL(acknowledged(), 9);
+    MPIX_Comm_failure_ack(WORLD);
+    lose(1, WORLD);
+    lose(2, WORLD);
+    EQUAL(acknowledged(), 93);
+    MPIX_Comm_ack_failed(WORLD, 0, &count);
+    EQUAL(count, 1);
+    MPIX_Comm_ack_failed(WORLD, 2, &count);
+    EQUAL(acknowledged(), 931);
+    MPIX_Comm_failure_ack(WORLD);
+    EQUAL(acknowledged(), 9312);
+    MPIX_Comm_ack_failed(WORLD, 0, &count);
+    EQUAL(count, 3);
 }
 
 static MPI_Comm work;

@@ -126,7 +126,9 @@ async fn rule_17_acknowledging_revives_only_agree(world: Comm) -> Result<()> {
 }
 
 async fn scenario_03_a_revoke_releases_a_collective(world: Comm, call: Collective) -> Result<()> {
-    for len in LENS {
+    // These two have another algorithm for a buffer of this length.
+    let bulk = matches!(call, Collective::Broadcast | Collective::Allreduce).then_some(1 << 20 | 1);
+    for len in LENS.into_iter().chain(bulk) {
         let comm = world.dup().await?;
         if comm.rank() == 0 {
             sync(&world).await;

@@ -1,4 +1,4 @@
-//! Rules 18 to 22: listing and acknowledging failures.
+//! Rules 18 to 21: listing and acknowledging failures.
 
 use testkit::prelude::*;
 use ulfm::ErrorKind::ProcFailed;
@@ -13,7 +13,6 @@ pub fn cases() -> Vec<Case> {
             .spawns(2)
             .loses([1])
             .loses_child(1),
-        case!(rule_22_the_older_pair_mixes_with_the_newer, 4).loses([3, 1, 2]),
     ]
 }
 
@@ -69,20 +68,4 @@ async fn rule_21_both_groups_of_an_intercommunicator_are_covered(world: Comm) ->
     assert_eq!(failed.ranks_in(bridge.remote_group().unwrap()), [1]);
     assert_eq!(bridge.ack_failed(usize::MAX), 2);
     bridge.agree(0).await.map(drop)
-}
-
-async fn rule_22_the_older_pair_mixes_with_the_newer(world: Comm) -> Result<()> {
-    let failure_ack = || world.ack_failed(usize::MAX);
-    let failure_get_acked = || failed_ranks(&world)[..world.ack_failed(0)].to_vec();
-    lose(&world, 3).await;
-    assert!(failure_get_acked().is_empty());
-    failure_ack();
-    lose(&world, 1).await;
-    lose(&world, 2).await;
-    assert_eq!(failure_get_acked(), [3]);
-    world.ack_failed(2);
-    assert_eq!(failure_get_acked(), [3, 1]);
-    failure_ack();
-    assert_eq!(failure_get_acked(), [3, 1, 2]);
-    Ok(())
 }

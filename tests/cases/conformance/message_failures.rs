@@ -1,4 +1,4 @@
-//! Rules 8 to 14: point-to-point messages when a peer dies.
+//! Rules 8 to 13: point-to-point messages when a peer dies.
 
 use futures::future::join_all;
 use testkit::prelude::*;
@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
         case!(rule_12_a_blocking_wildcard_raises_while_a_failure_is_unacknowledged, 3).loses([2]),
         case!(rule_13_a_pending_wildcard_receive_stays_alive, 3).loses([2]),
         case!(rule_13_a_wildcard_receive_ends_if_its_matched_sender_dies, 2).loses([1]),
-        case!(rule_14_wait_all_gives_each_request_its_own_class, 2).loses([1]),
+        case!(requests_awaited_together_each_get_their_own_class, 2).loses([1]),
     ]
 }
 
@@ -138,7 +138,7 @@ async fn rule_13_a_wildcard_receive_ends_if_its_matched_sender_dies(world: Comm)
     Ok(())
 }
 
-async fn rule_14_wait_all_gives_each_request_its_own_class(world: Comm) -> Result<()> {
+async fn requests_awaited_together_each_get_their_own_class(world: Comm) -> Result<()> {
     let revoked = world.dup().await?;
     doom(&world, 1).await;
     revoked.revoke();

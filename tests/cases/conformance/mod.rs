@@ -1,8 +1,9 @@
-//! What every backend must do: ULFM's 50 rules, and the right result from every call.
+//! What every backend must do: the rules of `docs/semantics.md`, and the right result from every call.
 //!
 //! A case that checks a rule is named `rule_NN_...`.
 
 mod agree;
+mod bulk_failures;
 mod collective_failures;
 mod collectives;
 mod conclusion;
@@ -19,11 +20,16 @@ mod shrink;
 mod spawning;
 mod unfinished;
 
-use testkit::{Case, Suite, test};
+use std::collections::BTreeSet;
 
-const RULES: usize = 50;
+use testkit::paths::source;
+use testkit::{Case, Runner, Suite, tests};
 
 pub fn suite() -> Suite {
+    Suite { cases: cases(), tests: tests![every_rule_has_a_case] }
+}
+
+fn cases() -> Vec<Case> {
     let cases = [
         general::cases(),
         messages::cases(),
@@ -31,6 +37,7 @@ pub fn suite() -> Suite {
         unfinished::cases(),
         collectives::cases(),
         collective_failures::cases(),
+        bulk_failures::cases(),
         listing::cases(),
         revoke::cases(),
         agree::cases(),
@@ -42,13 +49,16 @@ pub fn suite() -> Suite {
         conclusion::cases(),
     ]
     .concat();
-    let cases: Vec<_> = cases.into_iter().map(Case::networked).collect();
-    let is_named =
-        |rule: &usize| cases.iter().any(|case| case.name.starts_with(&format!("rule_{rule:02}_")));
-    let missing: Vec<usize> = (1..=RULES).filter(|rule| !is_named(rule)).collect();
-    let complete = test("conformance::every_rule_has_a_case", move || {
-        assert!(missing.is_empty(), "no case for rules {missing:?}");
-    });
-    let cases = cases.into_iter().map(Case::simulated).map(openmpi::include).collect();
-    Suite { cases, tests: vec![complete] }
+    cases.into_iter().map(|case| openmpi::include(case.networked().simulated())).collect()
+}
+
+/// Each rule of the manual has a case on every backend, and no case names another rule.
+fn every_rule_has_a_case() {
+    let manual = std::fs::read_to_string(source("docs/semantics.md")).unwrap();
+    let rules = manual.lines().filter_map(|line| line.split_once(". ")?.0.parse().ok());
+    let rules: BTreeSet<u32> = rules.filter(|rule| !testkit::c::RULES.contains(rule)).collect();
+    for runner in [Runner::Processes, Runner::Hosts, Runner::OpenMpi, Runner::Simulator] {
+        let cases = cases().into_iter().filter(|case| case.runners.contains(&runner));
+        assert_eq!(BTreeSet::from_iter(cases.filter_map(|case| case.rule())), rules, "{runner:?}");
+    }
 }

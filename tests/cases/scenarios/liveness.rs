@@ -11,15 +11,26 @@ use testkit::prelude::*;
 use testkit::procfs::{cpu_ticks, proc_status};
 use ulfm::ErrorKind::Revoked;
 use ulfm::{Comm, Result, repair};
+use ulfm_core::environment::ARITY;
+use ulfm_launch::JobSpec;
 
 const TIMEOUT: Duration = Duration::from_millis(300);
 const WITH_TIMEOUT: &str = "--heartbeat-timeout 300ms";
 
+/// Longer than the default, so that a launcher that ignores the option gives its verdict too early.
+const LONG_TIMEOUT: Duration = JobSpec::DEFAULT_HEARTBEAT_TIMEOUT.saturating_mul(2);
+
+/// The first rank of the second level of the tree of agreement and revoke. Its parent is rank 1.
+const FIRST_GRANDCHILD: usize = ARITY as usize + 1;
+
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(scenario_13_a_frozen_rank_is_raised_and_killed, 4)
-            .loses_by(Cause::Frozen, 1)
-            .script(with_short_timeout),
+        case!(scenario_13_a_frozen_rank_is_raised_and_killed, 4).loses_by(Cause::Frozen, 1).script(
+            |launch| {
+                let option = format!("--heartbeat-timeout {}ms", LONG_TIMEOUT.as_millis());
+                launch.judge(launch.job(&option));
+            },
+        ),
         case!(scenario_14_computing_during_a_slow_respawn_is_no_death, 4).replaces([1]).script(
             |launch| {
                 let slow_again = "mkdir $ULFM_RANK 2>&- || sleep 1.5; exec \"$0\"";
@@ -27,11 +38,11 @@ pub fn cases() -> Vec<Case> {
             },
         ),
         case!(scenario_19_killing_the_launcher_ends_every_process, 3).script(kill_the_launcher),
-        case!(computing_ranks_forward_a_revoke, 13)
+        case!(computing_ranks_forward_a_revoke, FIRST_GRANDCHILD + 1)
             .script(|launch| drop(launch.judge_in_new_directory(launch.job("")))),
-        case!(a_computing_rank_answers_for_an_old_agreement, 9)
+        case!(a_computing_rank_answers_for_an_old_agreement, FIRST_GRANDCHILD + 2)
             .loses_by(Cause::Frozen, 1)
-            .script(with_short_timeout),
+            .script(|launch| drop(launch.judge_in_new_directory(launch.job(WITH_TIMEOUT)))),
         case!(a_blocked_rank_does_not_run, 2).script(watch_a_blocked_rank),
     ]
 }
@@ -56,19 +67,18 @@ fn has_left_mark(rank: usize) -> bool {
     Path::new(&rank.to_string()).exists()
 }
 
-fn with_short_timeout(launch: &Launch) {
-    launch.judge_in_new_directory(launch.job(WITH_TIMEOUT));
-}
-
 async fn scenario_13_a_frozen_rank_is_raised_and_killed(world: Comm) -> Result<()> {
-    sync(&world).await;
+    // Rank 1 cannot freeze before this rank has entered the agreement.
     let start = Instant::now();
+    sync(&world).await;
     if world.rank() == 1 {
         freeze();
     }
     blames(1, world.barrier().await);
-    // The margin is for a busy machine, where the time that the daemon loses does not count.
-    assert!(start.elapsed() < TIMEOUT + Duration::from_secs(5), "{:?}", start.elapsed());
+    // The timeout counts from the last heartbeat, which may come a little before the freeze. The
+    // upper margin is for a busy machine, where the time that the daemon loses does not count.
+    let allowed = LONG_TIMEOUT * 3 / 4..LONG_TIMEOUT + Duration::from_secs(5);
+    assert!(allowed.contains(&start.elapsed()), "{:?} is not in {allowed:?}", start.elapsed());
     Ok(())
 }
 
@@ -110,7 +120,7 @@ fn kill_the_launcher(launch: &Launch) {
 
 async fn computing_ranks_forward_a_revoke(world: Comm) -> Result<()> {
     // These two are leaves of different branches, so the way between them leads through the root.
-    let (revoker, waiter) = (5, 12);
+    let (revoker, waiter) = (2, FIRST_GRANDCHILD);
     sync(&world).await;
     if world.rank() == waiter {
         raises(Revoked, silence(&world, revoker).await);
