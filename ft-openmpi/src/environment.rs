@@ -13,11 +13,11 @@ use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::{Phase, Point};
 
 use crate::backend::OpenMpi;
+use crate::job_view::{JobView, PRINTED, SPAWNED};
 use crate::say::say;
-use crate::site::{PRINTED, SPAWNED, Site};
 
 pub struct RankEnvironment {
-    pub site: Arc<Site>,
+    pub view: Arc<JobView>,
     pub backend: Arc<OpenMpi>,
 }
 
@@ -26,7 +26,7 @@ impl RankEnvironment {
     fn once<T>(&self, name: &str, act: impl FnOnce() -> T) -> Option<T> {
         self.backend.with_mpi(|mpi| {
             let is_new = {
-                let _timing = self.site.watchdog.time("a question to mpirun");
+                let _timing = self.view.watchdog.time("a question to mpirun");
                 mpi.look_up(name).is_none()
             };
             let done = is_new.then(act)?;
@@ -38,40 +38,40 @@ impl RankEnvironment {
 
 impl Clock for RankEnvironment {
     fn now(&self) -> Duration {
-        self.site.injector.age()
+        self.view.injector.age()
     }
 }
 
 impl Topology for RankEnvironment {
     fn hosts(&self) -> Arc<[Host]> {
-        self.site.directory().hosts.as_slice().into()
+        self.view.host_map().hosts.as_slice().into()
     }
 
     fn host_of(&self, process: ProcId) -> HostId {
-        self.site.directory().host_of(process)
+        self.view.host_map().host_of(process)
     }
 }
 
 impl FaultPoints for RankEnvironment {
     fn watches_points(&self) -> bool {
-        self.site.injector.watches_points()
+        self.view.injector.watches_points()
     }
 
     fn reached(&self, point: Point) {
         let is_first = |fault| self.once(&format!("ulfm-fault-{fault}"), || ()).is_some();
-        self.site.injector.reached(point, is_first);
+        self.view.injector.reached(point, is_first);
     }
 }
 
 impl JobControl for RankEnvironment {
     fn note_phase(&self, phase: Option<Phase>) {
-        self.site.watchdog.note_phase(phase);
+        self.view.watchdog.note_phase(phase);
     }
 
     /// There is no launcher of ours to tell. Children that are not wanted find out, and leave.
     fn notify(&self, notice: Notice) {
         match notice {
-            Notice::TookOver(rank) => *self.site.injector.rank() = Some(rank),
+            Notice::TookOver(rank) => *self.view.injector.rank() = Some(rank),
             Notice::Repaired(summary) if !summary.lost.is_empty() => announce(&summary),
             _ => {}
         }
@@ -85,7 +85,7 @@ impl JobControl for RankEnvironment {
     /// `mpirun` would exit with 0. But the job may be done, or live on in spawned processes.
     fn note_no_worker_left(&self) {
         let is_lost = self.backend.with_mpi(|mpi| {
-            let _timing = self.site.watchdog.time("a question to mpirun");
+            let _timing = self.view.watchdog.time("a question to mpirun");
             [PRINTED, SPAWNED].iter().all(|name| mpi.look_up(name).is_none())
         });
         if is_lost == Some(true) {
@@ -95,10 +95,10 @@ impl JobControl for RankEnvironment {
 
     fn abort(&self, code: i32, reason: Option<String>) -> ! {
         let _ = io::stdout().flush();
-        self.backend.with(|state| match (state.finalized, state.has_family) {
+        self.backend.with(|state| match (state.finalized, state.has_spawned) {
             (true, _) => reason.into_iter().for_each(say),
-            (false, true) => self.site.job.abort(code, reason),
-            (false, false) => self.site.job.abort_by_force(code, reason),
+            (false, true) => self.view.job.abort(code, reason),
+            (false, false) => self.view.job.abort_by_force(code, reason),
         });
         std::process::exit(exit_status(code).into())
     }

@@ -19,9 +19,9 @@ const SLEEP_DIVISOR: u32 = 16;
 const MIN_SLEEP: Duration = Duration::from_micros(50);
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 /// Open MPI reads its sockets, and news of deaths, only in some of its calls.
-const LOOKS_PER_WAKE: u32 = 10;
+const POLLS_PER_WAKE: u32 = 10;
 /// How often the helper looks while no task of another executor waits.
-const HELPER_TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_millis(50);
 
 /// A yield that lasts this long has gone to a process that computes. Such a one keeps the core for
 /// its whole turn, but gives way to a sleeper, so for a while waits sleep instead.
@@ -31,22 +31,22 @@ const NO_YIELD: Duration = Duration::from_millis(100);
 /// The pace of a thread's waits.
 #[derive(Default)]
 struct Backoff {
-    looks: u32,
+    polls: u32,
     since: Option<Instant>,
     slow_yield: Option<Instant>,
 }
 
 impl Backoff {
     fn restart(&mut self) {
-        (self.looks, self.since) = (0, None);
+        (self.polls, self.since) = (0, None);
     }
 
-    fn look(&mut self, backend: &OpenMpi, is_over: impl Fn() -> bool) {
-        self.looks = self.looks.saturating_add(1);
+    fn poll(&mut self, backend: &OpenMpi, is_over: impl Fn() -> bool) {
+        self.polls = self.polls.saturating_add(1);
         if backend.progress(0) {
             self.since = None;
         }
-        if self.looks < SPINS && !backend.is_crowded || is_over() {
+        if self.polls < SPINS && !backend.oversubscribed || is_over() {
             return;
         }
         let now = Instant::now();
@@ -57,7 +57,7 @@ impl Backoff {
             return;
         }
         thread::park_timeout((waited / SLEEP_DIVISOR).clamp(MIN_SLEEP, MAX_SLEEP));
-        if backend.progress(LOOKS_PER_WAKE) {
+        if backend.progress(POLLS_PER_WAKE) {
             self.since = None;
         }
     }
@@ -77,44 +77,44 @@ impl Wake for ExecutorWaker {
 
 /// Runs `future` on this thread. Only one thread may do so at a time.
 pub fn block_on<T>(backend: &OpenMpi, future: impl Future<Output = T>) -> T {
-    let alarm =
+    let signal =
         Arc::new(ExecutorWaker { raised: AtomicBool::new(false), thread: thread::current() });
-    let (waker, is_raised) = (Waker::from(alarm.clone()), || alarm.raised.load(Acquire));
-    backend.is_driven.store(true, Relaxed);
+    let (waker, is_raised) = (Waker::from(signal.clone()), || signal.raised.load(Acquire));
+    backend.in_executor.store(true, Relaxed);
     let (mut future, mut backoff) = (pin!(future), Backoff::default());
     let output = loop {
         // A quick answer then needs no trip through here.
-        backend.is_patient.store(!backend.is_crowded, Relaxed);
+        backend.may_spin.store(!backend.oversubscribed, Relaxed);
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             break output;
         }
         backoff.restart();
         while !is_raised() {
-            backoff.look(backend, is_raised);
+            backoff.poll(backend, is_raised);
         }
-        alarm.raised.swap(false, Acquire);
+        signal.raised.swap(false, Acquire);
     };
-    backend.is_patient.store(false, Relaxed);
-    backend.is_driven.store(false, Relaxed);
+    backend.may_spin.store(false, Relaxed);
+    backend.in_executor.store(false, Relaxed);
     output
 }
 
 /// Starts the thread that wakes the tasks of other executors, and that passes on revokes and
 /// agreements while the application computes.
-pub fn start_helper(backend: Arc<OpenMpi>) -> std::io::Result<()> {
+pub fn start_progress_thread(backend: Arc<OpenMpi>) -> std::io::Result<()> {
     thread::Builder::new().name("ulfm-progress".into()).spawn(move || {
-        backend.helper.get_or_init(thread::current);
-        let is_unneeded = || backend.is_driven.load(Relaxed) || !backend.has_waiters();
+        backend.progress_thread.get_or_init(thread::current);
+        let is_unneeded = || backend.in_executor.load(Relaxed) || !backend.has_waiters();
         let (mut backoff, mut wakes) = (Backoff::default(), 0);
         while !backend.is_finalized() {
             if is_unneeded() {
-                thread::park_timeout(HELPER_TICK);
-                backend.progress(LOOKS_PER_WAKE);
+                thread::park_timeout(IDLE_TICK);
+                backend.progress(POLLS_PER_WAKE);
             } else {
                 if std::mem::replace(&mut wakes, backend.wakes()) != wakes {
                     backoff.restart();
                 }
-                backoff.look(&backend, is_unneeded);
+                backoff.poll(&backend, is_unneeded);
             }
         }
     })?;

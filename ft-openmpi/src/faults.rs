@@ -48,7 +48,7 @@ impl Injector {
             };
             let injector = injector.clone();
             let thread = std::thread::Builder::new().name("ulfm-fault".into());
-            thread.spawn(move || injector.keep_time(index, period, times))?;
+            thread.spawn(move || injector.run_timer(index, period, times))?;
         }
         Ok(injector)
     }
@@ -72,26 +72,26 @@ impl Injector {
             if let When::At { point: wanted, visit } = fault.when
                 && wanted == point
                 && visits.fetch_add(1, Relaxed) + 1 == visit
-                && let Some(rank) = self.own_turn(index, 1)
+                && let Some(rank) = self.rank_if_victim(index, 1)
                 && is_first(index)
             {
-                self.strike(fault, rank);
+                self.inject(fault, rank);
             }
         }
     }
 
-    fn keep_time(&self, index: usize, period: Duration, times: u32) {
+    fn run_timer(&self, index: usize, period: Duration, times: u32) {
         let due = (1..=times).map_while(|turn| Some((turn, period.checked_mul(turn)?)));
         for (turn, time) in due.skip_while(|&(_, time)| time < self.joined.1) {
             std::thread::sleep(time.saturating_sub(self.age()));
-            if let Some(rank) = self.own_turn(index, turn) {
-                self.strike(&self.faults[index].0, rank);
+            if let Some(rank) = self.rank_if_victim(index, turn) {
+                self.inject(&self.faults[index].0, rank);
             }
         }
     }
 
     /// This process's rank, if it is the victim of this turn of a fault.
-    fn own_turn(&self, index: usize, turn: u32) -> Option<usize> {
+    fn rank_if_victim(&self, index: usize, turn: u32) -> Option<usize> {
         let victim = match self.faults[index].0.target {
             Target::Rank(rank) => rank,
             _ => CommId(self.seed).derive(&[index as u64, turn.into()]).0 as usize % self.workers,
@@ -99,7 +99,7 @@ impl Injector {
         self.rank().filter(|&rank| rank == victim)
     }
 
-    fn strike(&self, fault: &Fault, rank: usize) {
+    fn inject(&self, fault: &Fault, rank: usize) {
         let at = self.age().as_secs_f64();
         let seed = match fault.target {
             Target::AnyRank => format!(" (ULFM_SEED={})", self.seed),

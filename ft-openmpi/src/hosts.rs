@@ -18,7 +18,7 @@ const MAX_HOSTFILE_BYTES: u64 = 64 << 20;
 /// What the planner needs. Open MPI does not tell its own host list, so this is the user's or the
 /// scheduler's, followed by any other host on which a process turns up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Directory {
+pub struct HostMap {
     /// One that no list names has a slot for each process that it began with.
     pub hosts: Vec<Host>,
     /// The hosts that have run a process, and so are known to `mpirun`.
@@ -26,7 +26,7 @@ pub struct Directory {
     placement: FxHashMap<ProcId, HostId>,
 }
 
-impl Directory {
+impl HostMap {
     pub fn read() -> Result<Self, String> {
         let entries = read_list()?.map(|list| list.hosts).unwrap_or_default();
         let hosts: Vec<_> = entries

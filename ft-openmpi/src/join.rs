@@ -17,13 +17,13 @@ use crate::backend::{OpenMpi, State, gather_hosts, meet_parents};
 use crate::environment::RankEnvironment;
 use crate::executor;
 use crate::faults::{Injector, crash};
-use crate::hosts::Directory;
+use crate::hosts::HostMap;
+use crate::job_view::JobView;
 use crate::launch::{export_environment, is_own_child};
 use crate::library::{Handle, Raw};
 use crate::mpi::Mpi;
 use crate::say::say;
 use crate::settings::{self, Settings, variable};
-use crate::site::Site;
 use crate::watchdog::Watchdog;
 use crate::workarounds::stdio_holder::StdioHolder;
 
@@ -49,9 +49,9 @@ pub struct Runtime {
 }
 
 /// What a process learns from the others when it starts.
-struct Introduction {
+struct StartInfo {
     settings: Settings,
-    directory: Directory,
+    host_map: HostMap,
     age: Duration,
     /// The rank that faults know it by.
     rank: Option<usize>,
@@ -59,7 +59,7 @@ struct Introduction {
     parent: Option<(CommId, Handle, Layout)>,
     join_info: Option<Vec<u8>>,
     /// The communicators that served only for this.
-    spent: Vec<Handle>,
+    temporary: Vec<Handle>,
 }
 
 impl Runtime {
@@ -70,9 +70,9 @@ impl Runtime {
         let timing = is_own_child().then(|| watchdog.time("start-up"));
         mpi.initialize().map_err(io::Error::other)?;
         drop(timing);
-        mpi.tame(mpi.world());
+        mpi.return_errors(mpi.world());
         let (runtime, world) = Self::start(mpi, watchdog, false)?;
-        executor::start_helper(runtime.backend.clone())?;
+        executor::start_progress_thread(runtime.backend.clone())?;
         Ok((runtime, world))
     }
 
@@ -83,11 +83,11 @@ impl Runtime {
         Self::start(mpi, watchdog, true)
     }
 
-    fn start(mut mpi: Mpi, watchdog: Watchdog, is_guest: bool) -> io::Result<(Self, Comm)> {
+    fn start(mut mpi: Mpi, watchdog: Watchdog, is_attached: bool) -> io::Result<(Self, Comm)> {
         let stdio_holder =
             StdioHolder::start().inspect_err(|cause| tracing::warn!(%cause, "no lingerer"));
         let world = mpi.world();
-        mpi.tune();
+        mpi.set_switches();
         if !mpi.survives_failures() {
             refuse(
                 &mpi,
@@ -95,36 +95,36 @@ impl Runtime {
                 "this job would not survive a failure: add `--with-ft ulfm` to mpirun",
             );
         }
-        let introduction = match is_own_child().then(|| mpi.parents()).flatten() {
+        let start_info = match is_own_child().then(|| mpi.parents()).flatten() {
             None => meet_peers(&mpi, world),
             Some(bridge) => {
                 let _timing = watchdog.time("start-up");
-                introduce_child(&mpi, bridge).unwrap_or_else(|| crash())
+                start_as_child(&mpi, bridge).unwrap_or_else(|| crash())
             }
         };
-        let Introduction { settings, directory, age, rank, parent, join_info, spent, .. } =
-            introduction;
+        let StartInfo { settings, host_map, age, rank, parent, join_info, temporary, .. } =
+            start_info;
         watchdog.set(settings.timeout, false);
 
         let (job, injector) = (mpi.job(), Injector::start(&settings, age, rank)?);
-        let (directory, repair) = (Mutex::new(directory), settings.repair);
-        let site = Arc::new(Site { job, settings, injector, watchdog, directory });
-        let mut state = State::new(mpi, site.clone());
+        let (host_map, repair) = (Mutex::new(host_map), settings.repair);
+        let view = Arc::new(JobView { job, settings, injector, watchdog, host_map });
+        let mut state = State::new(mpi, view.clone());
         state.stdio_holder = stdio_holder.ok();
-        state.has_family = parent.is_some();
-        spent.into_iter().for_each(|handle| state.free_later(handle));
-        let (id, members) = introduction.world;
-        let world = match is_guest {
-            true => state.begin_as_guest(members),
+        state.has_spawned = parent.is_some();
+        temporary.into_iter().for_each(|handle| state.free_later(handle));
+        let (id, members) = start_info.world;
+        let world = match is_attached {
+            true => state.shadow_world(members),
             false => state.add(id, world, Layout::intra(members), None),
         };
         let parent = parent.map(|(id, handle, layout)| {
-            state.get_to_know(handle, &layout.members);
+            state.add_known_members(handle, &layout.members);
             state.add(id, handle, layout, None)
         });
         let start = Start { world, parent, join_info };
         let backend = Arc::new(OpenMpi::new(state));
-        let environment = Arc::new(RankEnvironment { site, backend: backend.clone() });
+        let environment = Arc::new(RankEnvironment { view, backend: backend.clone() });
         let world = ulfm_core::comm::start_world(backend.clone(), environment, start);
         repair.install(world.process());
         Ok((Self { backend }, world))
@@ -181,7 +181,7 @@ fn prepare() -> io::Result<(Mpi, Watchdog)> {
 /// Ends a job that cannot run, which all members of `comm` do together. One of them says why.
 fn refuse(mpi: &Mpi, comm: Handle, cause: &str) -> ! {
     const EXIT_USAGE: i32 = 2;
-    if mpi.place(comm).0 == 0 {
+    if mpi.rank_and_size(comm).0 == 0 {
         say(cause);
     }
     mpi.all(comm, true);
@@ -190,53 +190,54 @@ fn refuse(mpi: &Mpi, comm: Handle, cause: &str) -> ! {
 }
 
 /// The first processes share the settings of the lowest that lives, and tell each other their hosts.
-fn meet_peers(mpi: &Mpi, world: Handle) -> Introduction {
-    let ((rank, size), mut spent) = (mpi.place(world), Vec::new());
+fn meet_peers(mpi: &Mpi, world: Handle) -> StartInfo {
+    let ((rank, size), mut temporary) = (mpi.rank_and_size(world), Vec::new());
     loop {
         let live = mpi.shrink(world);
-        spent.push(live);
-        let read = || Ok::<_, String>((Settings::read(size)?, Directory::read()?));
-        let own = (mpi.place(live).0 == 0).then(|| codec::encode(&read()).expect("plain data"));
+        temporary.push(live);
+        let read = || Ok::<_, String>((Settings::read(size)?, HostMap::read()?));
+        let own =
+            (mpi.rank_and_size(live).0 == 0).then(|| codec::encode(&read()).expect("plain data"));
         let shared = mpi.broadcast(live, 0, own.unwrap_or_default());
         let shared = shared.and_then(|bytes| Ok((bytes, gather_hosts(mpi, live)?)));
         let (true, Ok((bytes, hosts))) = (mpi.all(live, shared.is_ok()), shared) else { continue };
 
         let decoded = codec::decode(&bytes).map_err(|it| format!("the ranks' builds differ: {it}"));
-        let (settings, mut directory): (Settings, Directory) =
+        let (settings, mut host_map): (Settings, HostMap) =
             decoded.and_then(|read| read).unwrap_or_else(|cause| refuse(mpi, live, &cause));
         // One that is dead already is taken to have been with the next that lives.
         let ranks = mpi.ranks_in(live, world);
         let host =
             |rank| hosts[ranks.partition_point(|&it| it < rank).min(ranks.len() - 1)].clone();
         let members = Group::from_runs(std::iter::once(0..size as u64));
-        directory.place(&members, &Vec::from_iter((0..size).map(host)));
-        return Introduction {
+        host_map.place(&members, &Vec::from_iter((0..size).map(host)));
+        return StartInfo {
             rank: Some(rank).filter(|&rank| rank < settings.workers),
             settings,
-            directory,
+            host_map,
             age: Duration::ZERO,
             world: (CommId::WORLD, members),
             parent: None,
             join_info: None,
-            spent,
+            temporary,
         };
     }
 }
 
-fn introduce_child(mpi: &Mpi, bridge: Handle) -> Option<Introduction> {
-    let (merged, briefing) = meet_parents(mpi, bridge)?;
-    let rank = briefing.takes_rank[mpi.place(mpi.world()).0];
+fn start_as_child(mpi: &Mpi, bridge: Handle) -> Option<StartInfo> {
+    let (merged, info) = meet_parents(mpi, bridge)?;
+    let rank = info.takes_rank[mpi.rank_and_size(mpi.world()).0];
     if let Some(rank) = rank {
         say(format_args!("rank {rank} has been spawned on {}", mpi.host_name()));
     }
-    Some(Introduction {
+    Some(StartInfo {
         rank,
-        world: (briefing.id.derive(&[]), briefing.children()),
-        parent: Some((briefing.id, merged, briefing.layout())),
-        settings: briefing.settings,
-        directory: briefing.directory,
-        age: briefing.age,
-        join_info: briefing.join_info,
-        spent: vec![bridge],
+        world: (info.id.derive(&[]), info.children()),
+        parent: Some((info.id, merged, info.layout())),
+        settings: info.settings,
+        host_map: info.host_map,
+        age: info.age,
+        join_info: info.join_info,
+        temporary: vec![bridge],
     })
 }

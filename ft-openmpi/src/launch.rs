@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use rustix::fs::Access;
 use ulfm_core::environment::ChildSpec;
 
-use crate::hosts::Directory;
+use crate::hosts::HostMap;
 use crate::mpi::Command;
 use crate::settings::variable;
 
@@ -64,7 +64,7 @@ fn assignment(name: &OsStr, value: &OsStr) -> OsString {
 }
 
 /// A shell unpacks the variables, and becomes the child. The user's words are only its arguments.
-pub fn command(child: &ChildSpec, directory: &Directory) -> Result<Command, String> {
+pub fn command(child: &ChildSpec, host_map: &HostMap) -> Result<Command, String> {
     let launch = LAUNCH.get().expect("this process has joined");
     let place = launch.directory.join(child.directory.as_deref().unwrap_or_default());
     if !place.is_dir() {
@@ -89,10 +89,10 @@ pub fn command(child: &ChildSpec, directory: &Directory) -> Result<Command, Stri
     }
     if let Some(name) = &child.host {
         let unknown = || format!("cannot spawn: the job has no host {name}");
-        let host = directory.find(name).ok_or_else(unknown)?;
+        let host = host_map.find(name).ok_or_else(unknown)?;
         // A name alone would mean one slot.
-        let slots = to_c(format!("{name}:{}", directory.hosts[host].slots).into())?;
-        if !directory.visited.contains(host as u64) {
+        let slots = to_c(format!("{name}:{}", host_map.hosts[host].slots).into())?;
+        if !host_map.visited.contains(host as u64) {
             info.push((c"PMIX_ADD_HOST", slots.clone()));
         }
         info.push((c"host", slots));

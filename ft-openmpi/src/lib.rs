@@ -7,13 +7,13 @@ mod environment;
 mod executor;
 mod faults;
 mod hosts;
+mod job_view;
 mod join;
 mod launch;
 mod library;
 mod mpi;
 mod say;
 mod settings;
-mod site;
 mod watchdog;
 mod workarounds;
 

@@ -145,7 +145,7 @@ symbols! {
     }
     handles {
         world = ompi_mpi_comm_world;
-        alone = ompi_mpi_comm_self;
+        comm_self = ompi_mpi_comm_self;
         no_comm = ompi_mpi_comm_null;
         no_request = ompi_request_null;
         empty_group = ompi_mpi_group_empty;

@@ -7,7 +7,7 @@ use humantime::format_duration;
 use ulfm_core::point::Phase;
 
 use crate::faults::crash;
-use crate::mpi::Job;
+use crate::mpi::JobHandle;
 use crate::settings::ENV_TIMEOUT;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -42,7 +42,7 @@ impl Drop for Timing {
 }
 
 impl Watchdog {
-    pub fn start(job: Job) -> std::io::Result<Self> {
+    pub fn start(job: JobHandle) -> std::io::Result<Self> {
         let (watchdog, thread) = (Self::default(), std::thread::Builder::new());
         let watched = watchdog.clone();
         watchdog.set(Duration::MAX, false);

@@ -8,8 +8,8 @@ use ulfm_core::comm_state::CommState;
 use ulfm_core::engine::matching::Matcher;
 use ulfm_core::nodes::Nodes;
 
-use super::negotiation::Vote;
-use super::requests::{Ballot, Body};
+use super::negotiation::Negotiation;
+use super::requests::{Body, QueuedCall};
 use crate::library::Handle;
 use crate::mpi::Transfer;
 
@@ -24,7 +24,7 @@ pub struct Context {
     pub revoke_proxy: Option<Handle>,
 
     /// The wildcard receive that takes every frame.
-    pub intake: Transfer,
+    pub frame_recv: Transfer,
     pub matchers: [Matcher<Body>; 2],
     /// Whether a probe has found nothing since the last frame came.
     pub is_probed: bool,
@@ -32,9 +32,9 @@ pub struct Context {
     pub nodes: Option<Arc<Nodes>>,
 
     /// The calls that wait for their negotiation. The first is the one being negotiated.
-    pub ballots: VecDeque<Ballot>,
-    pub vote: Option<Vote>,
-    pub votes_held: u64,
+    pub calls: VecDeque<QueuedCall>,
+    pub negotiation: Option<Negotiation>,
+    pub calls_concluded: u64,
 }
 
 impl Context {
@@ -44,14 +44,14 @@ impl Context {
             handle,
             dead: Vec::new(),
             revoke_proxy: None,
-            intake: Transfer::default(),
+            frame_recv: Transfer::default(),
             matchers: Default::default(),
             is_probed: false,
             bodies_sent: 0,
             nodes,
-            ballots: VecDeque::new(),
-            vote: None,
-            votes_held: 0,
+            calls: VecDeque::new(),
+            negotiation: None,
+            calls_concluded: 0,
         }
     }
 

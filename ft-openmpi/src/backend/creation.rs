@@ -10,7 +10,7 @@ use ulfm_core::id::CommId;
 use ulfm_core::message::{Channel, Match};
 use ulfm_core::{Error, Result};
 
-use super::negotiation::Recipe;
+use super::negotiation::Creation;
 use super::state::State;
 use crate::library::{Code, Handle};
 
@@ -19,32 +19,33 @@ impl State {
         &mut self,
         comm: CommId,
         id: CommId,
-        recipe: Recipe,
+        creation: Creation,
     ) -> Result<CallResult> {
-        let _timing = self.site.watchdog.time("making a communicator");
+        let _timing = self.view.watchdog.time("making a communicator");
         let context = &self.contexts[comm];
         let (handle, me, size) = (context.handle, context.me(), context.size());
         let mut layout = Layout::intra(context.layout().members.clone());
-        let members = match recipe {
-            Recipe::Spawn { root, request } => return self.spawn(comm, id, root, request),
-            Recipe::Dup => {
+        let members = match creation {
+            Creation::Spawn { root, request } => return self.spawn(comm, id, root, request),
+            Creation::Dup => {
                 layout = context.layout().clone();
                 (0..size).collect()
             }
-            Recipe::Subset(group) => group.ranks_in(&layout.members),
-            Recipe::Merge { high } => {
+            Creation::Subset(group) => group.ranks_in(&layout.members),
+            Creation::Merge { high } => {
                 // Each group clears its own bit unless it is high.
                 let highs = self.mpi.agree(handle, !(u32::from(!high) << context.side())).flag;
                 let [first, second] = context.layout().sides();
                 if highs & 0b11 == 0b01 { second.chain(first) } else { first.chain(second) }
                     .collect()
             }
-            Recipe::Split { color, key } => {
+            Creation::Split { color, key } => {
                 let own = (i128::from(color.map_or(-1, i64::from)) << 64) + i128::from(key as u64);
                 let all = self.mpi.allgather(handle, own.to_le_bytes());
                 let all = self.all_succeed(comm, all)?.into_iter().map(i128::from_le_bytes);
-                let fellows = all.zip(0..).filter(|(it, _)| own >= 0 && it >> 64 == own >> 64);
-                let mut order: Vec<_> = fellows.map(|(it, member)| (it as i64, member)).collect();
+                let same_color = all.zip(0..).filter(|(it, _)| own >= 0 && it >> 64 == own >> 64);
+                let mut order: Vec<_> =
+                    same_color.map(|(it, member)| (it as i64, member)).collect();
                 order.sort_unstable();
                 return self.finish(comm, id, order.into_iter().map(|it| it.1).collect(), true);
             }
@@ -56,7 +57,7 @@ impl State {
 
         // Of all the ways to copy a communicator, only this one is meant to meet a death.
         let copy = self.mpi.shrink(handle);
-        if self.mpi.place(copy) != (me, size) {
+        if self.mpi.rank_and_size(copy) != (me, size) {
             self.free_later(copy);
             return Err(self.failed_creation(comm, None));
         }
@@ -117,7 +118,7 @@ impl State {
         id: CommId,
         absent: &[usize],
     ) -> Option<CommInfo> {
-        let _timing = self.site.watchdog.time("shrink");
+        let _timing = self.view.watchdog.time("shrink");
         let handle = self.contexts[comm].handle;
         loop {
             let survivors = self.mpi.shrink(handle);

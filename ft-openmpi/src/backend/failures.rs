@@ -14,12 +14,12 @@ use super::state::State;
 use crate::library::Code;
 
 /// How long the news of a death may lag behind an error that it caused.
-const NEWS_LAG: Duration = Duration::from_secs(2);
+const DETECTION_LAG: Duration = Duration::from_secs(2);
 
 impl State {
     /// Asks Open MPI about deaths and revokes.
     pub(super) fn refresh(&mut self) {
-        let mut has_news = false;
+        let mut has_new_dead = false;
         self.for_each_comm(|state, comm| {
             let (mpi, context) = (&state.mpi, &state.contexts[comm]);
             let dead = mpi.failed_after(context.handle, context.dead.len());
@@ -34,11 +34,11 @@ impl State {
                 let context = state.contexts.get_mut(comm).expect("it is being visited");
                 dead.iter().for_each(|&member| context.mark_failed(member));
                 context.dead.extend(dead);
-                (state.changed, has_news) = (true, true);
+                (state.changed, has_new_dead) = (true, true);
             }
         });
-        if has_news {
-            let _timing = self.site.watchdog.time("a question to mpirun");
+        if has_new_dead {
+            let _timing = self.view.watchdog.time("a question to mpirun");
             self.mpi.follow_abort();
         }
     }
@@ -73,7 +73,9 @@ impl State {
     /// which a revoke could crash.
     pub(super) fn spread_revoke(&self, comm: CommId) {
         let context = &self.contexts[comm];
-        let Some(scope) = context.revoked().filter(|_| self.builder != Some(comm)) else { return };
+        let Some(scope) = context.revoked().filter(|_| self.claimed_by != Some(comm)) else {
+            return;
+        };
         let revoke_proxy = context.revoke_proxy.filter(|_| scope == RevokeScope::WithDerived);
         for handle in revoke_proxy.into_iter().chain([context.handle]) {
             if !self.mpi.is_revoked(handle) {
@@ -122,7 +124,7 @@ impl State {
             self.refresh();
             if let Err(error) = self.check_interruption(comm, channel, peer) {
                 return error;
-            } else if since.elapsed() > NEWS_LAG {
+            } else if since.elapsed() > DETECTION_LAG {
                 let cause = code.map(|code| self.mpi.explain(code));
                 tracing::error!(?comm, cause, "Open MPI failed with nobody dead: revoking");
                 self.revoke(comm, RevokeScope::Alone);

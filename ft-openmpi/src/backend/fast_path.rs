@@ -17,35 +17,35 @@ use super::state::State;
 /// How often it tests for its frame: some microseconds' worth.
 const TESTS: u32 = 128;
 /// Such receives may keep the executor from ever waiting, so one in this many looks at the rest.
-const RECEIVES_PER_LOOK: u32 = 256;
+const RECEIVES_PER_PROGRESS: u32 = 256;
 
 /// How far a send has got.
-pub(super) enum Prompt {
+pub(super) enum FastSend {
     Sent,
     /// Its frame is in the outlet.
-    Begun,
-    Unsuited,
+    Posted,
+    Ineligible,
 }
 
 impl State {
     #[inline(always)]
-    pub(super) fn send_promptly(
+    pub(super) fn try_send_fast(
         &mut self,
         Envelope { comm, channel, tag }: Envelope,
         rank: usize,
         data: &[u8],
-    ) -> Prompt {
+    ) -> FastSend {
         let context = self.contexts.get(comm).filter(|it| it.is_healthy() && !it.is_freed());
         let Some(context) = context.filter(|_| data.len() <= EAGER_LIMIT) else {
-            return Prompt::Unsuited;
+            return FastSend::Ineligible;
         };
         let to = (context.handle, context.member(channel, rank), FRAME_TAG);
-        let frame = Frame { channel, tag, content: Content::Whole(data) };
-        self.outlet.send_frame(&self.mpi, to, |bytes| frame.write(bytes));
-        if self.outlet.test(&self.mpi) == Poll::Ready(Ok(())) {
-            Prompt::Sent
+        let frame = Frame { channel, tag, content: Content::Eager(data) };
+        self.frame_send.send_frame(&self.mpi, to, |bytes| frame.write(bytes));
+        if self.frame_send.test(&self.mpi) == Poll::Ready(Ok(())) {
+            FastSend::Sent
         } else {
-            Prompt::Begun
+            FastSend::Posted
         }
     }
 
@@ -56,13 +56,13 @@ impl State {
         &mut self,
         request: Request,
         sink: &mut dyn Sink,
-        is_patient: &AtomicBool,
+        may_spin: &AtomicBool,
     ) -> Option<Status> {
         if self.receives.len() + self.sends.len() + self.replies.len() != 1 {
             return None;
         }
-        self.looks = self.looks.wrapping_add(1);
-        if self.looks.is_multiple_of(RECEIVES_PER_LOOK) {
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(RECEIVES_PER_PROGRESS) {
             self.progress();
             self.refresh();
             return None;
@@ -71,16 +71,16 @@ impl State {
         let Receive { comm, channel, .. } = self.receives[key];
         let context = self.contexts.in_use(comm).ok().filter(|it| it.is_healthy())?;
         let filter = context.matchers[channel as usize].take_only_receive()?;
-        if !context.intake.is_active() {
-            context.intake.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
+        if !context.frame_recv.is_active() {
+            context.frame_recv.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
         }
         let receive = self.receives.remove(key);
         let first_peer = context.member(Channel::User, 0);
 
-        let outcome = (0..TESTS).map(|_| context.intake.test(&self.mpi)).find(Poll::is_ready);
+        let outcome = (0..TESTS).map(|_| context.frame_recv.test(&self.mpi)).find(Poll::is_ready);
         if let Some(Poll::Ready(Ok(()))) = outcome {
-            let (source, bytes) = context.intake.received();
-            if let Some(Frame { channel: on, tag, content: Content::Whole(data) }) =
+            let (source, bytes) = context.frame_recv.received();
+            if let Some(Frame { channel: on, tag, content: Content::Eager(data) }) =
                 Frame::read(bytes)
                 && on == channel
                 && filter.accepts(source, tag)
@@ -92,7 +92,7 @@ impl State {
             }
         }
 
-        is_patient.store(false, Relaxed);
+        may_spin.store(false, Relaxed);
         assert_eq!(self.receives.insert(receive), key, "a slab fills the place last emptied");
         let earlier = context.matchers[channel as usize].post(filter, key);
         assert!(earlier.is_none(), "no message was waiting for it before");

@@ -17,7 +17,7 @@ pub const EAGER_LIMIT: usize = 8 << 10;
 pub const MAX_FRAME: usize = EAGER_LIMIT + 5;
 
 const COLLECTIVE: u64 = 1;
-const ANNOUNCES: u64 = 2;
+const RENDEZVOUS: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
@@ -28,8 +28,8 @@ pub struct Frame<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content<'a> {
-    Whole(&'a [u8]),
-    Announced { len: usize, body_tag: c_int },
+    Eager(&'a [u8]),
+    Rendezvous { len: usize, body_tag: c_int },
 }
 
 /// The tag for the body with this number.
@@ -38,7 +38,7 @@ pub fn body_tag(number: u32) -> c_int {
 }
 
 /// The tag of the empty message by which a receive says that it has matched that body.
-pub fn receipt_tag(body_tag: c_int) -> c_int {
+pub fn ack_tag(body_tag: c_int) -> c_int {
     body_tag + BODY_TAGS as c_int
 }
 
@@ -49,12 +49,12 @@ impl<'a> Frame<'a> {
         let collective = if self.channel == Channel::Collective { COLLECTIVE } else { 0 };
         let head = u64::from(self.tag) << 2 | collective;
         match self.content {
-            Content::Whole(data) => {
+            Content::Eager(data) => {
                 put(head, bytes);
                 bytes.extend_from_slice(data);
             }
-            Content::Announced { len, body_tag } => {
-                for number in [head | ANNOUNCES, len as u64, body_tag as u64] {
+            Content::Rendezvous { len, body_tag } => {
+                for number in [head | RENDEZVOUS, len as u64, body_tag as u64] {
                     put(number, bytes);
                 }
             }
@@ -65,9 +65,9 @@ impl<'a> Frame<'a> {
     pub fn read(mut bytes: &'a [u8]) -> Option<Self> {
         let head = take(&mut bytes)?;
         let channel = if head & COLLECTIVE == 0 { Channel::User } else { Channel::Collective };
-        let content = match head & ANNOUNCES {
-            0 => Content::Whole(bytes),
-            _ => Content::Announced {
+        let content = match head & RENDEZVOUS {
+            0 => Content::Eager(bytes),
+            _ => Content::Rendezvous {
                 len: take(&mut bytes)?.try_into().ok()?,
                 body_tag: take(&mut bytes)?.try_into().ok()?,
             },
@@ -105,8 +105,8 @@ mod tests {
 
     #[test]
     fn a_frame_reads_back_and_fits_the_intake() {
-        let announced = Content::Announced { len: 1 << 34, body_tag: body_tag(u32::MAX) };
-        for content in [Content::Whole(&[]), Content::Whole(&[0xff; EAGER_LIMIT]), announced] {
+        let announced = Content::Rendezvous { len: 1 << 34, body_tag: body_tag(u32::MAX) };
+        for content in [Content::Eager(&[]), Content::Eager(&[0xff; EAGER_LIMIT]), announced] {
             for tag in [0, 31, 32, 4096, Tag::MAX] {
                 for channel in [Channel::User, Channel::Collective] {
                     let (frame, mut bytes) = (Frame { channel, tag, content }, Vec::new());

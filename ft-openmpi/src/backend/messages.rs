@@ -15,7 +15,7 @@ use ulfm_core::message::{Channel, Envelope, Match, Sink, Status, Tag, status};
 use ulfm_core::nodes::Nodes;
 use ulfm_core::{ErrorKind, Result};
 
-use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, body_tag, receipt_tag};
+use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, ack_tag, body_tag};
 use super::requests::{Body, Outgoing, Receive};
 use super::state::State;
 use crate::mpi::{MAX_BODY_BYTES, Transfer};
@@ -23,7 +23,7 @@ use crate::mpi::{MAX_BODY_BYTES, Transfer};
 /// How much memory the frames that Open MPI has not sent yet may hold before sends wait for them.
 const MAX_BACKLOG: usize = 16 << 20;
 /// How many frames one look takes from one communicator.
-const FRAMES_PER_LOOK: usize = 256;
+const FRAMES_PER_POLL: usize = 256;
 
 impl State {
     /// The collective's tag, this member's number among how many, and who shares a host.
@@ -53,18 +53,18 @@ impl State {
             return Err(invalid("a message on Open MPI must be shorter than 32 GiB"));
         }
         let content = if data.len() <= EAGER_LIMIT && !awaits_match {
-            Content::Whole(data)
+            Content::Eager(data)
         } else {
             context.bodies_sent = context.bodies_sent.wrapping_add(1);
-            Content::Announced { len: data.len(), body_tag: body_tag(context.bodies_sent) }
+            Content::Rendezvous { len: data.len(), body_tag: body_tag(context.bodies_sent) }
         };
         let write = |bytes: &mut _| Frame { channel, tag, content }.write(bytes);
-        self.outlet.send_frame(&self.mpi, (handle, member, FRAME_TAG), write);
-        self.follow_frame(Envelope { comm, channel, tag }, rank, content, data)
+        self.frame_send.send_frame(&self.mpi, (handle, member, FRAME_TAG), write);
+        self.finish_send(Envelope { comm, channel, tag }, rank, content, data)
     }
 
     /// The rest of a send whose frame is in the outlet.
-    pub(super) fn follow_frame(
+    pub(super) fn finish_send(
         &mut self,
         Envelope { comm, channel, .. }: Envelope,
         rank: usize,
@@ -73,35 +73,34 @@ impl State {
     ) -> Result<Option<Request>> {
         let context = &self.contexts[comm];
         let (handle, member) = (context.handle, context.member(channel, rank));
-        let (mut awaited, mut receipt) = (None, Transfer::default());
-        match self.outlet.test(&self.mpi) {
+        let (mut awaited, mut ack) = (None, Transfer::default());
+        match self.frame_send.test(&self.mpi) {
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(code)) => {
                 return Err(self.explain(comm, (channel, member.into()), Some(code)));
             }
             Poll::Pending => {
-                let frame = std::mem::take(&mut self.outlet);
+                let frame = std::mem::take(&mut self.frame_send);
                 match (content, frame.footprint()) {
-                    (Content::Whole(_), _) if self.backlog > MAX_BACKLOG => awaited = Some(frame),
+                    (Content::Eager(_), _) if self.backlog > MAX_BACKLOG => awaited = Some(frame),
                     (_, bytes) => self.orphan(frame, bytes),
                 }
             }
         }
-        if let Content::Announced { body_tag, .. } = content {
+        if let Content::Rendezvous { body_tag, .. } = content {
             awaited = Some(Transfer::send_body(&self.mpi, (handle, member, body_tag), data));
-            receipt = Transfer::receive_body(&self.mpi, (handle, member, receipt_tag(body_tag)), 0);
-            receipt.vouch();
+            ack = Transfer::receive_body(&self.mpi, (handle, member, ack_tag(body_tag)), 0);
+            ack.mark_reusable();
         }
-        let outgoing =
-            awaited.map(|transfer| Outgoing { comm, channel, member, transfer, receipt });
+        let outgoing = awaited.map(|transfer| Outgoing { comm, channel, member, transfer, ack });
         Ok(outgoing.map(|outgoing| Request(self.sends.insert(outgoing) as u64)))
     }
 
     pub(super) fn poll_send(&mut self, request: Request) -> Poll<Result<()>> {
-        let Outgoing { comm, channel, member, ref mut transfer, ref mut receipt } =
+        let Outgoing { comm, channel, member, ref mut transfer, ref mut ack } =
             self.sends[request.0 as usize];
         let tested = if self.finalized { Poll::Pending } else { transfer.test(&self.mpi) };
-        let tested = if tested == Poll::Ready(Ok(())) { receipt.test(&self.mpi) } else { tested };
+        let tested = if tested == Poll::Ready(Ok(())) { ack.test(&self.mpi) } else { tested };
         let outcome = match tested {
             Poll::Ready(Ok(())) => self.check_not_revoked(comm),
             Poll::Ready(Err(code)) => Err(self.explain(comm, (channel, member.into()), Some(code))),
@@ -111,16 +110,16 @@ impl State {
             },
         };
         if outcome.is_ok() {
-            self.sends[request.0 as usize].transfer.vouch();
+            self.sends[request.0 as usize].transfer.mark_reusable();
         }
         self.remove_send(request);
         Poll::Ready(outcome)
     }
 
     pub(super) fn remove_send(&mut self, request: Request) {
-        let Outgoing { transfer, receipt, .. } = self.sends.remove(request.0 as usize);
+        let Outgoing { transfer, ack, .. } = self.sends.remove(request.0 as usize);
         self.orphan(transfer, 0);
-        self.orphan(receipt, 0);
+        self.orphan(ack, 0);
     }
 
     #[inline]
@@ -159,13 +158,13 @@ impl State {
         if let Some(Message { source: sender, tag, body, .. }) = &mut self.receives[key].message {
             source = (*sender).into();
             let data = match body {
-                Body::Whole(data) => Some(&data[..]),
+                Body::Eager(data) => Some(&data[..]),
                 Body::Arriving { len, transfer } if !self.finalized => {
                     match transfer.test(&self.mpi) {
                         // A revoke can end a transfer half-way, with no error.
                         Poll::Ready(Ok(())) if is_revoked() => broken.replace(None).and(None),
                         Poll::Ready(Ok(())) if transfer.received().1.len() >= *len => {
-                            transfer.vouch();
+                            transfer.mark_reusable();
                             Some(&transfer.received().1[..*len])
                         }
                         Poll::Ready(outcome) => broken.replace(outcome.err()).and(None),
@@ -231,15 +230,15 @@ impl State {
     /// Takes in the frames that have arrived on `comm`.
     #[inline]
     pub(super) fn take_frames(&mut self, comm: CommId) {
-        for _ in 0..FRAMES_PER_LOOK {
+        for _ in 0..FRAMES_PER_POLL {
             let Some(context) = self.contexts.get_mut(comm).filter(|it| it.accepts_messages())
             else {
                 return;
             };
-            if !context.intake.is_active() {
-                context.intake.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
+            if !context.frame_recv.is_active() {
+                context.frame_recv.receive_frame(&self.mpi, context.handle, FRAME_TAG, MAX_FRAME);
             }
-            if context.intake.test(&self.mpi).is_pending() || !self.handle_frame(comm) {
+            if context.frame_recv.test(&self.mpi).is_pending() || !self.handle_frame(comm) {
                 return;
             }
         }
@@ -249,14 +248,14 @@ impl State {
     pub(super) fn handle_frame(&mut self, comm: CommId) -> bool {
         let context = self.contexts.get_mut(comm).expect("it has an intake");
         // It was revoked, or the sender died half-way. The next refresh finds out which.
-        let Poll::Ready(Ok(())) = context.intake.test(&self.mpi) else { return false };
-        let (source, bytes) = context.intake.received();
+        let Poll::Ready(Ok(())) = context.frame_recv.test(&self.mpi) else { return false };
+        let (source, bytes) = context.frame_recv.received();
         let Some(Frame { channel, tag, content }) = Frame::read(bytes) else {
-            self.site.job.abort(1, Some(format!("a corrupt frame from rank {source}")))
+            self.view.job.abort(1, Some(format!("a corrupt frame from rank {source}")))
         };
         let body = match content {
-            Content::Whole(data) => Body::Whole(data.to_vec()),
-            Content::Announced { len, body_tag } => Body::Announced { len, body_tag },
+            Content::Eager(data) => Body::Eager(data.to_vec()),
+            Content::Rendezvous { len, body_tag } => Body::Rendezvous { len, body_tag },
         };
         self.arrivals += 1;
         if !context.has_failed(source) {
@@ -278,12 +277,12 @@ impl State {
 
     /// Gives a receive its message, and asks for the body if there is one.
     fn accept(&mut self, key: usize, mut message: Message<Body>) {
-        if let Body::Announced { len, body_tag } = message.body {
+        if let Body::Rendezvous { len, body_tag } = message.body {
             let (handle, from) = (self.contexts[self.receives[key].comm].handle, message.source);
-            let mut receipt = Transfer::default();
-            receipt.send_frame(&self.mpi, (handle, from, receipt_tag(body_tag)), |_| {});
-            let _ = receipt.test(&self.mpi);
-            self.orphan(receipt, 0);
+            let mut ack = Transfer::default();
+            ack.send_frame(&self.mpi, (handle, from, ack_tag(body_tag)), |_| {});
+            let _ = ack.test(&self.mpi);
+            self.orphan(ack, 0);
             let transfer = Transfer::receive_body(&self.mpi, (handle, from, body_tag), len);
             message.body = Body::Arriving { len, transfer: Box::new(transfer) };
         }
@@ -298,7 +297,7 @@ impl State {
         let all = self
             .sends
             .iter_mut()
-            .flat_map(|(_, it)| [&mut it.transfer, &mut it.receipt])
+            .flat_map(|(_, it)| [&mut it.transfer, &mut it.ack])
             .chain(arriving);
         (all.filter(|transfer| transfer.is_active()), &self.mpi)
     }
@@ -331,10 +330,10 @@ impl State {
         self.discard_messages(comm, Channel::User, Match::Any);
         self.discard_messages(comm, Channel::Collective, Match::Any);
         let context = self.contexts.get_mut(comm).expect("callers have checked");
-        let mut intake = std::mem::take(&mut context.intake);
-        intake.cancel(&self.mpi);
-        let _ = intake.test(&self.mpi);
-        self.orphan(intake, 0);
+        let mut frame_recv = std::mem::take(&mut context.frame_recv);
+        frame_recv.cancel(&self.mpi);
+        let _ = frame_recv.test(&self.mpi);
+        self.orphan(frame_recv, 0);
         self.changed = true;
     }
 }

@@ -33,9 +33,9 @@ use ulfm_core::id::CommId;
 use ulfm_core::message::{Channel, Envelope, Match, Sink, Status, Tag};
 use ulfm_core::{Group, Result};
 
-use self::fast_path::Prompt;
+use self::fast_path::FastSend;
 use self::frame::Content;
-use self::negotiation::{Purpose, Recipe};
+use self::negotiation::{Creation, Purpose};
 pub use self::spawn::{gather_hosts, meet_parents};
 pub use self::state::State;
 use crate::mpi::Mpi;
@@ -44,24 +44,24 @@ use crate::mpi::Mpi;
 pub struct OpenMpi {
     state: Mutex<State>,
     /// Whether receives may spin inside their polls. The first to spin in vain ends that.
-    pub is_patient: AtomicBool,
+    pub may_spin: AtomicBool,
     /// Whether spinning would keep another rank from its core.
-    pub is_crowded: bool,
+    pub oversubscribed: bool,
     /// Whether our own executor is running, and so calls [`Self::progress`] when it waits.
-    pub is_driven: AtomicBool,
+    pub in_executor: AtomicBool,
     /// The thread that does so otherwise.
-    pub helper: OnceLock<Thread>,
+    pub progress_thread: OnceLock<Thread>,
 }
 
 impl OpenMpi {
     pub fn new(state: State) -> Self {
-        let (is_patient, is_driven, helper) = Default::default();
+        let (may_spin, in_executor, progress_thread) = Default::default();
         Self {
-            is_crowded: state.mpi.is_crowded(),
+            oversubscribed: state.mpi.oversubscribed(),
             state: Mutex::new(state),
-            is_patient,
-            is_driven,
-            helper,
+            may_spin,
+            in_executor,
+            progress_thread,
         }
     }
 
@@ -111,12 +111,14 @@ impl OpenMpi {
     #[inline(always)]
     fn post_message(&self, envelope: Envelope, to: usize, data: &[u8]) -> Result<Option<Request>> {
         let mut state = self.lock();
-        match state.send_promptly(envelope, to, data) {
-            Prompt::Sent => Ok(None),
-            Prompt::Begun => {
-                finish(state, |state| state.follow_frame(envelope, to, Content::Whole(data), data))
+        match state.try_send_fast(envelope, to, data) {
+            FastSend::Sent => Ok(None),
+            FastSend::Posted => {
+                finish(state, |state| state.finish_send(envelope, to, Content::Eager(data), data))
             }
-            Prompt::Unsuited => finish(state, |state| state.post_send(envelope, to, data, false)),
+            FastSend::Ineligible => {
+                finish(state, |state| state.post_send(envelope, to, data, false))
+            }
         }
     }
 
@@ -125,10 +127,10 @@ impl OpenMpi {
     fn poll<R>(&self, waker: &Waker, mut poll: impl FnMut(&mut State) -> Poll<R>) -> Poll<R> {
         self.with(|state| {
             let mut outcome = poll(state);
-            if outcome.is_pending() && !self.is_driven.load(Relaxed) {
+            if outcome.is_pending() && !self.in_executor.load(Relaxed) {
                 state.progress();
                 outcome = poll(state);
-                self.helper.get().inspect(|helper| helper.unpark());
+                self.progress_thread.get().inspect(|progress_thread| progress_thread.unpark());
             }
             if outcome.is_pending() && !state.waiters.iter().any(|it| it.will_wake(waker)) {
                 state.waiters.push(waker.clone());
@@ -205,8 +207,8 @@ impl Backend for OpenMpi {
         sink: &mut dyn Sink,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
-        if self.is_patient.load(Relaxed)
-            && let Some(status) = self.lock().try_recv_fast(request, sink, &self.is_patient)
+        if self.may_spin.load(Relaxed)
+            && let Some(status) = self.lock().try_recv_fast(request, sink, &self.may_spin)
         {
             return Poll::Ready(Ok(status));
         }
@@ -241,8 +243,8 @@ impl Backend for OpenMpi {
         operation: Collective<'a>,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let (tag, place, nodes) = self.with(|state| state.begin_collective(comm))?;
-            CollectiveOp::new(self, comm, tag, place, nodes).run(operation).await
+            let (tag, rank_and_size, nodes) = self.with(|state| state.begin_collective(comm))?;
+            CollectiveOp::new(self, comm, tag, rank_and_size, nodes).run(operation).await
         })
     }
 
@@ -250,20 +252,20 @@ impl Backend for OpenMpi {
         let purpose = match call {
             Call::Agree { flag } => Purpose::Agree { flag },
             Call::Shrink => Purpose::Shrink,
-            Call::Dup => Purpose::Create(Recipe::Dup),
-            Call::Split { color, key } => Purpose::Create(Recipe::Split { color, key }),
-            Call::Create { group } => Purpose::Create(Recipe::Subset(group)),
-            Call::Merge { high } => Purpose::Create(Recipe::Merge { high }),
+            Call::Dup => Purpose::Create(Creation::Dup),
+            Call::Split { color, key } => Purpose::Create(Creation::Split { color, key }),
+            Call::Create { group } => Purpose::Create(Creation::Subset(group)),
+            Call::Merge { high } => Purpose::Create(Creation::Merge { high }),
         };
-        self.with(|state| state.post_vote(comm, purpose))
+        self.with(|state| state.post_call(comm, purpose))
     }
 
     fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<CallResult>> {
-        self.poll(cx.waker(), |state| state.poll_vote(request))
+        self.poll(cx.waker(), |state| state.poll_call(request))
     }
 
     fn abandon_call(&self, request: Request) {
-        self.with(|state| state.abandon_vote(request));
+        self.with(|state| state.abandon_call(request));
     }
 
     fn spawn(
@@ -273,8 +275,8 @@ impl Backend for OpenMpi {
         request: Option<SpawnRequest>,
     ) -> BoxFuture<'_, Result<CommInfo>> {
         Box::pin(async move {
-            let purpose = Purpose::Create(Recipe::Spawn { root, request });
-            PendingSpawn(self, self.with(|state| state.post_vote(comm, purpose))?).finish().await
+            let purpose = Purpose::Create(Creation::Spawn { root, request });
+            PendingSpawn(self, self.with(|state| state.post_call(comm, purpose))?).finish().await
         })
     }
 

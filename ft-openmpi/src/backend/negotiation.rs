@@ -37,7 +37,7 @@ const SIGNATURE: u32 = (1 << 12) - 1;
 const FREE_TO_BLOCK: u32 = 1;
 const HEALTHY: u32 = 2;
 
-pub enum Recipe {
+pub enum Creation {
     Dup,
     Split { color: Option<u32>, key: i64 },
     Subset(Group),
@@ -45,7 +45,7 @@ pub enum Recipe {
     Spawn { root: usize, request: Option<SpawnRequest> },
 }
 
-impl Recipe {
+impl Creation {
     /// A hash of what must be the same at every member.
     fn signature(&self) -> u32 {
         let mut hasher = FxHasher::default();
@@ -62,7 +62,7 @@ impl Recipe {
 pub enum Purpose {
     Agree { flag: u32 },
     Shrink,
-    Create(Recipe),
+    Create(Creation),
     Close,
 }
 
@@ -72,8 +72,8 @@ impl Purpose {
             Self::Agree { flag } => *flag,
             Self::Shrink => 0,
             Self::Close => u32::MAX,
-            Self::Create(recipe) => {
-                let signature = recipe.signature() & SIGNATURE;
+            Self::Create(creation) => {
+                let signature = creation.signature() & SIGNATURE;
                 signature | (signature ^ SIGNATURE) << SIGNATURE.count_ones()
             }
         }
@@ -93,24 +93,24 @@ impl Purpose {
 
 /// One agreement of a vote. Every member works out the same rounds from the opening's decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Round {
+pub enum Step {
     Opening,
     /// The whole flag of one group.
     Flag(usize),
     /// Whether all know of the same deaths. Open MPI may raise for one that it does not list yet.
-    Compare,
+    CompareDead,
     /// Which of the 32 members from this one are dead, or have freed the communicator.
-    Roll(usize),
+    ListAbsent(usize),
     /// Whether everyone had acknowledged those.
-    Excuse,
+    CheckAcknowledged,
     /// Whether everyone can make the blocking calls next. Two communicators' votes may end in
     /// another order at each member, which would deadlock.
     Claim,
 }
 
 #[derive(Default)]
-pub struct Vote {
-    pub rounds: VecDeque<Round>,
+pub struct Negotiation {
+    pub steps: VecDeque<Step>,
     pub agreement: Transfer<u32>,
     pub purposes: u32,
     flags: [u32; 2],
@@ -121,9 +121,9 @@ pub struct Vote {
     pub timing: Option<Timing>,
 }
 
-impl Vote {
+impl Negotiation {
     pub fn new() -> Self {
-        Self { rounds: [Round::Opening].into(), ..Self::default() }
+        Self { steps: [Step::Opening].into(), ..Self::default() }
     }
 
     pub fn has(&self, purpose: u32) -> bool {
@@ -131,7 +131,7 @@ impl Vote {
     }
 
     pub fn is_claiming(&self) -> bool {
-        self.rounds.front() == Some(&Round::Claim)
+        self.steps.front() == Some(&Step::Claim)
     }
 
     pub fn signatures_match(&self) -> bool {
@@ -144,44 +144,44 @@ impl Vote {
         purpose: &Purpose,
         comm: &CommState,
         dead: &[usize],
-        is_builder: bool,
+        holds_claim: bool,
     ) -> u32 {
-        match self.rounds[0] {
-            Round::Opening => purpose.opening(),
-            Round::Flag(side) if side == comm.side() => purpose.flag(),
-            Round::Flag(_) => u32::MAX,
-            Round::Compare => {
+        match self.steps[0] {
+            Step::Opening => purpose.opening(),
+            Step::Flag(side) if side == comm.side() => purpose.flag(),
+            Step::Flag(_) => u32::MAX,
+            Step::CompareDead => {
                 let hash = |&member: &usize| comm.id().derive(&[member as u64]).0 as u16;
                 let hash = dead.iter().map(hash).fold(0, u16::wrapping_add);
                 u32::from(hash) << u16::BITS | u32::from(!hash)
             }
-            Round::Roll(first) => {
+            Step::ListAbsent(first) => {
                 let own = matches!(purpose, Purpose::Close).then_some(comm.me());
                 let bit = |member: &usize| 1u32.checked_shl(member.checked_sub(first)? as u32);
                 dead.iter().chain(&own).filter_map(bit).fold(u32::MAX, |all, it| all & !it)
             }
-            Round::Excuse => {
+            Step::CheckAcknowledged => {
                 let is_acknowledged = |&member: &usize| comm.acknowledged().any(|it| it == member);
                 (comm.is_freed() || self.absent.iter().all(is_acknowledged)).into()
             }
-            Round::Claim if !is_builder => 0,
-            Round::Claim => FREE_TO_BLOCK | if comm.is_healthy() { HEALTHY } else { 0 },
+            Step::Claim if !holds_claim => 0,
+            Step::Claim => FREE_TO_BLOCK | if comm.is_healthy() { HEALTHY } else { 0 },
         }
     }
 
-    pub fn record(&mut self, round: Round, Decision { flag, raised }: Decision, comm: &CommState) {
+    pub fn record(&mut self, step: Step, Decision { flag, raised }: Decision, comm: &CommState) {
         self.raised |= raised;
-        match round {
-            Round::Opening => self.open(flag, comm),
-            Round::Flag(side) => self.flags[side] = flag,
-            Round::Compare if (flag | flag >> u16::BITS) as u16 == u16::MAX => {}
-            Round::Compare => self.call_roll(comm),
-            Round::Roll(first) => {
+        match step {
+            Step::Opening => self.open(flag, comm),
+            Step::Flag(side) => self.flags[side] = flag,
+            Step::CompareDead if (flag | flag >> u16::BITS) as u16 == u16::MAX => {}
+            Step::CompareDead => self.list_absent(comm),
+            Step::ListAbsent(first) => {
                 self.absent.extend((0..32).filter(|at| flag >> at & 1 == 0).map(|at| first + at))
             }
-            Round::Excuse => self.raised |= flag == 0,
-            Round::Claim if flag & FREE_TO_BLOCK == 0 => self.rounds.push_back(Round::Claim),
-            Round::Claim => self.is_healthy = flag & HEALTHY != 0 && !raised,
+            Step::CheckAcknowledged => self.raised |= flag == 0,
+            Step::Claim if flag & FREE_TO_BLOCK == 0 => self.steps.push_back(Step::Claim),
+            Step::Claim => self.is_healthy = flag & HEALTHY != 0 && !raised,
         }
     }
 
@@ -190,26 +190,26 @@ impl Vote {
         self.flags[0] = word & LOW | if word & HIGH_ALL != 0 { !LOW } else { 0 };
         if self.has(CREATE) || self.purposes == CLOSE {
             let goes_ahead = self.purposes == CREATE && self.signatures_match() && !self.raised;
-            return self.rounds.extend(goes_ahead.then_some(Round::Claim));
+            return self.steps.extend(goes_ahead.then_some(Step::Claim));
         }
         if self.has(AGREE) && comm.layout().boundary.is_some() {
-            self.rounds.extend([Round::Flag(0), Round::Flag(1)]);
+            self.steps.extend([Step::Flag(0), Step::Flag(1)]);
         } else if word & (HIGH_ANY | HIGH_ALL) == HIGH_ANY {
-            self.rounds.push_back(Round::Flag(0));
+            self.steps.push_back(Step::Flag(0));
         }
         if self.has(CLOSE) {
             // Those who left could not acknowledge what came later. They do so for the next round.
             self.raised = false;
-            self.call_roll(comm);
-            self.rounds.extend(self.has(AGREE).then_some(Round::Excuse));
+            self.list_absent(comm);
+            self.steps.extend(self.has(AGREE).then_some(Step::CheckAcknowledged));
         } else if self.raised && self.has(AGREE) {
-            self.rounds.push_back(Round::Compare);
+            self.steps.push_back(Step::CompareDead);
         }
-        self.rounds.extend((!self.has(AGREE)).then_some(Round::Claim));
+        self.steps.extend((!self.has(AGREE)).then_some(Step::Claim));
     }
 
-    fn call_roll(&mut self, comm: &CommState) {
-        self.rounds.extend((0..comm.size()).step_by(32).map(Round::Roll));
+    fn list_absent(&mut self, comm: &CommState) {
+        self.steps.extend((0..comm.size()).step_by(32).map(Step::ListAbsent));
     }
 
     /// The outcome of an agree. It depends on the decisions alone, so all get the same class.

@@ -17,7 +17,7 @@ pub struct Outgoing {
     pub member: usize,
     pub transfer: Transfer,
     /// Open MPI also calls a body sent if its receiver has refused it because of a revoke.
-    pub receipt: Transfer,
+    pub ack: Transfer,
 }
 
 pub struct Receive {
@@ -28,21 +28,21 @@ pub struct Receive {
 }
 
 pub enum Body {
-    Whole(Vec<u8>),
-    Announced { len: usize, body_tag: c_int },
+    Eager(Vec<u8>),
+    Rendezvous { len: usize, body_tag: c_int },
     Arriving { len: usize, transfer: Box<Transfer> },
 }
 
 impl Body {
     pub fn len(&self) -> usize {
         match self {
-            Self::Whole(data) => data.len(),
-            Self::Announced { len, .. } | Self::Arriving { len, .. } => *len,
+            Self::Eager(data) => data.len(),
+            Self::Rendezvous { len, .. } | Self::Arriving { len, .. } => *len,
         }
     }
 }
 
-pub struct Ballot {
+pub struct QueuedCall {
     pub purpose: Purpose,
     /// Where the outcome goes, while the application waits for it.
     pub reply: Option<usize>,

@@ -10,21 +10,22 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
 use ulfm_core::{Group, Result};
 
-use super::state::{Guest, State};
+use super::state::{Shadowing, State};
 use crate::library::Handle;
 
 impl State {
     /// Gives the twin of `MPI_COMM_WORLD`, whose members are `world`.
-    pub fn begin_as_guest(&mut self, world: Group) -> CommInfo {
+    pub fn shadow_world(&mut self, world: Group) -> CommInfo {
         let handle = self.mpi.world();
-        let me = world.member(self.mpi.place(handle).0);
-        self.guest = Some(Guest { me, known: (self.mpi.members(handle), world), shadows_made: 0 });
+        let me = world.member(self.mpi.rank_and_size(handle).0);
+        self.shadowing =
+            Some(Shadowing { me, known: (self.mpi.members(handle), world), shadows_made: 0 });
         let (id, group) = self.make_shadow(handle).expect("its members are known");
         self.shadow_info(id, &group).expect("it has just been made")
     }
 
-    pub fn get_to_know(&mut self, handle: Handle, members: &Group) {
-        if let Some(Guest { known, .. }) = &mut self.guest {
+    pub fn add_known_members(&mut self, handle: Handle, members: &Group) {
+        if let Some(Shadowing { known, .. }) = &mut self.shadowing {
             self.mpi.extend(&mut known.0, handle);
             known.1 = known.1.union(members);
         }
@@ -32,16 +33,17 @@ impl State {
 
     /// Makes the twin of `handle`, with all its live members, and gives the group of `handle`.
     pub fn make_shadow(&mut self, handle: Handle) -> Result<(CommId, Group)> {
-        let guest = self.guest.as_mut().ok_or_else(|| invalid("this process has finalized"))?;
+        let shadowing =
+            self.shadowing.as_mut().ok_or_else(|| invalid("this process has finalized"))?;
         let members = self.mpi.members(handle);
-        let places = self.mpi.translate(&members, &guest.known.0);
+        let places = self.mpi.translate(&members, &shadowing.known.0);
         self.mpi.release(members);
         let places: Option<Vec<_>> = places.into_iter().collect();
         let places =
             places.ok_or_else(|| invalid("it has members that the program has spawned"))?;
-        let all = Layout::intra(guest.known.1.clone()).of(&places);
-        guest.shadows_made += 1;
-        let id = CommId::WORLD.derive(&[guest.me.0, guest.shadows_made]);
+        let all = Layout::intra(shadowing.known.1.clone()).of(&places);
+        shadowing.shadows_made += 1;
+        let id = CommId::WORLD.derive(&[shadowing.me.0, shadowing.shadows_made]);
 
         let shadow = self.mpi.shrink(handle);
         let live = self.mpi.ranks_in(shadow, handle);
@@ -56,7 +58,7 @@ impl State {
 
     /// A twin as the program sees it, with the dead that it lacks.
     pub(super) fn shadow_info(&self, id: CommId, group: &Group) -> Option<CommInfo> {
-        let rank = group.rank_of(self.guest.as_ref()?.me)?;
+        let rank = group.rank_of(self.shadowing.as_ref()?.me)?;
         self.contexts.get(id).map(|_| CommInfo { id, local: group.clone(), remote: None, rank })
     }
 

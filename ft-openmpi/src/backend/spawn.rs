@@ -14,12 +14,12 @@ use ulfm_core::id::CommId;
 use ulfm_core::{Error, ErrorKind, Group, Result, codec};
 
 use super::state::State;
-use crate::hosts::Directory;
+use crate::hosts::HostMap;
+use crate::job_view::SPAWNED;
 use crate::launch::command;
 use crate::library::{Code, Handle};
 use crate::mpi::{Command, Mpi};
 use crate::settings::Settings;
-use crate::site::SPAWNED;
 
 const MAX_CHILDREN: usize = 1 << 20;
 /// How many children one spawn may put on a host that has fewer slots.
@@ -28,9 +28,9 @@ const MAX_HOST_NAME: usize = 256;
 
 /// What the root of a spawn tells everyone, children included.
 #[derive(Serialize, Deserialize)]
-pub struct Briefing {
+pub struct SpawnInfo {
     pub settings: Settings,
-    pub directory: Directory,
+    pub host_map: HostMap,
     /// The time since the job's ranks started.
     pub age: Duration,
     pub id: CommId,
@@ -40,7 +40,7 @@ pub struct Briefing {
     pub join_info: Option<Vec<u8>>,
 }
 
-impl Briefing {
+impl SpawnInfo {
     /// Their identities come from the spawn's, so that no two spawns need to agree on them.
     pub fn children(&self) -> Group {
         let first = (self.id.0 >> 2 | 1 << 62) & !(MAX_CHILDREN as u64 - 1);
@@ -63,14 +63,14 @@ pub fn gather_hosts(mpi: &Mpi, comm: Handle) -> Result<Vec<String>, Code> {
 
 /// A child's side: the merged communicator, and what the root has said. `None` means that the
 /// spawn has failed, and that this process must die, since some may be waiting for it.
-pub fn meet_parents(mpi: &Mpi, bridge: Handle) -> Option<(Handle, Briefing)> {
+pub fn meet_parents(mpi: &Mpi, bridge: Handle) -> Option<(Handle, SpawnInfo)> {
     let merged = mpi.merge(bridge, true).ok()?;
-    let parents = mpi.place(merged).1 - mpi.place(mpi.world()).1;
+    let parents = mpi.rank_and_size(merged).1 - mpi.rank_and_size(mpi.world()).1;
     let (bytes, hosts) = exchange(mpi, merged, parents, Vec::new()).ok()?;
-    let mut briefing: Briefing = codec::decode(&bytes).ok()?;
+    let mut info: SpawnInfo = codec::decode(&bytes).ok()?;
     mpi.all(merged, true).then_some(())?;
-    briefing.directory.place(&briefing.layout().members, &hosts);
-    Some((merged, briefing))
+    info.host_map.place(&info.layout().members, &hosts);
+    Some((merged, info))
 }
 
 /// Gives both sides the parents' briefing, and everyone's host.
@@ -78,12 +78,11 @@ fn exchange(
     mpi: &Mpi,
     merged: Handle,
     parents: usize,
-    briefing: Vec<u8>,
+    info: Vec<u8>,
 ) -> Result<(Vec<u8>, Vec<String>), Code> {
-    let briefing =
-        mpi.connect_family(merged, parents).and_then(|()| mpi.broadcast(merged, 0, briefing));
+    let info = mpi.connect_children(merged, parents).and_then(|()| mpi.broadcast(merged, 0, info));
     // Some may not have heard of the death yet.
-    briefing.and_then(|it| Ok((it, gather_hosts(mpi, merged)?))).inspect_err(|_| mpi.revoke(merged))
+    info.and_then(|it| Ok((it, gather_hosts(mpi, merged)?))).inspect_err(|_| mpi.revoke(merged))
 }
 
 impl State {
@@ -94,7 +93,7 @@ impl State {
         root: usize,
         request: Option<SpawnRequest>,
     ) -> Result<CallResult> {
-        let _timing = self.site.watchdog.time("spawn");
+        let _timing = self.view.watchdog.time("spawn");
         let handle = self.contexts[comm].handle;
         let (mut commands, mut bytes) = (Vec::new(), Vec::new());
         if let Some(request) = request {
@@ -102,19 +101,18 @@ impl State {
             bytes = codec::encode(&prepared).expect("a briefing is plain data");
         }
         let bytes = self.mpi.broadcast(handle, root, bytes);
-        let briefing: Result<Briefing, SpawnFailure> =
-            codec::decode(&self.all_succeed(comm, bytes)?)?;
-        let briefing = briefing.map_err(|it| error(it.kind, it.message))?;
+        let info: Result<SpawnInfo, SpawnFailure> = codec::decode(&self.all_succeed(comm, bytes)?)?;
+        let info = info.map_err(|it| error(it.kind, it.message))?;
 
-        self.has_family = true;
-        let met = self.meet_children(handle, root, &commands, &briefing);
+        self.has_spawned = true;
+        let met = self.meet_children(handle, root, &commands, &info);
         let (merged, hosts) = met.map_err(|code| self.spawn_error(comm, code))?;
-        if self.site.settings.repair.spare_ranks > 0 && self.mpi.look_up(SPAWNED).is_none() {
+        if self.view.settings.repair.spare_ranks > 0 && self.mpi.look_up(SPAWNED).is_none() {
             self.mpi.publish(SPAWNED);
         }
-        self.site.directory().place(&briefing.layout().members, &hosts);
-        self.get_to_know(merged, &briefing.layout().members);
-        Ok(CallResult::Comm(Some(self.derive(comm, id, merged, briefing.layout()))))
+        self.view.host_map().place(&info.layout().members, &hosts);
+        self.add_known_members(merged, &info.layout().members);
+        Ok(CallResult::Comm(Some(self.derive(comm, id, merged, info.layout()))))
     }
 
     fn spawn_error(&mut self, comm: CommId, code: Option<Code>) -> Error {
@@ -133,7 +131,7 @@ impl State {
         parents: Handle,
         root: usize,
         commands: &[Command],
-        briefing: &Briefing,
+        info: &SpawnInfo,
     ) -> Result<(Handle, Vec<String>), Option<Code>> {
         let bridge = self.mpi.spawn(parents, root, commands);
         let bridge = self.keep_if_all_have(parents, bridge)?;
@@ -145,8 +143,8 @@ impl State {
         self.free_later(bridge);
         let merged = merged?;
 
-        let bytes = codec::encode(briefing).expect("a briefing is plain data");
-        let hosts = exchange(&self.mpi, merged, briefing.parents.size(), bytes).map(|it| it.1);
+        let bytes = codec::encode(info).expect("a briefing is plain data");
+        let hosts = exchange(&self.mpi, merged, info.parents.size(), bytes).map(|it| it.1);
         match (self.mpi.all(merged, hosts.is_ok()), hosts) {
             (true, Ok(hosts)) => Ok((merged, hosts)),
             (_, hosts) => {
@@ -180,11 +178,11 @@ impl State {
         id: CommId,
         SpawnRequest { children, join_info }: SpawnRequest,
         commands: &mut Vec<Command>,
-    ) -> Result<Briefing, SpawnFailure> {
+    ) -> Result<SpawnInfo, SpawnFailure> {
         let children = children?;
         let parents = self.contexts[comm].layout().members.clone();
-        let directory = self.site.directory().excerpt(&parents);
-        let room = directory.hosts.iter().map(|host| host.slots.max(MAX_OVERSUBSCRIBED));
+        let host_map = self.view.host_map().excerpt(&parents);
+        let room = host_map.hosts.iter().map(|host| host.slots.max(MAX_OVERSUBSCRIBED));
         let (count, room) = (children.len(), room.sum::<usize>().min(MAX_CHILDREN));
         if count == 0 {
             let message = "a spawn needs at least one child".to_owned();
@@ -193,13 +191,13 @@ impl State {
             let message = format!("no room for {count} children: the most is {room}");
             return Err(SpawnFailure { kind: ErrorKind::NoRoom, message });
         }
-        *commands = (children.iter().map(|child| command(child, &directory)))
+        *commands = (children.iter().map(|child| command(child, &host_map)))
             .collect::<Result<_, _>>()
             .map_err(|message| SpawnFailure { kind: ErrorKind::Spawn, message })?;
-        Ok(Briefing {
-            settings: self.site.settings.clone(),
-            directory,
-            age: self.site.injector.age(),
+        Ok(SpawnInfo {
+            settings: self.view.settings.clone(),
+            host_map,
+            age: self.view.injector.age(),
             id,
             parents,
             takes_rank: children.iter().map(|child| child.takes_rank).collect(),

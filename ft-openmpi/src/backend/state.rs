@@ -12,40 +12,40 @@ use ulfm_core::id::{CommId, ProcId};
 
 use super::context::Context;
 use super::requests::{Outgoing, Receive, Reply};
+use crate::job_view::JobView;
 use crate::library::Handle;
-use crate::mpi::{Members, Mpi, Transfer};
-use crate::site::Site;
+use crate::mpi::{GroupHandle, Mpi, Transfer};
 use crate::workarounds::comm_quarantine::CommQuarantine;
 use crate::workarounds::stdio_holder::StdioHolder;
 
 /// Listing the dead allocates, so a wait does it only in one look of this many.
-const LOOKS_PER_REFRESH: u32 = 16;
+const POLLS_PER_REFRESH: u32 = 16;
 
-pub struct Guest {
+pub struct Shadowing {
     pub me: ProcId,
     /// Every process that this one has met, as Open MPI and as we know them, in the same order.
-    pub known: (Members, Group),
+    pub known: (GroupHandle, Group),
     pub shadows_made: u64,
 }
 
 pub struct State {
     pub mpi: Mpi,
-    pub site: Arc<Site>,
+    pub view: Arc<JobView>,
     pub(super) contexts: CommTable<Context>,
     quarantine: CommQuarantine,
     /// The communicator for which this process has promised to make blocking calls next.
-    pub(super) builder: Option<CommId>,
+    pub(super) claimed_by: Option<CommId>,
     /// Whether the job has processes that were not started together.
-    pub has_family: bool,
+    pub has_spawned: bool,
     pub stdio_holder: Option<StdioHolder>,
     /// Set if a C program has initialized Open MPI, and is to finalize it.
-    pub(super) guest: Option<Guest>,
+    pub(super) shadowing: Option<Shadowing>,
 
     pub(super) sends: Slab<Outgoing>,
     pub(super) receives: Slab<Receive>,
     pub(super) replies: Slab<Reply>,
     /// The send of the last frame, whose buffer the next one takes.
-    pub(super) outlet: Transfer,
+    pub(super) frame_send: Transfer,
     /// The transfers that nobody waits for, and the memory of those that are frames.
     orphans: VecDeque<(Transfer, usize)>,
     pub(super) backlog: usize,
@@ -55,34 +55,34 @@ pub struct State {
     pub(super) changed: bool,
     pub(super) waiters: Vec<Waker>,
     pub(super) wakes: u64,
-    pub(super) looks: u32,
+    pub(super) polls: u32,
     visited: Vec<CommId>,
     is_finalizing: bool,
     pub finalized: bool,
 }
 
 impl State {
-    pub fn new(mpi: Mpi, site: Arc<Site>) -> Self {
+    pub fn new(mpi: Mpi, view: Arc<JobView>) -> Self {
         Self {
             mpi,
-            site,
+            view,
             contexts: CommTable::default(),
             quarantine: CommQuarantine::default(),
-            builder: None,
-            has_family: false,
+            claimed_by: None,
+            has_spawned: false,
             stdio_holder: None,
-            guest: None,
+            shadowing: None,
             sends: Slab::new(),
             receives: Slab::new(),
             replies: Slab::new(),
-            outlet: Transfer::default(),
+            frame_send: Transfer::default(),
             orphans: VecDeque::new(),
             backlog: 0,
             arrivals: 0,
             changed: false,
             waiters: Vec::new(),
             wakes: 0,
-            looks: 0,
+            polls: 0,
             visited: Vec::new(),
             is_finalizing: false,
             finalized: false,
@@ -97,8 +97,8 @@ impl State {
         layout: Layout,
         origin: Option<CommId>,
     ) -> CommInfo {
-        let nodes = self.site.nodes(&layout.members).map(Arc::new);
-        let comm = CommState::new(id, layout, self.mpi.place(handle).0, origin);
+        let nodes = self.view.nodes(&layout.members).map(Arc::new);
+        let comm = CommState::new(id, layout, self.mpi.rank_and_size(handle).0, origin);
         let info = comm.info();
         self.contexts.insert(Context::new(comm, handle, nodes));
         self.refresh();
@@ -136,7 +136,7 @@ impl State {
             if state.contexts[comm].is_listening() {
                 state.take_frames(comm);
             }
-            state.advance_votes(comm);
+            state.advance_calls(comm);
         });
         self.test_bodies();
         while let Some((mut orphan, counted)) = self.orphans.pop_front() {
@@ -146,8 +146,8 @@ impl State {
             }
             self.backlog -= counted;
         }
-        self.looks = self.looks.wrapping_add(1);
-        if self.looks.is_multiple_of(LOOKS_PER_REFRESH) {
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(POLLS_PER_REFRESH) {
             self.refresh();
         }
     }
@@ -183,7 +183,7 @@ impl State {
 
     pub(super) fn poll_finalize(&mut self) -> Poll<()> {
         if !std::mem::replace(&mut self.is_finalizing, true) {
-            *self.site.injector.rank() = None;
+            *self.view.injector.rank() = None;
             self.contexts.defer_free_all();
         }
         self.progress();
@@ -193,13 +193,13 @@ impl State {
         if !std::mem::replace(&mut self.finalized, true) {
             // Open MPI hangs or crashes if a communicator with spawned members is left.
             self.quarantine.drain().for_each(|handle| self.mpi.free(handle));
-            if let Some(guest) = self.guest.take() {
-                self.mpi.release(guest.known.0);
+            if let Some(shadowing) = self.shadowing.take() {
+                self.mpi.release(shadowing.known.0);
             } else {
-                let _timing = self.site.watchdog.time("finalize");
+                let _timing = self.view.watchdog.time("finalize");
                 self.mpi.finalize();
             }
-            self.stdio_holder.take().into_iter().for_each(StdioHolder::dismiss);
+            self.stdio_holder.take().into_iter().for_each(StdioHolder::stop);
         }
         Poll::Ready(())
     }

@@ -15,12 +15,12 @@ const ABORT_SECONDS: u32 = 10;
 /// The means to end the job, even while another thread is stuck inside the library. Its calls only
 /// talk to `mpirun`, over a link that has a lock of its own.
 #[derive(Clone, Copy)]
-pub struct Job {
+pub struct JobHandle {
     pub(super) symbols: &'static Symbols,
 }
 
-impl Job {
-    fn give_up(self, function: &str, Code(code): Code) -> ! {
+impl JobHandle {
+    fn fatal(self, function: &str, Code(code): Code) -> ! {
         say(format_args!("{function} failed with code {code}"));
         std::process::abort()
     }

@@ -6,14 +6,14 @@ use std::marker::PhantomData;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::abort::Job;
+use super::abort::JobHandle;
 use crate::library::{self, Code, Handle, Raw, RawStatus, Symbols};
 
 /// Room for the longest text that any call here writes: a port's name.
 pub const MAX_TEXT: usize = 1024 + 1;
 
 /// An `MPI_Group`.
-pub struct Members(Raw);
+pub struct GroupHandle(Raw);
 
 /// What an agreement decided.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,7 @@ impl Mpi {
     }
 
     /// Takes hold of two of the library's settings, once it is initialized. Neither is essential.
-    pub fn tune(&mut self) {
+    pub fn set_switches(&mut self) {
         // SAFETY: each is a `bool` that lasts for ever, and that only calls into the library read.
         let switch = |name| unsafe { library::find(name).ok().map(|it| AtomicBool::from_ptr(it)) };
         // Finalize otherwise waits at a barrier, which hangs once a host has lost all its ranks.
@@ -52,12 +52,12 @@ impl Mpi {
         known.map_or_else(|_| format!("code {code}"), |()| to_string(&text))
     }
 
-    pub fn job(&self) -> Job {
-        Job { symbols: self.symbols }
+    pub fn job(&self) -> JobHandle {
+        JobHandle { symbols: self.symbols }
     }
 
     #[cold]
-    pub(super) fn give_up(&self, function: &str, code: Code) -> ! {
+    pub(super) fn fatal(&self, function: &str, code: Code) -> ! {
         self.job().abort(1, Some(format!("{function} failed: {}", self.explain(code))))
     }
 
@@ -66,7 +66,7 @@ impl Mpi {
     }
 
     /// This process's rank in `comm`, and its size.
-    pub fn place(&self, comm: Handle) -> (usize, usize) {
+    pub fn rank_and_size(&self, comm: Handle) -> (usize, usize) {
         let (mut rank, mut size) = (0, 0);
         must!(self, MPI_Comm_rank(comm.0, &mut rank));
         must!(self, MPI_Comm_size(comm.0, &mut size));
@@ -74,13 +74,13 @@ impl Mpi {
     }
 
     /// Makes the calls on `comm` return their errors.
-    pub fn tame(&self, comm: Handle) -> Handle {
+    pub fn return_errors(&self, comm: Handle) -> Handle {
         must!(self, MPI_Comm_set_errhandler(comm.0, self.symbols.errors_return));
         comm
     }
 
     pub fn free(&self, mut comm: Handle) {
-        if ![self.symbols.world, self.symbols.alone].contains(&comm.0) {
+        if ![self.symbols.world, self.symbols.comm_self].contains(&comm.0) {
             must!(self, MPI_Comm_free(&mut comm.0));
         }
     }
@@ -88,17 +88,19 @@ impl Mpi {
     /// Lets the library work, when there is no request to test.
     pub fn progress(&self) {
         let (mut found, mut status) = (0, RawStatus::default());
-        self.briefly(|| must!(self, MPI_Iprobe(0, 0, self.symbols.alone, &mut found, &mut status)));
+        self.without_yield(|| {
+            must!(self, MPI_Iprobe(0, 0, self.symbols.comm_self, &mut found, &mut status))
+        });
     }
 
     /// Whether `mpirun` has said that there are more processes than cores.
-    pub fn is_crowded(&self) -> bool {
+    pub fn oversubscribed(&self) -> bool {
         self.yields.is_some()
     }
 
     /// Makes a call that does not wait. One look makes several, and should yield once at most.
     #[inline]
-    pub(super) fn briefly<T>(&self, call: impl FnOnce() -> T) -> T {
+    pub(super) fn without_yield<T>(&self, call: impl FnOnce() -> T) -> T {
         self.yields.inspect(|yields| yields.store(false, Relaxed));
         let outcome = call();
         self.yields.inspect(|yields| yields.store(true, Relaxed));
@@ -110,7 +112,7 @@ impl Mpi {
         if let Err(code) = call!(self, MPIX_Comm_revoke(comm.0))
             && !self.is_revoked(comm)
         {
-            self.give_up("MPIX_Comm_revoke", code);
+            self.fatal("MPIX_Comm_revoke", code);
         }
     }
 
@@ -122,7 +124,7 @@ impl Mpi {
 
     /// The ranks of the dead, in the order in which they became known, but for the first `known`.
     pub fn failed_after(&self, comm: Handle, known: usize) -> Vec<usize> {
-        let mut failed = Members(Raw::UNSET);
+        let mut failed = GroupHandle(Raw::UNSET);
         must!(self, MPIX_Comm_get_failed(comm.0, &mut failed.0));
         let mut ranks = Vec::new();
         if self.count(&failed) > known {
@@ -135,7 +137,7 @@ impl Mpi {
     }
 
     pub fn acknowledge(&self, comm: Handle, count: usize) {
-        let (count, mut total) = (count.min(self.place(comm).1) as c_int, 0);
+        let (count, mut total) = (count.min(self.rank_and_size(comm).1) as c_int, 0);
         must!(self, MPIX_Comm_ack_failed(comm.0, count, &mut total));
     }
 
@@ -153,7 +155,7 @@ impl Mpi {
     pub(super) fn decision(&self, flag: u32, outcome: Result<(), Code>) -> Decision {
         match outcome {
             Ok(()) | Err(Code::PROC_FAILED) => Decision { flag, raised: outcome.is_err() },
-            Err(code) => self.give_up("MPIX_Comm_agree", code),
+            Err(code) => self.fatal("MPIX_Comm_agree", code),
         }
     }
 
@@ -161,14 +163,14 @@ impl Mpi {
     pub fn shrink(&self, comm: Handle) -> Handle {
         let mut survivors = Handle(Raw::UNSET);
         must!(self, MPIX_Comm_shrink(comm.0, &mut survivors.0));
-        self.agree(self.tame(survivors), 0);
+        self.agree(self.return_errors(survivors), 0);
         survivors
     }
 
     /// A communicator of these ranks, if this process is one. Others may pass disjoint lists.
     pub fn create(&self, comm: Handle, ranks: &[usize]) -> Result<Option<Handle>, Code> {
         let ranks: Vec<_> = ranks.iter().map(|&rank| rank as c_int).collect();
-        let (all, mut chosen, mut new) = (self.members(comm), Members(Raw::UNSET), Raw::UNSET);
+        let (all, mut chosen, mut new) = (self.members(comm), GroupHandle(Raw::UNSET), Raw::UNSET);
         must!(self, MPI_Group_incl(all.0, ranks.len() as c_int, ranks.as_ptr(), &mut chosen.0));
         let outcome = call!(self, MPI_Comm_create(comm.0, chosen.0, &mut new));
         self.release(all);
@@ -179,11 +181,11 @@ impl Mpi {
     pub fn merge(&self, bridge: Handle, high: bool) -> Result<Handle, Code> {
         let mut merged = Handle(Raw::UNSET);
         call!(self, MPI_Intercomm_merge(bridge.0, high.into(), &mut merged.0))?;
-        Ok(self.tame(merged))
+        Ok(self.return_errors(merged))
     }
 
     pub(super) fn made(&self, comm: Raw) -> Option<Handle> {
-        (comm != self.symbols.no_comm).then(|| self.tame(Handle(comm)))
+        (comm != self.symbols.no_comm).then(|| self.return_errors(Handle(comm)))
     }
 
     /// The root's bytes. Members that know of a death may fail while others succeed.
@@ -204,28 +206,28 @@ impl Mpi {
         comm: Handle,
         own: [u8; N],
     ) -> Result<Vec<[u8; N]>, Code> {
-        let mut all = vec![[0; N]; self.place(comm).1];
+        let mut all = vec![[0; N]; self.rank_and_size(comm).1];
         let (from, to) = (own.as_ptr().cast(), all.as_mut_ptr().cast());
         let (len, byte) = (count_of(&own), self.symbols.byte);
         call!(self, MPI_Allgather(from, len, byte, to, len, byte, comm.0)).map(|()| all)
     }
 
-    pub fn members(&self, comm: Handle) -> Members {
-        let mut members = Members(Raw::UNSET);
+    pub fn members(&self, comm: Handle) -> GroupHandle {
+        let mut members = GroupHandle(Raw::UNSET);
         must!(self, MPI_Comm_group(comm.0, &mut members.0));
         members
     }
 
     /// Appends to `members` those of `comm` that it lacks.
-    pub fn extend(&self, members: &mut Members, comm: Handle) {
-        let (more, mut union) = (self.members(comm), Members(Raw::UNSET));
+    pub fn extend(&self, members: &mut GroupHandle, comm: Handle) {
+        let (more, mut union) = (self.members(comm), GroupHandle(Raw::UNSET));
         must!(self, MPI_Group_union(members.0, more.0, &mut union.0));
         self.release(more);
         self.release(std::mem::replace(members, union));
     }
 
     /// The rank in `to` of each member of `from`.
-    pub fn translate(&self, from: &Members, to: &Members) -> Vec<Option<usize>> {
+    pub fn translate(&self, from: &GroupHandle, to: &GroupHandle) -> Vec<Option<usize>> {
         let ranks: Vec<_> = (0..self.count(from) as c_int).collect();
         let (mut found, len) = (ranks.clone(), count_of(&ranks));
         must!(
@@ -244,13 +246,13 @@ impl Mpi {
         ranks
     }
 
-    fn count(&self, members: &Members) -> usize {
+    fn count(&self, members: &GroupHandle) -> usize {
         let mut size = 0;
         must!(self, MPI_Group_size(members.0, &mut size));
         size as usize
     }
 
-    pub fn release(&self, mut members: Members) {
+    pub fn release(&self, mut members: GroupHandle) {
         if members.0 != self.symbols.empty_group {
             must!(self, MPI_Group_free(&mut members.0));
         }

@@ -27,7 +27,7 @@ impl Mpi {
             Err(Code(code)) => Err(format!("MPI_Init_thread failed with code {code}")),
             Ok(()) if level < THREAD_SERIALIZED => Err("Open MPI allows only one thread".into()),
             Ok(()) => {
-                self.tame(Handle(self.symbols.alone));
+                self.return_errors(Handle(self.symbols.comm_self));
                 Ok(())
             }
         }
@@ -84,16 +84,16 @@ impl Mpi {
         for mut info in infos {
             must!(self, MPI_Info_free(&mut info));
         }
-        outcome.map(|()| self.tame(bridge))
+        outcome.map(|()| self.return_errors(bridge))
     }
 
     /// Opens a connection from each child to each parent, which are the first `parents` ranks.
     ///
     /// `mpirun` tells of a death only those that were started with the victim. The rest find out
     /// when their connection to it breaks, and so never if they have none.
-    pub fn connect_family(&self, merged: Handle, parents: usize) -> Result<(), Code> {
+    pub fn connect_children(&self, merged: Handle, parents: usize) -> Result<(), Code> {
         let ((rank, size), byte, mut status) =
-            (self.place(merged), self.symbols.byte, Default::default());
+            (self.rank_and_size(merged), self.symbols.byte, Default::default());
         let greet = |to| call!(self, MPI_Send(null(), 0, byte, to as c_int, 0, merged.0));
         let hear = |from| {
             call!(self, MPI_Recv(null_mut(), 0, byte, from as c_int, 0, merged.0, &mut status))
@@ -115,7 +115,7 @@ impl Mpi {
         match outcome {
             Ok(()) => Some(to_string(&value)),
             Err(Code::NAME) => None,
-            Err(code) => self.give_up("MPI_Lookup_name", code),
+            Err(code) => self.fatal("MPI_Lookup_name", code),
         }
     }
 
@@ -124,16 +124,16 @@ impl Mpi {
         if let Err(code) = self.without_handlers(|| self.job().publish(name, "yes"))
             && self.look_up(name).is_none()
         {
-            self.give_up("MPI_Publish_name", code);
+            self.fatal("MPI_Publish_name", code);
         }
     }
 
     /// Makes a call whose error is expected, and must not reach a C program's handlers.
     fn without_handlers<T>(&self, call: impl FnOnce() -> T) -> T {
-        let handlers = [self.symbols.world, self.symbols.alone].map(|comm| {
+        let handlers = [self.symbols.world, self.symbols.comm_self].map(|comm| {
             let mut handler = Raw::UNSET;
             must!(self, MPI_Comm_get_errhandler(comm, &mut handler));
-            (self.tame(Handle(comm)), handler)
+            (self.return_errors(Handle(comm)), handler)
         });
         let outcome = call();
         for (comm, mut handler) in handlers {

@@ -16,7 +16,7 @@ macro_rules! call {
 macro_rules! must {
     ($mpi:expr, $function:ident $arguments:tt) => {
         if let Err(code) = call!($mpi, $function $arguments) {
-            $mpi.give_up(stringify!($function), code)
+            $mpi.fatal(stringify!($function), code)
         }
     };
 }
@@ -26,7 +26,7 @@ mod comm;
 mod job;
 mod transfer;
 
-pub use self::abort::Job;
-pub use self::comm::{Decision, Members, Mpi};
+pub use self::abort::JobHandle;
+pub use self::comm::{Decision, GroupHandle, Mpi};
 pub use self::job::Command;
 pub use self::transfer::{MAX_BODY_BYTES, Transfer};

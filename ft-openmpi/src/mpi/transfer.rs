@@ -20,8 +20,8 @@ pub const MAX_BODY_BYTES: usize = c_int::MAX as usize * UNIT;
 #[derive(Debug)]
 pub struct Transfer<T: Send + 'static = u8> {
     buffer: Vec<T>,
-    /// It is a body, and nobody has [vouched](Self::vouch) for its end.
-    is_suspect: bool,
+    /// It is a body, and nobody has [vouched](Self::mark_reusable) for its end.
+    needs_quarantine: bool,
     request: Option<Raw>,
     status: RawStatus,
     outcome: Result<(), Code>,
@@ -31,7 +31,7 @@ impl<T: Send + 'static> Default for Transfer<T> {
     fn default() -> Self {
         Self {
             buffer: Vec::new(),
-            is_suspect: false,
+            needs_quarantine: false,
             request: None,
             status: RawStatus::default(),
             outcome: Ok(()),
@@ -43,7 +43,7 @@ impl<T: Send + 'static> Drop for Transfer<T> {
     fn drop(&mut self) {
         if self.is_active() {
             std::mem::forget(std::mem::take(&mut self.buffer));
-        } else if self.is_suspect {
+        } else if self.needs_quarantine {
             buffer_quarantine::admit(std::mem::take(&mut self.buffer));
         }
     }
@@ -56,8 +56,8 @@ impl<T: Send + 'static> Transfer<T> {
     }
 
     /// It has succeeded on a communicator that is not revoked, so its buffer is truly free.
-    pub fn vouch(&mut self) {
-        self.is_suspect = false;
+    pub fn mark_reusable(&mut self) {
+        self.needs_quarantine = false;
     }
 
     /// Lets the library work, and gives the outcome if there is one.
@@ -65,7 +65,8 @@ impl<T: Send + 'static> Transfer<T> {
     pub fn test(&mut self, mpi: &Mpi) -> Poll<Result<(), Code>> {
         let Some(request) = &mut self.request else { return Poll::Ready(self.outcome) };
         let mut done = 0;
-        let outcome = mpi.briefly(|| call!(mpi, MPI_Test(request, &mut done, &mut self.status)));
+        let outcome =
+            mpi.without_yield(|| call!(mpi, MPI_Test(request, &mut done, &mut self.status)));
         let is_freed = *request == mpi.symbols.no_request;
         if done == 0 && !is_freed {
             return Poll::Pending;
@@ -137,7 +138,7 @@ impl Transfer {
             // SAFETY: the buffer is neither touched nor freed while the request is active.
             unsafe { (mpi.symbols.MPI_Issend)(at, len, unit, to as c_int, tag, comm.0, request) }
         });
-        transfer.is_suspect = true;
+        transfer.needs_quarantine = true;
         transfer
     }
 
@@ -153,7 +154,7 @@ impl Transfer {
                 unsafe { (mpi.symbols.MPI_Irecv)(at, len, unit, from, tag, comm.0, request) }
             },
         );
-        transfer.is_suspect = true;
+        transfer.needs_quarantine = true;
         transfer
     }
 

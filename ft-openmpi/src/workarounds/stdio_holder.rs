@@ -38,7 +38,7 @@ impl StdioHolder {
     }
 
     /// This process has finalized, so the job need not wait.
-    pub fn dismiss(self) {
+    pub fn stop(self) {
         let _ = rustix::net::send(&self.0, b"\n", SendFlags::NOSIGNAL);
     }
 }

@@ -7,8 +7,8 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::nodes::Nodes;
 
 use crate::faults::Injector;
-use crate::hosts::Directory;
-use crate::mpi::Job;
+use crate::hosts::HostMap;
+use crate::mpi::JobHandle;
 use crate::settings::Settings;
 use crate::watchdog::Watchdog;
 
@@ -18,23 +18,23 @@ pub const SPAWNED: &str = "ulfm-spawned";
 pub const PRINTED: &str = "ulfm-printed";
 
 /// What the backend and the environment share.
-pub struct Site {
-    pub job: Job,
+pub struct JobView {
+    pub job: JobHandle,
     pub settings: Settings,
     pub injector: Arc<Injector>,
     pub watchdog: Watchdog,
-    pub directory: Mutex<Directory>,
+    pub host_map: Mutex<HostMap>,
 }
 
-impl Site {
-    pub fn directory(&self) -> MutexGuard<'_, Directory> {
-        self.directory.lock().unwrap_or_else(PoisonError::into_inner)
+impl JobView {
+    pub fn host_map(&self) -> MutexGuard<'_, HostMap> {
+        self.host_map.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Which members of `group` share a host, unless all do.
     pub fn nodes(&self, group: &Group) -> Option<Nodes> {
-        let directory = self.directory();
-        let hosts = (0..group.size()).map(|rank| directory.host_of(group.member(rank)));
+        let host_map = self.host_map();
+        let hosts = (0..group.size()).map(|rank| host_map.host_of(group.member(rank)));
         Some(Nodes::new(hosts)).filter(|nodes| nodes.count() > 1)
     }
 }
