@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use ulfm_openmpi::Raw;
 use ulfm_toolkit::{Class, Result, ensure};
 
-/// `MPI_Comm`. The C caller vouches that one which it passes is live, or null.
+/// `MPI_Comm`. The C caller guarantees that each one that it passes is live or null.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct MpiComm(*mut c_void);
@@ -116,7 +116,7 @@ impl MpiComm {
     }
 
     pub fn raw(self) -> Raw {
-        // SAFETY: the C caller vouches that the handle is live.
+        // SAFETY: the C caller guarantees that the handle is live.
         unsafe { Raw::new(self.0) }
     }
 

@@ -145,7 +145,7 @@ impl Request {
         ensure(!is_task, Class::REQUEST, "a collective request can only be completed")
     }
 
-    /// Only a receive whose message has not begun to arrive is cancelled. A send completes as usual.
+    /// Cancels a receive whose message has not begun to arrive. A send completes as usual.
     pub fn cancel(&self) {
         if matches!(&*self.state.borrow(), State::Receiving(it) if !it.has_begun()) {
             let mut completion = Completion::from(Ok(()));

@@ -22,7 +22,7 @@ pub struct RankEnvironment {
 }
 
 impl RankEnvironment {
-    /// Does `act`, unless some process has. The record of that is in `mpirun`, and outlives them.
+    /// Runs `act`, unless some process has. `mpirun` keeps the record, which outlives that process.
     fn once<T>(&self, name: &str, act: impl FnOnce() -> T) -> Option<T> {
         self.backend.with_mpi(|mpi| {
             let is_new = {
@@ -68,7 +68,7 @@ impl JobControl for RankEnvironment {
         self.view.watchdog.note_phase(phase);
     }
 
-    /// There is no launcher of ours to tell. Children that are not wanted find out, and leave.
+    /// `mpirun` takes no notices. A child whose spawn is abandoned sees a revoke, and exits.
     fn notify(&self, notice: Notice) {
         match notice {
             Notice::TookOver(rank) => *self.view.injector.rank() = Some(rank),
@@ -82,7 +82,7 @@ impl JobControl for RankEnvironment {
         Ok(self.once(PRINTED, print).unwrap_or(Ok(()))?)
     }
 
-    /// `mpirun` would exit with 0. But the job may be done, or live on in spawned processes.
+    /// `mpirun` would exit with 0, so this aborts unless a result or a replacement may exist.
     fn note_no_worker_left(&self) {
         let is_lost = self.backend.with_mpi(|mpi| {
             let _timing = self.view.watchdog.time("a question to mpirun");

@@ -1,4 +1,4 @@
-//! Drives Open MPI, which works only while it is called and has nothing to sleep on.
+//! Drives Open MPI, which makes progress only inside its calls, and has no event to sleep on.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,25 +10,25 @@ use std::time::{Duration, Instant};
 
 use crate::backend::OpenMpi;
 
-/// How many looks a wait takes before it offers the core to others between them.
+/// How many polls a wait makes before it starts to yield the core between them.
 const SPINS: u32 = 64;
-/// How long a wait goes on before it sleeps between its looks.
+/// How long a wait goes on before it sleeps between its polls.
 const AWAKE: Duration = Duration::from_millis(2);
-/// A sleep is this part of the wait so far, which is also the most that it delays anything.
+/// A sleep lasts this fraction of the wait so far, which bounds the latency that it adds.
 const SLEEP_DIVISOR: u32 = 16;
 const MIN_SLEEP: Duration = Duration::from_micros(50);
 const MAX_SLEEP: Duration = Duration::from_millis(10);
-/// Open MPI reads its sockets, and news of deaths, only in some of its calls.
+/// Open MPI reads its sockets, and so learns of deaths, only in some of its progress calls.
 const POLLS_PER_WAKE: u32 = 10;
-/// How often the helper looks while no task of another executor waits.
+/// How often the progress thread polls while no task of another executor waits.
 const IDLE_TICK: Duration = Duration::from_millis(50);
 
-/// A yield that lasts this long has gone to a process that computes. Such a one keeps the core for
-/// its whole turn, but gives way to a sleeper, so for a while waits sleep instead.
+/// A yield that lasts this long has given the core to a busy process, for a whole time slice. The
+/// kernel would preempt that process for a thread that wakes, so for `NO_YIELD` none yields.
 const SLOW_YIELD: Duration = Duration::from_millis(2);
 const NO_YIELD: Duration = Duration::from_millis(100);
 
-/// The pace of a thread's waits.
+/// Takes a waiting thread from spinning to yielding to sleeping.
 #[derive(Default)]
 struct Backoff {
     polls: u32,
@@ -83,7 +83,7 @@ pub fn block_on<T>(backend: &OpenMpi, future: impl Future<Output = T>) -> T {
     backend.in_executor.store(true, Relaxed);
     let (mut future, mut backoff) = (pin!(future), Backoff::default());
     let output = loop {
-        // A quick answer then needs no trip through here.
+        // A receive that spins can take a quick answer without a return to this loop.
         backend.may_spin.store(!backend.oversubscribed, Relaxed);
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             break output;
@@ -111,7 +111,9 @@ pub fn start_progress_thread(backend: Arc<OpenMpi>) -> std::io::Result<()> {
                 thread::park_timeout(IDLE_TICK);
                 backend.progress(POLLS_PER_WAKE);
             } else {
-                if std::mem::replace(&mut wakes, backend.wakes()) != wakes {
+                let latest = backend.wakes();
+                if latest != wakes {
+                    wakes = latest;
                     backoff.restart();
                 }
                 backoff.poll(&backend, is_unneeded);

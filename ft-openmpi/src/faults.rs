@@ -1,4 +1,4 @@
-//! `ULFM_FAULT` with no launcher to carry it out: each victim strikes itself.
+//! `ULFM_FAULT` under `mpirun`. No launcher injects the faults, so each victim signals itself.
 
 use std::io;
 use std::sync::atomic::AtomicU64;
@@ -14,7 +14,7 @@ use ulfm_core::point::Point;
 use crate::say::say;
 use crate::settings::Settings;
 
-/// Ends this process in the way that the others take for a failure.
+/// Ends this process with SIGKILL, so that its peers see a failure.
 pub fn crash() -> ! {
     let _ = kill_process(getpid(), Signal::KILL);
     std::process::abort()
@@ -66,7 +66,7 @@ impl Injector {
         self.rank.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Strikes if a fault is due at `point`, and `is_first` says that no other process has had it.
+    /// Injects a fault that is due at `point`, if `is_first` says that no other process has.
     pub fn reached(&self, point: Point, is_first: impl Fn(usize) -> bool) {
         for (index, (fault, visits)) in self.faults.iter().enumerate() {
             if let When::At { point: wanted, visit } = fault.when
@@ -90,7 +90,7 @@ impl Injector {
         }
     }
 
-    /// This process's rank, if it is the victim of this turn of a fault.
+    /// This process's rank, if it is the victim when fault `index` fires for the `turn`th time.
     fn rank_if_victim(&self, index: usize, turn: u32) -> Option<usize> {
         let victim = match self.faults[index].0.target {
             Target::Rank(rank) => rank,

@@ -19,7 +19,7 @@ const MAX_HOSTFILE_BYTES: u64 = 64 << 20;
 /// scheduler's, followed by any other host on which a process turns up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostMap {
-    /// One that no list names has a slot for each process that it began with.
+    /// A host that no list names has a slot for each process that started on it.
     pub hosts: Vec<Host>,
     /// The hosts that have run a process, and so are known to `mpirun`.
     pub visited: RangeSet,
@@ -69,7 +69,7 @@ impl HostMap {
         self.placement[&process]
     }
 
-    /// The part that the children of `parents` need.
+    /// A copy for the children of `parents`: every host, but the placement of the parents only.
     pub fn excerpt(&self, parents: &Group) -> Self {
         let mut excerpt = self.clone();
         excerpt.placement.retain(|&process, _| parents.rank_of(process).is_some());

@@ -17,7 +17,7 @@ pub const SPAWNED: &str = "ulfm-spawned";
 /// The name that is published once the result is out.
 pub const PRINTED: &str = "ulfm-printed";
 
-/// What the backend and the environment share.
+/// The state that the backend and the environment share.
 pub struct JobView {
     pub job: JobHandle,
     pub settings: Settings,

@@ -53,12 +53,12 @@ struct StartInfo {
     settings: Settings,
     host_map: HostMap,
     age: Duration,
-    /// The rank that faults know it by.
+    /// The rank by which `ULFM_FAULT` names this process. An idle spare has none.
     rank: Option<usize>,
     world: (CommId, Group),
     parent: Option<(CommId, Handle, Layout)>,
     join_info: Option<Vec<u8>>,
-    /// The communicators that served only for this.
+    /// The communicators that only start-up used, and that are to be freed.
     temporary: Vec<Handle>,
 }
 
@@ -66,7 +66,7 @@ impl Runtime {
     /// Initializes Open MPI, and gives the world communicator. A process can do this once.
     pub fn join() -> io::Result<(Self, Comm)> {
         let (mpi, watchdog) = prepare()?;
-        // A child whose parents have died would wait in here for ever.
+        // A child whose parents have died would wait in `MPI_Init` for ever.
         let timing = is_own_child().then(|| watchdog.time("start-up"));
         mpi.initialize().map_err(io::Error::other)?;
         drop(timing);
@@ -77,15 +77,15 @@ impl Runtime {
     }
 
     /// Joins the job from inside a C program that has initialized Open MPI. The communicator is the
-    /// [twin](Self::shadow) of its `MPI_COMM_WORLD`. Nothing happens between the calls that it makes.
+    /// [shadow](Self::shadow) of its `MPI_COMM_WORLD`. No progress thread is started.
     pub fn attach() -> io::Result<(Self, Comm)> {
         let (mpi, watchdog) = prepare()?;
         Self::start(mpi, watchdog, true)
     }
 
     fn start(mut mpi: Mpi, watchdog: Watchdog, is_attached: bool) -> io::Result<(Self, Comm)> {
-        let stdio_holder =
-            StdioHolder::start().inspect_err(|cause| tracing::warn!(%cause, "no lingerer"));
+        let stdio_holder = StdioHolder::start()
+            .inspect_err(|cause| tracing::warn!(%cause, "cannot start the stdio holder"));
         let world = mpi.world();
         mpi.set_switches();
         if !mpi.survives_failures() {
@@ -137,7 +137,7 @@ impl Runtime {
         any.establish(id, &group, None)
     }
 
-    /// Ends the tie between `shadow` and its handle, which must come before that is freed.
+    /// Ends the tie between `shadow` and its handle. Call it before the handle is freed.
     pub fn detach_shadow(&self, shadow: &Comm) {
         self.backend.with(|state| state.detach_shadow(shadow.id()));
     }
@@ -170,7 +170,7 @@ fn prepare() -> io::Result<(Mpi, Watchdog)> {
         return Err(io::Error::other("this process has already joined its job"));
     }
     // SAFETY: `MPI_Init` sets variables too, so a program under mpirun must already keep its other
-    // threads from reading them in C as it starts. Those that read them in Rust take a lock.
+    // threads from calling `getenv` as it starts. Rust's own accessors take a lock.
     unsafe { export_environment() };
     let mpi = Mpi::load().map_err(io::Error::other)?;
     let watchdog = Watchdog::start(mpi.job())?;
@@ -189,7 +189,7 @@ fn refuse(mpi: &Mpi, comm: Handle, cause: &str) -> ! {
     std::process::exit(EXIT_USAGE)
 }
 
-/// The first processes share the settings of the lowest that lives, and tell each other their hosts.
+/// The initial processes take the settings of the lowest live rank, and exchange their host names.
 fn meet_peers(mpi: &Mpi, world: Handle) -> StartInfo {
     let ((rank, size), mut temporary) = (mpi.rank_and_size(world), Vec::new());
     loop {
@@ -205,7 +205,7 @@ fn meet_peers(mpi: &Mpi, world: Handle) -> StartInfo {
         let decoded = codec::decode(&bytes).map_err(|it| format!("the ranks' builds differ: {it}"));
         let (settings, mut host_map): (Settings, HostMap) =
             decoded.and_then(|read| read).unwrap_or_else(|cause| refuse(mpi, live, &cause));
-        // One that is dead already is taken to have been with the next that lives.
+        // A rank that is already dead counts as on the host of the next live rank.
         let ranks = mpi.ranks_in(live, world);
         let host =
             |rank| hosts[ranks.partition_point(|&it| it < rank).min(ranks.len() - 1)].clone();

@@ -12,12 +12,13 @@ use crate::hosts::HostMap;
 use crate::mpi::Command;
 use crate::settings::variable;
 
-/// Open MPI passes on only the variables that start like this, so the others travel inside them.
+/// Open MPI passes on only the variables that start like this, so each other variable travels as
+/// `NAME=value` inside one of these.
 const CARRIER: &str = "OMPI_MCA_ulfm_variable_";
-/// A child of ours has its own `PMIX_NAMESPACE` in here. One of a plain `MPI_Comm_spawn` does not.
+/// Equals `PMIX_NAMESPACE` in a child of this backend, and not in one of a plain `MPI_Comm_spawn`.
 const MARK: &str = "OMPI_ULFM_CHILD";
-/// The variables that belong to one process or one host.
-const PERSONAL: [&str; 9] =
+/// The prefixes of variables that belong to one process or host, and are not passed on.
+const NOT_INHERITED: [&str; 9] =
     ["OMPI_", "OPAL_", "PMIX_", "PRTE_", "SLURM", "SSH_", "HOSTNAME", "TMPDIR", "PWD"];
 
 /// How this process was started.
@@ -38,11 +39,11 @@ pub unsafe fn export_environment() {
     let is_passed_on = |name: &[u8]| {
         name.first().is_some_and(|first| !first.is_ascii_digit())
             && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
-            && !PERSONAL.iter().any(|start| name.starts_with(start.as_bytes()))
+            && !NOT_INHERITED.iter().any(|start| name.starts_with(start.as_bytes()))
     };
     let mut carriers = 0;
     for (name, value) in std::env::vars_os().filter(|(name, _)| is_passed_on(name.as_bytes())) {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees that no other thread reads the environment.
         unsafe { std::env::set_var(format!("{CARRIER}{carriers}"), assignment(&name, &value)) };
         carriers += 1;
     }
@@ -63,7 +64,7 @@ fn assignment(name: &OsStr, value: &OsStr) -> OsString {
     [name, value].join(OsStr::new("="))
 }
 
-/// A shell unpacks the variables, and becomes the child. The user's words are only its arguments.
+/// A shell unpacks the variables, and execs the child. No text of the user's is in its script.
 pub fn command(child: &ChildSpec, host_map: &HostMap) -> Result<Command, String> {
     let launch = LAUNCH.get().expect("this process has joined");
     let place = launch.directory.join(child.directory.as_deref().unwrap_or_default());
@@ -90,7 +91,7 @@ pub fn command(child: &ChildSpec, host_map: &HostMap) -> Result<Command, String>
     if let Some(name) = &child.host {
         let unknown = || format!("cannot spawn: the job has no host {name}");
         let host = host_map.find(name).ok_or_else(unknown)?;
-        // A name alone would mean one slot.
+        // To Open MPI, a host name with no count means one slot.
         let slots = to_c(format!("{name}:{}", host_map.hosts[host].slots).into())?;
         if !host_map.visited.contains(host as u64) {
             info.push((c"PMIX_ADD_HOST", slots.clone()));

@@ -21,8 +21,8 @@ pub use join::{Runtime, is_wanted};
 pub use library::{Raw, check_version};
 pub use say::say;
 
-/// What `mpirun` needs for a job to survive. The first covers only the processes that it starts
-/// itself. Without the rest, a replacement's death ends those that were spawned with it, and makes
-/// a job that was repaired exit with 137.
+/// What `mpirun` needs for a job to survive. `--with-ft` covers only the initial processes.
+/// Without the other two, a replacement's death ends those that were spawned with it, and a job
+/// that was repaired exits with 137.
 pub const MPIRUN_FLAGS: &str =
     "--with-ft ulfm --prtemca state_base_recoverable 1 --prtemca state_base_notify_errors 1";

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-/// The name that fixes the binary interface below.
+/// The declarations below are those of the ABI with this soname.
 const SONAME: &str = "libmpi.so.40";
 const FIRST_WITH_ULFM: u32 = 5;
 
@@ -14,7 +14,7 @@ const FIRST_WITH_ULFM: u32 = 5;
 #[repr(transparent)]
 pub struct Raw(*mut c_void);
 
-// SAFETY: it is only ever handed back to Open MPI, which ties no handle to a thread.
+// SAFETY: a handle is only ever passed back to Open MPI, which ties no handle to a thread.
 unsafe impl Send for Raw {}
 // SAFETY: as above.
 unsafe impl Sync for Raw {}
@@ -24,7 +24,7 @@ impl Raw {
     pub(crate) const UNSET: Self = Self(std::ptr::null_mut());
 
     /// # Safety
-    /// It must be a handle of Open MPI's, and live whenever this crate is given it.
+    /// `handle` must be one of Open MPI's, and live whenever this crate is given it.
     pub const unsafe fn new(handle: *mut c_void) -> Self {
         Self(handle)
     }
@@ -50,7 +50,7 @@ pub fn check(code: c_int) -> Result<(), Code> {
     if code == 0 { Ok(()) } else { Err(Code(code)) }
 }
 
-/// An `MPI_Comm`. Nobody uses one after freeing it.
+/// An `MPI_Comm`. No copy may be used after it is freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle(pub Raw);
 
@@ -72,7 +72,7 @@ type Out = *mut c_void;
 
 macro_rules! symbols {
     (functions { $($function:ident($($argument:ty),*);)* } handles { $($handle:ident = $symbol:ident;)* }) => {
-        /// All that is used of the library.
+        /// The functions and predefined handles that this crate uses.
         #[allow(non_snake_case)]
         pub struct Symbols {
             $(pub $function: unsafe extern "C" fn($($argument),*) -> c_int,)*
@@ -161,7 +161,7 @@ symbols! {
 /// # Safety
 /// `T` must be a pointer of the symbol's type.
 pub unsafe fn find<T: Copy>(name: &str) -> Result<T, String> {
-    // SAFETY: the caller vouches for the type, and the library is never unloaded.
+    // SAFETY: the caller guarantees the type, and the library is never unloaded.
     let symbol = unsafe { Library::this().get::<T>(name.as_bytes()) };
     symbol.map(|symbol| *symbol).map_err(|_| {
         format!("the MPI library has no {name}: it must be an Open MPI that was built with ULFM")

@@ -16,7 +16,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Settings {
     pub repair: RepairSettings,
     pub timeout: Duration,
-    /// The text of `ULFM_FAULT`, which is valid.
+    /// The text of `ULFM_FAULT`, which has been checked.
     faults: String,
     pub seed: u64,
     /// How many ranks run the program.

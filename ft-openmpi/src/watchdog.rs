@@ -12,7 +12,7 @@ use crate::settings::ENV_TIMEOUT;
 
 const TICK: Duration = Duration::from_millis(250);
 
-/// What is being timed.
+/// Shared with the thread that ends the job when a timed call or phase is overdue.
 #[derive(Clone, Default)]
 pub struct Watchdog(Arc<Mutex<Watch>>);
 
@@ -22,7 +22,7 @@ struct Watch {
     phase: Option<(Phase, Instant)>,
     /// The calls under way, oldest first. Their timings may end in any order.
     calls: Vec<Call>,
-    /// Whether this process is a child that the job does not depend on yet.
+    /// Whether a timeout kills only this process, because the job does not depend on it yet.
     is_expendable: bool,
 }
 
@@ -69,7 +69,7 @@ impl Watchdog {
         self.watch().phase = phase.map(|phase| (phase, Instant::now()));
     }
 
-    /// Times a blocking call that all the others are known to be making too.
+    /// Times a blocking call. All peers must be in it too, or one that computes would time out.
     #[must_use]
     pub fn time(&self, call: &'static str) -> Timing {
         let call = (call, Instant::now());

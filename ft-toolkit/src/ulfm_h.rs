@@ -77,7 +77,7 @@ pub fn ulfm_repair<B: MpiBinding>(
         B::before_repair(handle);
     }
     B::call_on("ulfm_repair", handle, |broken| {
-        // In a program that does not call `ulfm_join`, survivors would wait for ever for replacements.
+        // If the program never calls `ulfm_join`, no replacement would reach the survivors.
         ensure(STATE.joined.get(), Class::Other, "ulfm_join has not been called")?;
         check_intra(broken)?;
         let (repaired, report) = B::block_on(repair(broken))?;

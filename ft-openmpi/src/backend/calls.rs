@@ -45,7 +45,10 @@ impl State {
             true => self.check_interruption(comm, Channel::Collective, Match::Any),
             false => self.contexts.in_use(comm).map(drop),
         };
-        interruption.inspect_err(|_| self.abandon_call(request))?;
+        if let Err(error) = interruption {
+            self.abandon_call(request);
+            return Poll::Ready(Err(error));
+        }
         Poll::Pending
     }
 
@@ -61,8 +64,8 @@ impl State {
         }
     }
 
-    /// Leaves an outcome for the application. If that has stopped waiting, other members may hold
-    /// the communicator in it, and must not wait for this one.
+    /// Leaves an outcome for the application. A new communicator that nobody awaits is revoked,
+    /// since other members may hold it and would wait for this process.
     fn answer(&mut self, reply: Option<usize>, outcome: Result<CallResult>) {
         self.changed = true;
         match (reply, outcome) {
@@ -75,7 +78,7 @@ impl State {
         }
     }
 
-    /// Takes the votes on `comm` as far as they go without waiting.
+    /// Takes the calls on `comm` as far as they go without waiting.
     pub(super) fn advance_calls(&mut self, comm: CommId) {
         while let Some(context) = self.contexts.get_mut(comm) {
             let Some(negotiation) = &mut context.negotiation else {
@@ -89,7 +92,7 @@ impl State {
             };
             let Poll::Ready(decision) = negotiation.agreement.decision(&self.mpi) else { return };
             let mut negotiation = context.negotiation.take().expect("it has just been decided");
-            let step = negotiation.steps.pop_front().expect("it was that round's decision");
+            let step = negotiation.steps.pop_front().expect("it was that step's decision");
             negotiation.record(step, decision, context);
             if decision.raised {
                 self.refresh();
@@ -110,17 +113,16 @@ impl State {
     fn enter_step(&mut self, comm: CommId, mut negotiation: Negotiation) {
         if negotiation.steps[0] == Step::Claim {
             self.refresh();
-            negotiation
-                .timing
-                .get_or_insert_with(|| self.view.watchdog.time("making a communicator"));
-            // Of two that compete, the lower goes first, so that they do not give way for ever.
+            let start_timing = || self.view.watchdog.time("making a communicator");
+            negotiation.timing.get_or_insert_with(start_timing);
+            // The communicator with the lower id wins at every member, which prevents a livelock.
             let is_claiming =
                 |it: &Context| it.negotiation.as_ref().is_some_and(Negotiation::is_claiming);
             if !self.contexts.iter().any(|it| it.id() < comm && is_claiming(it)) {
                 self.claimed_by.get_or_insert(comm);
             }
         }
-        let context = self.contexts.get_mut(comm).expect("it is voting");
+        let context = self.contexts.get_mut(comm).expect("it is negotiating");
         if context.is_freed() || context.acknowledged().len() > 0 {
             self.mpi.acknowledge(context.handle, context.dead_acknowledged());
         }
@@ -137,12 +139,12 @@ impl State {
         }
     }
 
-    /// Acts on a vote whose rounds are over. A ballot that it does not settle is voted on again.
+    /// Acts on a finished negotiation. A call that gave way to that of others is negotiated again.
     fn conclude(&mut self, comm: CommId, negotiation: Negotiation) {
-        let context = self.contexts.get_mut(comm).expect("it is voting");
+        let context = self.contexts.get_mut(comm).expect("it is negotiating");
         context.calls_concluded += 1;
         let id = comm.derive(&[context.calls_concluded]);
-        let call = context.calls.pop_front().expect("it was voted on");
+        let call = context.calls.pop_front().expect("it was negotiated");
         negotiation.absent.iter().for_each(|&member| context.mark_failed(member));
         self.changed |= !negotiation.absent.is_empty();
 
@@ -171,7 +173,7 @@ impl State {
         } else if negotiation.purposes == CREATE {
             self.failed_creation(comm, None)
         } else {
-            // The others have seen a failure that is yet to be known here, or have left.
+            // The others have seen a failure that is yet to be known here, or have freed `comm`.
             self.revoke(comm, RevokeScope::Alone);
             revoked()
         }

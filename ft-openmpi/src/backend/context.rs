@@ -17,7 +17,8 @@ use crate::mpi::Transfer;
 pub struct Context {
     state: CommState,
     pub handle: Handle,
-    /// The dead, in Open MPI's order. The failed also include those that had freed it too early.
+    /// The dead, in Open MPI's order. `CommState` also counts as failed a member that had freed the
+    /// communicator when the others agreed on it.
     pub dead: Vec<usize>,
     /// A second communicator of the same members. Open MPI has one kind of revoke, so a revoke of
     /// the proxy stands for a revoke of this communicator and of all that are derived from it.

@@ -1,8 +1,8 @@
 //! The blocking calls that make communicators.
 //!
-//! A vote has shown that every live member is here, and that none will revoke the parent meanwhile.
-//! Each creation ends with an agreement, since Open MPI can crash on a revoke of a communicator that
-//! it is still building. So it succeeds at all survivors or at none.
+//! A negotiation has shown that every live member is in the same call, and will not revoke the
+//! parent meanwhile. Open MPI can crash on a revoke of a communicator that it is still building, so
+//! each creation ends with an agreement. A creation thus succeeds at all survivors or at none.
 
 use ulfm_core::backend::{CallResult, CommInfo, RevokeScope};
 use ulfm_core::comm_state::Layout;
@@ -55,7 +55,7 @@ impl State {
             return self.finish(comm, id, members, divides);
         }
 
-        // Of all the ways to copy a communicator, only this one is meant to meet a death.
+        // Shrink is the only call of Open MPI that copies a communicator and tolerates a death.
         let copy = self.mpi.shrink(handle);
         if self.mpi.rank_and_size(copy) != (me, size) {
             self.free_later(copy);
@@ -64,7 +64,8 @@ impl State {
         Ok(CallResult::Comm(Some(self.derive(comm, id, copy, layout))))
     }
 
-    /// Makes the communicator of `members`. If it `divides` the parent, some members of that lack it.
+    /// Makes the communicator of `members`. If it `divides` the parent, some members of the parent
+    /// lack it and cannot revoke it, so the parent gets a revoke proxy.
     fn finish(
         &mut self,
         comm: CommId,
@@ -72,17 +73,18 @@ impl State {
         members: Vec<usize>,
         divides: bool,
     ) -> Result<CallResult> {
-        let context = self.contexts.get_mut(comm).expect("it has just voted");
+        let context = self.contexts.get_mut(comm).expect("it has just negotiated");
         if divides && context.revoke_proxy.is_none() {
             context.revoke_proxy = Some(self.mpi.shrink(context.handle));
         }
         let layout = Layout::intra(context.layout().of(&members).members);
         let made = self.mpi.create(context.handle, &members);
-        let made = self.all_succeed(comm, made).inspect_err(|_| {
-            made.into_iter().flatten().for_each(|unwanted| self.free_later(unwanted));
-        })?;
+        let agreed = self.all_succeed(comm, made);
+        if let (Err(_), Ok(Some(unwanted))) = (&agreed, made) {
+            self.free_later(unwanted);
+        }
         let id = id.derive(&[members.first().map_or(0, |&first| first as u64)]);
-        Ok(CallResult::Comm(made.map(|handle| self.derive(comm, id, handle, layout))))
+        Ok(CallResult::Comm(agreed?.map(|handle| self.derive(comm, id, handle, layout))))
     }
 
     /// Gives `own` if the call that it came from has succeeded at every live member of `comm`.

@@ -13,7 +13,7 @@ use super::context::Context;
 use super::state::State;
 use crate::library::Code;
 
-/// How long the news of a death may lag behind an error that it caused.
+/// How long after an error Open MPI may take to list the death that caused the error.
 const DETECTION_LAG: Duration = Duration::from_secs(2);
 
 impl State {
@@ -29,7 +29,7 @@ impl State {
                 state.revoke(comm, RevokeScope::Alone);
             }
             if !dead.is_empty() {
-                // What they had sent can still be received.
+                // Frames that the dead had sent are taken in first, so they can still be received.
                 state.take_frames(comm);
                 let context = state.contexts.get_mut(comm).expect("it is being visited");
                 dead.iter().for_each(|&member| context.mark_failed(member));
@@ -43,14 +43,14 @@ impl State {
         }
     }
 
-    /// The context of `comm`, with the latest news.
+    /// The context of `comm`, after asking Open MPI about deaths and revokes.
     pub(super) fn fresh(&mut self, comm: CommId) -> Option<&mut Context> {
         self.progress();
         self.refresh();
         self.contexts.get_mut(comm)
     }
 
-    /// Open MPI is told when that matters, which is as an agreement begins.
+    /// Open MPI is told only when an agreement begins, since nothing else there depends on it.
     pub(super) fn acknowledge(&mut self, comm: CommId, count: usize) -> usize {
         self.fresh(comm).map_or(0, |context| context.acknowledge(count))
     }
@@ -69,8 +69,8 @@ impl State {
         }
     }
 
-    /// Tells Open MPI, if `comm` is revoked. That waits while a communicator is being made from it,
-    /// which a revoke could crash.
+    /// Passes a revoke of `comm` on to Open MPI. That is put off while `comm` holds the claim,
+    /// since a revoke can crash a process that is making a communicator from `comm`.
     pub(super) fn spread_revoke(&self, comm: CommId) {
         let context = &self.contexts[comm];
         let Some(scope) = context.revoked().filter(|_| self.claimed_by != Some(comm)) else {
@@ -101,7 +101,7 @@ impl State {
         Err(error)
     }
 
-    /// For a body that Open MPI calls sent. It says so even of one that a revoke has ended.
+    /// Checks a send that Open MPI reports complete, as it also does if a revoke has cut it short.
     pub(super) fn check_not_revoked(&mut self, comm: CommId) -> Result<()> {
         if !self.mpi.is_revoked(self.contexts.in_use(comm)?.handle) {
             return Ok(());

@@ -1,7 +1,7 @@
-//! The short ways for a small message on a communicator that has seen no failure.
+//! The fast paths for a small message on a communicator that has seen no failure.
 //!
 //! What runs between a message's arrival and the sending of the next is all that this backend adds
-//! to Open MPI's latency. So whatever can be done before the arrival is.
+//! to Open MPI's latency. So a receive does as much as it can before its message arrives.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,15 +14,15 @@ use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME};
 use super::requests::Receive;
 use super::state::State;
 
-/// How often it tests for its frame: some microseconds' worth.
+/// How often a receive tests for its frame: some microseconds' worth.
 const TESTS: u32 = 128;
-/// Such receives may keep the executor from ever waiting, so one in this many looks at the rest.
+/// Fast receives may keep the executor from ever polling, so one in this many makes progress.
 const RECEIVES_PER_PROGRESS: u32 = 256;
 
 /// How far a send has got.
 pub(super) enum FastSend {
     Sent,
-    /// Its frame is in the outlet.
+    /// The frame is posted in `frame_send`, and has not completed well.
     Posted,
     Ineligible,
 }

@@ -37,7 +37,7 @@ pub fn body_tag(number: u32) -> c_int {
     FRAME_TAG + 1 + (number % BODY_TAGS) as c_int
 }
 
-/// The tag of the empty message by which a receive says that it has matched that body.
+/// The tag of the empty message by which a receive acknowledges that it has matched that body.
 pub fn ack_tag(body_tag: c_int) -> c_int {
     body_tag + BODY_TAGS as c_int
 }
@@ -104,7 +104,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_frame_reads_back_and_fits_the_intake() {
+    fn a_frame_reads_back_and_fits_its_receive() {
         let announced = Content::Rendezvous { len: 1 << 34, body_tag: body_tag(u32::MAX) };
         for content in [Content::Eager(&[]), Content::Eager(&[0xff; EAGER_LIMIT]), announced] {
             for tag in [0, 31, 32, 4096, Tag::MAX] {

@@ -1,7 +1,7 @@
 //! Send, receive and probe.
 //!
-//! A small message is sent at once, and waits at its receiver with no bound but memory, as it would
-//! inside Open MPI. A large one waits at its sender, in a copy, until a receive has matched it.
+//! An eager message is sent at once, and waits at its receiver with no bound but memory, as in
+//! Open MPI. A rendezvous message waits at its sender, in a copy, until a receive matches it.
 
 use std::sync::Arc;
 use std::task::Poll;
@@ -22,7 +22,7 @@ use crate::mpi::{MAX_BODY_BYTES, Transfer};
 
 /// How much memory the frames that Open MPI has not sent yet may hold before sends wait for them.
 const MAX_BACKLOG: usize = 16 << 20;
-/// How many frames one look takes from one communicator.
+/// How many frames one poll takes from one communicator.
 const FRAMES_PER_POLL: usize = 256;
 
 impl State {
@@ -63,7 +63,7 @@ impl State {
         self.finish_send(Envelope { comm, channel, tag }, rank, content, data)
     }
 
-    /// The rest of a send whose frame is in the outlet.
+    /// The rest of a send whose frame has been posted in `frame_send`.
     pub(super) fn finish_send(
         &mut self,
         Envelope { comm, channel, .. }: Envelope,
@@ -162,12 +162,18 @@ impl State {
                 Body::Arriving { len, transfer } if !self.finalized => {
                     match transfer.test(&self.mpi) {
                         // A revoke can end a transfer half-way, with no error.
-                        Poll::Ready(Ok(())) if is_revoked() => broken.replace(None).and(None),
+                        Poll::Ready(Ok(())) if is_revoked() => {
+                            broken = Some(None);
+                            None
+                        }
                         Poll::Ready(Ok(())) if transfer.received().1.len() >= *len => {
                             transfer.mark_reusable();
                             Some(&transfer.received().1[..*len])
                         }
-                        Poll::Ready(outcome) => broken.replace(outcome.err()).and(None),
+                        Poll::Ready(outcome) => {
+                            broken = Some(outcome.err());
+                            None
+                        }
                         Poll::Pending => None,
                     }
                 }
@@ -244,10 +250,10 @@ impl State {
         }
     }
 
-    /// Acts on an intake that has completed, and tells whether it had a frame.
+    /// Acts on a `frame_recv` that has completed, and tells whether it had a frame.
     pub(super) fn handle_frame(&mut self, comm: CommId) -> bool {
-        let context = self.contexts.get_mut(comm).expect("it has an intake");
-        // It was revoked, or the sender died half-way. The next refresh finds out which.
+        let context = self.contexts.get_mut(comm).expect("its receive has completed");
+        // On an error, `comm` was revoked or the sender died half-way. `refresh` finds out which.
         let Poll::Ready(Ok(())) = context.frame_recv.test(&self.mpi) else { return false };
         let (source, bytes) = context.frame_recv.received();
         let Some(Frame { channel, tag, content }) = Frame::read(bytes) else {
@@ -304,8 +310,9 @@ impl State {
 
     pub(super) fn test_bodies(&mut self) {
         let (bodies, mpi) = self.bodies();
-        self.changed |=
-            bodies.filter_map(|body| body.test(mpi).is_ready().then_some(())).count() > 0;
+        let mut any_completed = false;
+        bodies.for_each(|body| any_completed |= body.test(mpi).is_ready());
+        self.changed |= any_completed;
     }
 
     pub(super) fn has_bodies_under_way(&mut self) -> bool {
@@ -325,7 +332,7 @@ impl State {
         }
     }
 
-    /// No more messages will be received on `comm`.
+    /// Drops the unmatched messages of `comm`, and stops receiving its frames.
     pub(super) fn abandon_traffic(&mut self, comm: CommId) {
         self.discard_messages(comm, Channel::User, Match::Any);
         self.discard_messages(comm, Channel::Collective, Match::Any);

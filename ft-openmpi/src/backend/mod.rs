@@ -1,4 +1,4 @@
-//! The backend seam, on Open MPI's communicators and its MPIX calls.
+//! The [`Backend`], on Open MPI's communicators and its MPIX calls.
 //!
 //! Each communicator is one of Open MPI's intracommunicators, even if the program sees two groups:
 //! agreement on a real intercommunicator can hang once a member is dead.
@@ -43,13 +43,13 @@ use crate::mpi::Mpi;
 /// The [`State`] behind a lock, which also keeps the calls into Open MPI one at a time.
 pub struct OpenMpi {
     state: Mutex<State>,
-    /// Whether receives may spin inside their polls. The first to spin in vain ends that.
+    /// Whether receives may spin inside their polls. The first that gets no message clears it.
     pub may_spin: AtomicBool,
     /// Whether spinning would keep another rank from its core.
     pub oversubscribed: bool,
     /// Whether our own executor is running, and so calls [`Self::progress`] when it waits.
     pub in_executor: AtomicBool,
-    /// The thread that does so otherwise.
+    /// The thread that calls it when no executor of ours is running.
     pub progress_thread: OnceLock<Thread>,
 }
 
@@ -82,8 +82,8 @@ impl OpenMpi {
         self.with(|state| (!state.finalized).then(|| act(&state.mpi)))
     }
 
-    /// Lets Open MPI work, `extra` times more than once. It tells whether a wait should stay awake,
-    /// because a large message may need this process to keep moving.
+    /// Lets Open MPI work, `extra` times more than once. It tells whether a large message is under
+    /// way: that may move only while this process polls, so a wait must not sleep.
     pub fn progress(&self, extra: u32) -> bool {
         self.with(|state| {
             if extra > 0 && !state.finalized {
@@ -130,7 +130,9 @@ impl OpenMpi {
             if outcome.is_pending() && !self.in_executor.load(Relaxed) {
                 state.progress();
                 outcome = poll(state);
-                self.progress_thread.get().inspect(|progress_thread| progress_thread.unpark());
+                if let Some(thread) = self.progress_thread.get() {
+                    thread.unpark();
+                }
             }
             if outcome.is_pending() && !state.waiters.iter().any(|it| it.will_wake(waker)) {
                 state.waiters.push(waker.clone());
@@ -156,7 +158,7 @@ fn user(comm: CommId, tag: Tag) -> Envelope {
 }
 
 impl CollectiveTransport for OpenMpi {
-    /// The quarantine must have room for these and for as many receives.
+    /// The buffer quarantine must have room for these and for as many receives.
     const ALLTOALL_SENDS: usize = 16;
 
     fn post_part(&self, comm: CommId, to: usize, tag: Tag, data: &[u8]) -> Result<Option<Request>> {
@@ -280,7 +282,7 @@ impl Backend for OpenMpi {
         })
     }
 
-    /// Open MPI makes no communicator at one process alone, so it must be a twin that exists.
+    /// Open MPI makes no communicator at one process alone, so `id` must be an existing shadow.
     fn establish(&self, id: CommId, first: &Group, _second: Option<&Group>) -> Result<CommInfo> {
         let info = self.with(|state| state.shadow_info(id, first));
         info.ok_or_else(|| invalid("on Open MPI, all members must make a communicator together"))

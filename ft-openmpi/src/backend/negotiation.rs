@@ -1,11 +1,10 @@
-//! Agree, and the agreements that lead into shrink, the other creations, and closing.
+//! The agreements by which the members of a communicator settle which call they make next.
 //!
 //! Open MPI makes communicators only in blocking calls, and wants all members to make the same
-//! calls in the same order, which after a failure they may not. So each call is a *vote*, opened by
-//! an `MPIX_Comm_iagree` in which every member says what it is there for. Only when all are known to
-//! want the same thing does anyone block. A small flag is agreed by that first round alone.
-//!
-//! A member that has freed the communicator goes on voting to close, until all do.
+//! calls in the same order, which after a failure they may not. So each starts a *negotiation*,
+//! whose first step is an `MPIX_Comm_iagree` in which every member states its purpose. A member
+//! blocks only once all are known to want the same call. An agree on a small flag needs only that
+//! first step. A member that has freed the communicator keeps proposing to close it, until all do.
 
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
@@ -20,13 +19,13 @@ use ulfm_core::{ErrorKind, Group, Result};
 use crate::mpi::{Decision, Transfer};
 use crate::watchdog::Timing;
 
-// The bits of the opening round. A member clears the one for its purpose.
+// The bits of the opening step. A member clears the one for its purpose.
 pub const AGREE: u32 = 1 << 31;
 const SHRINK: u32 = 1 << 30;
 pub const CREATE: u32 = 1 << 29;
 pub const CLOSE: u32 = 1 << 28;
 const PURPOSES: u32 = AGREE | SHRINK | CREATE | CLOSE;
-/// Whether the part of the flag that does not fit has any ones, and only ones.
+/// Whether the flag's top 8 bits, which do not fit, have any ones, and whether they are all ones.
 const HIGH_ANY: u32 = 1 << 27;
 const HIGH_ALL: u32 = 1 << 26;
 /// The rest of the flag, or a creation's signature beside its complement.
@@ -91,7 +90,7 @@ impl Purpose {
     }
 }
 
-/// One agreement of a vote. Every member works out the same rounds from the opening's decision.
+/// One agreement of a negotiation. Every member derives the same steps from the same decisions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Opening,
@@ -99,12 +98,12 @@ pub enum Step {
     Flag(usize),
     /// Whether all know of the same deaths. Open MPI may raise for one that it does not list yet.
     CompareDead,
-    /// Which of the 32 members from this one are dead, or have freed the communicator.
+    /// Which of the 32 members from this number on are dead, or have freed the communicator.
     ListAbsent(usize),
-    /// Whether everyone had acknowledged those.
+    /// Whether every member had acknowledged the absent ones.
     CheckAcknowledged,
-    /// Whether everyone can make the blocking calls next. Two communicators' votes may end in
-    /// another order at each member, which would deadlock.
+    /// Whether every member promises to make this communicator's blocking calls next. Members may
+    /// finish negotiating on two communicators in different orders, and would then deadlock.
     Claim,
 }
 
@@ -117,7 +116,7 @@ pub struct Negotiation {
     raised: bool,
     pub absent: Vec<usize>,
     pub is_healthy: bool,
-    /// From the claim on, all members are known to be here, and nothing interrupts the call.
+    /// From the claim on, all members are known to be in the call, and nothing interrupts it.
     pub timing: Option<Timing>,
 }
 
@@ -138,7 +137,7 @@ impl Negotiation {
         (self.flags[0] | self.flags[0] >> SIGNATURE.count_ones()) & SIGNATURE == SIGNATURE
     }
 
-    /// This member's flag for the next round. `dead` is Open MPI's list.
+    /// This member's flag for the next step. `dead` is Open MPI's list.
     pub fn flag(
         &self,
         purpose: &Purpose,
@@ -190,7 +189,8 @@ impl Negotiation {
         self.flags[0] = word & LOW | if word & HIGH_ALL != 0 { !LOW } else { 0 };
         if self.has(CREATE) || self.purposes == CLOSE {
             let goes_ahead = self.purposes == CREATE && self.signatures_match() && !self.raised;
-            return self.steps.extend(goes_ahead.then_some(Step::Claim));
+            self.steps.extend(goes_ahead.then_some(Step::Claim));
+            return;
         }
         if self.has(AGREE) && comm.layout().boundary.is_some() {
             self.steps.extend([Step::Flag(0), Step::Flag(1)]);
@@ -198,7 +198,8 @@ impl Negotiation {
             self.steps.push_back(Step::Flag(0));
         }
         if self.has(CLOSE) {
-            // Those who left could not acknowledge what came later. They do so for the next round.
+            // Members that have freed the communicator acknowledge deaths only between steps, so
+            // the opening may have raised on their account. `CheckAcknowledged` decides instead.
             self.raised = false;
             self.list_absent(comm);
             self.steps.extend(self.has(AGREE).then_some(Step::CheckAcknowledged));

@@ -16,7 +16,8 @@ pub struct Outgoing {
     pub channel: Channel,
     pub member: usize,
     pub transfer: Transfer,
-    /// Open MPI also calls a body sent if its receiver has refused it because of a revoke.
+    /// Receives the peer's notice that it has matched the body. Open MPI also reports a body as
+    /// sent if its receiver has dropped it because of a revoke.
     pub ack: Transfer,
 }
 

@@ -1,7 +1,8 @@
 //! Working inside a C program, which has communicators of its own.
 //!
-//! The program may agree, shrink and receive with wildcards on those, so nothing of ours travels on
-//! them. Each gets a *twin* of the same members, whose bell it is: revoking one revokes the other.
+//! The program may agree, shrink and receive with wildcards on those, so the backend sends nothing
+//! on them. Each gets a *shadow*: a private communicator of the same members. The program's handle
+//! is the shadow's revoke proxy, so a revoke by the program or by a repair reaches both.
 
 use ulfm_core::backend::{CommInfo, RevokeScope};
 use ulfm_core::comm_state::Layout;
@@ -14,7 +15,7 @@ use super::state::{Shadowing, State};
 use crate::library::Handle;
 
 impl State {
-    /// Gives the twin of `MPI_COMM_WORLD`, whose members are `world`.
+    /// Gives the shadow of `MPI_COMM_WORLD`, whose members are `world`.
     pub fn shadow_world(&mut self, world: Group) -> CommInfo {
         let handle = self.mpi.world();
         let me = world.member(self.mpi.rank_and_size(handle).0);
@@ -31,7 +32,7 @@ impl State {
         }
     }
 
-    /// Makes the twin of `handle`, with all its live members, and gives the group of `handle`.
+    /// Makes the shadow of `handle`, with all its live members, and gives the group of `handle`.
     pub fn make_shadow(&mut self, handle: Handle) -> Result<(CommId, Group)> {
         let shadowing =
             self.shadowing.as_mut().ok_or_else(|| invalid("this process has finalized"))?;
@@ -50,26 +51,26 @@ impl State {
         self.add(id, shadow, all.of(&live), None);
         self.contexts.get_mut(id).expect("it has just been added").revoke_proxy = Some(handle);
         if live.len() < places.len() {
-            // Its ranks are not those of `handle`, so it may serve only to agree and to shrink.
+            // The shadow lacks the dead, so its ranks are wrong. It may only agree and shrink.
             self.revoke(id, RevokeScope::WithDerived);
         }
         Ok((id, all.members))
     }
 
-    /// A twin as the program sees it, with the dead that it lacks.
+    /// A shadow as the program sees it: with all of `group`, even the dead that the shadow lacks.
     pub(super) fn shadow_info(&self, id: CommId, group: &Group) -> Option<CommInfo> {
         let rank = group.rank_of(self.shadowing.as_ref()?.me)?;
         self.contexts.get(id).map(|_| CommInfo { id, local: group.clone(), remote: None, rank })
     }
 
-    /// The communicator of which `shadow` is the twin is about to be freed.
+    /// Forgets the program's handle behind `shadow`, which is about to be freed.
     pub fn detach_shadow(&mut self, shadow: CommId) {
         if let Some(context) = self.contexts.get_mut(shadow) {
             context.revoke_proxy = None;
         }
     }
 
-    /// Gives up a communicator that nobody has sent on, and whose votes are over.
+    /// Gives up a communicator that nobody has sent on, and that has no call under way.
     pub fn hand_over(&mut self, comm: CommId) -> Handle {
         self.abandon_traffic(comm);
         self.contexts.forget(comm).expect("the caller holds it").handle

@@ -41,7 +41,7 @@ pub struct SpawnInfo {
 }
 
 impl SpawnInfo {
-    /// Their identities come from the spawn's, so that no two spawns need to agree on them.
+    /// The children's ids are derived from the spawn's, so that spawns need no shared counter.
     pub fn children(&self) -> Group {
         let first = (self.id.0 >> 2 | 1 << 62) & !(MAX_CHILDREN as u64 - 1);
         Group::from_runs(std::iter::once(first..first + self.takes_rank.len() as u64))
@@ -62,7 +62,7 @@ pub fn gather_hosts(mpi: &Mpi, comm: Handle) -> Result<Vec<String>, Code> {
 }
 
 /// A child's side: the merged communicator, and what the root has said. `None` means that the
-/// spawn has failed, and that this process must die, since some may be waiting for it.
+/// spawn has failed, and that this process must die, to release any peer that waits for it.
 pub fn meet_parents(mpi: &Mpi, bridge: Handle) -> Option<(Handle, SpawnInfo)> {
     let merged = mpi.merge(bridge, true).ok()?;
     let parents = mpi.rank_and_size(merged).1 - mpi.rank_and_size(mpi.world()).1;
@@ -73,7 +73,7 @@ pub fn meet_parents(mpi: &Mpi, bridge: Handle) -> Option<(Handle, SpawnInfo)> {
     Some((merged, info))
 }
 
-/// Gives both sides the parents' briefing, and everyone's host.
+/// Gives both sides the encoded [`SpawnInfo`], and everyone's host.
 fn exchange(
     mpi: &Mpi,
     merged: Handle,
@@ -81,8 +81,12 @@ fn exchange(
     info: Vec<u8>,
 ) -> Result<(Vec<u8>, Vec<String>), Code> {
     let info = mpi.connect_children(merged, parents).and_then(|()| mpi.broadcast(merged, 0, info));
-    // Some may not have heard of the death yet.
-    info.and_then(|it| Ok((it, gather_hosts(mpi, merged)?))).inspect_err(|_| mpi.revoke(merged))
+    let outcome = info.and_then(|it| Ok((it, gather_hosts(mpi, merged)?)));
+    // Other members may not know of the death yet, and would wait for this one.
+    if outcome.is_err() {
+        mpi.revoke(merged);
+    }
+    outcome
 }
 
 impl State {
@@ -98,7 +102,7 @@ impl State {
         let (mut commands, mut bytes) = (Vec::new(), Vec::new());
         if let Some(request) = request {
             let prepared = self.prepare(comm, id, request, &mut commands);
-            bytes = codec::encode(&prepared).expect("a briefing is plain data");
+            bytes = codec::encode(&prepared).expect("it is plain data");
         }
         let bytes = self.mpi.broadcast(handle, root, bytes);
         let info: Result<SpawnInfo, SpawnFailure> = codec::decode(&self.all_succeed(comm, bytes)?)?;
@@ -143,7 +147,7 @@ impl State {
         self.free_later(bridge);
         let merged = merged?;
 
-        let bytes = codec::encode(info).expect("a briefing is plain data");
+        let bytes = codec::encode(info).expect("it is plain data");
         let hosts = exchange(&self.mpi, merged, info.parents.size(), bytes).map(|it| it.1);
         match (self.mpi.all(merged, hosts.is_ok()), hosts) {
             (true, Ok(hosts)) => Ok((merged, hosts)),

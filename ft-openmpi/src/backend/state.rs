@@ -1,4 +1,4 @@
-//! All that one process has under way, and the progress of it.
+//! The communicators and operations of one process, and the poll that advances them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,12 +18,13 @@ use crate::mpi::{GroupHandle, Mpi, Transfer};
 use crate::workarounds::comm_quarantine::CommQuarantine;
 use crate::workarounds::stdio_holder::StdioHolder;
 
-/// Listing the dead allocates, so a wait does it only in one look of this many.
+/// Listing the dead allocates, so a wait does it only in one poll of this many.
 const POLLS_PER_REFRESH: u32 = 16;
 
+/// What a process needs to make shadows: see the module `shadows`.
 pub struct Shadowing {
     pub me: ProcId,
-    /// Every process that this one has met, as Open MPI and as we know them, in the same order.
+    /// Every process that this one has met, as Open MPI's group and as ids, in the same order.
     pub known: (GroupHandle, Group),
     pub shadows_made: u64,
 }
@@ -33,7 +34,7 @@ pub struct State {
     pub view: Arc<JobView>,
     pub(super) contexts: CommTable<Context>,
     quarantine: CommQuarantine,
-    /// The communicator for which this process has promised to make blocking calls next.
+    /// The communicator whose blocking calls this process has promised to make next: `Step::Claim`.
     pub(super) claimed_by: Option<CommId>,
     /// Whether the job has processes that were not started together.
     pub has_spawned: bool,
@@ -46,8 +47,9 @@ pub struct State {
     pub(super) replies: Slab<Reply>,
     /// The send of the last frame, whose buffer the next one takes.
     pub(super) frame_send: Transfer,
-    /// The transfers that nobody waits for, and the memory of those that are frames.
+    /// The transfers that no operation waits for, each with its share of `backlog`.
     orphans: VecDeque<(Transfer, usize)>,
+    /// The bytes of eager frames that Open MPI has not sent yet.
     pub(super) backlog: usize,
     pub(super) arrivals: u64,
 
@@ -89,7 +91,7 @@ impl State {
         }
     }
 
-    /// Takes on a communicator that all its members have.
+    /// Registers a communicator that all its members have made.
     pub fn add(
         &mut self,
         id: CommId,
@@ -123,7 +125,7 @@ impl State {
         self.visited = comms;
     }
 
-    /// Takes one look at everything.
+    /// Polls every communicator and transfer once.
     pub(super) fn progress(&mut self) {
         if self.finalized {
             return;
@@ -167,14 +169,14 @@ impl State {
         }
     }
 
-    /// Every member has freed `comm`.
+    /// Removes a communicator that every member has freed.
     pub(super) fn forget(&mut self, comm: CommId) {
         let Some(context) = self.contexts.forget(comm) else { return };
         context.revoke_proxy.into_iter().chain([context.handle]).for_each(|it| self.free_later(it));
         self.changed = true;
     }
 
-    /// Frees a communicator of Open MPI's, some time later.
+    /// Frees a communicator of Open MPI's, after its quarantine.
     pub fn free_later(&mut self, handle: Handle) {
         if let Some(oldest) = self.quarantine.admit(handle) {
             self.mpi.free(oldest);

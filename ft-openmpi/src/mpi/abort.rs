@@ -12,8 +12,8 @@ pub const ABORTED: &str = "ulfm-aborted";
 /// How long an abort may take before this process ends itself.
 const ABORT_SECONDS: u32 = 10;
 
-/// The means to end the job, even while another thread is stuck inside the library. Its calls only
-/// talk to `mpirun`, over a link that has a lock of its own.
+/// Can end the job, even while another thread is stuck inside the library. Its calls only talk to
+/// `mpirun`, over the PMIx connection, which has a lock of its own.
 #[derive(Clone, Copy)]
 pub struct JobHandle {
     pub(super) symbols: &'static Symbols,
@@ -42,7 +42,7 @@ impl JobHandle {
         outcome
     }
 
-    /// Exits, after leaving word that makes every other process follow once it hears of this death.
+    /// Publishes the code, and exits. Each other process looks it up when it learns of this death.
     ///
     /// `MPI_Abort` would end only those that were started with this one. In a job that has spawned,
     /// it can also hang `mpirun`, or have it exit with 0.
@@ -53,13 +53,13 @@ impl JobHandle {
     /// Has `mpirun` kill those that were started with this process too, even if they are stuck.
     pub fn abort_by_force(self, code: i32, reason: Option<String>) -> ! {
         let code = self.announce(code, reason);
-        // The library for C has an `MPI_Abort` of its own, which leads here.
+        // `libulfm-openmpi` replaces `MPI_Abort` with a function that leads back here.
         must!(self, PMPI_Abort(self.symbols.world, code));
         exit(code)
     }
 
     fn announce(self, code: i32, reason: Option<String>) -> i32 {
-        // SAFETY: it only sets a timer, whose signal ends the process.
+        // SAFETY: `alarm` only sets a timer, whose signal ends the process.
         unsafe { libc::alarm(ABORT_SECONDS) };
         reason.into_iter().for_each(say);
         let code = i32::from(exit_status(code));
@@ -71,7 +71,7 @@ impl JobHandle {
 }
 
 pub fn exit(code: i32) -> ! {
-    // SAFETY: it runs no exit handler, which could wait for another thread.
+    // SAFETY: `_exit` has no precondition. It skips exit handlers, which could wait for a thread.
     unsafe { libc::_exit(code) }
 }
 

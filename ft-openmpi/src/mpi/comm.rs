@@ -19,11 +19,11 @@ pub struct GroupHandle(Raw);
 #[derive(Clone, Copy, Debug)]
 pub struct Decision {
     pub flag: u32,
-    /// Whether it raised for a death that not everyone had acknowledged.
+    /// Whether the agreement raised for a death that not every member had acknowledged.
     pub raised: bool,
 }
 
-/// The right to call the library. There is one, and one thread has it at a time.
+/// The loaded library. There is one, and it is not `Sync`, so one thread calls it at a time.
 pub struct Mpi {
     pub(super) symbols: &'static Symbols,
     /// The library's switch for yielding the core in each idle call, if it is on.
@@ -32,17 +32,19 @@ pub struct Mpi {
 }
 
 impl Mpi {
-    /// Loads the library. It may be called once.
+    /// Loads the library. Call this once.
     pub fn load() -> Result<Self, String> {
         library::load().map(|symbols| Self { symbols, yields: None, not_shared: PhantomData })
     }
 
-    /// Takes hold of two of the library's settings, once it is initialized. Neither is essential.
+    /// Finds two internal switches of the initialized library. The backend also works without them.
     pub fn set_switches(&mut self) {
         // SAFETY: each is a `bool` that lasts for ever, and that only calls into the library read.
         let switch = |name| unsafe { library::find(name).ok().map(|it| AtomicBool::from_ptr(it)) };
         // Finalize otherwise waits at a barrier, which hangs once a host has lost all its ranks.
-        switch("ompi_async_mpi_finalize").inspect(|skips| skips.store(true, Relaxed));
+        if let Some(skips_barrier) = switch("ompi_async_mpi_finalize") {
+            skips_barrier.store(true, Relaxed);
+        }
         self.yields = switch("opal_progress_yield_when_idle").filter(|it| it.load(Relaxed));
     }
 
@@ -98,17 +100,18 @@ impl Mpi {
         self.yields.is_some()
     }
 
-    /// Makes a call that does not wait. One look makes several, and should yield once at most.
+    /// Makes a nonblocking call with yielding off. A poll makes several, and the executor yields.
     #[inline]
     pub(super) fn without_yield<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.yields.inspect(|yields| yields.store(false, Relaxed));
+        let set = |on| self.yields.iter().for_each(|yields| yields.store(on, Relaxed));
+        set(false);
         let outcome = call();
-        self.yields.inspect(|yields| yields.store(true, Relaxed));
+        set(true);
         outcome
     }
 
     pub fn revoke(&self, comm: Handle) {
-        // Telling a member that has just died is no error.
+        // The call can fail on a member that has just died, and still have revoked.
         if let Err(code) = call!(self, MPIX_Comm_revoke(comm.0))
             && !self.is_revoked(comm)
         {
@@ -122,7 +125,7 @@ impl Mpi {
         revoked != 0
     }
 
-    /// The ranks of the dead, in the order in which they became known, but for the first `known`.
+    /// The ranks of the dead after the first `known`, in the order in which they became known.
     pub fn failed_after(&self, comm: Handle, known: usize) -> Vec<usize> {
         let mut failed = GroupHandle(Raw::UNSET);
         must!(self, MPIX_Comm_get_failed(comm.0, &mut failed.0));
@@ -147,7 +150,7 @@ impl Mpi {
         self.decision(flag, outcome)
     }
 
-    /// Whether `holds` does so at every live member.
+    /// Agrees on whether `holds` is true at every live member.
     pub fn all(&self, comm: Handle, holds: bool) -> bool {
         self.agree(comm, holds.into()).flag == 1
     }

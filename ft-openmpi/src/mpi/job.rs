@@ -1,4 +1,4 @@
-//! The calls that concern the whole job: start, spawn, published names and finalize.
+//! The calls that concern the whole job: start, spawn, look-ups of names, and finalize.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::{null, null_mut};
@@ -33,7 +33,7 @@ impl Mpi {
         }
     }
 
-    /// Whether the job was started with `--with-ft ulfm`. If not, the MPIX calls only pretend.
+    /// Whether the job was started with `--with-ft ulfm`. If not, the MPIX calls do nothing.
     pub fn survives_failures(&self) -> bool {
         let (mut value, mut found) = (null::<c_int>(), 0);
         let out = (&raw mut value).cast::<c_void>();

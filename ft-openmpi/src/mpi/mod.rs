@@ -1,7 +1,7 @@
 //! Open MPI's calls, with every return code checked. The backend itself passes no pointer to C.
 //!
-//! A call that needs other processes gives its error code. A local one cannot fail unless the
-//! library is in trouble, so its error ends the job.
+//! A call that needs other processes gives its error code. A local call fails only if the
+//! library is broken, so its error ends the job.
 
 /// Calls a function that keeps none of the pointers that it is given.
 macro_rules! call {
@@ -12,7 +12,7 @@ macro_rules! call {
     };
 }
 
-/// [`call`] for a local function.
+/// [`call`] for a local function, whose error ends the job.
 macro_rules! must {
     ($mpi:expr, $function:ident $arguments:tt) => {
         if let Err(code) = call!($mpi, $function $arguments) {

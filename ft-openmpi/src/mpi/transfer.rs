@@ -15,12 +15,12 @@ pub const MAX_BODY_BYTES: usize = c_int::MAX as usize * UNIT;
 
 /// A buffer, and the request that may be working on it.
 ///
-/// A failure does not always make Open MPI let go of a buffer, so it gets none of the caller's.
-/// One that is dropped too early is leaked.
+/// After a failure Open MPI may go on using a buffer, so it is never given one of the caller's.
+/// A transfer that is dropped while its request is active leaks its buffer.
 #[derive(Debug)]
 pub struct Transfer<T: Send + 'static = u8> {
     buffer: Vec<T>,
-    /// It is a body, and nobody has [vouched](Self::mark_reusable) for its end.
+    /// The buffer holds a large message that has not been [marked reusable](Self::mark_reusable).
     needs_quarantine: bool,
     request: Option<Raw>,
     status: RawStatus,
@@ -55,7 +55,7 @@ impl<T: Send + 'static> Transfer<T> {
         self.request.is_some()
     }
 
-    /// It has succeeded on a communicator that is not revoked, so its buffer is truly free.
+    /// Call this after success on a communicator that is not revoked. Open MPI is then done.
     pub fn mark_reusable(&mut self) {
         self.needs_quarantine = false;
     }
@@ -119,7 +119,7 @@ impl Transfer {
             |frame| frame.reserve(room),
             |frame, request| {
                 let (at, len, byte) = (frame.as_mut_ptr().cast(), room as c_int, mpi.symbols.byte);
-                // SAFETY: it has that room, and is left alone while the request is active.
+                // SAFETY: the buffer has that room, and is left alone while the request is active.
                 unsafe { (mpi.symbols.MPI_Irecv)(at, len, byte, ANY_SOURCE, tag, comm.0, request) }
             },
         );
@@ -150,7 +150,7 @@ impl Transfer {
             |body, request| {
                 let (at, unit) = (body.as_mut_ptr().cast(), mpi.symbols.sixteen_bytes);
                 let (len, from) = (units as c_int, from as c_int);
-                // SAFETY: it has that room, and is left alone while the request is active.
+                // SAFETY: the buffer has that room, and is left alone while the request is active.
                 unsafe { (mpi.symbols.MPI_Irecv)(at, len, unit, from, tag, comm.0, request) }
             },
         );
@@ -167,14 +167,14 @@ impl Transfer {
         (source as usize, unsafe { std::slice::from_raw_parts(self.buffer.as_ptr(), bytes) })
     }
 
-    /// Asks for a receive to end. It is still active until a test says otherwise.
+    /// Cancels a receive. The request stays active until a test says otherwise.
     pub fn cancel(&mut self, mpi: &Mpi) {
         if let Some(request) = &mut self.request {
             must!(mpi, MPI_Cancel(request));
         }
     }
 
-    /// How much memory it holds.
+    /// The bytes of memory that the transfer holds.
     pub fn footprint(&self) -> usize {
         self.buffer.capacity() + size_of::<Self>()
     }

@@ -1,4 +1,4 @@
-//! The buffers of large messages that did not end well.
+//! Delays the freeing of the buffers of large messages that failed.
 //!
 //! A revoke can complete a request while the peer's fragments are still on their way to or from
 //! its buffer, and Open MPI never says when the last has passed. So such a buffer is kept until

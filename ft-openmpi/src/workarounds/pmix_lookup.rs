@@ -1,8 +1,8 @@
-//! Shakes loose an answer that `mpirun` has queued and not sent.
+//! Makes `mpirun` send an answer that it has queued and left unsent.
 //!
 //! PMIx 5.0.8 queues the answer to a look-up from a thread that does not own the connection. If
-//! the owner has just sent news of a death, it takes the queue for empty and stops sending. The
-//! next message for the same process starts it again, so any new question will do.
+//! the owning thread has just sent a notice of a death, it takes the queue for empty and stops
+//! sending. The next message for the same process restarts it, so a *reminder* is any new look-up.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null;
@@ -38,7 +38,7 @@ pub fn with_reminders<T>(question: impl FnOnce() -> T) -> T {
     })
 }
 
-/// It asks PMIx itself, since Open MPI's look-up blocks, and raises an error for an unknown name.
+/// Calls PMIx directly, since Open MPI's look-up blocks, and raises an error for an unknown name.
 fn remind() {
     extern "C" fn ignore(_: c_int, _: Opaque, _: usize, _: Opaque) {}
     // SAFETY: the PMIx standard fixes this signature.
@@ -46,7 +46,7 @@ fn remind() {
         return tracing::warn!("cannot remind mpirun of a question: PMIx is hidden");
     };
     const NAMES: &[*const c_char] = &[c"ulfm-reminder".as_ptr(), null()];
-    // SAFETY: any thread may call it. The list ends with a null, and outlives the answer.
+    // SAFETY: any thread may make the call. The list ends with a null, and outlives the answer.
     let code = unsafe { look_up(NAMES.as_ptr(), null(), 0, ignore, null()) };
     if code != 0 {
         tracing::warn!(code, "cannot remind mpirun of a question");

@@ -13,10 +13,11 @@ use std::process::Command;
 
 use rustix::net::SendFlags;
 
-/// It runs in the background, so that it is no child of the program's.
-const SCRIPT: &str = "exec 3<&0; { read -r dismissal <&3 || sleep 0.1; } &";
+/// The holder runs in the background, so that the program's `wait` does not see it. A line on its
+/// input ends it at once, and end-of-file ends it after the delay.
+const SCRIPT: &str = "exec 3<&0; { read -r line <&3 || sleep 0.1; } &";
 
-/// The socket whose end tells that process of this one's death.
+/// This process's end of the holder's input, which the kernel closes when this process dies.
 pub struct StdioHolder(UnixStream);
 
 impl StdioHolder {
@@ -24,7 +25,7 @@ impl StdioHolder {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", SCRIPT]).stdin(OwnedFd::from(theirs));
-        // It must not keep open the sockets of a program that has initialized MPI already.
+        // The holder must not keep open the sockets of a program that has initialized MPI already.
         let close_the_rest = || {
             // SAFETY: the call takes no pointer, and only marks descriptors.
             unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
@@ -37,7 +38,7 @@ impl StdioHolder {
         Ok(Self(ours))
     }
 
-    /// This process has finalized, so the job need not wait.
+    /// Ends the holder with no delay, once this process has finalized.
     pub fn stop(self) {
         let _ = rustix::net::send(&self.0, b"\n", SendFlags::NOSIGNAL);
     }
