@@ -2,16 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ffi::c_int;
 
+use super::prelude::*;
 use super::spawn;
 use crate::abi::{ANY_SOURCE, PROC_NULL};
 use crate::attributes::{CopyFn, DeleteFn, Keyval, Value};
-use crate::communicator::MpiComm;
-use crate::entry::{call, on};
-use crate::error::{Class, MpiError, Result, ensure};
 use crate::error_codes;
-use crate::pointer::Ptr;
 use crate::session::session;
 use crate::single_threaded::single_threaded;
 

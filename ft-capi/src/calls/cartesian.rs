@@ -1,14 +1,9 @@
 //! Cartesian topologies. Ranks are never reordered.
 
-use std::ffi::c_int;
-
 use super::construct::split;
+use super::prelude::*;
 use crate::abi::{PROC_NULL, UNDEFINED, or_undefined};
-use crate::communicator::{Communicator, MpiComm, NewComm};
-use crate::entry::{call, on};
-use crate::error::{Class, Result, ensure, fail};
 use crate::grid::{Axis, Grid};
-use crate::pointer::{Ptr, natural, rank_among};
 
 const CART: c_int = 211;
 

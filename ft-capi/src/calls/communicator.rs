@@ -1,18 +1,14 @@
 //! The local calls on a communicator, and freeing one.
 
-use std::ffi::{c_char, c_int};
 use std::rc::Rc;
 
 use ulfm_core::Group;
 
 use super::group;
+use super::prelude::*;
 use crate::abi::{CONGRUENT, IDENT, UNEQUAL};
-use crate::communicator::{Communicator, MpiComm, parent};
-use crate::entry::{call, on};
-use crate::error::Result;
-use crate::pointer::Ptr;
+use crate::communicator::parent;
 use crate::progress;
-use crate::table::Handle;
 
 const MAX_OBJECT_NAME: usize = 128;
 

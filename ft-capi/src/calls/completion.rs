@@ -1,16 +1,12 @@
 //! The wait and test families.
 
-use std::ffi::c_int;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use super::prelude::*;
 use crate::abi::{Status, UNDEFINED};
-use crate::entry::call;
-use crate::error::{Class, MpiError, Result};
-use crate::pointer::{Ptr, natural};
 use crate::progress::{test, wait};
 use crate::request::{Progress, Request};
-use crate::table::Handle;
 use crate::transfer::Completion;
 
 type Handles = Ptr<Handle<Request>>;

@@ -1,21 +1,15 @@
 //! Making a communicator from one other.
 
-use std::ffi::c_int;
-
 use ulfm_core::Group;
 use ulfm_core::comm::CommExt;
 use ulfm_core::group::GroupExt;
 
 use super::info::Info;
 use super::intercomm;
+use super::prelude::*;
 use crate::abi::UNDEFINED;
-use crate::communicator::{Communicator, MpiComm, NewComm};
-use crate::entry::on;
-use crate::error::{Class, Result, ensure};
 use crate::grid::Grid;
-use crate::pointer::natural;
 use crate::progress::block_on;
-use crate::table::Handle;
 
 const TYPE_SHARED: c_int = 221;
 

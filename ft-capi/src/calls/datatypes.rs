@@ -1,12 +1,9 @@
 //! Making datatypes.
 
-use std::ffi::c_int;
 use std::rc::Rc;
 
+use super::prelude::*;
 use crate::datatype::{Bounds, Datatype, Piece, Type, narrow};
-use crate::entry::call;
-use crate::error::{Class, Result, ensure};
-use crate::pointer::{Ptr, natural};
 
 const ORDER_C: c_int = 0xc;
 const ORDER_FORTRAN: c_int = 0xf;

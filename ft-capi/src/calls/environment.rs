@@ -1,16 +1,13 @@
 //! Starting and ending, and what a process can ask about its surroundings.
 
-use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::info::{self, Info};
+use super::prelude::*;
 use super::{group, op};
-use crate::communicator::{self, Communicator, MpiComm};
-use crate::entry::{anytime, call};
-use crate::error::{Class, Result, ensure};
-use crate::pointer::Ptr;
+use crate::communicator;
 use crate::session::{self, abort, flush_stdout, session};
 use crate::table::{Handle, Object};
 use crate::{datatype, progress};

@@ -1,16 +1,12 @@
 //! Error handlers, codes and strings.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{c_char, c_int};
 
-use crate::communicator::MpiComm;
-use crate::entry::{anytime, on};
+use super::prelude::*;
 use crate::errhandler::{Action, Callback};
-use crate::error::{Class, MpiError, Result, ensure, fail};
 use crate::error_codes::{add_code, added_index, class_of, explain, set_string};
-use crate::pointer::Ptr;
 use crate::single_threaded::single_threaded;
-use crate::table::{Handle, object};
+use crate::table::object;
 
 const MAX_ERROR_STRING: usize = 512;
 

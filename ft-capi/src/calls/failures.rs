@@ -1,19 +1,14 @@
 //! The calls that ULFM adds to MPI, which `mpi-ext.h` declares.
 
-use std::ffi::c_int;
 use std::rc::Rc;
 
 use ulfm_core::Group;
 use ulfm_core::group::GroupExt;
 
 use super::group;
+use super::prelude::*;
 use super::request::{NewRequest, start_task};
-use crate::communicator::{Communicator, MpiComm, NewComm};
-use crate::entry::on;
-use crate::error::{Class, Result};
-use crate::pointer::{Ptr, natural};
 use crate::progress::block_on;
-use crate::table::Handle;
 
 async fn agree(comm: Rc<Communicator>, flag: Ptr<c_int>) -> Result<()> {
     let outcome = comm.agree(flag.get()? as u32).await;

@@ -1,15 +1,10 @@
 //! Groups.
 
-use std::ffi::c_int;
-
 use ulfm_core::Group;
 
+use super::prelude::*;
 use crate::abi::{IDENT, PROC_NULL, SIMILAR, UNEQUAL, or_undefined};
-use crate::communicator::Communicator;
-use crate::entry::call;
-use crate::error::{Class, MpiError, Result, ensure};
-use crate::pointer::{Ptr, natural, rank_among};
-use crate::table::{Handle, object};
+use crate::table::object;
 
 object!(Group, 0x108, GROUP, "group");
 

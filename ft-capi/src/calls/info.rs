@@ -1,13 +1,10 @@
 //! Info objects.
 
 use std::cell::RefCell;
-use std::ffi::{c_char, c_int};
 use std::os::unix::ffi::OsStringExt;
 
-use crate::entry::anytime;
-use crate::error::{Class, Result, ensure, fail};
-use crate::pointer::{Ptr, natural};
-use crate::table::{Handle, object};
+use super::prelude::*;
+use crate::table::object;
 
 const MAX_KEY: usize = 256;
 const MAX_VALUE: usize = 1024;

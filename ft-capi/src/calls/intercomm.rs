@@ -1,7 +1,6 @@
 //! Making, splitting and merging intercommunicators.
 
 use std::cell::Cell;
-use std::ffi::c_int;
 
 use futures::future::try_join;
 use serde::Serialize;
@@ -12,13 +11,10 @@ use ulfm_core::id::CommId;
 use ulfm_core::message::Tag;
 use ulfm_core::{Comm, Group};
 
-use crate::communicator::{Communicator, MpiComm, NewComm, unique_id};
-use crate::entry::on;
-use crate::error::{Class, MpiError, Result, ensure};
-use crate::pointer::{natural, rank_among};
+use super::prelude::*;
+use crate::communicator::unique_id;
 use crate::progress::block_on;
 use crate::single_threaded::single_threaded;
-use crate::table::Handle;
 
 single_threaded! {
     /// How many ids this process has proposed.

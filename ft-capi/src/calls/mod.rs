@@ -16,6 +16,7 @@ mod intercomm;
 mod op;
 mod packing;
 mod point_to_point;
+mod prelude;
 mod request;
 mod spawn;
 mod toolkit;

@@ -1,18 +1,15 @@
 //! Operators for reductions.
 
-use std::ffi::c_int;
 use std::rc::Rc;
 
 use ulfm_core::backend::Lower;
 
+use super::prelude::*;
 use crate::buffer::{Address, Raw, as_unpacked, copy_of, unpacked};
 use crate::datatype::{Datatype, Type};
-use crate::entry::call;
 use crate::errhandler::calling_back;
-use crate::error::{Class, Result, ensure, fail};
 use crate::kernels::{Kernel, Predefined, kernel};
-use crate::pointer::Ptr;
-use crate::table::{Handle, object};
+use crate::table::object;
 
 /// `MPI_User_function`: it sets each element of the second buffer to `first op second`.
 type Function = unsafe extern "C-unwind" fn(Address, Address, *mut c_int, *mut Type);

@@ -1,14 +1,9 @@
 //! Asking about datatypes, and packing with them.
 
-use std::ffi::c_int;
-
+use super::prelude::*;
 use crate::abi::{Status, or_undefined};
 use crate::buffer::{Address, Buffer, Raw};
-use crate::communicator::MpiComm;
 use crate::datatype::{Bounds, Type};
-use crate::entry::{anytime, call, on};
-use crate::error::{Class, Result, ensure, fail};
-use crate::pointer::{Ptr, natural};
 
 const PACKED: Type = Type::from_raw(0x207);
 

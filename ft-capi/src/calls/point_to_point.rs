@@ -1,16 +1,12 @@
 //! Send, receive and probe.
 
-use std::ffi::c_int;
 use std::task::Poll;
 
+use super::prelude::*;
 use super::request::{NewRequest, persistent, start};
 use crate::abi::Status;
 use crate::buffer::{Address, Raw};
-use crate::communicator::MpiComm;
 use crate::datatype::Type;
-use crate::entry::on;
-use crate::error::Result;
-use crate::pointer::Ptr;
 use crate::progress::{block_on, test, wait};
 use crate::request::TransferArgs;
 use crate::transfer::{Filter, Inbound, Mode, Outbound, Receiving, Sending};

@@ -1,19 +1,14 @@
 //! Making, starting, cancelling and freeing requests.
 
-use std::ffi::c_int;
 use std::rc::Rc;
 use std::task::Poll;
 
 use futures::FutureExt;
 
+use super::prelude::*;
 use crate::abi::Status;
-use crate::communicator::Communicator;
-use crate::entry::call;
-use crate::error::{Class, Result};
-use crate::pointer::{Ptr, natural};
 use crate::progress::{self, poll_once};
 use crate::request::{Request, State, TransferArgs};
-use crate::table::Handle;
 
 /// Where a new request goes.
 pub type NewRequest = Ptr<Handle<Request>>;

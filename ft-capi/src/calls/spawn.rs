@@ -1,6 +1,6 @@
 //! Starting processes.
 
-use std::ffi::{OsString, c_char, c_int};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
@@ -10,12 +10,8 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::environment::{ChildSpec, SpawnFailure};
 
 use super::info::Info;
-use crate::communicator::{Communicator, MpiComm, NewComm};
-use crate::entry::on;
-use crate::error::{Class, MpiError, Result, ensure, fail};
-use crate::pointer::{Ptr, natural, rank_among};
+use super::prelude::*;
 use crate::progress::block_on;
-use crate::table::Handle;
 
 /// Tells a child which of the commands of its spawn it runs.
 const ENV_APPNUM: &str = "ULFM_APPNUM";

@@ -4,18 +4,14 @@ mod inter;
 mod moving;
 mod reducing;
 
-use std::ffi::c_int;
-
 use ulfm_core::backend::{Blocks, Collective};
 use ulfm_core::comm::CommExt;
 use ulfm_core::point::Operation;
 
 use crate::abi::{PROC_NULL, ROOT};
 use crate::buffer::{Address, Buffer, Raw};
-use crate::communicator::Communicator;
+use crate::calls::prelude::*;
 use crate::datatype::Type;
-use crate::error::{Class, Result, ensure};
-use crate::pointer::{Ptr, rank_among};
 
 type Types = Ptr<Type>;
 type Ints = Ptr<c_int>;

@@ -1,7 +1,6 @@
 //! The collectives that only move data.
 
 use std::borrow::Cow;
-use std::ffi::c_int;
 use std::rc::Rc;
 
 use ulfm_core::backend::{Blocks, Collective};
@@ -10,10 +9,8 @@ use ulfm_core::point::Operation::{Allgather, Alltoall, Barrier, Broadcast, Gathe
 use super::inter::{NOTHING, exchange, to_all};
 use super::{BlockArgs, Ints, Parts, Role, Type, Types, check_distinct, is_inter, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, read, receive, scratch};
+use crate::calls::prelude::*;
 use crate::calls::request::{NewRequest, start_task};
-use crate::communicator::{Communicator, MpiComm};
-use crate::entry::on;
-use crate::error::Result;
 use crate::progress::block_on;
 
 async fn barrier(comm: Rc<Communicator>) -> Result<()> {

@@ -1,6 +1,5 @@
 //! The collectives that combine data.
 
-use std::ffi::c_int;
 use std::rc::Rc;
 use std::slice;
 
@@ -11,13 +10,9 @@ use super::inter::{self, NOTHING, exchange, to_all};
 use super::{Ints, Role, Type, check_distinct, is_inter, offsets, run};
 use crate::buffer::{Address, Buffer, Raw, copy_of, receive};
 use crate::calls::op::{Operator, Reduction};
+use crate::calls::prelude::*;
 use crate::calls::request::{NewRequest, start_task};
-use crate::communicator::{Communicator, MpiComm};
-use crate::entry::on;
-use crate::error::{Class, Result};
-use crate::pointer::natural;
 use crate::progress::block_on;
-use crate::table::Handle;
 
 type Op = Handle<Operator>;
 
