@@ -218,7 +218,7 @@ fn a_deadlock_is_reported_cut_down_and_can_be_replayed() {
         "p3 (rank 3) waits for: receive from member 2 with tag 0 on world",
         "p2 (rank 2) waits for: finalize",
         "(cut down from 3)",
-        "replay: ULFM_SIM_SEED=0 cargo test a_deadlock_is_reported",
+        "replay: ULFM_SIM_SEED=0 cargo test api::a_deadlock_is_reported",
     ] {
         assert!(report.contains(part), "no `{part}` in {report}");
     }
