@@ -218,7 +218,7 @@ impl Case {
     }
 
     /// Injects a fault into a node. These ranks are lost with it, and replaced.
-    pub fn strikes_node(mut self, fault: &str, ranks: impl IntoIterator<Item = usize>) -> Self {
+    pub fn loses_node(mut self, fault: &str, ranks: impl IntoIterator<Item = usize>) -> Self {
         self.faults.push(fault.to_owned());
         self.deaths.extend(ranks.into_iter().map(|rank| Death::of_rank(rank, Cause::NodeLost)));
         self

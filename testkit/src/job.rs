@@ -144,9 +144,9 @@ impl Running {
         self.process_with(&["daemon"]).expect("the job has a daemon")
     }
 
-    /// The parent of the job's daemon, which must have started through a login.
+    /// The daemon's supervisor, `ulfm keeper`. The daemon must have started through a login.
     #[track_caller]
-    pub fn keeper(&self) -> Pid {
+    pub fn supervisor(&self) -> Pid {
         self.process_with(&["keeper"]).expect("the job has a keeper")
     }
 

@@ -11,7 +11,7 @@ use crate::job::{Job, ulfm};
 use crate::mpirun;
 use crate::observed::{Deaths, Observed};
 use crate::paths::this_program;
-use crate::steps::DYING;
+use crate::steps::DEATH_NOTICE;
 
 /// The variable that names the test of which a process is a rank.
 pub(crate) const TEST: &str = "ULFM_TEST_CASE";
@@ -103,7 +103,7 @@ impl Launch {
         let job = mpirun::finish(self.select(job).args([this_program()]));
         let faults_fired = mpirun::faults_fired(&job);
         let observed = Observed {
-            deaths: Deaths::Count(job.stderr.matches(DYING).count() + faults_fired),
+            deaths: Deaths::Count(job.stderr.matches(DEATH_NOTICE).count() + faults_fired),
             faults_fired,
             finishers: finishers(&job),
             ..Observed::without_record(&job)

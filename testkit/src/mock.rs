@@ -25,8 +25,8 @@ impl Mock {
         mock
     }
 
-    /// Like ssh, it has a shell parse the command, in another directory and environment. `prelude`
-    /// runs first, with the host in `$1`.
+    /// A stand-in for ssh: a shell parses the command, in another directory and environment.
+    /// `prelude` runs first, with the host in `$1`.
     pub fn rsh(prelude: &str) -> Self {
         let login =
             "shift; cd /; exec env -i PATH=\"$PATH\" ULFM_TEST_JOB=$ULFM_TEST_JOB sh -c \"$*\"";

@@ -7,7 +7,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use ulfm::op::Sum;
 use ulfm::{Child, Comm, Error, ErrorKind, Match, Resilient, Result, Status, Step, Tag, repair};
 
-/// The length of a message that waits for its receiver, and that takes two chunks.
+/// The length of a rendezvous message that takes two chunks.
 pub const LARGE: usize = 300_001;
 
 /// No message has this tag.
@@ -15,7 +15,7 @@ const SILENT: Tag = Tag::MAX;
 const SIGNAL: Tag = Tag::MAX - 1;
 
 /// `mpirun` does not say who has died, so under it a victim writes this line to standard error.
-pub(crate) const DYING: &str = "dies as the case says\n";
+pub(crate) const DEATH_NOTICE: &str = "dies as the case says\n";
 
 /// Ends this process as a crash would: nothing is dropped or flushed.
 pub async fn die<T>() -> T {
@@ -23,7 +23,7 @@ pub async fn die<T>() -> T {
         ulfm::sim::crash()
     }
     if std::env::var_os("OMPI_COMM_WORLD_SIZE").is_some() {
-        eprint!("{DYING}");
+        eprint!("{DEATH_NOTICE}");
     }
     kill_process(getpid(), Signal::KILL).expect("a process may signal itself");
     unreachable!("SIGKILL cannot be survived")
@@ -39,17 +39,20 @@ pub fn raises<T>(kind: ErrorKind, result: Result<T>) -> Error {
 
 /// Checks that `result` is `ProcFailed`, and names `rank`.
 #[track_caller]
-pub fn blames<T>(rank: usize, result: Result<T>) {
+pub fn raises_failure_of<T>(rank: usize, result: Result<T>) {
     assert_eq!(raises(ErrorKind::ProcFailed, result).failed_rank(), Some(rank));
 }
 
 /// For a call that races with a death or a revoke: it may succeed, or raise this class.
 #[track_caller]
 pub fn may_raise<T>(kind: ErrorKind, result: Result<T>) -> Option<T> {
-    result.inspect_err(|error| assert_eq!(error.kind(), kind, "{error}")).ok()
+    if let Err(error) = &result {
+        assert_eq!(error.kind(), kind, "{error}");
+    }
+    result.ok()
 }
 
-/// The flag of an agreement, whether or not it raised.
+/// The agreed flag, whether or not the agreement raised.
 #[track_caller]
 pub fn flag_of(agreed: &Result<u32>) -> u32 {
     match agreed {
@@ -58,7 +61,7 @@ pub fn flag_of(agreed: &Result<u32>) -> u32 {
     }
 }
 
-/// A barrier among the living, which no death or revoke interrupts.
+/// A barrier among the survivors, which no death or revoke interrupts.
 pub async fn sync(comm: &Comm) {
     flag_of(&comm.agree(0).await);
 }
@@ -69,7 +72,7 @@ pub async fn assert_uniform(comm: &Comm, value: u32) {
 }
 
 /// Waits for a message that nobody sends, so that only a death or a revoke ends the wait.
-pub async fn silence(comm: &Comm, from: impl Into<Match<usize>>) -> Result<Status> {
+pub async fn recv_unsent(comm: &Comm, from: impl Into<Match<usize>>) -> Result<Status> {
     comm.recv::<u8>(from, SILENT, &mut []).await
 }
 
@@ -83,18 +86,18 @@ pub async fn await_signal(comm: &Comm, from: usize) -> Result<()> {
     comm.recv::<u8>(from, SIGNAL, &mut []).await.map(drop)
 }
 
-/// Once every rank is here, `victim` dies. The others may not know it yet when they return.
-pub async fn doom(comm: &Comm, victim: usize) {
+/// Once every rank has called this, `victim` dies. The others may return before they know of it.
+pub async fn kill_rank(comm: &Comm, victim: usize) {
     sync(comm).await;
     if comm.rank() == victim {
         die().await
     }
 }
 
-/// [`doom`], after which the death has been raised here.
-pub async fn lose(comm: &Comm, victim: usize) {
-    doom(comm, victim).await;
-    blames(victim, silence(comm, victim).await);
+/// [`kill_rank`], after which this rank has raised the death.
+pub async fn kill_and_detect(comm: &Comm, victim: usize) {
+    kill_rank(comm, victim).await;
+    raises_failure_of(victim, recv_unsent(comm, victim).await);
 }
 
 /// The ranks that `get_failed` lists, in its order.
@@ -142,7 +145,7 @@ pub async fn spawn(comm: &Comm, count: usize) -> Result<Comm> {
 }
 
 /// An intercommunicator between the first ranks and `count` children, at both sides.
-pub async fn family(world: &Comm, count: usize) -> Result<Comm> {
+pub async fn spawn_intercomm(world: &Comm, count: usize) -> Result<Comm> {
     match world.parent() {
         Some(parents) => parents.dup().await,
         None => spawn(world, count).await?.dup().await,
@@ -154,8 +157,8 @@ pub fn is_child(world: &Comm) -> bool {
     world.parent().is_some()
 }
 
-/// Repairs until all agree that the communicator is whole.
-pub async fn persevere(mut comm: Comm, size: usize) -> Result<Comm> {
+/// Repairs until all ranks agree that the communicator has `size` working members.
+pub async fn repair_until_whole(mut comm: Comm, size: usize) -> Result<Comm> {
     let rank = comm.rank();
     loop {
         let checked = async {
@@ -170,10 +173,10 @@ pub async fn persevere(mut comm: Comm, size: usize) -> Result<Comm> {
     }
 }
 
-const TALLY_STEPS: u64 = 9;
+const LOOP_STEPS: u64 = 9;
 
-/// Where a rank of [`tally`] is.
-pub struct Progress {
+/// Where a rank of [`summing_loop`] is.
+pub struct LoopPosition {
     /// Its rank.
     pub rank: usize,
     /// The steps in its state. There is a commit after every second one.
@@ -186,19 +189,22 @@ pub struct Progress {
 
 /// A resilient loop whose result needs every rank's state and each step exactly once. Each step
 /// starts with `disturb`, once all ranks have entered it.
-pub async fn tally(world: Comm, disturb: impl AsyncFn(Progress) -> Result<()>) -> Result<()> {
+pub async fn summing_loop(
+    world: Comm,
+    disturb: impl AsyncFn(LoopPosition) -> Result<()>,
+) -> Result<()> {
     let (latest, rolled_back) = (Cell::new(None), Cell::new(false));
     let step = async |comm: &Comm, (steps, own): &mut (u64, u64)| {
         rolled_back.set(rolled_back.get() || latest.replace(Some(*steps)) >= Some(*steps));
-        // A death can interrupt this only once its victim knows that all have entered.
+        // A victim dies only after it leaves this barrier, so every rank still calls `disturb`.
         let entered = comm.barrier().await;
         let (rank, is_original) = (comm.rank(), !comm.is_replacement());
-        disturb(Progress { rank, steps: *steps, is_original, rolled_back: rolled_back.get() })
+        disturb(LoopPosition { rank, steps: *steps, is_original, rolled_back: rolled_back.get() })
             .await?;
         entered?;
         *own += comm.allreduce_one(*own, Sum).await? + *steps;
         *steps += 1;
-        Ok(if *steps < TALLY_STEPS { Step::Again } else { Step::Done })
+        Ok(if *steps < LOOP_STEPS { Step::Again } else { Step::Done })
     };
     let init = async |comm: &Comm| {
         // Starting again would give the right result too, and so hide a lost version.
@@ -212,10 +218,10 @@ pub async fn tally(world: Comm, disturb: impl AsyncFn(Progress) -> Result<()>) -
     Resilient::new(world).commit_every(2).run(init, step, finish).await
 }
 
-/// What [`tally`] prints.
-pub fn tally_result(ranks: u64) -> String {
+/// What [`summing_loop`] prints.
+pub fn summing_loop_result(ranks: u64) -> String {
     let mut all = Vec::from_iter(0..ranks);
-    for step in 0..TALLY_STEPS {
+    for step in 0..LOOP_STEPS {
         let sum: u64 = all.iter().sum();
         all.iter_mut().for_each(|own| *own += sum + step);
     }
@@ -236,7 +242,7 @@ pub enum Creation {
 }
 
 impl Creation {
-    /// A communicator of all who can be in it.
+    /// Makes a communicator of all the ranks or, for a shrink, of all the survivors.
     pub async fn call(self, comm: &Comm) -> Result<Comm> {
         match self {
             Self::Dup => comm.dup().await,

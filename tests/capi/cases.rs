@@ -145,7 +145,7 @@ fn the_table_lists_every_case() {
     assert_eq!(Vec::from_iter(jobs().iter().flatten().filter_map(Case::rule)), RULES);
 }
 
-/// Large messages are then pulled in chunks, not read in place.
+/// Over TCP, large messages travel in chunks and are not read from the sender's memory.
 fn all_over_tcp() {
     for cases in jobs() {
         pass_on_ulfm(run(&["--transport", "tcp"], &*SUITE), &cases);

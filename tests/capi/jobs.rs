@@ -78,7 +78,7 @@ fn intercomm_create_survives_a_death_at_each_point() {
     let anyone = ["broadcast#1", "broadcast#2", "allreduce", "broadcast#3", "barrier"];
     for rank in 0..4 {
         for point in leader.iter().filter(|_| rank < 2).chain(&anyone) {
-            three_pass("intercomm_create_despite_a_death", rank, point);
+            survivors_pass("intercomm_create_despite_a_death", rank, point);
         }
     }
 }
@@ -86,12 +86,12 @@ fn intercomm_create_survives_a_death_at_each_point() {
 fn intercomm_split_survives_a_death_at_each_point() {
     for rank in 0..4 {
         for point in ["merge", "split#2", "barrier#1", "barrier#2"] {
-            three_pass("intercomm_split_despite_a_death", rank, point);
+            survivors_pass("intercomm_split_despite_a_death", rank, point);
         }
     }
 }
 
-fn three_pass(role: &str, victim: usize, point: &str) {
+fn survivors_pass(role: &str, victim: usize, point: &str) {
     let fault = format!("kill:rank={victim}@{point}");
     let finished = survive(&[], &fault, &SUITE, &[role]);
     assert_eq!(finished.stdout.matches("passed").count(), 3, "{fault}\n{finished}");
@@ -126,8 +126,10 @@ fn lost_state_is_recorded_as_such() {
 }
 
 fn heat_prints_the_same_line_whoever_dies() {
-    let calm = succeed(run(&[], &*HEAT).args(["400"])).stdout;
-    assert!(calm.starts_with("sum of squares after 400 steps") && calm.lines().count() == 1);
+    let fault_free = succeed(run(&[], &*HEAT).args(["400"])).stdout;
+    assert!(
+        fault_free.starts_with("sum of squares after 400 steps") && fault_free.lines().count() == 1
+    );
     for faults in [
         "kill:rank=1@init",
         "kill:rank=2@send#500",
@@ -138,12 +140,12 @@ fn heat_prints_the_same_line_whoever_dies() {
         "kill:rank=0@loop.end",
         "kill:rank=3@finalize",
     ] {
-        assert_eq!(survive(&[], faults, &HEAT, &["400"]).stdout, calm, "{faults}");
+        assert_eq!(survive(&[], faults, &HEAT, &["400"]).stdout, fault_free, "{faults}");
     }
     // The first death takes the spare, and the second needs a spawn.
     let faults = "kill:rank=2@send#150,kill:rank=1@send#600";
-    assert_eq!(survive(&["--spare-ranks", "1"], faults, &HEAT, &["400"]).stdout, calm);
-    assert_eq!(survive(&THREE_HOSTS, "kill:node=b@send#500", &HEAT, &["400"]).stdout, calm);
+    assert_eq!(survive(&["--spare-ranks", "1"], faults, &HEAT, &["400"]).stdout, fault_free);
+    assert_eq!(survive(&THREE_HOSTS, "kill:node=b@send#500", &HEAT, &["400"]).stdout, fault_free);
 }
 
 fn repair_by_hand_survives_ranks_and_nodes() {

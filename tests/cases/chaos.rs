@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value;
 use testkit::paths::{example, this_program, ulfm_path};
-use testkit::steps::silence;
+use testkit::steps::recv_unsent;
 use testkit::{Finished, Job, Suite, assert_has, test, tests, ulfm};
 use ulfm::op::Sum;
 use ulfm::{Comm, Result};
@@ -70,7 +70,7 @@ async fn count_ranks(mut comm: Comm, name: &str) -> Result<()> {
         }
         comm = comm.shrink().await?;
         match name {
-            "stuck" => drop(silence(&comm, comm.rank()).await),
+            "stuck" => drop(recv_unsent(&comm, comm.rank()).await),
             "panicky" if comm.size() == size - 1 && comm.rank() == 0 => panic!("taken by surprise"),
             _ => {}
         }
@@ -99,7 +99,7 @@ fn texts(list: &Value) -> Vec<&str> {
     list.as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect()
 }
 
-/// The smallest form of the first bad run of a program, which must have this verdict.
+/// The minimized schedule of the campaign's first bad run, which must have this verdict.
 #[track_caller]
 fn first_bad(job: Job, verdict: &str) -> Value {
     let report = report(&job.run(), 1);
@@ -129,7 +129,7 @@ fn an_example_is_always_right(command: &str) {
 
 fn a_wrong_answer_is_caught_and_its_command_repeats_it() {
     let report = report(&of(chaos("--json --runs 8 --max-faults 1"), "forgetful").run(), 1);
-    // What a death after the count does is a race.
+    // A death after the last allreduce may or may not change the count.
     let mut found = results(&report).iter().map(|run| &run["smallest"]);
     let smallest = found.find(|it| it["faults"].to_string().contains("@allreduce")).unwrap();
     assert_eq!(smallest["reason"], r#"line 1 is "3 ranks\n", but should be "4 ranks\n""#);
@@ -167,7 +167,8 @@ fn a_schedule_is_cut_down_to_the_faults_that_matter() {
         was_cut |= smallest.len() < texts(&run["faults"]).len();
         let is_timed = |fault: &str| fault.split('@').any(|it| it.starts_with(char::is_numeric));
         assert!(!smallest.iter().any(|fault| is_timed(fault)), "{run}");
-        // A death before the count is complete is enough. What a later one does is a race.
+        // One death before the last allreduce is enough. A later one may or may not change the
+        // count.
         if smallest.iter().any(|fault| fault.contains("@allreduce") || fault.contains("@init")) {
             assert!(matches!(*smallest, [only] if only.starts_with("kill:")), "{run}");
         }
@@ -240,9 +241,10 @@ fn every_word_of_the_command_survives_a_shell() {
     let job = job.args(["-x", "V=a; b", "sh", "-c", script]).args([&seen]);
     let smallest = first_bad(job.args(words.map(OsStr::from_bytes)), "crashed");
 
-    let calm = smallest["command"].as_str().unwrap().replace(texts(&smallest["faults"])[0], "none");
+    let fault_free =
+        smallest["command"].as_str().unwrap().replace(texts(&smallest["faults"])[0], "none");
     fs::remove_file(&seen).unwrap();
-    replay(&calm.into()).assert_status(0);
+    replay(&fault_free.into()).assert_status(0);
     assert_eq!(fs::read(seen).unwrap(), [b"fed|a; b|", &*words.join(&b'|'), b"|"].concat());
 }
 

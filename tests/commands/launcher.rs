@@ -20,7 +20,7 @@ fn script_after(setup: &str, options: &str, script: &str) -> Job {
     Job::new("sh").args(["-c", &line, ulfm_path(), script])
 }
 
-fn running_families() -> Running {
+fn running_with_children() -> Running {
     // The tests may run under `nohup`, which the launcher would inherit and obey.
     let line =
         ["--default-signal=HUP", ulfm_path(), "run", "-n", "3", "sh", "-c", SCRIPT_WITH_CHILDREN];
@@ -151,7 +151,7 @@ fn what_a_rank_leaves_running_is_ended() {
 #[test]
 fn a_signal_ends_the_job_with_the_shells_status() {
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
-        let job = running_families();
+        let job = running_with_children();
         assert!(job.signal(job.launcher(), signal));
         let job = job.wait();
         job.assert_status(128 + signal.as_raw()).assert_says("the job was ended by signal");
@@ -170,21 +170,21 @@ fn a_hang_up_is_ignored_under_nohup() {
 
 #[test]
 fn scenario_19_a_killed_launcher_leaves_nothing() {
-    let job = running_families();
+    let job = running_with_children();
     assert!(job.signal(job.launcher(), Signal::KILL));
     assert_eq!(job.wait().status.code(), None);
 }
 
 #[test]
 fn a_killed_daemon_fails_the_job_and_leaves_nothing() {
-    let job = running_families();
+    let job = running_with_children();
     assert!(job.signal(job.daemon(), Signal::KILL));
     job.wait().assert_status(1).assert_says("its daemon was killed by signal 9");
 }
 
 #[test]
 fn a_stopped_daemon_does_not_outlast_ctrl_c() {
-    let job = running_families();
+    let job = running_with_children();
     assert!(job.signal(job.daemon(), Signal::STOP) && job.signal(job.launcher(), Signal::INT));
     job.wait().assert_status(130);
 }

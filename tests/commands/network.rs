@@ -85,7 +85,7 @@ impl Demo {
     }
 }
 
-/// Each fault strikes one working host, and its ranks must come back on the next spare.
+/// Each fault takes one working host, and its ranks must come back on the next spare.
 fn survives(via: Via, faults: &[&str]) {
     let runs: u64 = std::env::var("NETWORK_RUNS").map_or(1, |runs| runs.parse().unwrap());
     for run in 0..runs {
@@ -93,7 +93,7 @@ fn survives(via: Via, faults: &[&str]) {
         demo.await_ranks(&["n1", "n2", "n3"], 2);
         let victims = (run as usize..).map(|at| ["n1", "n2", "n3"][at % 3]);
         for ((fault, victim), spare) in faults.iter().zip(victims).zip(["n4", "n5"]) {
-            // Each run strikes at another moment of the solve.
+            // Each run injects the fault at another moment of the solve.
             std::thread::sleep(Duration::from_millis((run * 379 + 500) % 800));
             demo.cluster.order(&format!("{fault} {victim}"));
             demo.await_ranks(&[spare], 2);

@@ -48,7 +48,7 @@ fn a_state_that_could_not_be_restored_is_refused_before_any_failure() {
 
 #[test]
 fn the_loop_gets_on_though_failures_come_faster_than_its_commits_did() {
-    // The interval settles during the quick steps, and is far too long for the slow ones.
+    // The commit interval settles during the quick steps, and is far too long for the slow ones.
     let step = async |comm: &Comm, steps: &mut u32| {
         sim::compute(if *steps < 3_000 { MS / 1000 } else { MS }).await;
         comm.barrier().await?;

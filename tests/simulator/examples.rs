@@ -20,22 +20,22 @@ use ulfm::{Comm, Resilient, Result};
 const DEFAULT_SCHEDULES: u64 = 200;
 const SIZES: [usize; 4] = [4, 5, 6, 9];
 
-/// Runs schedules of up to `kills` kills. Each must print `expected` once, unless `excuses` it.
-/// Gives how many were excused.
+/// Runs schedules of up to `kills` kills. Each must print `expected` once, or else fail
+/// in a way that `may_refuse` accepts. Gives how many failed so.
 fn explore<Running: Future<Output = Result<()>>>(
     kills: usize,
     program: impl Fn(Comm) -> Running,
     expected: &str,
-    excuses: impl Fn(&Outcome) -> bool,
+    may_refuse: impl Fn(&Outcome) -> bool,
 ) -> u64 {
     let schedules = std::env::var("ULFM_EXAMPLE_SCHEDULES")
         .map_or(DEFAULT_SCHEDULES, |count| count.parse().expect("a number of schedules"));
-    let (struck, excused, expected) = (Cell::new(0), Cell::new(0), format!("{expected}\n"));
+    let (with_deaths, refused, expected) = (Cell::new(0), Cell::new(0), format!("{expected}\n"));
     let check = |outcome: &Outcome| {
-        struck.update(|count| count + u64::from(!outcome.deaths().is_empty()));
-        if outcome.status() != 0 && excuses(outcome) {
+        with_deaths.update(|count| count + u64::from(!outcome.deaths().is_empty()));
+        if outcome.status() != 0 && may_refuse(outcome) {
             assert!(["", &expected].contains(&outcome.output()), "{}", outcome.output());
-            return excused.update(|count| count + 1);
+            return refused.update(|count| count + 1);
         }
         assert_eq!((outcome.cause(), outcome.output()), (None, &*expected));
     };
@@ -44,11 +44,14 @@ fn explore<Running: Future<Output = Result<()>>>(
         let simulation = Simulation::new(ranks).seed(nth * runs).random_kills(kills);
         simulation.explore(runs, &program, check).unwrap();
     }
-    let (struck, excused) = (struck.get(), excused.get());
-    println!("{schedules} schedules, {struck} with a death, {excused} refused");
+    let (with_deaths, refused) = (with_deaths.get(), refused.get());
+    println!("{schedules} schedules, {with_deaths} with a death, {refused} refused");
     let is_replay = std::env::var_os("ULFM_SIM_SEED").is_some();
-    assert!(is_replay || struck >= schedules * 4 / 5, "only {struck} schedules killed a rank");
-    excused
+    assert!(
+        is_replay || with_deaths >= schedules * 4 / 5,
+        "only {with_deaths} schedules killed a rank"
+    );
+    refused
 }
 
 #[test]

@@ -13,11 +13,11 @@
 
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
-enum { RANKS = 4, LARGE = 50000 /* ints, in a message that waits for its receiver */ };
+enum { RANKS = 4, LARGE = 50000 /* ints, in a rendezvous message */ };
 
 extern int rank, next, previous;
 extern char *program;
-/* The intercommunicator to the parents, in a child. Its arguments are its role's name and these. */
+/* In a child: the intercommunicator to its parents, and the arguments after its role's name. */
 extern MPI_Comm parents;
 extern char **role_arguments;
 extern MPI_Errhandler strict;
@@ -32,7 +32,7 @@ int is_series(const int *values, int first, int count);
 /* The ranks in the world of a group's members, as digits after a 9, such as 9013. It frees the group. */
 int members(MPI_Group group);
 /* Kills `victim` once every rank has got here, and returns when its death is known. */
-void lose(int victim, MPI_Comm comm);
+void kill_and_detect(int victim, MPI_Comm comm);
 
 #define ENROLLED(name, is_case)                                                                    \
     static void name(void);                                                                        \

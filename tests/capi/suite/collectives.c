@@ -213,7 +213,7 @@ CASE(large_reductions_of_odd_sized_elements) {
     free(best), free(digits);
 }
 
-/* Rank 0 waits for a message that comes only after the collectives, which need it. */
+/* Rank 0 waits for a message that is sent only after the collectives, which need its progress. */
 CASE(nonblocking_collectives_start_in_order_and_go_on_unwatched) {
     MPI_Request requests[4];
     int *data = series(rank, LARGE), sum, most, done;

@@ -153,7 +153,7 @@ static int err_within(MPI_Comm comm, int key, void *value, void *extra) {
     return MPI_SUCCESS;
 }
 
-/* It could jump over the frames of the call that runs the callback. */
+/* A handler could jump over the frames of the call that runs the callback. */
 CASE(no_handler_runs_within_a_callback) {
     MPI_Comm comm;
     int key, code;
@@ -292,7 +292,7 @@ CASE(finalize_deletes_the_attributes_of_self) {
     MPI_Comm_free_keyval(&key);
 }
 
-/* The harness checks how these end the job. */
+/* ../jobs.rs checks how these end the job. */
 
 ROLE(abort_with_7) {
     if (rank == 2) printf("no newline"), MPI_Abort(WORLD, 7);
@@ -308,7 +308,7 @@ ROLE(fatal_error) {
 ROLE(fatal_failure) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     printf("last words of %d\n", rank);
-    lose(3, WORLD);
+    kill_and_detect(3, WORLD);
 }
 
 ROLE(call_after_finalize) {

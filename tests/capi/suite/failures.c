@@ -17,7 +17,7 @@ static int acknowledged(void) {
 }
 
 /* Returns once every survivor has got here. */
-static void meet(void) {
+static void sync_survivors(void) {
     int flag = 1;
     (void)TRY(MPIX_Comm_agree(WORLD, &flag));
 }
@@ -56,7 +56,7 @@ CASE(listing_acknowledging_and_agreeing) {
     MPI_Comm survivors;
     MPI_Group group;
     int flag = 4 | rank, count;
-    lose(2, WORLD);
+    kill_and_detect(2, WORLD);
     CHECK(failed() == 92 && acknowledged() == 9);
     FAILS(MPIX_ERR_PROC_FAILED, MPIX_Comm_agree(WORLD, &flag));
     EQUAL(flag, 4);
@@ -64,7 +64,7 @@ CASE(listing_acknowledging_and_agreeing) {
     MPIX_Comm_failure_ack(WORLD);
     MPIX_Comm_agree(WORLD, &flag);
 
-    lose(0, WORLD);
+    kill_and_detect(0, WORLD);
     CHECK(failed() == 920 && acknowledged() == 92);
     MPIX_Comm_ack_failed(WORLD, 0, &count);
     EQUAL(count, 1);
@@ -81,7 +81,7 @@ CASE(requests_and_a_dead_peer) {
     MPI_Status statuses[2];
     int value = -1, other, flag, index;
     MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, &wildcard);
-    lose(3, WORLD);
+    kill_and_detect(3, WORLD);
     FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Wait(&wildcard, IGNORE));
     FAILS(MPIX_ERR_PROC_FAILED_PENDING, MPI_Test(&wildcard, &flag, IGNORE));
     UNLESS_OPEN_MPI("after this, it crashes in the next wait on the request") {
@@ -93,7 +93,7 @@ CASE(requests_and_a_dead_peer) {
     FAILS(MPIX_ERR_PROC_FAILED, MPI_Probe(3, 0, WORLD, IGNORE));
     FAILS(MPIX_ERR_PROC_FAILED, MPI_Ssend(&rank, 1, MPI_INT, 3, 0, WORLD));
 
-    /* The first would never complete. */
+    /* The first receive would never complete. */
     MPI_Irecv(&other, 1, MPI_INT, rank, 5, WORLD, &requests[0]);
     MPI_Irecv(&flag, 1, MPI_INT, 3, 5, WORLD, &requests[1]);
     FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(2, requests, statuses));
@@ -102,7 +102,7 @@ CASE(requests_and_a_dead_peer) {
     MPI_Cancel(&requests[0]);
     MPI_Wait(&requests[0], IGNORE);
 
-    meet();
+    sync_survivors();
     MPIX_Comm_failure_ack(WORLD);
     MPI_Send(&rank, 1, MPI_INT, (rank + 1) % 3, 1, WORLD);
     UNLESS_OPEN_MPI("it may give the message together with the request's earlier error")
@@ -121,7 +121,7 @@ CASE(rule_14_waitall_gives_each_request_its_own_class) {
     MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 2, WORLD, &requests[2]);
     MPI_Irecv(NULL, 0, MPI_INT, rank, 3, revoked, &requests[3]);
     MPI_Send(NULL, 0, MPI_INT, rank, 0, WORLD);
-    lose(3, WORLD);
+    kill_and_detect(3, WORLD);
     MPIX_Comm_revoke(revoked);
     FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(4, requests, statuses));
     EQUAL(statuses[0].MPI_ERROR, MPI_SUCCESS);
@@ -136,11 +136,11 @@ CASE(rule_14_waitall_gives_each_request_its_own_class) {
 
 CASE(rule_22_the_older_pair_mixes_with_the_newer) {
     int count;
-    lose(3, WORLD);
+    kill_and_detect(3, WORLD);
     EQUAL(acknowledged(), 9);
     MPIX_Comm_failure_ack(WORLD);
-    lose(1, WORLD);
-    lose(2, WORLD);
+    kill_and_detect(1, WORLD);
+    kill_and_detect(2, WORLD);
     EQUAL(acknowledged(), 93);
     MPIX_Comm_ack_failed(WORLD, 0, &count);
     EQUAL(count, 1);
@@ -172,7 +172,7 @@ CASE(a_handler_repairs_and_jumps_back) {
     MPI_Comm_create_errhandler(shrink_and_restart, &handler);
     MPI_Comm_set_errhandler(work, handler);
     MPI_Errhandler_free(&handler);
-    lose(1, WORLD);
+    kill_and_detect(1, WORLD);
     setjmp(restart);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, work);
     EQUAL(sum, 5);
@@ -184,7 +184,7 @@ CASE(nonblocking_shrink_in_the_older_spelling) {
     MPI_Comm survivors;
     MPI_Request requests[2];
     int flag = 1, size;
-    lose(0, WORLD);
+    kill_and_detect(0, WORLD);
     OMPI_Comm_failure_ack(WORLD);
     OMPI_Comm_iagree(WORLD, &flag, &requests[0]);
     OMPI_Comm_ishrink(WORLD, &survivors, &requests[1]);
@@ -221,7 +221,7 @@ static void give_up_child(char *how) {
 ROLE(give_up_an_idle_child) { give_up_child("idles"); }
 ROLE(give_up_a_working_child) { give_up_child("works"); }
 
-/* The harness kills a rank at each point of these. Nobody may hang, in it or in MPI_Finalize. */
+/* ../jobs.rs kills a rank at each point of these. No survivor may hang, here or in MPI_Finalize. */
 ROLE(intercomm_create_despite_a_death) {
     MPI_Comm side, inter;
     int ok = !TRY(MPI_Comm_split(WORLD, rank % 2, 0, &side));
@@ -230,7 +230,7 @@ ROLE(intercomm_create_despite_a_death) {
         (void)TRY(MPI_Barrier(inter));
         (void)TRY(MPIX_Comm_agree(inter, &ok));
     }
-    meet();
+    sync_survivors();
 }
 
 ROLE(intercomm_split_despite_a_death) {
@@ -238,11 +238,11 @@ ROLE(intercomm_split_despite_a_death) {
     int ok = 1;
     MPI_Comm_split(WORLD, rank % 2, 0, &side);
     MPI_Intercomm_create(side, 0, WORLD, !(rank % 2), 0, &inter);
-    meet();
+    sync_survivors();
     if (!TRY(MPI_Comm_split(inter, 0, 0, &part))) {
         (void)TRY(MPI_Barrier(part));
         (void)TRY(MPIX_Comm_agree(part, &ok));
     }
-    meet();
+    sync_survivors();
 }
 #endif

@@ -65,7 +65,7 @@ int members(MPI_Group group) {
     return digits;
 }
 
-void lose(int victim, MPI_Comm comm) {
+void kill_and_detect(int victim, MPI_Comm comm) {
     int me, ready = 1;
     MPI_Comm_rank(comm, &me);
     (void)TRY(MPIX_Comm_agree(comm, &ready));

@@ -42,7 +42,7 @@ CASE(a_synchronous_send_waits_for_its_match) {
     int done, value = -1;
     for (int count = 0; count < 2; count++) {
         MPI_Issend(&rank, count, MPI_INT, next, 0, WORLD, &request);
-        /* It has arrived, but is not matched. */
+        /* The message has arrived, but is not matched. */
         MPI_Probe(previous, 0, WORLD, IGNORE);
         MPI_Barrier(WORLD);
         MPI_Test(&request, &done, IGNORE);
@@ -53,7 +53,7 @@ CASE(a_synchronous_send_waits_for_its_match) {
     }
     CHECK(value == previous && request == MPI_REQUEST_NULL);
 
-    /* What follows a blocking one cannot be there before it has been received. */
+    /* The message after a blocking synchronous send cannot arrive before that one is received. */
     if (rank % 2) {
         MPI_Ssend(&rank, 1, MPI_INT, previous, 1, WORLD);
         MPI_Send(NULL, 0, MPI_INT, previous, 2, WORLD);

@@ -106,12 +106,12 @@ CASE(bad_arguments_to_the_toolkit) {
     FAILS(MPI_ERR_COMM, ulfm_commit(MPI_COMM_NULL));
 }
 
-/* The harness runs these two with the options that make them so. */
+/* ../jobs.rs runs these two with the options that leave no room, or that make a repair shrink. */
 
 ROLE(repair_with_no_room) {
     MPI_Comm survivors;
     join();
-    lose(1, comm);
+    kill_and_detect(1, comm);
     FAILS(MPI_ERR_SPAWN, ulfm_repair(&comm, NULL));
     MPIX_Comm_shrink(comm, &survivors);
     MPI_Barrier(survivors);
@@ -122,7 +122,7 @@ ROLE(repair_by_shrinking) {
     int size;
     join();
     ulfm_commit(comm);
-    lose(1, comm);
+    kill_and_detect(1, comm);
     ulfm_repair(&comm, &report);
     MPI_Comm_size(comm, &size);
     CHECK(size == 3 && report->shrank && report->lost_ranks[0] == 1 && !report->new_hosts[0]);

@@ -66,7 +66,7 @@ async fn rule_30_it_raises_at_all_survivors_or_at_none(world: Comm, victim: usiz
 }
 
 async fn rule_31_a_death_that_all_acknowledged_does_not_raise(world: Comm) -> Result<()> {
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     for acknowledger in [3, 0, 2] {
         raises(ProcFailed, world.agree(0).await);
         if world.rank() == acknowledger {
@@ -113,24 +113,24 @@ async fn rule_34_agree_works_on_a_revoked_communicator(world: Comm) -> Result<()
     world.revoke();
     assert_eq!(begun_before.await?, !0b1111);
     assert_eq!(world.agree(own_flag(&world)).await?, !0b1111);
-    doom(&world, 2).await;
+    kill_rank(&world, 2).await;
     let error = raises(ProcFailed, world.agree(own_flag(&world)).await);
     assert_eq!(error.agreed_flag(), Some(!0b1011));
     Ok(())
 }
 
 async fn rule_35_each_group_gets_the_other_groups_flag(world: Comm) -> Result<()> {
-    let bridge = family(&world, 3).await?;
+    let intercomm = spawn_intercomm(&world, 3).await?;
     let expected = if is_child(&world) { !0b11 } else { !0b111 };
-    assert_eq!(bridge.agree(own_flag(&world)).await?, expected);
-    doom(&bridge, 2).await;
-    let error = raises(ProcFailed, bridge.agree(own_flag(&world)).await);
+    assert_eq!(intercomm.agree(own_flag(&world)).await?, expected);
+    kill_rank(&intercomm, 2).await;
+    let error = raises(ProcFailed, intercomm.agree(own_flag(&world)).await);
     assert_eq!(error.agreed_flag(), Some(!0b11));
     Ok(())
 }
 
 async fn rule_36_several_agreements_and_shrinks_can_be_in_flight(world: Comm) -> Result<()> {
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     world.ack_failed(1);
     let start = |flag| (world.agree(flag), world.shrink());
     let (agreements, shrinks): (Vec<_>, Vec<_>) = (0..20).map(start).unzip();

@@ -77,7 +77,7 @@ impl Collective {
     }
 }
 
-/// One that is buffered, and one that waits for its receiver.
+/// The lengths of an eager message and of a rendezvous.
 const LENS: [usize; 2] = [1, 70_000];
 
 async fn rule_15_whoever_needs_a_dead_ranks_input_raises(
@@ -86,10 +86,10 @@ async fn rule_15_whoever_needs_a_dead_ranks_input_raises(
 ) -> Result<()> {
     let other = world.dup().await?;
     if world.rank() == 0 {
-        doom(&world, 0).await;
+        kill_rank(&world, 0).await;
     }
     let calls = join(call.call(&world, LENS[0]), call.call(&other, LENS[1]));
-    let ((small, large), ()) = join(calls, doom(&world, 0)).await;
+    let ((small, large), ()) = join(calls, kill_rank(&world, 0)).await;
     call.check_without_rank_zero(&world, ProcFailed, small);
     call.check_without_rank_zero(&other, ProcFailed, large);
     sync(&world).await;
@@ -108,19 +108,19 @@ async fn rule_16_nobody_waits_for_a_peer_that_left_with_an_error(
             break;
         }
     }
-    // Whoever has left stays alive, and does nothing to release the rest.
+    // A rank that has returned stays alive until all have, and does nothing to release the rest.
     sync(&world).await;
     assert!(!world.is_revoked());
     Ok(())
 }
 
 async fn rule_17_acknowledging_revives_only_agree(world: Comm) -> Result<()> {
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     assert_eq!(world.ack_failed(usize::MAX), 1);
     for call in Collective::ALL {
-        blames(1, call.call(&world, 1).await);
+        raises_failure_of(1, call.call(&world, 1).await);
     }
-    blames(1, world.dup().await);
+    raises_failure_of(1, world.dup().await);
     assert_eq!(world.agree(3).await?, 3);
     Ok(())
 }
@@ -138,7 +138,7 @@ async fn scenario_03_a_revoke_releases_a_collective(world: Comm, call: Collectiv
             let (outcome, ()) = join(call.call(&comm, len), sync(&world)).await;
             call.check_without_rank_zero(&comm, Revoked, outcome);
         }
-        raises(Revoked, silence(&comm, 0).await);
+        raises(Revoked, recv_unsent(&comm, 0).await);
     }
     Ok(())
 }

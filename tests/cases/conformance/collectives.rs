@@ -7,7 +7,7 @@ use ulfm::ErrorKind::{InvalidArgument, Revoked};
 use ulfm::op::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
 use ulfm::{Comm, Result};
 
-/// Elements for each rank: none, buffered, and enough to wait for the receiver.
+/// Elements for each rank: none, eager messages, and a rendezvous.
 const LENS: [usize; 4] = [0, 1, 7, 20_003];
 
 pub fn cases() -> Vec<Case> {
@@ -198,7 +198,8 @@ async fn a_large_allreduce_groups_ranks_as_a_small_one_does(world: Comm) -> Resu
     let mix = |a: [u32; 3], b: [u32; 3]| [a[0], a[1].wrapping_mul(31) ^ b[1].rotate_left(7), b[2]];
     let element = |at: usize| [at as u32, (world.rank() + 1) as u32 * 1009, at as u32];
     let [_, mixed, _] = world.allreduce_one(element(0), mix).await?;
-    // The second is one slice of full shares and a rest too short for every rank to have a share.
+    // The second length is one slice of full shares, plus one element, so most ranks have no share
+    // of the last slice.
     for len in [30_011, (512 << 10) / 12 * world.size() + 1] {
         let mut data = Vec::from_iter((0..len).map(element));
         world.allreduce(&mut data, mix).await?;
@@ -262,7 +263,7 @@ async fn a_bad_argument_is_named_and_releases_the_others(world: Comm) -> Result<
         assert!(error.to_string().contains(cause), "{error}");
     }
 
-    // Lengths that differ must not give a result, either. That revokes, so the dups must be over.
+    // Lengths that differ are an error too. The error revokes, so all must have finished the dups.
     sync(&world).await;
     let mut data = vec![1; 1 + world.rank()];
     assert!(world.allreduce(&mut data, Sum).await.is_err());

@@ -26,8 +26,8 @@ async fn the_result_is_printed_once(mut comm: Comm) -> Result<()> {
 }
 
 async fn a_dead_rank_0_cannot_be_acknowledged_away(world: Comm) -> Result<()> {
-    lose(&world, 0).await;
+    kill_and_detect(&world, 0).await;
     assert_eq!(world.ack_failed(usize::MAX), 1);
-    blames(0, world.conclude("never printed").await);
+    raises_failure_of(0, world.conclude("never printed").await);
     Ok(())
 }

@@ -41,15 +41,16 @@ async fn rule_43_a_communicator_that_a_peer_lacks_raises(
     world: Comm,
     creation: Creation,
 ) -> Result<()> {
-    for quitter in 0..world.size() {
+    for dropper in 0..world.size() {
         let parent = world.dup().await?;
         let mut call = Box::pin(maybe_done(creation.call(&parent)));
-        if world.rank() != quitter {
+        if world.rank() != dropper {
             let _ = futures::poll!(&mut call);
         }
         sync(&world).await;
-        if world.rank() == quitter {
-            // It contributes last, so its revoke races with the success of the others.
+        if world.rank() == dropper {
+            // This rank contributes last, so the revoke that its drop causes races with the others'
+            // calls.
             let _ = futures::poll!(&mut call);
             if let Some(made) = call.as_mut().take_output() {
                 made?.revoke();
@@ -57,7 +58,7 @@ async fn rule_43_a_communicator_that_a_peer_lacks_raises(
         } else {
             call.as_mut().await;
             if let Some(new) = may_raise(Revoked, call.as_mut().take_output().unwrap()) {
-                raises(Revoked, silence(&new, quitter).await);
+                raises(Revoked, recv_unsent(&new, dropper).await);
             }
         }
     }

@@ -21,32 +21,32 @@ pub fn cases() -> Vec<Case> {
 
 async fn rule_01_a_death_ends_every_kind_of_wait(world: Comm) -> Result<()> {
     if world.rank() == 1 {
-        doom(&world, 1).await;
+        kill_rank(&world, 1).await;
     }
     let large = pattern(0, LARGE);
     let waits = join5(
-        silence(&world, 1),
-        silence(&world, ANY_SOURCE),
+        recv_unsent(&world, 1),
+        recv_unsent(&world, ANY_SOURCE),
         world.send(1, 0, &large),
         world.probe(1, ANY_TAG),
         world.barrier(),
     );
-    let ((named, wildcard, send, probe, barrier), ()) = futures::join!(waits, doom(&world, 1));
+    let ((named, wildcard, send, probe, barrier), ()) = futures::join!(waits, kill_rank(&world, 1));
     for result in [named.map(drop), wildcard.map(drop), send, probe.map(drop), barrier] {
-        blames(1, result);
+        raises_failure_of(1, result);
     }
     Ok(())
 }
 
 async fn rule_02_there_are_three_classes(world: Comm) -> Result<()> {
-    doom(&world, 1).await;
-    assert!(raises(ProcFailed, silence(&world, 1).await).is_failure());
+    kill_rank(&world, 1).await;
+    assert!(raises(ProcFailed, recv_unsent(&world, 1).await).is_failure());
     let pending = world.recv::<u8>(ANY_SOURCE, 0, &mut []).wait().await;
     assert!(raises(ProcFailedPending, pending).is_failure());
-    assert!(!raises(InvalidArgument, silence(&world, 2).await).is_failure());
+    assert!(!raises(InvalidArgument, recv_unsent(&world, 2).await).is_failure());
     assert!(!Error::other("the application's own").is_failure());
     world.revoke();
-    assert!(raises(Revoked, silence(&world, 0).await).is_failure());
+    assert!(raises(Revoked, recv_unsent(&world, 0).await).is_failure());
     Ok(())
 }
 
@@ -59,7 +59,7 @@ async fn rule_03_an_outcome_is_local(world: Comm) -> Result<()> {
     }
     let outcome = await_signal(&world, 2).await;
     if world.rank() == 1 {
-        blames(2, outcome);
+        raises_failure_of(2, outcome);
         return Ok(());
     }
     outcome?;
@@ -67,7 +67,7 @@ async fn rule_03_an_outcome_is_local(world: Comm) -> Result<()> {
 }
 
 async fn rule_04_survivors_still_exchange_messages(world: Comm) -> Result<()> {
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     let peer = 2 - world.rank();
     for len in [1, LARGE] {
         let data = pattern(world.rank(), len);
@@ -80,7 +80,7 @@ async fn rule_04_survivors_still_exchange_messages(world: Comm) -> Result<()> {
 
 async fn rule_05_a_communicator_without_the_dead_reports_nothing(world: Comm) -> Result<()> {
     let rest = world.split((world.rank() < 3).then_some(0), 0).await?;
-    lose(&world, 3).await;
+    kill_and_detect(&world, 3).await;
     let rest = rest.unwrap();
     assert!(rest.get_failed().is_empty());
     assert_eq!(rest.try_probe(ANY_SOURCE, ANY_TAG)?, None);
@@ -91,14 +91,14 @@ async fn rule_05_a_communicator_without_the_dead_reports_nothing(world: Comm) ->
 async fn rule_06_the_handler_runs_first_and_may_list_acknowledge_and_revoke(
     world: Comm,
 ) -> Result<()> {
-    doom(&world, 1).await;
+    kill_rank(&world, 1).await;
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
     world.set_error_handler(move |comm, error| {
         log.lock().unwrap().push((error.clone(), failed_ranks(comm), comm.ack_failed(usize::MAX)));
         comm.revoke();
     });
-    let error = raises(ProcFailed, silence(&world, 1).await);
+    let error = raises(ProcFailed, recv_unsent(&world, 1).await);
     assert_eq!(*seen.lock().unwrap(), [(error, vec![1], 1)]);
     assert!(world.is_revoked());
     Ok(())
@@ -118,8 +118,8 @@ async fn rule_06_new_communicators_inherit_the_handler(world: Comm) -> Result<()
     }
     let earlier = world.dup().await?;
     let seen = record_errors(&world);
-    let bridge = spawn(&world, 1).await?;
-    let mut later = vec![bridge.merge(false).await?, bridge];
+    let intercomm = spawn(&world, 1).await?;
+    let mut later = vec![intercomm.merge(false).await?, intercomm];
     for creation in [Creation::Dup, Creation::Split, Creation::Create, Creation::Shrink] {
         later.push(creation.call(&world).await?);
     }

@@ -25,14 +25,14 @@ pub fn cases() -> Vec<Case> {
 
 async fn rule_47_a_death_during_start_up_is_an_ordinary_failure(world: Comm) -> Result<()> {
     assert_eq!(world.size(), 4);
-    blames(0, world.barrier().await);
+    raises_failure_of(0, world.barrier().await);
     assert_whole(&world.shrink().await?, 3).await
 }
 
 async fn rule_48_a_revoked_or_broken_communicator_can_be_freed(world: Comm) -> Result<()> {
     let (revoked, broken) = (world.dup().await?, world.dup().await?);
     revoked.revoke();
-    lose(&broken, 1).await;
+    kill_and_detect(&broken, 1).await;
     // Freeing waits for nobody: rank 0 frees before the others may.
     let kept = (world.rank() != 0).then_some((revoked, broken));
     let survivors = world.shrink().await?;
@@ -42,12 +42,12 @@ async fn rule_48_a_revoked_or_broken_communicator_can_be_freed(world: Comm) -> R
 
 async fn rule_49_finalize_needs_no_repair(world: Comm) -> Result<()> {
     let other = world.dup().await?;
-    lose(&world, 0).await;
+    kill_and_detect(&world, 0).await;
     // Rank 1 decides this and lives on, so the outcome cannot name a later death.
     sync(&world).await;
     world.finalize().await;
     raises(Finalized, other.barrier().await);
-    raises(Finalized, silence(&other, 2).await);
+    raises(Finalized, recv_unsent(&other, 2).await);
     raises(Finalized, other.agree(0).await);
     Ok(())
 }
@@ -55,11 +55,11 @@ async fn rule_49_finalize_needs_no_repair(world: Comm) -> Result<()> {
 async fn rule_50_abort_ends_children_and_replacements_too(mut world: Comm) -> Result<()> {
     let is_spawned = is_child(&world) && !world.is_replacement();
     if !is_spawned && !world.is_replacement() {
-        doom(&world, 1).await;
+        kill_rank(&world, 1).await;
         world = repair(&world).await?.0;
     }
-    let bridge = family(&world, 2).await?;
-    sync(&bridge).await;
+    let intercomm = spawn_intercomm(&world, 2).await?;
+    sync(&intercomm).await;
     if is_spawned && world.rank() == 1 {
         world.abort(42);
     }

@@ -20,7 +20,7 @@ async fn rule_18_the_list_of_failures_only_grows_at_its_end(world: Comm) -> Resu
     let mut expected = Vec::new();
     assert_eq!(failed_ranks(&world), expected);
     for victim in [3, 0, 2] {
-        lose(&world, victim).await;
+        kill_and_detect(&world, victim).await;
         expected.push(victim);
         assert_eq!(failed_ranks(&world), expected);
     }
@@ -29,11 +29,11 @@ async fn rule_18_the_list_of_failures_only_grows_at_its_end(world: Comm) -> Resu
 
 async fn rule_19_acknowledging_takes_the_first_n_and_gives_the_total(world: Comm) -> Result<()> {
     assert_eq!(world.ack_failed(5), 0);
-    lose(&world, 3).await;
-    lose(&world, 1).await;
+    kill_and_detect(&world, 3).await;
+    kill_and_detect(&world, 1).await;
     if world.rank() == 0 {
         assert_eq!([0, 1, 1, 0].map(|count| world.ack_failed(count)), [0, 1, 1, 1]);
-        blames(1, world.try_probe(ANY_SOURCE, 0));
+        raises_failure_of(1, world.try_probe(ANY_SOURCE, 0));
         assert_eq!([9, 1, 0].map(|count| world.ack_failed(count)), [2, 2, 2]);
     }
     sync(&world).await;
@@ -43,7 +43,7 @@ async fn rule_19_acknowledging_takes_the_first_n_and_gives_the_total(world: Comm
 
 async fn rule_20_only_unacknowledged_failures_disturb_wildcards(world: Comm) -> Result<()> {
     let other = world.dup().await?;
-    lose(&world, 3).await;
+    kill_and_detect(&world, 3).await;
     world.ack_failed(1);
     let receive = world.recv_vec::<u8>(ANY_SOURCE, 0);
     let send = async {
@@ -52,20 +52,20 @@ async fn rule_20_only_unacknowledged_failures_disturb_wildcards(world: Comm) -> 
     };
     let ((_, status), ()) = futures::try_join!(receive, send)?;
     assert_eq!(status.source(), (world.rank() + 2) % 3);
-    blames(3, silence(&other, ANY_SOURCE).await);
+    raises_failure_of(3, recv_unsent(&other, ANY_SOURCE).await);
 
-    doom(&world, 2).await;
-    blames(2, silence(&world, ANY_SOURCE).await);
+    kill_rank(&world, 2).await;
+    raises_failure_of(2, recv_unsent(&world, ANY_SOURCE).await);
     Ok(())
 }
 
 async fn rule_21_both_groups_of_an_intercommunicator_are_covered(world: Comm) -> Result<()> {
-    let bridge = family(&world, 2).await?;
-    doom(&bridge, 1).await;
-    raises(ProcFailed, bridge.agree(0).await);
-    let failed = bridge.get_failed();
-    assert_eq!(failed.ranks_in(bridge.group()), [1]);
-    assert_eq!(failed.ranks_in(bridge.remote_group().unwrap()), [1]);
-    assert_eq!(bridge.ack_failed(usize::MAX), 2);
-    bridge.agree(0).await.map(drop)
+    let intercomm = spawn_intercomm(&world, 2).await?;
+    kill_rank(&intercomm, 1).await;
+    raises(ProcFailed, intercomm.agree(0).await);
+    let failed = intercomm.get_failed();
+    assert_eq!(failed.ranks_in(intercomm.group()), [1]);
+    assert_eq!(failed.ranks_in(intercomm.remote_group().unwrap()), [1]);
+    assert_eq!(intercomm.ack_failed(usize::MAX), 2);
+    intercomm.agree(0).await.map(drop)
 }

@@ -21,17 +21,17 @@ pub fn cases() -> Vec<Case> {
 
 async fn rule_08_a_named_receive_from_a_dead_peer_raises(world: Comm) -> Result<()> {
     let posted_before = world.recv_vec::<u8>(2, 0);
-    doom(&world, 2).await;
-    blames(2, posted_before.await);
-    blames(2, world.recv_value::<u8>(2, 0).await);
+    kill_rank(&world, 2).await;
+    raises_failure_of(2, posted_before.await);
+    raises_failure_of(2, world.recv_value::<u8>(2, 0).await);
     Ok(())
 }
 
 async fn rule_08_an_unfinished_send_to_a_dead_peer_raises(world: Comm) -> Result<()> {
     let data = pattern(0, LARGE);
     let sent = world.send(2, 0, &data);
-    doom(&world, 2).await;
-    blames(2, sent.await);
+    kill_rank(&world, 2).await;
+    raises_failure_of(2, sent.await);
     Ok(())
 }
 
@@ -50,7 +50,7 @@ async fn rule_09_part_of_a_message_never_arrives(world: Comm) -> Result<()> {
             assert_same(&bytes, &pattern(len, len));
         }
     }
-    blames(1, silence(&world, 1).await);
+    raises_failure_of(1, recv_unsent(&world, 1).await);
     Ok(())
 }
 
@@ -58,19 +58,19 @@ async fn rule_10_a_peer_that_has_failed_stays_failed(world: Comm) -> Result<()> 
     // Not even a message that had arrived can be had afterwards.
     world.send(1 - world.rank(), 0, &[1_u8]).await?;
     world.probe(1 - world.rank(), 0).await?;
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     for _acknowledged in [false, true] {
-        blames(1, world.recv_vec::<u8>(1, 0).await);
-        blames(1, world.probe(1, 0).await);
-        blames(1, world.try_probe(1, ANY_TAG));
-        blames(1, signal(&world, 1).await);
+        raises_failure_of(1, world.recv_vec::<u8>(1, 0).await);
+        raises_failure_of(1, world.probe(1, 0).await);
+        raises_failure_of(1, world.try_probe(1, ANY_TAG));
+        raises_failure_of(1, signal(&world, 1).await);
         world.ack_failed(usize::MAX);
     }
     Ok(())
 }
 
 async fn rule_11_starting_an_operation_raises_nothing(world: Comm) -> Result<()> {
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     let seen = super::general::record_errors(&world);
     for kind in [ProcFailed, Revoked] {
         let (send, receive) = (world.send(1, 0, &[0_u8]), world.recv_vec::<u8>(1, 0));
@@ -88,10 +88,10 @@ async fn rule_11_starting_an_operation_raises_nothing(world: Comm) -> Result<()>
 async fn rule_12_a_blocking_wildcard_raises_while_a_failure_is_unacknowledged(
     world: Comm,
 ) -> Result<()> {
-    doom(&world, 2).await;
-    blames(2, silence(&world, ANY_SOURCE).await);
-    blames(2, world.probe(ANY_SOURCE, 9).await);
-    blames(2, world.try_probe(ANY_SOURCE, 9));
+    kill_rank(&world, 2).await;
+    raises_failure_of(2, recv_unsent(&world, ANY_SOURCE).await);
+    raises_failure_of(2, world.probe(ANY_SOURCE, 9).await);
+    raises_failure_of(2, world.try_probe(ANY_SOURCE, 9));
 
     // With something to match there is no error.
     let peer = 1 - world.rank();
@@ -106,7 +106,7 @@ async fn rule_13_a_pending_wildcard_receive_stays_alive(world: Comm) -> Result<(
     let (mut first, mut second) = ([0_u8], [0_u8]);
     let mut cancelled = world.recv(ANY_SOURCE, 0, &mut first);
     let mut kept = world.recv(ANY_SOURCE, 0, &mut second);
-    doom(&world, 2).await;
+    kill_rank(&world, 2).await;
     for _ in 0..2 {
         raises(ProcFailedPending, cancelled.wait().await);
         assert_eq!(raises(ProcFailedPending, kept.wait().await).failed_rank(), Some(2));
@@ -124,11 +124,11 @@ async fn rule_13_a_pending_wildcard_receive_stays_alive(world: Comm) -> Result<(
 
 async fn rule_13_a_wildcard_receive_ends_if_its_matched_sender_dies(world: Comm) -> Result<()> {
     let (watch, data) = (world.dup().await?, pattern(0, LARGE));
-    let _offered = (world.rank() == 1).then(|| world.send(0, 0, &data));
+    let _pending_send = (world.rank() == 1).then(|| world.send(0, 0, &data));
     if world.rank() == 0 {
         world.probe(1, 0).await?;
     }
-    lose(&watch, 1).await;
+    kill_and_detect(&watch, 1).await;
     // A backend may have got the whole message out in time.
     let mut buffer = vec![0_u8; LARGE];
     let outcome = world.recv(ANY_SOURCE, 0, &mut buffer).wait().await;
@@ -140,7 +140,7 @@ async fn rule_13_a_wildcard_receive_ends_if_its_matched_sender_dies(world: Comm)
 
 async fn requests_awaited_together_each_get_their_own_class(world: Comm) -> Result<()> {
     let revoked = world.dup().await?;
-    doom(&world, 1).await;
+    kill_rank(&world, 1).await;
     revoked.revoke();
     world.send::<u8>(0, 0, &[]).await?;
     let mut requests = [

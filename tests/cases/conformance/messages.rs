@@ -8,7 +8,8 @@ use testkit::prelude::*;
 use ulfm::ErrorKind::{Codec, InvalidArgument, Truncated};
 use ulfm::{ANY_SOURCE, ANY_TAG, Comm, Result};
 
-const BUFFERED: usize = 8 << 10;
+/// The length of the largest eager message.
+const EAGER: usize = 8 << 10;
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -19,7 +20,7 @@ pub fn cases() -> Vec<Case> {
         case!(tags_and_communicators_keep_messages_apart, 2),
         case!(a_probe_describes_a_message_and_leaves_it, 2),
         case!(a_flood_past_the_credit_window_arrives_in_order, 2, 0),
-        case!(a_flood_past_the_credit_window_arrives_in_order, 2, BUFFERED),
+        case!(a_flood_past_the_credit_window_arrives_in_order, 2, EAGER),
         case!(a_posted_receive_lets_a_large_send_finish_before_it_is_awaited, 3),
         case!(a_message_that_does_not_fit_is_truncated_and_consumed, 2),
         case!(a_rank_out_of_range_is_refused_and_harms_nothing, 2),
@@ -28,8 +29,8 @@ pub fn cases() -> Vec<Case> {
 }
 
 async fn rule_07_messages_match_in_the_order_sent(world: Comm) -> Result<()> {
-    // Small messages must not overtake the large ones that wait at the sender.
-    let lens = [LARGE, 1, 0, BUFFERED + 1, 100, LARGE, BUFFERED];
+    // Eager messages must not overtake the rendezvous messages that wait at the sender.
+    let lens = [LARGE, 1, 0, EAGER + 1, 100, LARGE, EAGER];
     let sent_by = |rank| lens.map(|len| pattern(rank, len));
     if world.rank() != 0 {
         let messages = sent_by(world.rank());
@@ -66,7 +67,7 @@ fn ring(comm: &Comm) -> (usize, usize) {
 
 async fn messages_of_every_size_arrive_whole(world: Comm) -> Result<()> {
     let (next, previous) = ring(&world);
-    let around = [1, 64, 4096, BUFFERED, 64 << 10, 256 << 10].map(|len| [len - 1, len, len + 1]);
+    let around = [1, 64, 4096, EAGER, 64 << 10, 256 << 10].map(|len| [len - 1, len, len + 1]);
     for len in around.into_iter().flatten().chain([(5 << 20) + 3]) {
         let (data, mut buffer) = (pattern(world.rank(), len), vec![0xee_u8; len + 2]);
         let sent = world.send(next, 7, &data);
@@ -161,7 +162,7 @@ async fn a_rank_out_of_range_is_refused_and_harms_nothing(world: Comm) -> Result
         let error = raises(InvalidArgument, world.send(rank, 0, &[0_u8]).await);
         assert!(error.to_string().contains(&format!("no rank {rank}")), "{error}");
         raises(InvalidArgument, world.send_value(rank, 0, "text").await);
-        raises(InvalidArgument, silence(&world, rank).await);
+        raises(InvalidArgument, recv_unsent(&world, rank).await);
         raises(InvalidArgument, world.recv_value::<u8>(rank, 0).await);
         raises(InvalidArgument, world.probe(rank, 0).await);
         raises(InvalidArgument, world.try_probe(rank, 0));

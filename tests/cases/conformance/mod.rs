@@ -1,4 +1,5 @@
-//! What every backend must do: the rules of `docs/semantics.md`, and the right result from every call.
+//! What every backend must do: the rules of `docs/semantics.md`, and the right result from every
+//! call.
 //!
 //! A case that checks a rule is named `rule_NN_...`.
 

@@ -2,11 +2,11 @@
 
 use testkit::{Case, Runner};
 
-/// The cases that also run under tokio there, where a thread of ours does the waiting.
+/// The cases that also run under tokio on Open MPI, where a thread of ulfm's does the waiting.
 const UNDER_TOKIO: [&str; 7] =
     ["rule_01", "rule_07", "rule_24", "rule_36", "a_dropped_send", "repair_reports", "rule_50"];
 
-/// What a case comes to on Open MPI, if not to what it should.
+/// How a case's outcome on Open MPI differs from the one that the case expects.
 enum Difference {
     /// The rule holds, but the job's exit status is this.
     Status(i32),

@@ -9,15 +9,18 @@ use ulfm::{Comm, Error, Phase, Resilient, Result, Step, repair};
 use super::general::record_errors;
 
 pub fn cases() -> Vec<Case> {
-    let undisturbed =
-        |ranks| case!(the_loop_prints_its_result_once, ranks).prints(tally_result(ranks as u64));
+    let undisturbed = |ranks| {
+        case!(the_loop_prints_its_result_once, ranks).prints(summing_loop_result(ranks as u64))
+    };
     let mut cases = vec![
         case!(repair_reports_what_it_did_and_keeps_the_handler, 5).replaces([0, 3]),
         case!(repair_of_a_communicator_that_is_only_revoked_replaces_nobody, 3),
         case!(repair_releases_a_rank_that_is_still_in_agree, 4, true).replaces([1]),
         case!(repair_releases_a_rank_that_is_still_in_agree, 4, false),
         case!(one_survivor_is_enough_to_repair, 4).replaces([0, 1, 3]),
-        case!(the_loop_survives_two_deaths_at_once, 5).replaces([1, 2]).prints(tally_result(5)),
+        case!(the_loop_survives_two_deaths_at_once, 5)
+            .replaces([1, 2])
+            .prints(summing_loop_result(5)),
         case!(an_error_at_one_rank_ends_the_loop_at_all, 4),
         case!(the_loop_says_when_a_state_is_lost, 4).replaces([1, 2, 3]),
         case!(ranks_may_be_done_after_different_steps, 3).prints("[1, 21, 41]"),
@@ -40,8 +43,8 @@ async fn repair_reports_what_it_did_and_keeps_the_handler(world: Comm) -> Result
         assert!([0, 3].contains(&world.rank()) && world.parent().is_none());
         return assert_whole(&world, 5).await;
     }
-    lose(&world, 3).await;
-    doom(&world, 0).await;
+    kill_and_detect(&world, 3).await;
+    kill_rank(&world, 0).await;
     let seen = record_errors(&world);
     let (repaired, report) = repair(&world).await?;
     assert_eq!((report.lost_ranks(), report.attempts()), (vec![0, 3], 1));
@@ -67,7 +70,7 @@ async fn repair_of_a_communicator_that_is_only_revoked_replaces_nobody(world: Co
 async fn repair_releases_a_rank_that_is_still_in_agree(mut world: Comm, death: bool) -> Result<()> {
     if !world.is_replacement() {
         if death {
-            doom(&world, 1).await;
+            kill_rank(&world, 1).await;
         }
         if world.rank() == 2 {
             raises(ProcFailed, world.agree(1).await);
@@ -81,33 +84,33 @@ async fn one_survivor_is_enough_to_repair(world: Comm) -> Result<()> {
     if world.rank() != 2 && !world.is_replacement() {
         die().await
     }
-    persevere(world, 4).await.map(drop)
+    repair_until_whole(world, 4).await.map(drop)
 }
 
 async fn the_loop_prints_its_result_once(world: Comm) -> Result<()> {
-    tally(world, async |_| Ok(())).await
+    summing_loop(world, async |_| Ok(())).await
 }
 
 /// A loop in whose sixth step `victims` die together.
-async fn tally_losing(world: Comm, victims: &[usize]) -> Result<()> {
-    tally(world, async |at| {
-        let is_doomed = at.is_original && at.steps == 5 && victims.contains(&at.rank);
-        if is_doomed { die().await } else { Ok(()) }
+async fn summing_loop_losing(world: Comm, victims: &[usize]) -> Result<()> {
+    summing_loop(world, async |at| {
+        let is_victim = at.is_original && at.steps == 5 && victims.contains(&at.rank);
+        if is_victim { die().await } else { Ok(()) }
     })
     .await
 }
 
 async fn the_loop_survives_two_deaths_at_once(world: Comm) -> Result<()> {
-    tally_losing(world, &[1, 2]).await
+    summing_loop_losing(world, &[1, 2]).await
 }
 
 async fn the_loop_says_when_a_state_is_lost(world: Comm) -> Result<()> {
-    raises(StateLost, tally_losing(world, &[1, 2, 3]).await);
+    raises(StateLost, summing_loop_losing(world, &[1, 2, 3]).await);
     Ok(())
 }
 
 async fn an_error_at_one_rank_ends_the_loop_at_all(world: Comm) -> Result<()> {
-    let outcome = tally(world, async |at| match (at.rank, at.steps) {
+    let outcome = summing_loop(world, async |at| match (at.rank, at.steps) {
         (2, 3) => Err(Error::other("the mesh is tangled")),
         _ => Ok(()),
     });

@@ -30,17 +30,17 @@ async fn rule_23_a_revoke_reaches_everyone_despite_deaths(world: Comm) -> Result
         11 => world.revoke(),
         _ => {}
     }
-    raises(Revoked, silence(&world, 11).await);
+    raises(Revoked, recv_unsent(&world, 11).await);
     assert_eq!(world.shrink().await?.size(), 8);
     Ok(())
 }
 
 async fn rule_23_a_revoke_reaches_both_groups(world: Comm) -> Result<()> {
-    let bridge = family(&world, 3).await?;
+    let intercomm = spawn_intercomm(&world, 3).await?;
     if is_child(&world) && world.rank() == 2 {
-        bridge.revoke();
+        intercomm.revoke();
     }
-    raises(Revoked, silence(&bridge, 0).await);
+    raises(Revoked, recv_unsent(&intercomm, 0).await);
     Ok(())
 }
 
@@ -54,10 +54,10 @@ async fn rule_23_a_dying_ranks_revoke_reaches_all_or_none(
         comm.revoke();
         die().await
     }
-    blames(victim, silence(&world, victim).await);
+    raises_failure_of(victim, recv_unsent(&world, victim).await);
     let reached_none = flag_of(&world.agree(u32::from(!comm.is_revoked())).await) == 1;
     if !reached_none {
-        raises(Revoked, silence(&comm, 3).await);
+        raises(Revoked, recv_unsent(&comm, 3).await);
     }
     Ok(())
 }
@@ -73,7 +73,7 @@ async fn rule_24_a_revoke_interrupts_pending_operations(world: Comm) -> Result<(
     };
     let (send, probe) = (world.send(next, 0, &large), world.probe(next, 1));
     let (send, named, wildcard, probe, ()) =
-        futures::join!(send, silence(&world, next), wildcard.wait(), probe, revoke);
+        futures::join!(send, recv_unsent(&world, next), wildcard.wait(), probe, revoke);
     for outcome in [send, named.map(drop), wildcard.map(drop), probe.map(drop)] {
         raises(Revoked, outcome);
     }
@@ -87,7 +87,7 @@ async fn rule_24_later_operations_raise_at_once(world: Comm) -> Result<()> {
     world.revoke();
     for peer in 0..2 {
         at_once(signal(&world, peer));
-        at_once(silence(&world, peer));
+        at_once(recv_unsent(&world, peer));
         at_once(world.probe(peer, ANY_TAG));
         raises(Revoked, world.try_probe(peer, ANY_TAG));
     }
@@ -105,7 +105,7 @@ async fn rule_24_later_operations_raise_at_once(world: Comm) -> Result<()> {
 async fn rule_25_revoked_wins_over_a_dead_peer(world: Comm) -> Result<()> {
     let large = pattern(0, LARGE);
     let (send, receive) = (world.send(1, 0, &large), world.recv_vec::<u8>(1, 1));
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     world.revoke();
     let (send, receive) = join(send, receive).await;
     raises(Revoked, send);
@@ -121,7 +121,7 @@ async fn rule_26_is_revoked_tells_what_is_known_here(world: Comm) -> Result<()> 
     if world.rank() == 2 {
         world.revoke();
     } else {
-        raises(Revoked, silence(&world, 2).await);
+        raises(Revoked, recv_unsent(&world, 2).await);
     }
     assert!(world.is_revoked());
     Ok(())
@@ -148,7 +148,7 @@ async fn rule_27_revoking_a_new_communicator_does_not_fail_its_creation(world: C
             if world.rank() == revoker {
                 new.revoke();
             }
-            raises(Revoked, silence(&new, revoker).await);
+            raises(Revoked, recv_unsent(&new, revoker).await);
         }
     }
     Ok(())

@@ -22,7 +22,7 @@ pub fn cases() -> Vec<Case> {
 
 async fn rule_37_shrink_works_on_a_revoked_and_broken_communicator(world: Comm) -> Result<()> {
     world.revoke();
-    doom(&world, 0).await;
+    kill_rank(&world, 0).await;
     let survivors = world.shrink().await?;
     assert!(!survivors.is_revoked() && survivors.get_failed().is_empty());
     assert_whole(&survivors, 3).await
@@ -46,11 +46,11 @@ async fn rule_39_a_death_raised_at_one_member_is_omitted(world: Comm) -> Result<
     // The victim contributes before it dies, so only rank 4's knowledge can leave it out.
     let watch = world.dup().await?;
     let early = (world.rank() != 4).then(|| world.shrink());
-    doom(&watch, 3).await;
+    kill_rank(&watch, 3).await;
     let survivors = match early {
         Some(shrink) => shrink.await?,
         None => {
-            blames(3, silence(&world, 3).await);
+            raises_failure_of(3, recv_unsent(&world, 3).await);
             world.shrink().await?
         }
     };
@@ -60,8 +60,8 @@ async fn rule_39_a_death_raised_at_one_member_is_omitted(world: Comm) -> Result<
 
 async fn rule_40_survivors_keep_their_order(world: Comm) -> Result<()> {
     let reversed = world.split(Some(0), -(world.rank() as i64)).await?.unwrap();
-    doom(&world, 1).await;
-    doom(&world, 4).await;
+    kill_rank(&world, 1).await;
+    kill_rank(&world, 4).await;
     let survivors = reversed.shrink().await?;
     let order = old_ranks(&survivors, &world);
     assert_eq!((order[survivors.rank()], order), (world.rank(), vec![5, 3, 2, 0]));
@@ -69,11 +69,11 @@ async fn rule_40_survivors_keep_their_order(world: Comm) -> Result<()> {
 }
 
 async fn rule_40_an_intercommunicator_yields_an_intercommunicator(world: Comm) -> Result<()> {
-    let bridge = family(&world, 2).await?;
-    doom(&bridge, 0).await;
-    let survivors = bridge.shrink().await?;
-    assert_eq!(*survivors.group(), bridge.group().exclude(&[0])?);
-    assert_eq!(survivors.remote_group(), Some(&bridge.remote_group().unwrap().exclude(&[0])?));
+    let intercomm = spawn_intercomm(&world, 2).await?;
+    kill_rank(&intercomm, 0).await;
+    let survivors = intercomm.shrink().await?;
+    assert_eq!(*survivors.group(), intercomm.group().exclude(&[0])?);
+    assert_eq!(survivors.remote_group(), Some(&intercomm.remote_group().unwrap().exclude(&[0])?));
     assert_whole(&survivors.merge(is_child(&world)).await?, 3).await
 }
 
@@ -83,6 +83,6 @@ async fn rule_41_the_result_may_hold_a_rank_that_has_since_died(world: Comm) -> 
         die().await
     }
     assert_eq!(first.size(), 3);
-    blames(2, first.barrier().await);
+    raises_failure_of(2, first.barrier().await);
     assert_whole(&first.shrink().await?, 2).await
 }

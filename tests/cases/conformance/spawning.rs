@@ -32,22 +32,22 @@ async fn rule_42_a_spawn_may_succeed_at_some_ranks_only(world: Comm) -> Result<(
     if world.rank() == 0 {
         die().await
     }
-    if let Some(bridge) = may_raise(ProcFailed, outcome) {
-        assert!(bridge.barrier().await.unwrap_err().is_failure());
+    if let Some(intercomm) = may_raise(ProcFailed, outcome) {
+        assert!(intercomm.barrier().await.unwrap_err().is_failure());
     }
     assert_whole(&world.shrink().await?, 3).await
 }
 
 async fn rule_42_a_merge_may_succeed_at_some_ranks_only(world: Comm) -> Result<()> {
-    let bridge = family(&world, 2).await?;
-    let outcome = bridge.merge(is_child(&world)).await;
+    let intercomm = spawn_intercomm(&world, 2).await?;
+    let outcome = intercomm.merge(is_child(&world)).await;
     if world.rank() == 0 && !is_child(&world) {
         die().await
     }
     if let Some(merged) = may_raise(ProcFailed, outcome) {
         assert!(merged.barrier().await.unwrap_err().is_failure());
     }
-    assert_whole(&bridge.shrink().await?.merge(is_child(&world)).await?, 4).await
+    assert_whole(&intercomm.shrink().await?.merge(is_child(&world)).await?, 4).await
 }
 
 async fn rule_44_a_failed_spawn_raises_alike_and_leaves_no_child(world: Comm) -> Result<()> {
@@ -74,30 +74,31 @@ async fn rule_44_a_failed_spawn_raises_alike_and_leaves_no_child(world: Comm) ->
 
 async fn rule_44_children_of_a_lost_spawn_are_ended(world: Comm) -> Result<()> {
     if let Some(parent) = world.parent() {
-        // Unless its parent has taken it on, only the launcher ends this child.
+        // Unless the parent's spawn has completed, this child runs until the launcher ends it.
         return if parent.agree(0).await.is_ok() { Ok(()) } else { pending().await };
     }
     let alone = world.split(Some(world.rank() as u32), 0).await?.unwrap();
     sync(&world).await;
     if world.rank() == 1 {
         let mut call = std::pin::pin!(spawn(&alone, 1));
-        if let Poll::Ready(bridge) = futures::poll!(&mut call) {
-            let bridge = bridge?;
-            sync(&bridge).await;
-            // This raises once the child has had the first decision, and has left.
-            sync(&bridge).await;
+        if let Poll::Ready(intercomm) = futures::poll!(&mut call) {
+            let intercomm = intercomm?;
+            sync(&intercomm).await;
+            // The second agreement returns once the child has had the first decision, and has
+            // exited.
+            sync(&intercomm).await;
         }
         die().await
     }
-    blames(1, silence(&world, 1).await);
+    raises_failure_of(1, recv_unsent(&world, 1).await);
     Ok(())
 }
 
 async fn rule_45_merge_puts_the_low_group_first(world: Comm) -> Result<()> {
-    let (bridge, is_child) = (family(&world, 3).await?, is_child(&world));
-    let (local, remote) = (bridge.group(), bridge.remote_group().unwrap());
+    let (intercomm, is_child) = (spawn_intercomm(&world, 3).await?, is_child(&world));
+    let (local, remote) = (intercomm.group(), intercomm.remote_group().unwrap());
     for (high, first) in [(is_child, !is_child), (!is_child, is_child), (true, !is_child)] {
-        let merged = bridge.merge(high).await?;
+        let merged = intercomm.merge(high).await?;
         assert_eq!(*merged.group(), if first { local.union(remote) } else { remote.union(local) });
         assert_eq!(Some(merged.rank()), local.translate(world.rank(), merged.group()));
         assert_whole(&merged, 5).await?;
@@ -106,34 +107,34 @@ async fn rule_45_merge_puts_the_low_group_first(world: Comm) -> Result<()> {
 }
 
 async fn rule_46_a_child_outlives_the_rank_that_spawned_it(world: Comm) -> Result<()> {
-    let bridge = family(&world, 2).await?;
-    sync(&bridge).await;
+    let intercomm = spawn_intercomm(&world, 2).await?;
+    sync(&intercomm).await;
     if !is_child(&world) {
         die().await
     }
-    blames(0, silence(&bridge, 0).await);
+    raises_failure_of(0, recv_unsent(&intercomm, 0).await);
     assert_whole(&world, 2).await
 }
 
 async fn an_intercommunicator_addresses_the_remote_group(world: Comm) -> Result<()> {
-    let bridge = family(&world, 3).await?;
-    let remote_size = bridge.remote_group().unwrap().size();
-    assert_eq!((bridge.rank(), bridge.group()), (world.rank(), world.group()));
+    let intercomm = spawn_intercomm(&world, 3).await?;
+    let remote_size = intercomm.remote_group().unwrap().size();
+    assert_eq!((intercomm.rank(), intercomm.group()), (world.rank(), world.group()));
     assert_eq!(remote_size + world.size(), 5);
     assert!(world.remote_group().is_none() && !world.is_replacement());
     for rank in 0..remote_size {
-        bridge.send(rank, 0, &[world.rank(), rank]).await?;
+        intercomm.send(rank, 0, &[world.rank(), rank]).await?;
     }
     for _ in 0..remote_size {
-        let (ranks, status) = bridge.recv_vec::<usize>(ANY_SOURCE, 0).await?;
+        let (ranks, status) = intercomm.recv_vec::<usize>(ANY_SOURCE, 0).await?;
         assert_eq!(ranks, [status.source(), world.rank()]);
     }
-    raises(InvalidArgument, signal(&bridge, remote_size).await);
-    raises(InvalidArgument, bridge.broadcast(0, &mut [0]).await);
-    raises(InvalidArgument, bridge.split(None, 0).await);
-    raises(InvalidArgument, spawn(&bridge, 1).await);
-    raises(InvalidArgument, ulfm::repair(&bridge).await);
-    bridge.barrier().await
+    raises(InvalidArgument, signal(&intercomm, remote_size).await);
+    raises(InvalidArgument, intercomm.broadcast(0, &mut [0]).await);
+    raises(InvalidArgument, intercomm.split(None, 0).await);
+    raises(InvalidArgument, spawn(&intercomm, 1).await);
+    raises(InvalidArgument, ulfm::repair(&intercomm).await);
+    intercomm.barrier().await
 }
 
 async fn a_child_gets_its_host_arguments_variables_and_directory(world: Comm) -> Result<()> {
@@ -150,12 +151,12 @@ async fn a_child_gets_its_host_arguments_variables_and_directory(world: Comm) ->
     }
     let special = Child::new(std::env::current_exe()?).args([ODD, ""]).env("GREETING", ODD);
     let children = [special.current_dir("/").host(&own.0), Child::same_program()];
-    let bridge = world.spawn(1, if world.rank() == 1 { &children } else { &[] }).await?;
+    let intercomm = world.spawn(1, if world.rank() == 1 { &children } else { &[] }).await?;
     if world.rank() == 1 {
         let arguments = vec![ODD.to_owned(), String::new()];
         let special = (own.0.clone(), arguments, Some(ODD.to_owned()), Path::new("/").to_owned());
-        assert_eq!(bridge.recv_value::<Surroundings>(0, 0).await?.0, special);
-        assert_eq!(bridge.recv_value::<Surroundings>(1, 0).await?.0, own);
+        assert_eq!(intercomm.recv_value::<Surroundings>(0, 0).await?.0, special);
+        assert_eq!(intercomm.recv_value::<Surroundings>(1, 0).await?.0, own);
     }
     Ok(())
 }

@@ -39,9 +39,9 @@ async fn dropping_one_large_send_leaves_another_intact(world: Comm, dropped: usi
     let peer = 1 - world.rank();
     // In odd rounds the drop races with the receiver's reading.
     for round in 0..10 {
-        let (mut doomed, kept) = (pattern(dropped, LARGE), pattern(1 - dropped, LARGE));
+        let (mut overwritten, kept) = (pattern(dropped, LARGE), pattern(1 - dropped, LARGE));
         let earlier = (dropped == 1).then(|| world.send(peer, 0, &kept));
-        let unwanted = world.send(peer, 0, &doomed);
+        let unwanted = world.send(peer, 0, &overwritten);
         let wanted = earlier.unwrap_or_else(|| world.send(peer, 0, &kept));
         let receives = [0, 1].map(|seed| expect_pattern(&world, peer, 0, seed, LARGE));
         let mut receives = std::pin::pin!(maybe_done(join_all(receives)));
@@ -49,7 +49,7 @@ async fn dropping_one_large_send_leaves_another_intact(world: Comm, dropped: usi
             let _ = futures::poll!(&mut receives);
         }
         drop(unwanted);
-        doomed.fill(0);
+        overwritten.fill(0);
         sync(&world).await;
         receives.await;
         wanted.await?;
@@ -118,8 +118,8 @@ async fn a_collective_dropped_half_way_revokes(world: Comm) -> Result<()> {
         assert!(other.dup().now_or_never().is_none());
         assert!(world.barrier().now_or_never().is_none());
     }
-    raises(Revoked, silence(&world, 0).await);
-    raises(Revoked, silence(&other, 0).await);
+    raises(Revoked, recv_unsent(&world, 0).await);
+    raises(Revoked, recv_unsent(&other, 0).await);
     Ok(())
 }
 
@@ -154,7 +154,7 @@ async fn a_forgotten_send_is_delivered(world: Comm) -> Result<()> {
 async fn a_rank_that_freed_a_communicator_counts_as_failed_on_it(world: Comm) -> Result<()> {
     let other = Some(world.dup().await?).filter(|_| world.rank() != 1);
     if let Some(other) = other {
-        blames(1, other.agree(0).await);
+        raises_failure_of(1, other.agree(0).await);
         assert_eq!(old_ranks(&other.shrink().await?, &world), [0, 2]);
     }
     assert!(world.get_failed().is_empty());

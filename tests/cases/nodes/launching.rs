@@ -111,18 +111,18 @@ fn a_killed_launcher_leaves_nothing_on_any_host() {
     assert_eq!(job.wait().status.code(), None);
 }
 
-/// The daemon is dead and the launcher dies, so the keeper alone can end the ranks.
+/// The daemon is dead and the launcher dies, so only the supervisor can end the ranks.
 fn a_signal_does_not_keep_the_keeper_from_ending_the_ranks() {
     for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
         let rsh = Mock::rsh("");
         let mut job =
             run_through(&rsh, "--host a").args(["sh", "-c", SCRIPT_WITH_CHILDREN]).start();
         job.wait_for_lines(1);
-        let (launcher, keeper, daemon) = (job.launcher(), job.keeper(), job.daemon());
-        assert!(job.signal(launcher, Signal::STOP) && job.signal(keeper, Signal::STOP));
-        job.wait_until("both are stopped", |_| is_stopped(launcher) && is_stopped(keeper));
-        assert!(job.signal(daemon, Signal::KILL) && job.signal(keeper, signal));
-        assert!(job.signal(launcher, Signal::KILL) && job.signal(keeper, Signal::CONT));
+        let (launcher, supervisor, daemon) = (job.launcher(), job.supervisor(), job.daemon());
+        assert!(job.signal(launcher, Signal::STOP) && job.signal(supervisor, Signal::STOP));
+        job.wait_until("both are stopped", |_| is_stopped(launcher) && is_stopped(supervisor));
+        assert!(job.signal(daemon, Signal::KILL) && job.signal(supervisor, signal));
+        assert!(job.signal(launcher, Signal::KILL) && job.signal(supervisor, Signal::CONT));
         assert_eq!(job.wait().status.code(), None);
     }
 }
@@ -131,13 +131,14 @@ fn a_keeper_that_is_told_to_end_takes_its_node_along() {
     let rsh = Mock::rsh("");
     let mut job = run_through(&rsh, "--host a").args(["sh", "-c", SCRIPT_WITH_CHILDREN]).start();
     job.wait_for_lines(1);
-    // The launcher could reach these ranks, as it cannot on a real host.
+    // The launcher is stopped because it could end these ranks itself, which it cannot on a real
+    // host.
     let launcher = job.launcher();
     assert!(job.signal(launcher, Signal::STOP));
     job.wait_until("the launcher is stopped", |_| is_stopped(launcher));
-    assert!(job.signal(job.keeper(), Signal::TERM));
-    let last_words = "the keeper of a is ending: it got signal 15 (SIGTERM)";
-    job.wait_until(last_words, |job| job.stderr().contains(last_words));
+    assert!(job.signal(job.supervisor(), Signal::TERM));
+    let message = "the keeper of a is ending: it got signal 15 (SIGTERM)";
+    job.wait_until(message, |job| job.stderr().contains(message));
     assert_eq!(job.rank(0), []);
     assert!(job.signal(launcher, Signal::CONT));
     assert_eq!(job.wait().assert_status(1).lost_nodes(), ["a"]);

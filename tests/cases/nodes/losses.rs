@@ -7,16 +7,16 @@ use ulfm::ErrorKind::{NoRoom, ProcFailed, Revoked};
 use ulfm::op::Sum;
 use ulfm::{Comm, Phase, Result, repair};
 
-use super::steering::{Steered, placement, rounds};
+use super::stepped_job::{SteppedJob, placement, rounds};
 
 const WITH_SPARES: &str = "a:2,b:2,c:2,s1:2,s2:2 --spare-nodes 2";
 
 pub fn cases() -> Vec<Case> {
-    let steered =
+    let stepped =
         |name: &str, ranks, script, hosts| Case::new(name, ranks, rounds).script(script).on(hosts);
-    let tallied = |name: &str| {
-        let case = Case::new(name, 6, |world| tally(world, async |_| Ok(())));
-        case.on(WITH_SPARES).prints(tally_result(6))
+    let summing = |name: &str| {
+        let case = Case::new(name, 6, |world| summing_loop(world, async |_| Ok(())));
+        case.on(WITH_SPARES).prints(summing_loop_result(6))
     };
     let mut cases = vec![
         case!(scenario_02_a_rank_that_never_spoke_dies, 6).on("a:3,b:3").loses([4]),
@@ -24,27 +24,27 @@ pub fn cases() -> Vec<Case> {
         case!(scenario_07_a_replacement_takes_the_freed_slot, 2).on("a,b").replaces([1]),
         Case { finishers: 2, ..case!(scenario_08_no_slot_is_left, 4) }
             .on("a:2,b:2")
-            .strikes_node("kill:node=b@barrier", [2, 3]),
+            .loses_node("kill:node=b@barrier", [2, 3]),
         case!(scenario_09_the_rest_finalize_without_a_repair, 4).on("a:2,b:2").loses([3]),
         case!(scenario_09_all_finalize_despite_a_death_inside_it, 4)
             .on("a:2,b:2")
             .kill_at(2, "finalize")
             .loses([2])
             .status(1),
-        steered("scenario_10_two_nodes_vanish_in_turn", 6, two_nodes_vanish, WITH_SPARES),
-        steered("scenario_11_an_idle_spare_dies_first", 6, an_idle_spare_dies, WITH_SPARES),
-        steered("eight_of_64_hosts_are_lost_at_once", 256, eight_hosts_are_lost, "n[0-71]:4"),
-        tallied("the_node_of_rank_0_crashes").strikes_node("kill:node=a@loop.step#4", [0, 1]),
-        tallied("a_node_crashes_before_init").strikes_node("kill:node=c@init", [4, 5]),
-        tallied("a_node_freezes").strikes_node("freeze:node=b@loop.step#4", [2, 3]),
-        tallied("a_node_crashes_and_another_freezes")
-            .strikes_node("kill:node=b@loop.step#3", [2, 3])
-            .strikes_node("freeze:node=c@loop.step#8", [4, 5]),
+        stepped("scenario_10_two_nodes_vanish_in_turn", 6, two_nodes_vanish, WITH_SPARES),
+        stepped("scenario_11_an_idle_spare_dies_first", 6, an_idle_spare_dies, WITH_SPARES),
+        stepped("eight_of_64_hosts_are_lost_at_once", 256, eight_hosts_are_lost, "n[0-71]:4"),
+        summing("the_node_of_rank_0_crashes").loses_node("kill:node=a@loop.step#4", [0, 1]),
+        summing("a_node_crashes_before_init").loses_node("kill:node=c@init", [4, 5]),
+        summing("a_node_freezes").loses_node("freeze:node=b@loop.step#4", [2, 3]),
+        summing("a_node_crashes_and_another_freezes")
+            .loses_node("kill:node=b@loop.step#3", [2, 3])
+            .loses_node("freeze:node=c@loop.step#8", [4, 5]),
     ];
     for phase in [Phase::Spawn, Phase::Merge, Phase::Commit] {
-        let case = tallied("the_spare_dies_during_the_repair").variant(phase);
-        let case = case.strikes_node("kill:node=b@loop.step#4", [2, 3]);
-        cases.push(case.strikes_node(&format!("kill:node=s1@repair.{phase}"), [2, 3]));
+        let case = summing("the_spare_dies_during_the_repair").variant(phase);
+        let case = case.loses_node("kill:node=b@loop.step#4", [2, 3]);
+        cases.push(case.loses_node(&format!("kill:node=s1@repair.{phase}"), [2, 3]));
     }
     cases
 }
@@ -82,7 +82,7 @@ async fn scenario_03_a_revoke_releases_every_collective(world: Comm) -> Result<(
 
 async fn scenario_07_a_replacement_takes_the_freed_slot(mut world: Comm) -> Result<()> {
     if !world.is_replacement() {
-        lose(&world, 1).await;
+        kill_and_detect(&world, 1).await;
         world = repair(&world).await?.0;
     }
     assert_eq!(placement(&world)?, "a b");
@@ -97,7 +97,7 @@ async fn scenario_08_no_slot_is_left(world: Comm) -> Result<()> {
 }
 
 async fn scenario_09_the_rest_finalize_without_a_repair(world: Comm) -> Result<()> {
-    lose(&world, 3).await;
+    kill_and_detect(&world, 3).await;
     Ok(())
 }
 
@@ -108,7 +108,7 @@ async fn scenario_09_all_finalize_despite_a_death_inside_it(world: Comm) -> Resu
 }
 
 fn two_nodes_vanish(launch: &Launch) {
-    let mut job = Steered::start(launch.job(""));
+    let mut job = SteppedJob::start(launch.job(""));
     job.crash(&["b"]);
     assert_eq!(job.round(), "a a s1 s1 c c");
     job.crash(&["c"]);
@@ -117,7 +117,7 @@ fn two_nodes_vanish(launch: &Launch) {
 }
 
 fn an_idle_spare_dies(launch: &Launch) {
-    let mut job = Steered::start(launch.job(""));
+    let mut job = SteppedJob::start(launch.job(""));
     job.crash(&["s1"]);
     assert_eq!(job.round(), "a a b b c c");
     job.crash(&["b"]);
@@ -128,7 +128,7 @@ fn an_idle_spare_dies(launch: &Launch) {
 }
 
 fn eight_hosts_are_lost(launch: &Launch) {
-    let mut job = Steered::start(launch.job("").deadline(Duration::from_secs(300)));
+    let mut job = SteppedJob::start(launch.job("").deadline(Duration::from_secs(300)));
     let victims: Vec<_> = (0..8).map(|at| format!("n{}", 8 * at + 3)).collect();
     job.crash(&victims);
     let host = |it| if it % 8 == 3 { 64 + it / 8 } else { it };

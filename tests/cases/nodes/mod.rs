@@ -3,7 +3,7 @@
 mod launching;
 mod losses;
 mod network;
-mod steering;
+mod stepped_job;
 
 use testkit::Suite;
 

@@ -1,4 +1,4 @@
-//! Cut links, strangers, and pauses that must not pass for failures.
+//! Cut links, connections from outside the job, and pauses that must not count as failures.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
@@ -12,7 +12,7 @@ use testkit::prelude::*;
 use testkit::procfs::is_stopped;
 use ulfm::{Comm, Result};
 
-use super::steering::{Steered, rounds};
+use super::stepped_job::{SteppedJob, rounds};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -20,16 +20,18 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new("scenario_12_a_node_that_is_cut_off_ends", 5, rounds).script(a_node_is_cut_off),
         Case::new("suspending_everything_gives_no_verdict", 4, rounds).script(all_are_suspended),
-        Case::new("strangers_disturb_nothing", 4, rounds).script(strangers_call).on("a:2,b:2,c:2"),
+        Case::new("strangers_disturb_nothing", 4, rounds)
+            .script(strangers_connect)
+            .on("a:2,b:2,c:2"),
         case!(a_broken_connection_costs_one_of_its_ranks, 2).script(a_connection_breaks).on("a,b"),
     ]
 }
 
 /// Starts the case through `rsh`.
-fn through(rsh: &Mock, launch: &Launch, hosts: &str) -> Steered {
+fn through(rsh: &Mock, launch: &Launch, hosts: &str) -> SteppedJob {
     let timeout = TIMEOUT.as_millis();
     let options = format!("--rsh {} --host {hosts} --heartbeat-timeout {timeout}ms", rsh.path());
-    Steered::start(launch.job(&format!("{options} -x ULFM_TEST_CASE")))
+    SteppedJob::start(launch.job(&format!("{options} -x ULFM_TEST_CASE")))
 }
 
 /// Only the launcher is cut off from `far`, so its ranks could still talk to the others.
@@ -108,8 +110,8 @@ fn ports(process: Pid) -> Vec<u16> {
     ports
 }
 
-fn strangers_call(launch: &Launch) {
-    let mut job = Steered::start(launch.job("").env("RUST_LOG", "trace"));
+fn strangers_connect(launch: &Launch) {
+    let mut job = SteppedJob::start(launch.job("").env("RUST_LOG", "trace"));
     let ports: Vec<_> = job.0.processes().into_iter().flat_map(ports).collect();
     assert_eq!(ports.len(), 3, "only the daemons listen");
     let call = |port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
@@ -121,7 +123,7 @@ fn strangers_call(launch: &Launch) {
         let _ = stranger.read_to_end(&mut answer);
         assert!(answer.is_empty(), "a stranger was answered");
     }
-    // More than a daemon keeps waiting, while the repair needs new connections.
+    // More idle connections than a daemon keeps, while the repair needs new ones.
     let _silent: Vec<_> = ports.iter().flat_map(|&port| [port; 200].map(call)).collect();
     job.crash(&["b"]);
     assert_eq!(job.round(), "a a c c");
@@ -135,7 +137,8 @@ async fn a_broken_connection_costs_one_of_its_ranks(world: Comm) -> Result<()> {
         if world.rank() == 0 {
             await_signal(&world, 1).await?;
             for (fd, _) in descriptors("self").iter().filter(|it| it.1.starts_with("socket:")) {
-                // SAFETY: the number is not -1, and the runtime closes a socket only once it breaks.
+                // SAFETY: the number is not -1, and the runtime closes a socket only once it
+                // breaks.
                 let socket = unsafe { BorrowedFd::borrow_raw(*fd) };
                 if rustix::net::sockopt::tcp_nodelay(socket).is_ok() {
                     let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
@@ -144,9 +147,9 @@ async fn a_broken_connection_costs_one_of_its_ranks(world: Comm) -> Result<()> {
         } else {
             signal(&world, 0).await?;
         }
-        blames(1 - world.rank(), silence(&world, 1 - world.rank()).await);
+        raises_failure_of(1 - world.rank(), recv_unsent(&world, 1 - world.rank()).await);
     }
-    persevere(world, 2).await.map(drop)
+    repair_until_whole(world, 2).await.map(drop)
 }
 
 fn a_connection_breaks(launch: &Launch) {

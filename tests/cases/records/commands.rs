@@ -55,7 +55,7 @@ fn a_launcher_that_died_is_not_running() {
     let user = User::new();
     let (mut job, _) = user.start_sleepers();
     assert!(job.signal(job.launcher(), Signal::KILL));
-    // It is not reaped yet, so its id is still in use.
+    // The launcher is not reaped yet, so its id is still in use.
     job.wait_until("it is seen dead", |_| user.succeeds("jobs").contains("launcher died"));
     job.wait();
     let shown = user.succeeds("ps last");
@@ -78,7 +78,7 @@ fn kill_spares_a_process_that_only_has_the_launchers_id() {
         (far, "there, on far"),
         (contained, "another container"),
     ] {
-        user.plant("00000000", &record);
+        user.store("00000000", &record);
         user.ulfm("kill 00000000").run().assert_status(1).assert_says(cause);
     }
     fs::write(user.path("copy.jsonl"), text).unwrap();
@@ -89,7 +89,9 @@ fn kill_spares_a_process_that_only_has_the_launchers_id() {
 fn a_name_that_fits_no_job_or_several_is_an_error() {
     let user = User::new();
     user.ulfm("ps last").run().assert_status(2).assert_says("no job on record");
-    ["abc00001", "abc00002"].into_iter().for_each(|id| _ = user.plant(id, SAMPLE));
+    for id in ["abc00001", "abc00002"] {
+        user.store(id, SAMPLE);
+    }
     user.ulfm("ps abc").run().assert_status(2).assert_says("2 jobs start with `abc`");
     user.ulfm("kill ").run().assert_status(2).assert_says("there is no job");
     user.ulfm("report x.jsonl").run().assert_status(2).assert_says("x.jsonl: No such file");
@@ -98,17 +100,17 @@ fn a_name_that_fits_no_job_or_several_is_an_error() {
 
 fn a_damaged_record_hides_no_other() {
     let user = User::new();
-    user.plant("00000001", SAMPLE);
-    fs::write(user.plant("00000002", SAMPLE), "rubbish\n").unwrap();
+    user.store("00000001", SAMPLE);
+    fs::write(user.store("00000002", SAMPLE), "rubbish\n").unwrap();
     let jobs = user.ulfm("jobs").run();
     assert_has(&jobs.assert_status(0).assert_says("00000002.jsonl").stdout, "00000001  finished");
-    user.plant("00000003", &SAMPLE.replacen(r#""start""#, r#""Start""#, 1));
+    user.store("00000003", &SAMPLE.replacen(r#""start""#, r#""Start""#, 1));
     assert_has(&user.succeeds("ps 00000003"), "1 line of the record passed over");
 }
 
 fn the_report_shows_the_sample() {
     let user = User::new();
-    let record = user.plant("00000001", SAMPLE);
+    let record = user.store("00000001", SAMPLE);
     user.succeeds("report 00000001");
     let page = fs::read_to_string(user.path("ulfm-00000001.html")).unwrap();
     assert_eq!(page.matches(r#"<section class="node">"#).count(), 3);
@@ -130,7 +132,7 @@ fn a_users_text_stays_text() {
     for text in ["n2", "heat", "merge", "SIGKILL"] {
         record = record.replace(text, &escaped[1..escaped.len() - 1]);
     }
-    user.plant("00000001", &record);
+    user.store("00000001", &record);
     let page = user.succeeds("report last -o -");
     assert_has(&page, "&quot;&gt;&lt;/title&gt;&lt;/script&gt;&lt;img");
     assert!(!page.contains("<img") && page.matches("</script>").count() == 1, "{page}");

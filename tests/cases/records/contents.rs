@@ -64,7 +64,7 @@ fn ends(launch: &Launch, options: &str, status: u8, reason: Reason) -> Record {
 }
 
 async fn steady(world: Comm) -> Result<()> {
-    tally(world, async |_| Ok(())).await
+    summing_loop(world, async |_| Ok(())).await
 }
 
 fn a_death_and_its_repair(launch: &Launch) {
@@ -72,7 +72,7 @@ fn a_death_and_its_repair(launch: &Launch) {
     let ([fault], [death], [repair]) = (&*record.faults, &*record.deaths, &*record.repairs) else {
         panic!("{record:#?}")
     };
-    let (victim, heir) = (&record.processes[&death.process], &record.processes[&4]);
+    let (victim, replacement) = (&record.processes[&death.process], &record.processes[&4]);
     assert_eq!(fault.fault, "kill:rank=any@loop.step#4");
     assert_eq!(fault.replay, format!("kill:rank={}@loop.step#4", victim.start.rank));
     assert_eq!(
@@ -80,8 +80,14 @@ fn a_death_and_its_repair(launch: &Launch) {
         (Some(death.process), "signal", true)
     );
     assert_eq!(victim.exit.as_ref().unwrap().signal, Some(9));
-    assert_eq!((heir.label(), heir.exit.as_ref().unwrap().code), (victim.label(), Some(0)));
-    assert!(death.at < heir.start.at && heir.joined_at.unwrap() <= repair.at, "{record:#?}");
+    assert_eq!(
+        (replacement.label(), replacement.exit.as_ref().unwrap().code),
+        (victim.label(), Some(0))
+    );
+    assert!(
+        death.at < replacement.start.at && replacement.joined_at.unwrap() <= repair.at,
+        "{record:#?}"
+    );
     assert_eq!((&*repair.lost, repair.attempts), (&[death.process][..], 1));
     let phases: Vec<_> = repair.phases.iter().map(|phase| &*phase.name).collect();
     assert_eq!(phases, ["revoke", "shrink", "plan", "spawn", "merge", "split", "commit"]);
@@ -113,16 +119,18 @@ fn a_large_move_is_told_briefly(launch: &Launch) {
     job.assert_status(0).assert_says("repaired ranks 32-41 in ");
     let page = user.succeeds("report last -o -");
     assert_has(&page, "ranks 32-41 moved from b to c");
-    let roomy = page.split(r#"<div class="lane"><b>"#).skip(1).map(|lane| &lane[..2]);
-    assert_eq!(Vec::from_iter(roomy), ["32", "41", "32", "41"]);
+    let lanes = page.split(r#"<div class="lane"><b>"#).skip(1).map(|lane| &lane[..2]);
+    assert_eq!(Vec::from_iter(lanes), ["32", "41", "32", "41"]);
 }
 
 async fn all_but_one_die(world: Comm) -> Result<()> {
-    tally(world, async |at| if at.rank > 0 && at.steps == 5 { die().await } else { Ok(()) }).await
+    summing_loop(world, async |at| if at.rank > 0 && at.steps == 5 { die().await } else { Ok(()) })
+        .await
 }
 
 async fn every_replacement_panics(world: Comm) -> Result<()> {
-    tally(world, async |at| if at.rank == 1 && at.steps == 3 { panic!() } else { Ok(()) }).await
+    summing_loop(world, async |at| if at.rank == 1 && at.steps == 3 { panic!() } else { Ok(()) })
+        .await
 }
 
 async fn aborts(world: Comm) -> Result<()> {
@@ -130,7 +138,7 @@ async fn aborts(world: Comm) -> Result<()> {
 }
 
 async fn fails_for_another_reason_after_no_room(world: Comm) -> Result<()> {
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     raises(ulfm::ErrorKind::NoRoom, ulfm::repair(&world).await);
     Err(Error::other("the mesh is tangled"))
 }
@@ -192,7 +200,7 @@ async fn sends_and_dies(world: Comm) -> Result<()> {
     if world.rank() == 0 {
         die().await
     }
-    blames(0, silence(&world, 0).await);
+    raises_failure_of(0, recv_unsent(&world, 0).await);
     Ok(())
 }
 

@@ -117,7 +117,7 @@ fn pruning_spares_the_newest_the_running_and_other_files() {
     fs::write(&notes, "mine").unwrap();
     [&running, &notes].into_iter().for_each(|path| date(path, 1000));
     symlink("nowhere", user.path("ulfm/jobs/ffffffff.jsonl")).unwrap();
-    let old: Vec<_> = (1..=300).map(|age| user.plant(&format!("{age:08}"), SAMPLE)).collect();
+    let old: Vec<_> = (1..=300).map(|age| user.store(&format!("{age:08}"), SAMPLE)).collect();
     old.iter().zip(1..).for_each(|(path, age)| date(path, age));
 
     user.succeeds("run -n 1 true");

@@ -70,7 +70,7 @@ impl User {
     }
 
     /// Puts a record in the store, under this id.
-    fn plant(&self, id: &str, record: &str) -> PathBuf {
+    fn store(&self, id: &str, record: &str) -> PathBuf {
         let old_id = &Record::parse(record.as_bytes()).unwrap().job.id.clone();
         let path = self.path(&format!("ulfm/jobs/{id}.jsonl"));
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();

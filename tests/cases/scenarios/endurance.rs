@@ -37,15 +37,15 @@ async fn scenario_18_a_thousand_repairs_leak_nothing(mut comm: Comm) -> Result<(
         if round == ROUNDS {
             return comm.barrier().await;
         }
-        doom(&comm, 2 + round % 2).await;
+        kill_rank(&comm, 2 + round % 2).await;
         comm = repair(&comm).await?.0;
         round += 1;
     }
 }
 
-/// Each amount that a process holds, with how much it may grow. A leak of one descriptor, thread,
-/// mapping or page in each round would be 900 of them.
-fn holdings(pid: Pid) -> [(&'static str, u64, u64); 6] {
+/// Each resource of a process: its name, its amount, and how much it may grow. A leak of one
+/// descriptor, thread, mapping or page in each round would be 900 of them.
+fn resource_usage(pid: Pid) -> [(&'static str, u64, u64); 6] {
     let path = |file| format!("/proc/{}/{file}", pid.as_raw_pid());
     let status = |field| proc_status(pid, field).unwrap().parse().unwrap();
     let descriptors =
@@ -79,7 +79,8 @@ fn measure(job: &mut Running, pause: usize) -> BTreeMap<String, (u64, u64)> {
     let mut processes = vec![("launcher".to_owned(), launcher), ("daemon".to_owned(), daemon)];
     processes.extend((0..RANKS).map(|rank| (format!("rank {rank}"), job.rank(rank)[0])));
     let amounts = processes.iter().flat_map(|(who, pid)| {
-        holdings(*pid).map(|(what, amount, slack)| (format!("{what} of {who}"), (amount, slack)))
+        resource_usage(*pid)
+            .map(|(what, amount, slack)| (format!("{what} of {who}"), (amount, slack)))
     });
     let amounts = amounts.collect();
     job.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();

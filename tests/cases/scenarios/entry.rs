@@ -14,7 +14,7 @@ pub fn cases() -> Vec<Case> {
             job.assert_status(2).assert_says("version");
             assert_eq!(job.stdout, "");
         }),
-        case!(a_bare_program_is_a_job_of_one, 1).prints(tally_result(1)).only(Runner::Bare),
+        case!(a_bare_program_is_a_job_of_one, 1).prints(summing_loop_result(1)).only(Runner::Bare),
         case!(a_bare_program_aborts_with_its_code, 1).aborts(7).only(Runner::Bare),
         case!(spawned_tasks_share_a_communicator_and_see_its_failures, 3)
             .replaces([2])
@@ -35,7 +35,7 @@ async fn a_bare_program_is_a_job_of_one(world: Comm) -> Result<()> {
     sent.await?;
     let error = raises(Spawn, spawn(&world, 1).await);
     assert!(error.to_string().contains("ulfm run"), "{error}");
-    tally(repair(&world).await?.0, async |_| Ok(())).await
+    summing_loop(repair(&world).await?.0, async |_| Ok(())).await
 }
 
 async fn a_bare_program_aborts_with_its_code(world: Comm) -> Result<()> {
@@ -68,9 +68,9 @@ async fn spawned_tasks_share_a_communicator_and_see_its_failures(world: Comm) ->
     let mut waiters = tokio::task::JoinSet::new();
     for _ in 0..TASKS {
         let world = world.clone();
-        waiters.spawn(async move { blames(2, world.recv_vec::<u8>(2, 0).await) });
+        waiters.spawn(async move { raises_failure_of(2, world.recv_vec::<u8>(2, 0).await) });
     }
-    doom(&world, 2).await;
+    kill_rank(&world, 2).await;
     waiters.join_all().await;
     sync(&world).await;
     let (repaired, _) = tokio::spawn(async move { repair(&world).await }).await.unwrap()?;

@@ -66,11 +66,11 @@ fn same_output(command: &str, ranks: usize, start: &str, plans: &[impl AsRef<str
             ["run", "-n", &ranks.to_string(), "--heartbeat-timeout=500ms", "--fault", faults];
         ulfm(options).args([&program]).args(words.clone()).run()
     };
-    let calm = run("none");
-    assert!(calm.assert_status(0).stdout.starts_with(start), "{calm}");
+    let fault_free = run("none");
+    assert!(fault_free.assert_status(0).stdout.starts_with(start), "{fault_free}");
     for faults in plans.iter().map(AsRef::as_ref) {
         let (job, count) = (run(faults), faults.split(',').count());
-        assert_eq!(job.assert_status(0).stdout, calm.stdout, "{job}");
+        assert_eq!(job.assert_status(0).stdout, fault_free.stdout, "{job}");
         assert_eq!((job.faults_fired(), job.deaths().len()), (count, count), "{job}");
     }
 }

@@ -82,7 +82,7 @@ fn ends(launch: &Launch, status: u8, reason: Reason) -> Finished {
 }
 
 async fn status_0_if_a_death_was_raised(world: Comm) -> Result<()> {
-    lose(&world, 1).await;
+    kill_and_detect(&world, 1).await;
     Ok(())
 }
 
@@ -107,7 +107,7 @@ async fn status_is_the_code_of_an_exit_after_finalize(world: Comm) -> Result<()>
 }
 
 async fn status_1_if_a_program_returns_an_error(world: Comm) -> Result<()> {
-    tally(world, async |at| match at.rank {
+    summing_loop(world, async |at| match at.rank {
         1 => Err(Error::other("the mesh is tangled")),
         _ => Ok(()),
     })
@@ -122,21 +122,21 @@ async fn an_exit_without_finalizing_is_a_failure(world: Comm) -> Result<()> {
     if world.rank() == 1 {
         std::process::exit(0);
     }
-    blames(1, world.barrier().await);
+    raises_failure_of(1, world.barrier().await);
     Ok(())
 }
 
 async fn scenario_15_a_panic_is_a_failure(world: Comm, handled: bool) -> Result<()> {
     sync(&world).await;
     assert!(world.rank() != 1, "out of cheese");
-    let outcome = silence(&world, 1).await;
-    blames(1, outcome.clone());
+    let outcome = recv_unsent(&world, 1).await;
+    raises_failure_of(1, outcome.clone());
     if handled { Ok(()) } else { outcome.map(drop) }
 }
 
 async fn scenario_20_every_rank_crashes(world: Comm) -> Result<()> {
-    // The first death is raised, which must not make up for the rest.
-    lose(&world, 0).await;
+    // The survivors observe the first death, which must not excuse the later ones.
+    kill_and_detect(&world, 0).await;
     die().await
 }
 
@@ -146,7 +146,7 @@ async fn scenario_20_the_node_is_lost(_world: Comm) -> Result<()> {
 }
 
 async fn a_crash_loop_is_stopped(world: Comm) -> Result<()> {
-    tally(world, async |at| {
+    summing_loop(world, async |at| {
         assert!(at.rank != 1 || at.steps < 3, "a bug that every replacement has");
         Ok(())
     })

@@ -58,12 +58,12 @@ fn compute_until(condition: impl Fn() -> bool) {
     }
 }
 
-/// Tells ranks that are not listening that this one has got through.
-fn leave_mark(world: &Comm) -> Result<()> {
+/// Tells ranks that make no library call, through a file, that this rank has got this far.
+fn write_marker(world: &Comm) -> Result<()> {
     Ok(fs::write(world.rank().to_string(), "")?)
 }
 
-fn has_left_mark(rank: usize) -> bool {
+fn has_marker(rank: usize) -> bool {
     Path::new(&rank.to_string()).exists()
 }
 
@@ -74,7 +74,7 @@ async fn scenario_13_a_frozen_rank_is_raised_and_killed(world: Comm) -> Result<(
     if world.rank() == 1 {
         freeze();
     }
-    blames(1, world.barrier().await);
+    raises_failure_of(1, world.barrier().await);
     // The timeout counts from the last heartbeat, which may come a little before the freeze. The
     // upper margin is for a busy machine, where the time that the daemon loses does not count.
     let allowed = LONG_TIMEOUT * 3 / 4..LONG_TIMEOUT + Duration::from_secs(5);
@@ -84,8 +84,8 @@ async fn scenario_13_a_frozen_rank_is_raised_and_killed(world: Comm) -> Result<(
 
 async fn scenario_14_computing_during_a_slow_respawn_is_no_death(mut world: Comm) -> Result<()> {
     if !world.is_replacement() {
-        doom(&world, 1).await;
-        // This runs after the repair's first poll, and holds the repair up.
+        kill_rank(&world, 1).await;
+        // Rank 2 computes after the repair's first poll, and so delays the repair.
         let compute = async {
             let start = Instant::now();
             while world.rank() == 2 && start.elapsed() < 5 * TIMEOUT {}
@@ -99,7 +99,7 @@ async fn scenario_14_computing_during_a_slow_respawn_is_no_death(mut world: Comm
 
 async fn scenario_19_killing_the_launcher_ends_every_process(mut world: Comm) -> Result<()> {
     if !world.is_replacement() {
-        doom(&world, 1).await;
+        kill_rank(&world, 1).await;
         world = repair(&world).await?.0;
     }
     println!("{} {}", world.rank(), world.is_replacement());
@@ -119,30 +119,30 @@ fn kill_the_launcher(launch: &Launch) {
 }
 
 async fn computing_ranks_forward_a_revoke(world: Comm) -> Result<()> {
-    // These two are leaves of different branches, so the way between them leads through the root.
+    // These two are leaves of different branches, so the path between them leads through the root.
     let (revoker, waiter) = (2, FIRST_GRANDCHILD);
     sync(&world).await;
     if world.rank() == waiter {
-        raises(Revoked, silence(&world, revoker).await);
-        return leave_mark(&world);
+        raises(Revoked, recv_unsent(&world, revoker).await);
+        return write_marker(&world);
     }
     if world.rank() == revoker {
-        compute_until(|| (0..waiter).all(|rank| rank == revoker || has_left_mark(rank)));
+        compute_until(|| (0..waiter).all(|rank| rank == revoker || has_marker(rank)));
         world.revoke();
     }
-    leave_mark(&world)?;
-    compute_until(|| has_left_mark(waiter));
+    write_marker(&world)?;
+    compute_until(|| has_marker(waiter));
     Ok(())
 }
 
-/// Rank 1 freezes after passing on its children's flags. So they miss the decision, and must get it
-/// from the root, which has long returned.
+/// Rank 1 freezes after it forwards its children's flags. So the children miss the decision, and
+/// must get it from the root's progress thread, since the root has returned and is computing.
 async fn a_computing_rank_answers_for_an_old_agreement(world: Comm) -> Result<()> {
     let mut pid = [getpid().as_raw_pid()];
     world.broadcast(1, &mut pid).await?;
     let order = world.dup().await?;
     let early = (world.rank() != 0).then(|| world.agree(!(1 << world.rank())));
-    // This takes the same way to the root, behind those flags.
+    // This agreement takes the same path to the root, so its end shows that the flags have arrived.
     sync(&order).await;
     if world.rank() == 1 {
         freeze();
@@ -153,9 +153,9 @@ async fn a_computing_rank_answers_for_an_old_agreement(world: Comm) -> Result<()
         world.agree(!1)
     });
     assert_eq!(flag_of(&agreement.await), u32::MAX << world.size());
-    leave_mark(&world)?;
-    compute_until(|| (2..world.size()).all(has_left_mark));
-    blames(1, silence(&world, 1).await);
+    write_marker(&world)?;
+    compute_until(|| (2..world.size()).all(has_marker));
+    raises_failure_of(1, recv_unsent(&world, 1).await);
     Ok(())
 }
 

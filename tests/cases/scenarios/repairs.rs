@@ -18,9 +18,9 @@ pub fn cases() -> Vec<Case> {
                 launch.judge_in_new_directory(launch.wrapped("", wrapper));
             },
         ),
-        case!(scenario_17_a_newcomers_copies_restore_the_others, 3)
+        case!(scenario_17_a_replacements_copies_restore_the_others, 3)
             .replaces([2, 0, 1])
-            .prints(tally_result(3)),
+            .prints(summing_loop_result(3)),
     ];
     for victim in [0, 3] {
         // Nobody is told of a death in finalize, so the result cannot be trusted.
@@ -52,7 +52,7 @@ async fn scenario_01_two_repairs_keep_the_size_and_the_ranks(mut comm: Comm) -> 
         (true, _) => &[],
     };
     for &victim in still_to_die {
-        doom(&comm, victim).await;
+        kill_rank(&comm, victim).await;
         assert!(comm.barrier().await.unwrap_err().is_failure());
         let (repaired, report) = repair(&comm).await?;
         assert_eq!(report.lost_ranks(), [victim]);
@@ -80,7 +80,7 @@ async fn scenario_04_a_death_during_a_creation(
     if let Some(made) = made {
         assert_eq!(made.barrier().await.is_ok(), made.size() == 5);
     }
-    blames(victim, silence(&world, victim).await);
+    raises_failure_of(victim, recv_unsent(&world, victim).await);
     assert_whole(&world.shrink().await?, 5).await
 }
 
@@ -91,7 +91,11 @@ async fn scenario_04_a_revoke_during_a_creation(
 ) -> Result<()> {
     for _ in 0..10 {
         let comm = world.dup().await?;
-        let revoke = async { (comm.rank() == revoker).then(|| comm.revoke()) };
+        let revoke = async {
+            if comm.rank() == revoker {
+                comm.revoke();
+            }
+        };
         let made = may_raise(Revoked, join(call.call(&comm), revoke).await.0);
         let everywhere = world.agree(made.is_some().into()).await? == 1;
         assert!(everywhere || call != Creation::Shrink);
@@ -108,8 +112,8 @@ async fn scenario_05_a_repair_releases_the_other_rows(mut world: Comm) -> Result
     let row_of = async |comm: &Comm| comm.split(Some(comm.rank() as u32 / 2), 0).await;
     if !world.is_replacement() {
         let row = row_of(&world).await?.unwrap();
-        doom(&world, 0).await;
-        let outcome = silence(&row, 1 - row.rank()).await;
+        kill_rank(&world, 0).await;
+        let outcome = recv_unsent(&row, 1 - row.rank()).await;
         raises(if world.rank() == 1 { ProcFailed } else { Revoked }, outcome);
         world = repair(&world).await?.0;
     }
@@ -120,11 +124,11 @@ async fn scenario_06_a_second_death_during_repair(world: Comm) -> Result<()> {
     if world.rank() == 1 && !world.is_replacement() {
         die().await
     }
-    persevere(world, 4).await.map(drop)
+    repair_until_whole(world, 4).await.map(drop)
 }
 
 async fn scenario_09_all_finalize_without_a_repair(world: Comm) -> Result<()> {
-    lose(&world, 2).await;
+    kill_and_detect(&world, 2).await;
     world.finalize().await;
     Ok(())
 }
@@ -136,12 +140,12 @@ async fn scenario_09_all_finalize_despite_a_death_inside_it(world: Comm) -> Resu
 }
 
 async fn scenario_16_a_death_before_init_is_repaired(world: Comm) -> Result<()> {
-    persevere(world, 4).await.map(drop)
+    repair_until_whole(world, 4).await.map(drop)
 }
 
-async fn scenario_17_a_newcomers_copies_restore_the_others(world: Comm) -> Result<()> {
+async fn scenario_17_a_replacements_copies_restore_the_others(world: Comm) -> Result<()> {
     // Both old ranks die in the first step after the restore, before any new commit.
-    tally(world, async |at| {
+    summing_loop(world, async |at| {
         let is_due = if at.rank == 2 { at.steps == 3 } else { at.rolled_back };
         if at.is_original && is_due { die().await } else { Ok(()) }
     })

@@ -3,7 +3,7 @@
 use testkit::mpirun::openmpi;
 use testkit::{Finished, Job, Mock, ulfm};
 
-/// With nothing on its `PATH`.
+/// `ulfm doctor`, with nothing on its `PATH`.
 fn doctor(options: &str) -> Job {
     ulfm(["doctor"]).args(options.split_whitespace()).env("PATH", "/nonexistent")
 }

@@ -62,9 +62,9 @@ fn heat_in_c() -> Example {
 
 impl Example {
     fn survives(&self, kills: &[&str], spares: usize) {
-        let calm = ulfm(["run", "-n", &self.ranks.to_string()]).args([&self.programs[0]]);
-        let calm = calm.args(self.args).run();
-        assert_eq!(calm.assert_status(0).stdout.lines().count(), 1);
+        let fault_free = ulfm(["run", "-n", &self.ranks.to_string()]).args([&self.programs[0]]);
+        let fault_free = fault_free.args(self.args).run();
+        assert_eq!(fault_free.assert_status(0).stdout.lines().count(), 1);
 
         let faults: Vec<_> = kills.iter().map(|kill| format!("kill:rank={kill}")).collect();
         for _ in 0..std::env::var("OPENMPI_RUNS").map_or(1, |runs| runs.parse().unwrap()) {
@@ -73,7 +73,7 @@ impl Example {
                 job = job.env("ULFM_SPARE_RANKS", spares.to_string()).env("ULFM_MAX_REPAIRS", "0");
             }
             let job = finish(job.args([&self.programs[1]]).args(self.args));
-            assert_eq!(job.assert_status(0).stdout, calm.stdout, "{job}");
+            assert_eq!(job.assert_status(0).stdout, fault_free.stdout, "{job}");
             assert_eq!(faults_fired(&job), kills.len(), "{job}");
         }
     }

@@ -1,4 +1,4 @@
-/* What only ulfm.h on Open MPI has to mind: handles that it has not made, and MPI_Abort. */
+/* Two matters that only ulfm.h on Open MPI has: communicators that it did not make, and MPI_Abort. */
 #include <assert.h>
 #include <signal.h>
 #include <stdio.h>

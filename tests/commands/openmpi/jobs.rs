@@ -20,8 +20,8 @@ fn heat(job: Job) -> Finished {
 
 #[track_caller]
 fn assert_right(job: &Finished, faults: usize) {
-    let calm = ulfm(["run", "-n", "1"]).args([example("heat")]).args(SHORT).run();
-    assert_eq!(job.assert_status(0).stdout, calm.stdout, "{job}");
+    let fault_free = ulfm(["run", "-n", "1"]).args([example("heat")]).args(SHORT).run();
+    assert_eq!(job.assert_status(0).stdout, fault_free.stdout, "{job}");
     assert_eq!(faults_fired(job), faults, "{job}");
 }
 
@@ -30,8 +30,8 @@ fn assert_refused(job: &Finished, cause: &str) {
     assert!(!job.assert_says(cause).status.success() && job.stdout.is_empty(), "{job}");
 }
 
-/// A library that says only what it is.
-fn impostor(folder: &Path, version: &str) -> std::path::PathBuf {
+/// An MPI library whose only function is `MPI_Get_library_version`.
+fn fake_libmpi(folder: &Path, version: &str) -> std::path::PathBuf {
     let (source, library) = (folder.join("mpi.c"), folder.join("libmpi.so"));
     let text = format!(
         "#include <string.h>\nint MPI_Get_library_version(char *text, int *len) \
@@ -55,7 +55,10 @@ fn an_mpi_that_is_too_old_or_of_another_make_is_refused() {
         ("MPICH Version:\t4.0.2\nMPICH Release date: 2022", "`MPICH Version: 4.0.2`, not Open MPI"),
         ("Open MPI v5.0.0, package: without ULFM", "built with ULFM"),
     ] {
-        assert_refused(&rank().env("ULFM_LIBMPI", impostor(folder.path(), version)).run(), cause);
+        assert_refused(
+            &rank().env("ULFM_LIBMPI", fake_libmpi(folder.path(), version)).run(),
+            cause,
+        );
     }
     let missing = rank().env("ULFM_LIBMPI", folder.path().join("missing.so")).run();
     assert_refused(&missing, "cannot load Open MPI");
@@ -152,7 +155,7 @@ fn a_replacement_gets_the_variables_and_may_be_replaced() {
 
 #[test]
 #[ignore = "needs Open MPI"]
-fn an_idle_spare_sleeps_until_it_is_called_up() {
+fn an_idle_spare_sleeps_until_it_is_activated() {
     let job = mpirun(4).env("ULFM_SPARE_RANKS", "2").env("ULFM_FAULT", "kill:rank=0@loop.step");
     let mut job = job.args([example("heat")]).args(ENDLESS).start();
     job.wait_until("the first takes over", |job| job.stderr().contains("replaced ranks [0]"));
@@ -183,7 +186,7 @@ fn process(job: &Running, rank: usize) -> Option<Pid> {
     job.processes().into_iter().find(|&pid| has_entry(pid, "environ", &entry))
 }
 
-/// Lets `mpirun` remove its files.
+/// Ends the job with SIGTERM, so that `mpirun` removes its files.
 fn end(mut job: Running) {
     job.signal(job.launcher(), Signal::TERM);
     job.wait_until("no rank is left", |job| (0..4).all(|rank| process(job, rank).is_none()));

@@ -1,10 +1,10 @@
-//! A job that goes on a round at a time, so that a test can do harm in between.
+//! A job that runs one round at a time, so that a test can inject a fault between two rounds.
 
 use std::io::{self, Write};
 use std::process::Stdio;
 
 use rustix::process::Signal;
-use testkit::steps::{flag_of, persevere};
+use testkit::steps::{flag_of, repair_until_whole};
 use testkit::{Finished, Job, Running};
 use ulfm::{Comm, Result};
 
@@ -14,11 +14,12 @@ pub fn placement(comm: &Comm) -> Result<String> {
     Ok(hosts.collect::<Result<Vec<_>>>()?.join(" "))
 }
 
-/// In each round it repairs if it must, prints the [`placement`], and waits for a line of input.
+/// In each round the job repairs if it must, prints the [`placement`], and waits for a line of
+/// input.
 pub async fn rounds(mut comm: Comm) -> Result<()> {
     let size = comm.size();
     loop {
-        comm = persevere(comm, size).await?;
+        comm = repair_until_whole(comm, size).await?;
         let mut goes_on = true;
         if comm.rank() == 0 {
             println!("{}", placement(&comm)?);
@@ -31,9 +32,9 @@ pub async fn rounds(mut comm: Comm) -> Result<()> {
 }
 
 /// A job that runs [`rounds`], and is between two of them.
-pub struct Steered(pub Running);
+pub struct SteppedJob(pub Running);
 
-impl Steered {
+impl SteppedJob {
     pub fn start(job: Job) -> Self {
         let mut job = job.stdin(Stdio::piped()).start();
         job.wait_for_lines(1);
@@ -54,7 +55,8 @@ impl Steered {
         self.0.wait_until(text, |job| job.stderr().contains(text));
     }
 
-    /// Kills the daemons of these hosts together, and waits for the verdicts.
+    /// Kills the daemons of these hosts together, and waits until the launcher has recorded the
+    /// losses.
     #[track_caller]
     pub fn crash(&mut self, hosts: &[impl AsRef<str>]) {
         let hosts = || hosts.iter().map(AsRef::as_ref);
