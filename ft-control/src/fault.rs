@@ -1,4 +1,4 @@
-//! The syntax of `--fault`.
+//! The one grammar of faults: that of `--fault`, of `ULFM_FAULT` and of the simulator.
 
 use std::fmt;
 use std::str::FromStr;
@@ -34,7 +34,7 @@ pub enum Action {
     Freeze,
 }
 
-/// Whom a fault strikes.
+/// Whom a fault hits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// Whoever holds this rank at the time.
@@ -45,6 +45,8 @@ pub enum Target {
     Node(Arc<str>),
     /// The node of a rank that the seed chooses.
     AnyNode,
+    /// The process with this identity, which may be a replacement or a child.
+    Process(u64),
 }
 
 impl Target {
@@ -52,9 +54,15 @@ impl Target {
     pub fn is_node(&self) -> bool {
         matches!(self, Self::Node(_) | Self::AnyNode)
     }
+
+    /// The position among `hosts` of the node that it names.
+    pub fn find_host<'a>(&self, mut hosts: impl Iterator<Item = &'a str>) -> Option<usize> {
+        let Self::Node(name) = self else { return None };
+        hosts.position(|host| host.eq_ignore_ascii_case(name))
+    }
 }
 
-/// When a fault strikes.
+/// When a fault hits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
     /// This long after the ranks' start.
@@ -68,6 +76,29 @@ pub enum When {
         /// Which of one process's visits, from 1.
         visit: u64,
     },
+    /// As the target is about to send this frame, from 1.
+    Frame(u64),
+}
+
+impl When {
+    /// For a timed fault, the time from the ranks' start until it first fires.
+    pub fn delay(self) -> Option<Duration> {
+        match self {
+            Self::After(time) | Self::Every(time) => Some(time),
+            Self::At { .. } | Self::Frame(_) => None,
+        }
+    }
+}
+
+/// What the injector of a job can aim at.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities<'a> {
+    /// How many ranks the job has.
+    pub ranks: usize,
+    /// The names of its hosts, or why no node can be hit, such as "needs a host list".
+    pub hosts: Result<&'a [&'a str], &'a str>,
+    /// Whether it runs in the simulator, which alone can aim at an identity or at a frame.
+    pub is_simulated: bool,
 }
 
 /// Why some text is not a [`Fault`].
@@ -85,6 +116,26 @@ impl Fault {
             .filter(|word| !word.is_empty() && *word != "none")
             .map(str::parse)
             .collect()
+    }
+
+    /// Refuses a fault that the job's injector could never fire.
+    pub fn validate(&self, job: &Capabilities<'_>) -> Result<(), String> {
+        let is_exact =
+            matches!((&self.target, self.when), (Target::Process(_), _) | (_, When::Frame(_)));
+        let problem = match (&self.target, job.hosts) {
+            _ if is_exact && !job.is_simulated => "works only in the simulator".to_owned(),
+            (&Target::Rank(rank), _) if rank >= job.ranks => {
+                format!("names rank {rank}, but the last is {}", job.ranks - 1)
+            }
+            (target, Err(problem)) if target.is_node() => problem.to_owned(),
+            (node @ Target::Node(_), Ok(hosts))
+                if node.find_host(hosts.iter().copied()).is_none() =>
+            {
+                "names a node that is not in the host list".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(format!("fault `{self}` {problem}"))
     }
 }
 
@@ -111,6 +162,7 @@ fn parse_fault(text: &str) -> Result<Fault, String> {
         Some(("rank", rank)) => Target::Rank(rank.parse().map_err(|_| unknown())?),
         Some(("node", "any")) => Target::AnyNode,
         Some(("node", name)) if !name.is_empty() => Target::Node(name.into()),
+        Some(("process", id)) => Target::Process(id.parse().map_err(|_| unknown())?),
         _ => return Err(unknown()),
     };
     Ok(Fault { action, target, when: parse_when(when)? })
@@ -126,12 +178,20 @@ fn parse_when(text: &str) -> Result<When, String> {
     if !text.starts_with(char::is_alphabetic) {
         return parse_time(text).map(When::After);
     }
-    let (name, visit) = text.split_once('#').unwrap_or((text, "1"));
-    let point = Point::all().find(|point| point.to_string() == name);
-    let point = point.ok_or_else(|| unknown_point(name))?;
-    match visit.parse() {
-        Ok(visit @ 1..) => Ok(When::At { point, visit }),
-        _ => Err(format!("`{visit}` is not a visit; they count from 1, as in `{name}#10`")),
+    let (name, visit) = parse_counted(text)?;
+    match Point::all().find(|point| point.to_string() == name) {
+        Some(point) => Ok(When::At { point, visit }),
+        None if name == "frame" => Ok(When::Frame(visit)),
+        None => Err(unknown_point(name)),
+    }
+}
+
+/// Splits `NAME#COUNT`. The count is 1 if it is left out.
+pub fn parse_counted(text: &str) -> Result<(&str, u64), String> {
+    let (name, count) = text.split_once('#').unwrap_or((text, "1"));
+    match count.parse() {
+        Ok(count @ 1..) => Ok((name, count)),
+        _ => Err(format!("`{count}` is not a visit; they count from 1, as in `{name}#10`")),
     }
 }
 
@@ -159,6 +219,7 @@ fn unknown_point(name: &str) -> String {
 }
 
 impl fmt::Display for Fault {
+    /// `{:#}` also writes the count of a first visit.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = |time| humantime::format_duration(time).to_string().replace(' ', "");
         f.write_str(match self.action {
@@ -170,12 +231,14 @@ impl fmt::Display for Fault {
             Target::AnyRank => f.write_str(":rank=any")?,
             Target::Node(name) => write!(f, ":node={name}")?,
             Target::AnyNode => f.write_str(":node=any")?,
+            Target::Process(id) => write!(f, ":process={id}")?,
         }
         match self.when {
             When::After(delay) => write!(f, "@{}", time(delay)),
             When::Every(period) => write!(f, "@every={}", time(period)),
-            When::At { point, visit: 1 } => write!(f, "@{point}"),
+            When::At { point, visit: 1 } if !f.alternate() => write!(f, "@{point}"),
             When::At { point, visit } => write!(f, "@{point}#{visit}"),
+            When::Frame(count) => write!(f, "@frame#{count}"),
         }
     }
 }
@@ -192,12 +255,14 @@ mod tests {
             Just(Target::AnyRank),
             any::<usize>().prop_map(Target::Rank),
             Just(Target::AnyNode),
+            any::<u64>().prop_map(Target::Process),
             prop::sample::select(&["n1", "fe80::1"]).prop_map(|name| Target::Node(name.into()))
         ];
         let point = prop::sample::select(Point::all().collect::<Vec<_>>());
         let when = prop_oneof![
             any::<u64>().prop_map(|nanos| When::After(Duration::from_nanos(nanos))),
             (1..1u64 << 32).prop_map(|millis| When::Every(Duration::from_millis(millis))),
+            (1..4u64).prop_map(When::Frame),
             (point, 1..4u64).prop_map(|(point, visit)| When::At { point, visit }),
         ];
         (action, target, when).prop_map(|(action, target, when)| Fault { action, target, when })
@@ -215,6 +280,30 @@ mod tests {
         let list = Fault::parse_list(" kill:rank=1@1.5s, none\tfreeze:rank=any@allreduce#10,");
         let shown: Vec<_> = list.unwrap().iter().map(Fault::to_string).collect();
         assert_eq!(shown, ["kill:rank=1@1s500ms", "freeze:rank=any@allreduce#10"]);
+    }
+
+    #[test]
+    fn a_fault_that_could_never_fire_is_refused() {
+        let job = Capabilities { ranks: 2, hosts: Ok(&["a"]), is_simulated: false };
+        let problem = |text: &str, job| text.parse::<Fault>().unwrap().validate(&job).err();
+        for (text, job, expected) in [
+            ("kill:rank=2@1s", job, "the last is 1"),
+            ("kill:node=b@1s", job, "not in the host list"),
+            (
+                "kill:node=any@1s",
+                Capabilities { hosts: Err("has no nodes"), ..job },
+                "has no nodes",
+            ),
+            ("kill:process=0@1s", job, "only in the simulator"),
+            ("kill:rank=0@frame#2", job, "only in the simulator"),
+        ] {
+            assert!(problem(text, job).is_some_and(|it| it.contains(expected)), "{text}");
+        }
+        assert_eq!(problem("freeze:node=A@1s", job), None);
+        assert_eq!(
+            problem("kill:process=9@frame", Capabilities { is_simulated: true, ..job }),
+            None
+        );
     }
 
     #[test]

@@ -1,4 +1,21 @@
-//! Exit statuses.
+//! Exit statuses and signal numbers.
+
+/// The status of a job that failed with no code of its own.
+pub const EXIT_FAILURE: u8 = 1;
+
+/// The status of a job that could not start.
+pub const EXIT_USAGE: u8 = 2;
+
+/// The signal that fences a process. POSIX fixes its number.
+pub const SIGKILL: i32 = 9;
+
+/// The signal whose status a job takes when the reader of its output has left.
+pub const SIGPIPE: i32 = 13;
+
+/// The status by which a shell reports this signal.
+pub fn signal_status(signal: i32) -> u8 {
+    128 | signal as u8
+}
 
 /// The exit status of a job that a program aborts with `code`.
 ///

@@ -30,36 +30,3 @@ pub async fn alarm(time: Option<Instant>) {
         None => std::future::pending().await,
     }
 }
-
-/// The time for which a process has run, if it reads the clock at least once a `step`.
-pub struct RunClock {
-    pub step: Duration,
-    last_reading: Instant,
-    total: Duration,
-}
-
-impl RunClock {
-    pub fn new(step: Duration, now: Instant) -> Self {
-        Self { step, last_reading: now, total: Duration::ZERO }
-    }
-
-    /// The time so far.
-    pub fn read(&mut self, now: Instant) -> Duration {
-        let gap = now - std::mem::replace(&mut self.last_reading, now);
-        self.total += gap.min(2 * self.step);
-        self.total
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pause_counts_as_two_steps() {
-        let (start, seconds) = (Instant::now(), Duration::from_secs);
-        let mut clock = RunClock::new(seconds(1), start);
-        assert_eq!(clock.read(start + seconds(1)), seconds(1));
-        assert_eq!(clock.read(start + seconds(101)), seconds(3));
-    }
-}

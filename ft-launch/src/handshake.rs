@@ -8,15 +8,15 @@
 //! Each tag is an HMAC-SHA-256 that starts with its step, so none can stand in for another. Every
 //! message has a fixed length, so nothing past the handshake is read.
 
-use std::{fmt, io};
+use std::io;
 
 use bytes::{Buf, BufMut};
 use hmac::{Hmac, KeyInit, Mac};
 use rand::TryRngCore;
 use rand::rngs::OsRng;
-use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use ulfm_control::protocol::Key;
 use ulfm_core::id::{HostId, ProcId};
 
 const TAG_BYTES: usize = 32;
@@ -26,16 +26,6 @@ const CALL_BYTES: usize = 4 * size_of::<u64>() + NONCE_BYTES;
 /// Stands for the ranks of a call that has none.
 const NOBODY: u64 = u64::MAX;
 
-/// A job's secret. It never shows in a log.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Key([u8; 32]);
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Key(..)")
-    }
-}
-
 #[derive(Clone, Copy)]
 enum Step {
     Call,
@@ -43,22 +33,22 @@ enum Step {
     Confirm,
 }
 
-impl Key {
-    pub fn random() -> io::Result<Self> {
-        random().map(Self)
+pub fn random_key() -> io::Result<Key> {
+    random().map(Key)
+}
+
+impl Step {
+    fn mac(self, key: &Key, transcript: &[u8]) -> Hmac<Sha256> {
+        let mac = Hmac::<Sha256>::new_from_slice(&key.0).expect("HMAC takes any key");
+        mac.chain_update([self as u8]).chain_update(transcript)
     }
 
-    fn mac(&self, step: Step, transcript: &[u8]) -> Hmac<Sha256> {
-        let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes any key");
-        mac.chain_update([step as u8]).chain_update(transcript)
+    fn tag(self, key: &Key, transcript: &[u8]) -> [u8; TAG_BYTES] {
+        self.mac(key, transcript).finalize().into_bytes().into()
     }
 
-    fn tag(&self, step: Step, transcript: &[u8]) -> [u8; TAG_BYTES] {
-        self.mac(step, transcript).finalize().into_bytes().into()
-    }
-
-    fn verify(&self, step: Step, transcript: &[u8], tag: &[u8]) -> io::Result<()> {
-        let verified = self.mac(step, transcript).verify_slice(tag);
+    fn verify(self, key: &Key, transcript: &[u8], tag: &[u8]) -> io::Result<()> {
+        let verified = self.mac(key, transcript).verify_slice(tag);
         verified.map_err(|_| io::Error::other("the other end does not have the job's key"))
     }
 }
@@ -91,14 +81,14 @@ impl Call {
             transcript.put_u64(word);
         }
         transcript.extend(random::<NONCE_BYTES>()?);
-        stream.write_all(&[&transcript[..], &key.tag(Step::Call, &transcript)].concat()).await?;
+        stream.write_all(&[&transcript[..], &Step::Call.tag(key, &transcript)].concat()).await?;
 
         let mut answer = [0; NONCE_BYTES + TAG_BYTES];
         stream.read_exact(&mut answer).await?;
         let (nonce, tag) = answer.split_at(NONCE_BYTES);
         transcript.extend(nonce);
-        key.verify(Step::Answer, &transcript, tag)?;
-        stream.write_all(&key.tag(Step::Confirm, &transcript)).await
+        Step::Answer.verify(key, &transcript, tag)?;
+        stream.write_all(&Step::Confirm.tag(key, &transcript)).await
     }
 }
 
@@ -118,7 +108,7 @@ impl PendingHandshake {
         let mut message = [0; CALL_BYTES + TAG_BYTES];
         stream.read_exact(&mut message).await?;
         let (transcript, tag) = message.split_at(CALL_BYTES);
-        key.verify(Step::Call, transcript, tag)?;
+        Step::Call.verify(key, transcript, tag)?;
         let mut words = transcript;
         let [from, to, caller, callee] = std::array::from_fn(|_| words.get_u64());
         if to != me as u64 {
@@ -139,10 +129,10 @@ impl PendingHandshake {
     ) -> io::Result<Call> {
         let nonce = random::<NONCE_BYTES>()?;
         self.transcript.extend(nonce);
-        stream.write_all(&[&nonce[..], &key.tag(Step::Answer, &self.transcript)].concat()).await?;
+        stream.write_all(&[&nonce[..], &Step::Answer.tag(key, &self.transcript)].concat()).await?;
         let mut tag = [0; TAG_BYTES];
         stream.read_exact(&mut tag).await?;
-        key.verify(Step::Confirm, &self.transcript, &tag).map(|()| self.call)
+        Step::Confirm.verify(key, &self.transcript, &tag).map(|()| self.call)
     }
 }
 
@@ -174,7 +164,7 @@ mod tests {
     #[tokio::test]
     async fn holders_of_the_key_connect_and_read_nothing_more() {
         for call in [CALL, Call { ranks: None, ..CALL }] {
-            let (key, (mut near, mut far)) = (Key::random().unwrap(), duplex(1024));
+            let (key, (mut near, mut far)) = (random_key().unwrap(), duplex(1024));
             let calling = async {
                 call.make(&key, &mut near).await?;
                 near.write_u8(42).await
@@ -189,10 +179,10 @@ mod tests {
 
     #[test]
     fn another_key_another_host_or_a_changed_call_gets_no_answer() {
-        let key = Key::random().unwrap();
+        let key = random_key().unwrap();
         let first = call(&key, &[]).0;
         assert!(!answer(&key, 2, &first).1.is_empty());
-        assert!(answer(&Key::random().unwrap(), 2, &first).1.is_empty());
+        assert!(answer(&random_key().unwrap(), 2, &first).1.is_empty());
         assert!(answer(&key, 3, &first).1.is_empty());
         for at in 0..first.len() {
             let mut changed = first.clone();
@@ -203,12 +193,12 @@ mod tests {
 
     #[test]
     fn a_replayed_message_proves_nothing() {
-        let key = Key::random().unwrap();
+        let key = random_key().unwrap();
         let first = call(&key, &[]).0;
         let second = answer(&key, 2, &first).1;
         assert!(call(&key, &second).1.is_err());
         let transcript = [&first[..CALL_BYTES], &second[..NONCE_BYTES]].concat();
-        let third = key.tag(Step::Confirm, &transcript);
+        let third = Step::Confirm.tag(&key, &transcript);
         assert!(answer(&key, 2, &[&first[..], &third].concat()).0.is_err());
     }
 }

@@ -1,22 +1,16 @@
 //! What became of a job.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
+use ulfm_control::fault::Fault;
+use ulfm_control::verdict::{FailedRecovery, Verdict};
+use ulfm_core::ErrorKind;
 use ulfm_core::environment::RepairSummary;
-use ulfm_core::id::ProcId;
 
-use crate::fault::Fault;
 use crate::record::Reason;
 
-/// The status of a job that failed with no code of its own.
-pub const EXIT_FAILURE: u8 = 1;
-
-/// The status of a job that could not start.
-pub const EXIT_USAGE: u8 = 2;
-
-/// How many deaths, and how many repairs, an [`Outcome`] lists.
+/// How many of the latest deaths and repairs the launcher remembers.
 pub const HISTORY_LEN: usize = 1024;
 
 /// The result of [`launch`](crate::launch). Its times count from the ranks' start.
@@ -30,8 +24,6 @@ pub struct Outcome {
     pub cause: Option<String>,
     /// How many processes were lost.
     pub death_count: u64,
-    /// The latest `HISTORY_LEN` deaths.
-    pub deaths: Vec<Death>,
     /// How many repairs were completed.
     pub repair_count: u64,
     /// The latest `HISTORY_LEN` repairs.
@@ -42,112 +34,47 @@ pub struct Outcome {
     pub stdout: Vec<u8>,
 }
 
-/// What users call a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Label {
-    /// A rank that the job started with, or its replacement.
-    Rank(usize),
-    /// A spare rank that has not taken over, by its place among the first processes.
-    Spare(usize),
-    /// A process that the application spawned.
-    Child {
-        /// Which of the application's spawns, from 1.
-        spawn: u64,
-        /// Its rank among that spawn's children.
-        rank: usize,
-    },
+impl Outcome {
+    pub(crate) fn set_verdict(&mut self, verdict: &Verdict) {
+        self.status = verdict.status();
+        self.reason = reason(verdict);
+        self.cause = (*verdict != Verdict::Finished).then(|| verdict.to_string());
+    }
 }
 
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Rank(rank) => write!(f, "rank {rank}"),
-            Self::Spare(rank) => write!(f, "spare rank {rank}"),
-            Self::Child { spawn, rank } => write!(f, "rank {rank} of spawn {spawn}"),
+fn reason(verdict: &Verdict) -> Reason {
+    match verdict {
+        Verdict::Finished => Reason::Finished,
+        Verdict::Aborted { error: None, after, .. } => {
+            blame(after, None).unwrap_or(Reason::Aborted)
         }
-    }
-}
-
-/// The loss of a process.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Death {
-    /// Its identity.
-    pub process: ProcId,
-    /// Its rank.
-    pub label: Label,
-    /// Where it ran.
-    pub host: Arc<str>,
-    /// How it died.
-    pub cause: Cause,
-    /// Whether a fault was injected into it.
-    pub injected: bool,
-    /// Whether it had finalized.
-    pub finalized: bool,
-    /// When it was noticed or, for an injected kill, ordered.
-    pub at: Duration,
-}
-
-impl fmt::Display for Death {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let note = if self.finalized { " after finalizing" } else { "" };
-        write!(f, "{} on {} {}{note}", self.label, self.host, self.cause)
-    }
-}
-
-/// The loss of a node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LostNode {
-    /// Its name.
-    pub host: Arc<str>,
-    /// How the launcher knew.
-    pub cause: String,
-    /// How many processes it ran.
-    pub processes: usize,
-    /// When it was declared dead.
-    pub at: Duration,
-}
-
-impl fmt::Display for LostNode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let idle = if self.processes == 0 { "idle " } else { "" };
-        write!(f, "{idle}node {} is lost: {}", self.host, self.cause)
-    }
-}
-
-/// How a process died.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// By this signal.
-    Signal(i32),
-    /// It exited with this code, without finalizing.
-    Exit(u8),
-    /// It exited with this code, in a job that nobody joined.
-    Failed(u8),
-    /// Of a panic.
-    Panic,
-    /// It went silent, and was killed for that.
-    Frozen,
-    /// Its node was lost.
-    NodeLost,
-    /// A connection to it broke, and it was killed for that.
-    CutOff,
-    /// Its wrapper script took its status first.
-    Unknown,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Signal(signal) => write!(f, "was killed by {}", SignalName(signal)),
-            Self::Exit(code) => write!(f, "exited without finalizing (code {code})"),
-            Self::Failed(code) => write!(f, "exited with code {code}"),
-            Self::Panic => f.write_str("panicked"),
-            Self::Frozen => f.write_str("was frozen, and has been killed"),
-            Self::NodeLost => f.write_str("was lost with its node"),
-            Self::CutOff => f.write_str("lost a connection, and has been killed"),
-            Self::Unknown => f.write_str("ended without finalizing"),
+        Verdict::Aborted { error, after, .. } => {
+            blame(after, error.as_deref()).unwrap_or(Reason::Error)
         }
+        Verdict::ExitCode { after, .. } => blame(after, None).unwrap_or(Reason::Error),
+        Verdict::CommandFailed(_) => Reason::Error,
+        Verdict::UnobservedDeath(_) => Reason::NobodyTold,
+        Verdict::CrashLoop(..) => Reason::CrashLoop,
+        Verdict::NoRankLeft | Verdict::NoNodeLeft => Reason::NoRankLeft,
+        Verdict::HostUnusable(..) | Verdict::NotStarted(_) | Verdict::WrongVersion(_) => {
+            Reason::NotStarted
+        }
+        Verdict::Interrupted(_) => Reason::Interrupted,
+        Verdict::Garbled(..) | Verdict::OutputClosed | Verdict::OutputFailed(_) => Reason::Other,
     }
+}
+
+/// The record's reason, if the program seems to have failed because recovery did. A program's own
+/// error type hides the cause, so all that shows is whether its text quotes the recovery's error.
+/// The exit status does not depend on this guess.
+fn blame(recovery: &Option<FailedRecovery>, error: Option<&str>) -> Option<Reason> {
+    let FailedRecovery { kind, message, repaired_since } = recovery.as_ref()?;
+    let is_cause = error.map_or(!repaired_since, |error| error.contains(message));
+    is_cause.then_some(if *kind == ErrorKind::StateLost {
+        Reason::StateLost
+    } else {
+        Reason::NoRoom
+    })
 }
 
 /// A completed repair.
@@ -155,8 +82,6 @@ impl fmt::Display for Cause {
 pub struct Repair {
     /// What its reporter said.
     pub summary: RepairSummary,
-    /// When it was reported.
-    pub at: Duration,
     /// The time since the first of its deaths, if it had any.
     pub since_death: Option<Duration>,
 }
@@ -188,7 +113,7 @@ pub fn name_ranks(mut ranks: Vec<usize>) -> String {
     format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
 }
 
-/// A fault, and how often it struck.
+/// A fault, and how often it hit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FaultRecord {
     /// The fault.
@@ -197,26 +122,37 @@ pub struct FaultRecord {
     pub fired: u64,
 }
 
-/// The status by which a shell reports this signal.
-pub(crate) fn signal_status(signal: i32) -> u8 {
-    128 | signal as u8
-}
+#[cfg(test)]
+mod tests {
+    use ulfm_control::event::{Label, Who};
+    use ulfm_control::text::SignalName;
+    use ulfm_core::id::ProcId;
 
-/// Displays as `signal 9 (SIGKILL)`.
-pub(crate) struct SignalName(pub i32);
+    use super::*;
 
-impl fmt::Display for SignalName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        macro_rules! name {
-            ($($name:ident)*) => {
-                match self.0 {
-                    $(libc::$name => concat!(" (", stringify!($name), ")"),)*
-                    _ => "",
-                }
-            };
+    /// One survivor reports a repair, and another may have given up straight after it.
+    #[test]
+    fn a_late_report_of_a_repair_does_not_hide_why_the_program_gave_up() {
+        let reason_for = |error: Option<&str>| {
+            let who = Who { process: ProcId(1), label: Label::Rank(1), host: "a".into() };
+            let (kind, message) = (ErrorKind::StateLost, "no copy is left".into());
+            let after = Some(FailedRecovery { kind, message, repaired_since: true });
+            reason(&Verdict::Aborted { who, code: 1, error: error.map(Into::into), after })
+        };
+        assert_eq!(reason_for(Some("solver: no copy is left")), Reason::StateLost);
+        assert_eq!(reason_for(Some("bad input")), Reason::Error);
+        assert_eq!(reason_for(None), Reason::Aborted);
+    }
+
+    #[test]
+    fn the_control_planes_signal_numbers_are_this_systems() {
+        macro_rules! check {
+            ($($name:ident)*) => {$(
+                let expected = format!("signal {} ({})", libc::$name, stringify!($name));
+                assert_eq!(SignalName(libc::$name).to_string(), expected);
+            )*};
         }
-        let name = name!(SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1
-            SIGSEGV SIGUSR2 SIGPIPE SIGALRM SIGTERM SIGXCPU SIGXFSZ SIGSYS);
-        write!(f, "signal {}{name}", self.0)
+        check!(SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV
+            SIGUSR2 SIGPIPE SIGALRM SIGTERM SIGXCPU SIGXFSZ SIGSYS);
     }
 }

@@ -1,18 +1,11 @@
 //! Finding the file that a command names.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use rustix::fs::Access;
-
-use crate::protocol::Command;
-
-/// Whether `program` is a path, and not a name to look up.
-pub fn is_path(program: &OsStr) -> bool {
-    program.as_bytes().contains(&b'/')
-}
+use ulfm_control::protocol::Command;
 
 /// The executable file of `command`. A bare name is looked for in the command's `PATH` and then,
 /// as `mpirun` does, in its directory.
@@ -23,15 +16,16 @@ pub fn resolve(command: &Command) -> Result<PathBuf, String> {
         return Err(refusal(&format!("there is no directory `{}`", directory.display())));
     }
     let search = command.env.get(OsStr::new("PATH")).cloned().or_else(|| env::var_os("PATH"));
-    let search = search.filter(|_| !is_path(program));
-    let mut cause = if is_path(program) { "no such file" } else { "not found in PATH" }.to_owned();
+    let search = search.filter(|_| !command.names_a_path());
+    let mut cause =
+        if command.names_a_path() { "no such file" } else { "not found in PATH" }.to_owned();
     for folder in search.iter().flat_map(env::split_paths).chain([PathBuf::new()]) {
         let file: PathBuf = directory.join(folder).join(program).components().collect();
         match fs::metadata(&file) {
             Ok(found) if found.is_dir() => cause = "it is a directory".to_owned(),
             Ok(_) if rustix::fs::access(&file, Access::EXEC_OK).is_ok() => return Ok(file),
             Ok(_) => cause = "it is not executable".to_owned(),
-            Err(error) if is_path(program) && error.kind() != io::ErrorKind::NotFound => {
+            Err(error) if command.names_a_path() && error.kind() != io::ErrorKind::NotFound => {
                 cause = error.to_string();
             }
             Err(_) => {}

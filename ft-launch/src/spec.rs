@@ -4,14 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use ulfm_core::id::HostId;
+use ulfm_control::fault::{Capabilities, Fault};
+use ulfm_control::protocol::Binding;
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_respawn::placement::place;
 use ulfm_respawn::settings::RepairSettings;
 use ulfm_runtime::segment::{MAX_HOSTS, MAX_PROCESSES, MAX_SERIALS};
-
-use crate::fault::{Fault, Target};
 
 /// Below this, an ordinary delay in scheduling would pass for a freeze.
 const MIN_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(10);
@@ -47,7 +45,7 @@ pub struct JobSpec {
     pub heartbeat_timeout: Option<Duration>,
     /// The faults to inject.
     pub faults: Vec<Fault>,
-    /// Decides whom `rank=any` strikes.
+    /// Decides whom `rank=any` hits.
     pub seed: u64,
     /// Where the record goes, instead of the user's [`Store`](crate::record::Store).
     pub record: Option<PathBuf>,
@@ -70,16 +68,6 @@ pub enum LauncherKind {
     Ssh,
     /// Through `srun`.
     Slurm,
-}
-
-/// Which processors a rank may run on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Binding {
-    /// Any that the launcher may use.
-    #[default]
-    None,
-    /// One of them, chosen by its rank.
-    Core,
 }
 
 impl JobSpec {
@@ -115,12 +103,6 @@ impl JobSpec {
         }
     }
 
-    /// The host that a fault's target names, if the list has it.
-    pub(crate) fn host_of(&self, target: &Target) -> Option<HostId> {
-        let Target::Node(name) = target else { return None };
-        self.hosts.iter().position(|host| host.name.eq_ignore_ascii_case(name))
-    }
-
     pub(crate) fn check(&self) -> Result<(), String> {
         let (ranks, spares) = (self.ranks, self.repair.spare_ranks);
         let processes = if ranks == 0 { 0 } else { ranks.saturating_add(spares) };
@@ -146,22 +128,10 @@ impl JobSpec {
                 "the heartbeat timeout must be at least {MIN_HEARTBEAT_TIMEOUT:?}, or `off`"
             ));
         }
-        for fault in &self.faults {
-            if fault.target.is_node() && self.hosts.is_empty() {
-                return Err(format!(
-                    "fault `{fault}` needs a host list: give --hostfile or --host"
-                ));
-            }
-            if matches!(fault.target, Target::Node(_)) && self.host_of(&fault.target).is_none() {
-                return Err(format!("fault `{fault}` names a node that is not in the host list"));
-            }
-            if let Target::Rank(rank) = fault.target
-                && rank >= ranks
-            {
-                let last = ranks - 1;
-                return Err(format!("fault `{fault}` names rank {rank}, but the last is {last}"));
-            }
-        }
-        Ok(())
+        let names: Vec<_> = self.hosts.iter().map(|host| host.name.as_str()).collect();
+        let no_list = "needs a host list: give --hostfile or --host";
+        let hosts = if names.is_empty() { Err(no_list) } else { Ok(&names[..]) };
+        let capabilities = Capabilities { ranks, hosts, is_simulated: false };
+        self.faults.iter().try_for_each(|fault| fault.validate(&capabilities))
     }
 }

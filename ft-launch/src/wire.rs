@@ -1,7 +1,7 @@
 //! Messages over a byte stream, without ever blocking.
 //!
 //! The owner polls, rather than a task for each stream, so that it can read a dying process's last
-//! words at the moment it chooses.
+//! messages at the moment it chooses.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -189,7 +189,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::protocol::{Order, Report};
+    use ulfm_control::protocol::{Order, Report};
 
     #[test]
     fn an_overlong_frame_is_refused_before_it_has_come() {

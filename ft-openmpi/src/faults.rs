@@ -44,7 +44,7 @@ impl Injector {
             let (period, times) = match fault.when {
                 When::After(delay) => (delay, 1),
                 When::Every(period) => (period, u32::MAX),
-                When::At { .. } => continue,
+                When::At { .. } | When::Frame(_) => continue,
             };
             let injector = injector.clone();
             let thread = std::thread::Builder::new().name("ulfm-fault".into());

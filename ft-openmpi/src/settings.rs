@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use ulfm_control::fault::{ENV_FAULT, Fault, Target};
+use ulfm_control::fault::{Capabilities, ENV_FAULT, Fault};
 use ulfm_respawn::settings::{RepairSettings, UnknownChoice};
 
 pub const ENV_TIMEOUT: &str = "ULFM_REPAIR_TIMEOUT";
@@ -37,13 +37,10 @@ impl Settings {
         })?;
 
         let faults = variable(ENV_FAULT).unwrap_or_default();
+        let hosts = Err("names a node, and Open MPI does not survive a node's loss");
+        let capabilities = Capabilities { ranks: workers, hosts, is_simulated: false };
         for fault in Fault::parse_list(&faults).map_err(|cause| format!("{ENV_FAULT}: {cause}"))? {
-            let cause = match fault.target {
-                Target::Rank(rank) if rank >= workers => format!("the job has {workers} ranks"),
-                ref target if target.is_node() => "Open MPI does not survive a node's loss".into(),
-                _ => continue,
-            };
-            return Err(format!("{ENV_FAULT}: bad fault `{fault}`: {cause}"));
+            fault.validate(&capabilities).map_err(|cause| format!("{ENV_FAULT}: {cause}"))?;
         }
         let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos().into();
         let seed = number("ULFM_SEED")?.unwrap_or_else(clock);

@@ -8,7 +8,7 @@ use libfuzzer_sys::fuzz_target;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ulfm_core::codec::{decode, encode};
-use ulfm_launch::{Order, Report};
+use ulfm_control::protocol::{Order, Report};
 use ulfm_control::rank_protocol::{FromRank, ToRank};
 
 fn check<T: Serialize + DeserializeOwned>(bytes: &[u8]) {

@@ -21,7 +21,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use ulfm_launch::{DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, KEEPER_SUBCOMMAND};
+use ulfm_launch::{DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, SUPERVISOR_SUBCOMMAND};
 
 /// Keeps a parallel job running when its processes die.
 #[derive(Parser)]
@@ -67,7 +67,7 @@ enum Command {
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
     Daemon { host: String },
     /// Run a daemon, and end whatever it leaves. The launcher starts this on other machines
-    #[command(name = KEEPER_SUBCOMMAND, hide = true)]
+    #[command(name = SUPERVISOR_SUBCOMMAND, hide = true)]
     Keeper { host: String },
 }
 
@@ -93,7 +93,7 @@ fn main() -> ExitCode {
         Command::Report(report) => report.execute().map_err(usage),
         Command::Sim(sim) => sim.execute().map_err(usage),
         Command::Completions(completions) => completions.execute(&Cli::command()).map_err(usage),
-        Command::Keeper { host } => ulfm_launch::run_keeper(&host)
+        Command::Keeper { host } => ulfm_launch::run_supervisor(&host)
             .map_err(|cause| (EXIT_FAILURE, format!("the keeper of {host} is ending: {cause}"))),
         Command::Daemon { host } => ulfm_launch::run_daemon()
             .map(|()| 0)

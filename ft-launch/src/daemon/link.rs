@@ -7,10 +7,10 @@ use std::time::Duration;
 use std::{io, thread};
 
 use bytes::{Buf, BytesMut};
+use ulfm_control::protocol::{MAX_LINK_BYTES, Order, Report, Stream};
 use ulfm_core::id::ProcId;
 
-use crate::greeting::Machine;
-use crate::protocol::{MAX_LINK_BYTES, Order, Report, Stream};
+use crate::greeting::{greeting, this_machine};
 use crate::wire::{Source, put_frame, take_message};
 
 /// How much of each output stream may be on its way before the ranks' pipes are left to fill.
@@ -66,7 +66,7 @@ impl Link {
     pub fn over_stdio() -> io::Result<Self> {
         let reader = Source::new(io::stdin().as_fd().try_clone_to_owned()?)?;
         let writer = Source::new(io::stdout().as_fd().try_clone_to_owned()?)?;
-        let outbox = Outbox { bytes: Machine::this().greeting()[..].into(), stall: Duration::ZERO };
+        let outbox = Outbox { bytes: greeting(&this_machine())[..].into(), stall: Duration::ZERO };
         let outlet = Arc::new(Outlet { writer, outbox: Mutex::new(outbox) });
         Ok(Self { reader, inbox: BytesMut::new(), reads: 0, outlet, credit: [WINDOW_BYTES; 2] })
     }

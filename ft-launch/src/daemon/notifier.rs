@@ -13,10 +13,10 @@ use ulfm_runtime::segment::Segment;
 #[derive(Clone)]
 pub struct FailureNotifier {
     pub segment: Arc<Segment>,
-    news: Arc<Mutex<DeathLog>>,
-    /// With other hosts the launcher is told first. Otherwise the news could spread among the
-    /// ranks, and their answer reach the launcher through another daemon before it has heard.
-    pub waits_for_launcher: bool,
+    log: Arc<Mutex<DeathLog>>,
+    /// With other hosts the launcher is told first. Otherwise a survivor on another host could
+    /// react to a death, and its report reach the launcher ahead of the report of that death.
+    pub tells_launcher_first: bool,
 }
 
 #[derive(Default)]
@@ -29,31 +29,36 @@ pub struct DeathLog {
 
 impl FailureNotifier {
     pub fn new(segment: Arc<Segment>, hosts: usize) -> Self {
-        Self { segment, news: Arc::default(), waits_for_launcher: hosts > 1 }
+        Self { segment, log: Arc::default(), tells_launcher_first: hosts > 1 }
     }
 
-    /// Nothing is announced while this is held.
-    pub fn news(&self) -> MutexGuard<'_, DeathLog> {
-        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    /// No thread can announce a death while the caller holds this lock.
+    pub fn lock(&self) -> MutexGuard<'_, DeathLog> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn has_announced_either(&self, one: ProcId, other: ProcId) -> bool {
-        let announced = &self.news().announced;
+        let announced = &self.lock().announced;
         announced.contains(one.0) || announced.contains(other.0)
     }
 
     /// Announces those of `dead` that have not been announced.
     pub fn announce(&self, dead: Vec<ProcId>) {
-        self.announce_in(&mut self.news(), dead);
+        self.announce_in(&mut self.lock(), dead);
     }
 
-    /// Gives those that were news.
-    fn announce_in(&self, news: &mut DeathLog, mut dead: Vec<ProcId>) -> Vec<ProcId> {
-        dead.retain(|id| news.announced.insert(id.0));
-        if !dead.is_empty() {
-            self.segment.announce_deaths(&dead);
+    /// Gives those that had not been announced.
+    fn announce_in(&self, log: &mut DeathLog, dead: Vec<ProcId>) -> Vec<ProcId> {
+        let mut new = Vec::new();
+        for id in dead {
+            if log.announced.insert(id.0) {
+                new.push(id);
+            }
         }
-        dead
+        if !new.is_empty() {
+            self.segment.announce_deaths(&new);
+        }
+        new
     }
 
     /// Waits until the process in `slot` ends, and announces that if it is a surprise. Expected
@@ -61,10 +66,10 @@ impl FailureNotifier {
     pub fn watch(&self, id: ProcId, slot: usize) {
         let (slot, dead) = (self.segment.slot(slot), vec![id]);
         slot.life.wait_for_death();
-        if !self.waits_for_launcher && !slot.is_end_expected() {
-            let mut news = self.news();
-            let crashed = self.announce_in(&mut news, dead);
-            news.crashes.extend(crashed);
+        if !self.tells_launcher_first && !slot.is_end_expected() {
+            let mut log = self.lock();
+            let crashed = self.announce_in(&mut log, dead);
+            log.crashes.extend(crashed);
         }
     }
 }

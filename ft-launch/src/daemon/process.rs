@@ -4,26 +4,23 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use tokio::sync::mpsc::UnboundedSender;
+use ulfm_control::protocol::{Exit, Report, Stream};
 use ulfm_control::rank_protocol::{FromRank, ToRank};
 use ulfm_core::codec;
-use ulfm_core::environment::Notice;
 use ulfm_core::id::ProcId;
 use ulfm_runtime::segment::Slot;
 
-use super::freeze::Silence;
+use super::broker::ConnectionBroker;
 use super::link::Link;
 use super::notifier::FailureNotifier;
 use super::output::Lines;
 use super::process_group::ProcessGroup;
-use super::starter::{Started, Starter};
-use super::switchboard::ConnectionBroker;
-use crate::bell::KeyedWaker;
+use super::starter::{MinFd, Started};
+use crate::keyed_waker::KeyedWaker;
 use crate::procfs::Stat;
-use crate::protocol::{Exit, Report, Stream};
 use crate::wire::{Source, Wire};
 
 const WATCHER_STACK_BYTES: usize = 64 << 10;
@@ -39,24 +36,16 @@ pub struct Process {
     pub id: ProcId,
     notifier: FailureNotifier,
     pub slot: usize,
-    pub process_group: ProcessGroup,
-    bell: Arc<KeyedWaker<ProcId>>,
+    pub group: ProcessGroup,
+    keyed_waker: Arc<KeyedWaker<ProcId>>,
     /// `None` once nothing more will be heard.
     wire: Option<Wire>,
-    /// Where each message ends that the rank must be told of, in bytes ever queued.
+    /// Where each message ends that the rank is not reading for, in bytes ever queued. Once one is
+    /// all written, the rank is woken through the segment.
     mail: VecDeque<u64>,
     outputs: [Lines; 2],
-    switchboard: Option<Source>,
-    /// The peers that it has asked for, until the daemon takes them.
-    pub dials: Vec<ProcId>,
+    broker_socket: Option<Source>,
     joined: Option<Joined>,
-    finalized: bool,
-    gone: bool,
-    /// Whether an injected freeze holds it.
-    pub held: bool,
-    /// Whether it is in the daemon's list of those whose output waits for credit.
-    pub awaits_credit: bool,
-    pub silence: Silence,
 }
 
 impl Process {
@@ -71,59 +60,36 @@ impl Process {
             id,
             notifier,
             slot,
-            process_group: ProcessGroup::new(started.pid),
-            bell: KeyedWaker::new(id, queue),
+            group: ProcessGroup::new(started.pid),
+            keyed_waker: KeyedWaker::new(id, queue),
             wire: Some(started.wire),
             mail: VecDeque::new(),
             outputs: started.outputs,
-            switchboard: started.switchboard,
-            dials: Vec::new(),
+            broker_socket: started.broker_socket,
             joined: None,
-            finalized: false,
-            gone: false,
-            held: false,
-            awaits_credit: false,
-            silence: Silence::default(),
         };
-        process.ring();
+        process.wake();
         process
     }
 
-    /// Asks the daemon for attention.
-    pub fn ring(&self) {
-        self.bell.wake_by_ref();
-    }
-
-    /// The daemon attends to the process: whatever happens from now on rings again.
-    pub fn answer_bell(&self) {
-        self.bell.answer();
+    /// Has the daemon poll this process.
+    pub fn wake(&self) {
+        self.keyed_waker.wake_by_ref();
     }
 
     fn waker(&self) -> Waker {
-        self.bell.clone().into()
+        self.keyed_waker.clone().into()
     }
 
-    fn shared(&self) -> &Slot {
+    /// Its slot in the segment.
+    pub fn shared(&self) -> &Slot {
         self.notifier.segment.slot(self.slot)
-    }
-
-    pub fn has_joined(&self) -> bool {
-        self.joined.is_some()
-    }
-
-    pub fn is_gone(&self) -> bool {
-        self.gone
-    }
-
-    /// Whether it is worth injecting a fault into.
-    pub fn is_at_work(&self) -> bool {
-        !self.gone && !self.finalized && !self.shared().life.is_dead()
     }
 
     /// Whether the process that joined has died.
     pub fn has_died(&self) -> bool {
         self.shared().life.is_dead()
-            || self.process_group.poll_wrapped_exited(&mut Context::from_waker(&self.waker()))
+            || self.group.poll_wrapped_exited(&mut Context::from_waker(&self.waker()))
     }
 
     pub fn send(&mut self, message: &ToRank) {
@@ -145,66 +111,67 @@ impl Process {
         }
     }
 
-    pub fn take_connections(&self, switchboard: &mut ConnectionBroker) {
-        if let Some(socket) = &self.switchboard {
-            switchboard.deliver(self.id, socket, &mut Context::from_waker(&self.waker()));
+    pub fn take_connections(&self, broker: &mut ConnectionBroker) {
+        if let Some(socket) = &self.broker_socket {
+            broker.deliver(self.id, socket, &mut Context::from_waker(&self.waker()));
         }
     }
 
-    /// Kills it. The daemon is to announce that.
+    /// Sends SIGKILL. The watcher thread leaves this death for the main thread to announce.
     pub fn kill(&self) {
         self.shared().expect_end();
-        self.process_group.signal(Signal::KILL);
+        self.group.signal(Signal::KILL);
     }
 
-    /// Writes and reads some of the socket.
+    /// Writes and reads some of the socket. Each poll of the process starts with this.
     pub fn poll_socket(&mut self) {
+        self.keyed_waker.rearm();
         self.flush();
         let waker = self.waker();
         let Some(wire) = &mut self.wire else { return };
         match wire.poll_fill(&mut Context::from_waker(&waker)) {
             Poll::Pending => {}
             Poll::Ready(false) => self.wire = None,
-            Poll::Ready(true) => self.ring(),
+            Poll::Ready(true) => self.wake(),
         }
     }
 
-    /// Passes on what the process has said.
-    pub fn relay(&mut self, link: &mut Link, starter: &Starter) {
-        while let Some(frame) = self.wire.as_mut().and_then(|wire| wire.next_frame().transpose()) {
-            let garbled = |cause: String| Report::Garbled(self.id, cause);
-            let report = match frame {
-                Ok(frame) if frame.is_empty() => Report::WrongVersion(self.id),
-                Ok(frame) => match codec::decode(&frame) {
-                    Ok(message) => Report::Said(self.id, message),
-                    Err(cause) => garbled(cause.to_string()),
-                },
+    /// The next message that has been read, as a report.
+    pub fn next_message(&mut self, link: &mut Link, min_fd: MinFd) -> Option<Report> {
+        let garbled = |cause: String| Report::Garbled(self.id, cause);
+        let report = match self.wire.as_mut()?.next_frame().transpose()? {
+            Ok(frame) if frame.is_empty() => Report::WrongVersion(self.id),
+            Ok(frame) => match codec::decode(&frame) {
+                Ok(message) => Report::FromRank(self.id, message),
                 Err(cause) => garbled(cause.to_string()),
-            };
-            match &report {
-                Report::Said(_, FromRank::Dial(peer)) => {
-                    self.dials.push(*peer);
-                    continue;
-                }
-                Report::Said(_, message) => self.overhear(message, link, starter),
-                _ => self.wire = None,
+            },
+            Err(cause) => garbled(cause.to_string()),
+        };
+        match report {
+            Report::FromRank(_, FromRank::Hello { pid, progress_tid }) if self.joined.is_none() => {
+                let progress_thread = self.group.identify(pid, min_fd).zip(Some(progress_tid));
+                self.joined = Some(Joined { progress_thread, watcher: self.watch_life() });
             }
-            link.report(report);
+            // What the rank has printed must come out ahead of the result.
+            Report::FromRank(_, FromRank::PrintOnce { .. }) => {
+                self.drain_output(Stream::Stdout, link)
+            }
+            Report::FromRank(..) => {}
+            _ => self.wire = None,
         }
+        Some(report)
     }
 
-    fn overhear(&mut self, message: &FromRank, link: &mut Link, starter: &Starter) {
-        match *message {
-            FromRank::Hello { pid, progress_tid } if self.joined.is_none() => {
-                let progress_thread =
-                    self.process_group.identify(pid, starter).zip(Some(progress_tid));
-                self.joined = Some(Joined { progress_thread, watcher: self.watch_life() });
-                self.silence = Silence::default();
-            }
-            FromRank::Notice(Notice::Finalized { .. }) => self.finalized = true,
-            FromRank::PrintOnce { .. } => self.drain_output(Stream::Stdout, link),
-            _ => {}
+    /// Reads to the end the socket of a process that has died or been sent SIGKILL.
+    pub fn last_messages(&mut self, link: &mut Link, min_fd: MinFd) -> Vec<Report> {
+        if let Some(wire) = &mut self.wire {
+            wire.drain();
         }
+        let messages = std::iter::from_fn(|| self.next_message(link, min_fd));
+        let is_dial = |it: &Report| matches!(it, Report::FromRank(_, FromRank::Dial(_)));
+        let messages = messages.filter(|message| !is_dial(message)).collect();
+        self.wire = None;
+        messages
     }
 
     /// Without a watcher a death is still seen, only later.
@@ -236,43 +203,16 @@ impl Process {
         link.report_output(self.id, stream, self.outputs[stream as usize].drain());
     }
 
-    /// Relays the last words of a process that has died or been sent SIGKILL, and reports it gone.
-    /// Only the wrapper of a process that finalized is left to finish.
-    pub fn finish_dead(&mut self, link: &mut Link, starter: &Starter) {
-        if let Some(wire) = &mut self.wire {
-            wire.drain();
-        }
-        self.relay(link, starter);
-        self.wire = None;
-        self.gone = true;
-        if !self.finalized {
-            if self.has_died() {
-                self.process_group.note_crash();
-            }
-            self.process_group.signal(Signal::KILL);
-        }
-        link.report(Report::Gone(self.id));
-    }
-
-    /// Records a look, `elapsed` after the last, and tells whether the process is frozen. One that
-    /// has not joined has no heartbeat, and is silent only while `stopped`.
-    pub fn is_frozen(&mut self, stopped: bool, elapsed: Duration, timeout: Duration) -> bool {
-        if self.joined.is_none() && !stopped {
-            self.silence = Silence::default();
-            return false;
-        }
-        let beats = self.shared().heartbeats();
-        if self.silence.observe(beats, elapsed) < timeout {
-            return false;
-        }
+    /// Whether its progress thread only waits for a core.
+    pub fn is_starved(&self) -> bool {
         let thread = self.joined.as_ref().and_then(|joined| joined.progress_thread);
-        let stat = thread.and_then(|(pid, thread)| Stat::of_thread(pid, thread));
-        // A starved thread may have had its turn just before `/proc` was read.
-        !stat.is_some_and(|stat| stat.is_runnable()) && self.shared().heartbeats() == beats
+        thread
+            .and_then(|(pid, thread)| Stat::of_thread(pid, thread))
+            .is_some_and(|it| it.is_runnable())
     }
 
     pub fn poll_exit(&self) -> Option<Exit> {
-        self.process_group.poll_exit(&mut Context::from_waker(&self.waker()))
+        self.group.poll_exit(&mut Context::from_waker(&self.waker()))
     }
 
     /// Sends the last output of a process that has exited, and ends its watcher.

@@ -1,14 +1,16 @@
-//! The processes behind one rank, and how to signal them without ever reaching a stranger.
+//! The processes behind one rank, and how to signal them without ever reaching an unrelated process.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::task::Context;
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use ulfm_control::protocol::Exit;
 
-use super::starter::Starter;
+use super::starter::MinFd;
 use crate::procfs::{self, Stat};
-use crate::protocol::Exit;
 use crate::wire::Source;
 
 /// The daemon's child, which leads a process group, and under a wrapper the process that joined.
@@ -36,8 +38,8 @@ impl ProcessGroup {
         self.leader
     }
 
-    /// Notes the process that says it has joined, and gives its id if it is of this family.
-    pub fn identify(&mut self, claimed: i32, starter: &Starter) -> Option<Pid> {
+    /// Notes the process that says it has joined, and gives its id if it is in this group.
+    pub fn identify(&mut self, claimed: i32, min_fd: MinFd) -> Option<Pid> {
         let claimed = procfs::positive_pid(claimed);
         if claimed == Some(self.leader) {
             return claimed;
@@ -45,7 +47,7 @@ impl ProcessGroup {
         let handle = claimed.and_then(|pid| {
             let ours = |stat: Stat| stat.pid == self.leader || stat.group == Some(self.leader);
             let pidfd = procfs::open_descendant(pid, ours)?;
-            let pidfd = starter.floor.lift_if_possible(pidfd);
+            let pidfd = min_fd.lift_if_possible(pidfd);
             Some((pid, Source::new(pidfd).ok()?))
         });
         self.wrapped = Some(Wrapped { handle, exit: None });
@@ -81,10 +83,10 @@ impl ProcessGroup {
             let dying = Stat::of_process(*pid).filter(|it| it.wait_status != 0 || it.has_exited());
             reaped_status(pidfd.as_fd()).or(dying.map(|stat| stat.wait_status))
         });
-        status.map_or(Exit::Unknown, Exit::from_wait_status)
+        status.map_or(Exit::Unknown, exit_of)
     }
 
-    /// Kills what is left of the family, and only then reaps its leader, which has exited.
+    /// Kills what is left of the group, and only then reaps its leader, which has exited.
     pub fn reap(&mut self) {
         self.signal(Signal::KILL);
         self.leader_exit = Some(reap(self.leader));
@@ -111,6 +113,12 @@ impl ProcessGroup {
             Some(exit) => exit,
         })
     }
+}
+
+fn exit_of(wait_status: i32) -> Exit {
+    let status = ExitStatus::from_raw(wait_status);
+    let code = status.code().map(|code| Exit::Code(code as u8));
+    code.or(status.signal().map(Exit::Signal)).unwrap_or(Exit::Unknown)
 }
 
 /// The status of a process that its parent has reaped. Linux keeps it from version 6.15.
@@ -149,7 +157,7 @@ pub fn exited_child() -> io::Result<Option<Pid>> {
 /// Waits for a child to exit.
 pub fn reap(child: Pid) -> Exit {
     match rustix::io::retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty())) {
-        Ok(Some((_, status))) => Exit::from_wait_status(status.as_raw()),
+        Ok(Some((_, status))) => exit_of(status.as_raw()),
         _ => Exit::Unknown,
     }
 }

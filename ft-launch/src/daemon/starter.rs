@@ -14,31 +14,30 @@ use rustix::io::{Errno, FdFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use ulfm_control::fault::ENV_FAULT;
+use ulfm_control::protocol::{Binding, Command, Member, Settings};
 use ulfm_control::rank_protocol::MAX_MESSAGE_BYTES;
 use ulfm_runtime::handoff::{ENV_CONTROL, Handoff};
 use ulfm_runtime::segment::{MAX_PROCESSES, Segment};
 
 use super::input::Input;
 use super::output::Lines;
-use crate::fault::ENV_FAULT;
-use crate::protocol::{Command, Member, Settings};
-use crate::spec::Binding;
 use crate::wire::{Source, Wire};
 
 /// How many low descriptors are kept free. A child's ends must be below the user's limit, and
 /// `/proc` must stay readable when the rest have run out.
 const LOW_DESCRIPTORS: RawFd = 16;
 
-/// A socket, two pipes, a switchboard if the job uses TCP, and a pidfd under a wrapper.
+/// A socket, two pipes, the broker's socket if the job uses TCP, and a pidfd under a wrapper.
 const DESCRIPTORS_PER_PROCESS: u64 = 5;
 
-/// Descriptors that last are moved up to here.
+/// The lowest number for a long-lived descriptor, so that the lower ones stay free.
 #[derive(Clone, Copy)]
 pub struct MinFd(RawFd);
 
 impl MinFd {
     fn lift(self, fd: impl AsFd) -> io::Result<OwnedFd> {
-        // A floor at the limit is called invalid.
+        // The kernel calls a minimum at the limit invalid.
         Ok(rustix::io::fcntl_dupfd_cloexec(fd, self.0).map_err(|_| Errno::MFILE)?)
     }
 
@@ -52,13 +51,13 @@ pub struct Started {
     pub pid: Pid,
     pub wire: Wire,
     pub outputs: [Lines; 2],
-    pub switchboard: Option<Source>,
+    pub broker_socket: Option<Source>,
 }
 
 pub struct Starter {
     user_limit: Rlimit,
     own_limit: Rlimit,
-    pub floor: MinFd,
+    pub min_fd: MinFd,
     uses_tcp: bool,
     /// The daemon's own affinity, and the processors to bind to, if ranks are bound.
     binding: Option<(CpuSet, Vec<usize>)>,
@@ -78,12 +77,12 @@ impl Starter {
         rustix::io::fcntl_setfd(segment, FdFlags::empty())?;
         let spare: io::Result<Vec<_>> =
             (0..LOW_DESCRIPTORS).map(|_| segment.try_clone_to_owned()).collect();
-        let floor = MinFd(spare?.last().map_or(0, |last| last.as_raw_fd() + 1));
+        let min_fd = MinFd(spare?.last().map_or(0, |last| last.as_raw_fd() + 1));
         let binding = match settings.binding {
             Binding::None => None,
             Binding::Core => Some(sched_getaffinity(None).map(|set| (set, cores(&set)))?),
         };
-        Ok(Self { user_limit, own_limit, floor, uses_tcp: settings.uses_tcp(), binding })
+        Ok(Self { user_limit, own_limit, min_fd, uses_tcp: settings.uses_tcp(), binding })
     }
 
     /// Starts `member` in a process group of its own.
@@ -97,15 +96,15 @@ impl Starter {
     ) -> Result<Started, String> {
         let attempt = || {
             let (ours, theirs) = UnixStream::pair()?;
-            let wire = Wire::new(self.floor.lift(ours)?, MAX_MESSAGE_BYTES)?;
+            let wire = Wire::new(self.min_fd.lift(ours)?, MAX_MESSAGE_BYTES)?;
             let (stdout, their_stdout) = self.output_pipe()?;
             let (stderr, their_stderr) = self.output_pipe()?;
             let stdin = member.reads_input.then(|| input.reader.try_clone()).transpose()?;
             rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
-            let switchboard = self.uses_tcp.then(|| self.switchboard()).transpose()?;
-            let (switchboard, their_switchboard) = switchboard.unzip();
-            let their_switchboard = their_switchboard.as_ref().map(AsFd::as_fd);
-            let handoff = Handoff::new(theirs.as_fd(), segment.as_fd(), their_switchboard)?;
+            let broker_socket = self.uses_tcp.then(|| self.broker_socket()).transpose()?;
+            let (broker_socket, their_broker_socket) = broker_socket.unzip();
+            let their_broker_socket = their_broker_socket.as_ref().map(AsFd::as_fd);
+            let handoff = Handoff::new(theirs.as_fd(), segment.as_fd(), their_broker_socket)?;
             let mut child = std::process::Command::new(file);
             child
                 .args(&command.args)
@@ -120,7 +119,7 @@ impl Starter {
                 .stderr(their_stderr)
                 .process_group(0);
             let pid = self.spawn(&mut child, member.core)?;
-            Ok(Started { pid, wire, outputs: [stdout, stderr], switchboard })
+            Ok(Started { pid, wire, outputs: [stdout, stderr], broker_socket })
         };
         attempt().map_err(|cause| self.explain(file, &cause))
     }
@@ -142,15 +141,15 @@ impl Starter {
 
     fn output_pipe(&self) -> io::Result<(Lines, io::PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        Ok((Lines::new(Source::new(self.floor.lift(reader)?)?), writer))
+        Ok((Lines::new(Source::new(self.min_fd.lift(reader)?)?), writer))
     }
 
-    fn switchboard(&self) -> io::Result<(Source, OwnedFd)> {
+    fn broker_socket(&self) -> io::Result<(Source, OwnedFd)> {
         let (process_group, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
         let (ours, theirs) =
             rustix::net::socketpair(process_group, kind, SocketFlags::CLOEXEC, None)?;
         rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
-        Ok((Source::new(self.floor.lift(ours)?)?, theirs))
+        Ok((Source::new(self.min_fd.lift(ours)?)?, theirs))
     }
 
     fn explain(&self, file: &Path, cause: &io::Error) -> String {

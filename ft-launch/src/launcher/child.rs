@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use ulfm_control::event::Cause;
 
-use super::signals;
-use crate::outcome::Cause;
 use crate::procfs::{self, Stat};
+use crate::signals;
 use crate::wire::Source;
 
 /// How long killed processes are waited for. One that is stuck in the kernel may never exit.

@@ -9,10 +9,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use ulfm_control::event::Label;
+use ulfm_control::protocol::{Order, Stream};
 use ulfm_core::id::{HostId, ProcId};
 
-use crate::outcome::Label;
-use crate::protocol::{Order, Stream};
 use crate::spec::JobSpec;
 
 /// How many of the launcher's own messages may wait for standard error. Later ones are dropped.

@@ -1,39 +1,35 @@
 //! The job's daemons: starting them together, listening to them, and noticing their silence.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use humantime::format_duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use ulfm_control::event::LossCause;
+use ulfm_control::liveness::{NodeMonitor, beat_interval};
+use ulfm_control::protocol::{Order, Report};
 use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
 
-use super::node::{Event, Node};
-use super::route::Route;
-use crate::bell::KeyedWaker;
-use crate::clock::{RunClock, alarm};
-use crate::protocol::{Order, Report, beat_interval};
+use super::method::LaunchMethod;
+use super::node::{Node, NodeEvent};
+use crate::clock::alarm;
+use crate::keyed_waker::KeyedWaker;
 use crate::spec::JobSpec;
-
-/// How long ssh or srun may take to exit once the job is over.
-const PARTING_TIME: Duration = Duration::from_secs(10);
 
 pub struct DaemonSet {
     /// `None` for a node that is lost or has left.
     nodes: Vec<Option<Node>>,
-    /// The nodes that need attention.
-    rung: UnboundedReceiver<HostId>,
+    /// The nodes that need to be polled.
+    woken: UnboundedReceiver<HostId>,
     /// What one read from each node brought.
-    events: VecDeque<(HostId, Event)>,
-    /// Counts only the time for which the launcher ran.
-    clock: RunClock,
-    /// When to beat, and to look for silence. `None` while no silence would matter.
-    next_round: Option<Instant>,
-    launch_timeout: Duration,
-    node_timeout: Option<Duration>,
+    events: VecDeque<(HostId, NodeEvent)>,
+    monitor: NodeMonitor,
+    /// The monitor's clock counts from here.
+    epoch: Instant,
+    /// When to send heartbeats, and to look for silence. `None` while no silence would matter.
+    next_check: Option<Instant>,
     is_suspended: bool,
     has_hung_up: bool,
     /// The user's limit on open files, which the launcher raises for the job's life.
@@ -43,25 +39,34 @@ pub struct DaemonSet {
 }
 
 impl DaemonSet {
-    pub fn start(spec: &JobSpec, hosts: &[HostEntry], route: &Route) -> Self {
+    pub fn start(spec: &JobSpec, hosts: &[HostEntry], method: &LaunchMethod) -> Self {
         let file_limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit });
-        let ((bells, rung), mut events) = (mpsc::unbounded_channel(), VecDeque::new());
-        let start = |(host, entry)| {
-            let (command, is_remote) = route.command(entry);
-            let node =
-                Node::start(command, is_remote, file_limit, KeyedWaker::new(host, bells.clone()));
-            node.map_err(|cause| events.push_back((host, Event::Lost(cause)))).ok()
-        };
+        let ((queue, woken), mut events) = (mpsc::unbounded_channel(), VecDeque::new());
+        let mut nodes = Vec::new();
+        // With no list, evicting the only node would save nothing.
+        let node_timeout = spec.heartbeat_timeout.filter(|_| !spec.hosts.is_empty());
+        let step = beat_interval(spec.heartbeat_timeout);
+        let mut monitor = NodeMonitor::new(hosts.len(), spec.launch_timeout, node_timeout, step);
+        for (host, entry) in hosts.iter().enumerate() {
+            let ((command, is_remote), waker) =
+                (method.command(entry), KeyedWaker::new(host, queue.clone()));
+            match Node::start(command, is_remote, file_limit, waker) {
+                Ok(node) => nodes.push(Some(node)),
+                Err(cause) => {
+                    nodes.push(None);
+                    monitor.remove(host);
+                    events.push_back((host, NodeEvent::Lost(LossCause::Daemon(cause))));
+                }
+            }
+        }
         Self {
-            nodes: hosts.iter().enumerate().map(start).collect(),
-            rung,
+            nodes,
+            woken,
             events,
-            clock: RunClock::new(beat_interval(spec.heartbeat_timeout), Instant::now()),
-            next_round: Some(Instant::now()),
-            launch_timeout: spec.launch_timeout,
-            // With no list, evicting the only node would save nothing.
-            node_timeout: spec.heartbeat_timeout.filter(|_| !spec.hosts.is_empty()),
+            monitor,
+            epoch: Instant::now(),
+            next_check: Some(Instant::now()),
             is_suspended: false,
             has_hung_up: false,
             file_limit,
@@ -77,7 +82,7 @@ impl DaemonSet {
         self.nodes.iter().all(Option::is_none)
     }
 
-    pub fn next_event(&mut self) -> Option<(HostId, Event)> {
+    pub fn next_event(&mut self) -> Option<(HostId, NodeEvent)> {
         self.events.pop_front()
     }
 
@@ -90,80 +95,57 @@ impl DaemonSet {
     /// Waits until there is something to do, and does it. It is safe to cancel.
     pub async fn work(&mut self) {
         tokio::select! {
-            Some(host) = self.rung.recv() => {
-                self.attend(host);
-                for _ in 0..self.rung.len() {
-                    let Ok(host) = self.rung.try_recv() else { break };
-                    self.attend(host);
+            Some(host) = self.woken.recv() => {
+                self.poll_node(host);
+                for _ in 0..self.woken.len() {
+                    let Ok(host) = self.woken.try_recv() else { break };
+                    self.poll_node(host);
                 }
             }
-            () = alarm(self.next_round) => self.make_round(),
+            () = alarm(self.next_check) => self.check_heartbeats(),
         }
     }
 
-    fn attend(&mut self, host: HostId) {
+    fn poll_node(&mut self, host: HostId) {
         let Some(node) = &mut self.nodes[host] else { return };
-        let (now, mut events) = (self.clock.read(Instant::now()), VecDeque::new());
-        let attended = node.attend(now, &mut events);
+        let (now, mut events) = (self.epoch.elapsed(), VecDeque::new());
+        let polled = node.poll(&mut events);
         for event in events {
+            if let NodeEvent::Report(report) = &event {
+                self.monitor.handle_report(now, host, report);
+            }
             match event {
-                Event::Report(Report::Ready) if self.is_suspended => {
+                NodeEvent::Report(Report::Beat) => continue,
+                NodeEvent::Report(Report::Ready) if self.is_suspended => {
                     self.send(host, &Order::Suspend)
                 }
-                // A scheduler resumes all together, so from now on none has an excuse.
-                Event::Report(Report::Pausing(false)) => self.forgive_silence(),
                 _ => {}
             }
             self.events.push_back((host, event));
         }
-        if let Err(cause) = attended {
-            self.lose(host, cause);
+        if let Err(cause) = polled {
+            self.lose(host, LossCause::Daemon(cause));
         }
     }
 
-    fn forgive_silence(&mut self) {
-        let now = self.clock.read(Instant::now());
-        self.live().for_each(|node| (node.heard_at, node.is_pausing) = (now, false));
-    }
-
-    /// How long `node` may be silent.
-    fn patience(&self, node: &Node) -> Option<Duration> {
-        match node {
-            _ if self.has_hung_up && node.child.is_relay => Some(PARTING_TIME),
-            _ if self.is_suspended || node.is_pausing => None,
-            Node { is_ready: false, .. } => Some(self.launch_timeout),
-            _ => self.node_timeout,
-        }
-    }
-
-    fn make_round(&mut self) {
-        let (now, step) = (self.clock.read(Instant::now()), self.clock.step);
-        // Remote daemons need beats whenever there is a timeout.
-        let mut wait = self.node_timeout.map(|_| step);
-        for host in 0..self.nodes.len() {
-            let Some(node) = &self.nodes[host] else { continue };
-            let Some(patience) = self.patience(node) else { continue };
-            let left = patience.saturating_sub(now - node.heard_at);
-            // The daemon may have had its turn just before `/proc` was read.
-            if left.is_zero() && !node.child.is_starved() && !(node.is_ready && node.has_unread()) {
-                let problem =
-                    if node.is_ready { "has been silent for" } else { "did not start in" };
-                self.lose(host, format!("its daemon {problem} {}", format_duration(patience)));
-            } else {
-                wait = Some(wait.unwrap_or(step).min(if left.is_zero() { step } else { left }));
-            }
-        }
+    fn check_heartbeats(&mut self) {
+        // A starved daemon may get its turn just before `/proc` is read, so the stream comes second.
+        let is_slow = |node: &Node| node.child.is_starved() || (node.is_ready && node.has_unread());
+        let is_only_slow = |host: HostId| self.nodes[host].as_ref().is_some_and(is_slow);
+        let (lost, wait) = self.monitor.check(self.epoch.elapsed(), is_only_slow);
+        lost.into_iter().for_each(|(host, cause)| self.lose(host, cause));
         self.live().filter(|node| node.child.is_relay).for_each(Node::beat);
-        self.next_round = wait.map(|wait| Instant::now() + wait);
+        self.next_check = wait.map(|wait| Instant::now() + wait);
     }
 
-    fn lose(&mut self, host: HostId, cause: String) {
+    fn lose(&mut self, host: HostId, cause: LossCause) {
         self.evict(host);
-        self.events.push_back((host, Event::Lost(cause)));
+        self.events.push_back((host, NodeEvent::Lost(cause)));
     }
 
     /// Closes a node's stream, and ends its child in the background.
     pub fn evict(&mut self, host: HostId) {
+        self.monitor.remove(host);
         if let Some(child) = self.nodes[host].take().map(|node| node.child) {
             self.endings.spawn_blocking(|| child.end());
         }
@@ -173,7 +155,7 @@ impl DaemonSet {
     pub fn give_up(&mut self) {
         for host in 0..self.nodes.len() {
             if self.nodes[host].is_some() {
-                self.lose(host, "its daemon does not answer".to_owned());
+                self.lose(host, LossCause::Daemon("its daemon does not answer".to_owned()));
             }
         }
     }
@@ -185,13 +167,13 @@ impl DaemonSet {
                 node.send(if suspended { &Order::Suspend } else { &Order::Resume });
                 node.is_suspending = suspended;
             }
-            self.forgive_silence();
-            self.next_round = Some(Instant::now());
+            self.monitor.set_suspended(self.epoch.elapsed(), suspended);
+            self.next_check = Some(Instant::now());
         }
     }
 
     /// Whether every daemon has stopped its ranks.
-    pub fn is_still(&self) -> bool {
+    pub fn are_all_suspended(&self) -> bool {
         self.nodes.iter().flatten().all(|node| !node.is_suspending)
     }
 
@@ -206,12 +188,14 @@ impl DaemonSet {
                 _ => self.evict(host),
             }
         }
-        self.forgive_silence();
-        self.next_round = Some(Instant::now());
+        let is_relayed =
+            |&host: &HostId| self.nodes[host].as_ref().is_some_and(|it| it.child.is_relay);
+        self.monitor.hang_up(self.epoch.elapsed(), (0..self.nodes.len()).filter(is_relayed));
+        self.next_check = Some(Instant::now());
     }
 
     /// Waits until every child has been ended.
-    pub async fn disband(self) {
+    pub async fn wait_for_children(self) {
         self.endings.join_all().await;
         let _ = setrlimit(Resource::Nofile, self.file_limit);
     }

@@ -1,11 +1,11 @@
-//! The launcher's I/O: it connects a [`Job`] to the daemons, the terminal and the clock.
+//! The launcher's event loop: it connects a [`Job`] to the daemons, the terminal and the clock.
 
 mod child;
 mod console;
 mod daemon_set;
+mod journal;
+mod method;
 mod node;
-mod route;
-pub(crate) mod signals;
 mod slurm;
 mod stdin;
 
@@ -13,34 +13,33 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use libc::{SIGCONT, SIGPIPE, SIGTSTP};
+use libc::{SIGCONT, SIGTSTP};
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
 use tokio::time::Instant;
+use ulfm_control::fault::Action;
+use ulfm_control::injector::Injector;
+use ulfm_control::job::{INQUIRY_TIME, Job, JobConfig, Transmit};
+use ulfm_control::liveness::{launcher_timeout, link_timeout};
+use ulfm_control::protocol::{Command, Report, Settings};
+use ulfm_control::verdict::Verdict;
 use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
-use ulfm_runtime::segment::MAX_PROCESSES;
+use ulfm_runtime::segment::{MAX_PROCESSES, MAX_SERIALS};
 
 pub use self::child::end_with_parent;
 use self::console::{Console, Receipt};
 use self::daemon_set::DaemonSet;
-use self::node::Event;
-use self::route::Route;
-use self::signals::Signals;
+use self::journal::Journal;
+use self::method::LaunchMethod;
+use self::node::NodeEvent;
 use crate::clock::alarm;
-use crate::greeting::Machine;
-use crate::handshake::Key;
-use crate::job::{Effect, INQUIRY_TIME, Job, Verdict};
-use crate::outcome::{EXIT_FAILURE, EXIT_USAGE, Outcome, SignalName, signal_status};
+use crate::greeting::this_machine;
+use crate::handshake::random_key;
+use crate::outcome::{FaultRecord, Outcome};
 use crate::program;
-use crate::protocol::{Command, Report};
-use crate::record::{Reason, Recorder};
-use crate::spec::JobSpec;
-
-/// The argument with which this program must call [`run_daemon`](crate::run_daemon).
-pub const DAEMON_SUBCOMMAND: &str = "daemon";
-
-/// The same for [`run_keeper`](crate::run_keeper).
-pub const KEEPER_SUBCOMMAND: &str = "keeper";
+use crate::record::Recorder;
+use crate::signals::{self, Signals};
+use crate::spec::{JobSpec, LauncherKind};
 
 /// After a signal, how long a stuck daemon is waited for, and then a stuck reader of the output.
 const GRACE: Duration = Duration::from_secs(1);
@@ -52,12 +51,9 @@ const GRACE: Duration = Duration::from_secs(1);
 pub fn launch(spec: JobSpec) -> Outcome {
     try_launch(&spec).unwrap_or_else(|cause| {
         let _ = writeln!(io::stderr(), "ulfm: {cause}");
-        Outcome {
-            status: EXIT_USAGE,
-            reason: Reason::NotStarted,
-            cause: Some(cause),
-            ..Outcome::default()
-        }
+        let mut outcome = Outcome::default();
+        outcome.set_verdict(&Verdict::NotStarted(cause));
+        outcome
     })
 }
 
@@ -72,20 +68,46 @@ fn try_launch(spec: &JobSpec) -> Result<Outcome, String> {
         env: spec.env.iter().cloned().collect(),
     };
     command.program = program::resolve(&command)?.into();
-    let route = Route::choose(spec)?;
+    let method = LaunchMethod::choose(spec)?;
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime
-            .block_on(async { io::Result::Ok(Launcher::new(spec, command, &route)?.run().await) })
+            .block_on(async { io::Result::Ok(Launcher::new(spec, command, &method)?.run().await) })
     };
     run().map_err(|cause| format!("cannot start the job: {cause}"))
 }
 
+fn job_config(spec: &JobSpec, command: Command, hosts: &[HostEntry]) -> io::Result<JobConfig> {
+    let JobSpec { heartbeat_timeout, binding, tcp_only, repair, stats, .. } = *spec;
+    let launcher_timeout = heartbeat_timeout.map(launcher_timeout);
+    Ok(JobConfig {
+        ranks: spec.ranks,
+        hosts: hosts.into(),
+        spare_nodes: spec.spare_nodes,
+        settings: Settings {
+            hosts: [].into(),
+            me: 0,
+            command,
+            heartbeat_timeout,
+            launcher_timeout,
+            binding,
+            tcp_only,
+            repair,
+            stats,
+        },
+        key: random_key()?,
+        is_local: spec.launcher == Some(LauncherKind::Local),
+        link_timeout: link_timeout(heartbeat_timeout),
+        max_per_host: MAX_PROCESSES,
+        max_processes: MAX_SERIALS.into(),
+    })
+}
+
 struct Launcher {
     job: Job,
-    daemon_set: DaemonSet,
-    console: Console,
-    recorder: Recorder,
+    injector: Injector,
+    journal: Journal,
+    daemons: DaemonSet,
     receipts: UnboundedReceiver<Receipt>,
     signals: Signals,
     input: Receiver<Vec<u8>>,
@@ -101,21 +123,27 @@ struct Launcher {
 }
 
 impl Launcher {
-    fn new(spec: &JobSpec, command: Command, route: &Route) -> io::Result<Self> {
-        let this_machine = [HostEntry::new(Machine::this().name, MAX_PROCESSES)];
-        let hosts = if spec.hosts.is_empty() { &this_machine } else { &spec.hosts[..] };
+    fn new(spec: &JobSpec, command: Command, method: &LaunchMethod) -> io::Result<Self> {
+        let only_host = [HostEntry::new(this_machine().name, MAX_PROCESSES)];
+        let hosts = if spec.hosts.is_empty() { &only_host } else { &spec.hosts[..] };
         let signals = Signals::catch()?;
         let recorder = Recorder::open(spec, &command)?;
         let (mut console, receipts) = Console::open(spec)?;
-        if let Some(warning) = route.warning(hosts) {
+        if let Some(warning) = method.warning(hosts) {
             console.say(&format!("warning: {warning}"));
         }
+        if spec.heartbeat_timeout.is_none()
+            && spec.faults.iter().any(|it| it.action == Action::Freeze)
+        {
+            console.say("warning: with no heartbeat timeout, a frozen rank hangs the job");
+        }
+        let job = Job::new(job_config(spec, command.clone(), hosts)?);
         Ok(Self {
-            job: Job::new(spec, command, hosts, Key::random()?),
+            injector: Injector::new(&spec.faults, spec.seed, spec.ranks, &job),
+            job,
+            journal: Journal::new(console, recorder, command, spec.seed),
             input: stdin::read_chunks(spec.forward_stdin)?,
-            daemon_set: DaemonSet::start(spec, hosts, route),
-            console,
-            recorder,
+            daemons: DaemonSet::start(spec, hosts, method),
             receipts,
             signals,
             epoch: Instant::now(),
@@ -128,17 +156,21 @@ impl Launcher {
 
     async fn run(mut self) -> Outcome {
         self.supervise().await;
-        let Self { job, mut daemon_set, mut console, mut recorder, .. } = self;
-        let (mut outcome, effects) = job.finish();
-        for effect in effects {
-            carry_out(effect, &mut console, &mut daemon_set, &mut recorder);
-        }
-        daemon_set.disband().await;
+        let verdict = self.job.finish();
+        self.publish_events();
+        let faults = self
+            .injector
+            .counts()
+            .map(|(fault, fired)| FaultRecord { fault: fault.clone(), fired });
+        let mut outcome =
+            self.journal.conclude(&verdict, faults.collect(), self.job.started_at().is_some());
+        self.daemons.wait_for_children().await;
+        let Journal { console, recorder, .. } = self.journal;
         outcome.stdout = console.close();
         let flushed = flush(self.receipts, self.signals, self.interrupted).await;
-        if let (0, Err((status, reason, cause))) = (outcome.status, flushed) {
-            let _ = writeln!(io::stderr(), "ulfm: {cause}");
-            (outcome.status, outcome.reason, outcome.cause) = (status, reason, Some(cause));
+        if let (0, Some(verdict)) = (outcome.status, flushed) {
+            let _ = writeln!(io::stderr(), "ulfm: {verdict}");
+            outcome.set_verdict(&verdict);
         }
         if let Some(warning) = recorder.close(&outcome) {
             let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
@@ -149,36 +181,39 @@ impl Launcher {
     /// Drives the job until no daemon is left.
     async fn supervise(&mut self) {
         loop {
-            while let Some((host, event)) = self.daemon_set.next_event() {
-                self.handle_event(host, event);
+            self.publish_events();
+            while let Some((host, event)) = self.daemons.next_event() {
+                self.handle_node_event(host, event);
+                self.publish_events();
             }
-            while let Some(effect) = self.job.poll_effect() {
-                carry_out(effect, &mut self.console, &mut self.daemon_set, &mut self.recorder);
-            }
+            self.transmit();
             if self.job.is_over() {
-                self.daemon_set.hang_up();
+                self.daemons.hang_up();
             }
-            if self.daemon_set.is_empty() {
+            if self.daemons.is_empty() {
                 return;
             }
-            let timeout = self.job.next_timeout().filter(|_| self.suspended_at.is_none());
-            let stop_at =
-                self.stop_at.map(|at| if self.daemon_set.is_still() { self.epoch } else { at });
+            let timeouts = [self.job.next_timeout(), self.injector.next_timeout(&self.job)];
+            let timeout =
+                timeouts.into_iter().flatten().min().filter(|_| self.suspended_at.is_none());
+            let stop_at = self
+                .stop_at
+                .map(|at| if self.daemons.are_all_suspended() { self.epoch } else { at });
             tokio::select! {
-                () = self.daemon_set.work() => {}
+                () = self.daemons.work() => {}
                 Some(receipt) = self.receipts.recv() => match receipt {
-                    Receipt::Written((host, order)) => self.daemon_set.send(host, &order),
-                    Receipt::Failed(cause) => {
-                        let (status, reason, cause) = output_failure(&cause);
-                        self.job.stop(status, reason, cause);
-                    }
+                    Receipt::Written((host, order)) => self.daemons.send(host, &order),
+                    Receipt::Failed(cause) => self.job.stop(output_failure(&cause)),
                 },
                 Some(chunk) = self.input.recv(), if self.job.wants_input() => {
                     self.job.handle_input(chunk);
                 }
                 signal = self.signals.next() => self.handle_signal(signal),
                 () = alarm(timeout.and_then(|timeout| self.epoch.checked_add(timeout))) => {
-                    self.job.handle_timeout(self.now());
+                    let now = self.now();
+                    self.job.handle_timeout(now);
+                    self.publish_events();
+                    self.injector.fire_due(&mut self.job, now);
                 }
                 () = alarm(stop_at) => {
                     self.stop_at = None;
@@ -191,7 +226,7 @@ impl Launcher {
                 }
                 () = alarm(self.deadline) => {
                     self.deadline = None;
-                    self.daemon_set.give_up();
+                    self.daemons.give_up();
                 }
             }
         }
@@ -201,16 +236,51 @@ impl Launcher {
         self.suspended_at.unwrap_or_else(Instant::now) - self.epoch
     }
 
-    fn handle_event(&mut self, host: HostId, event: Event) {
-        if !matches!(event, Event::Report(Report::Output(..))) {
-            tracing::debug!(host, ?event);
+    fn handle_node_event(&mut self, host: HostId, event: NodeEvent) {
+        // Output is no input to any decision. It is dropped only if its node has been evicted.
+        if let NodeEvent::Report(Report::Output(id, stream, bytes)) = &event {
+            if let Some(process) = self.job.processes().get(*id) {
+                self.journal.console.output(host, *id, process.label(), *stream, bytes);
+            }
+            return;
         }
+        tracing::debug!(host, ?event);
+        let now = self.now();
         match event {
-            Event::Arrived { machine, is_remote } => {
+            NodeEvent::Arrived { machine, is_remote } => {
                 self.job.handle_arrival(host, machine, is_remote)
             }
-            Event::Report(report) => self.job.handle_report(self.now(), host, report),
-            Event::Lost(cause) => self.job.handle_loss(self.now(), host, cause),
+            NodeEvent::Report(report) => {
+                self.injector.handle_report(&mut self.job, now, host, &report);
+                self.job.handle_report(now, host, report);
+            }
+            NodeEvent::Lost(cause) => self.job.handle_loss(now, host, cause),
+        }
+        self.publish_events();
+        self.injector.fire_due(&mut self.job, now);
+    }
+
+    fn publish_events(&mut self) {
+        while let Some(fired) = self.injector.poll_fired() {
+            let host = &self.job.hosts()[fired.host].name;
+            self.journal.handle_fault(fired, host);
+        }
+        while let Some((at, event)) = self.job.poll_event() {
+            self.injector.handle_event(&self.job, &event);
+            self.journal.handle_event(at, event);
+        }
+    }
+
+    fn transmit(&mut self) {
+        while let Some(mut transmit) = self.job.poll_transmit() {
+            self.injector.add_triggers(&self.job, &mut transmit);
+            match transmit {
+                Transmit::Order(host, order) => self.daemons.send(host, &order),
+                Transmit::Broadcast(hosts, order) => {
+                    hosts.into_iter().for_each(|host| self.daemons.send(host, &order));
+                }
+                Transmit::Evict(host) => self.daemons.evict(host),
+            }
         }
     }
 
@@ -220,12 +290,11 @@ impl Launcher {
             SIGTSTP => {
                 self.suspended_at.get_or_insert_with(Instant::now);
                 self.stop_at.get_or_insert(Instant::now() + GRACE);
-                self.daemon_set.set_suspended(true);
+                self.daemons.set_suspended(true);
             }
             SIGCONT => self.resume(),
             _ => {
-                let (status, _, cause) = interruption(signal);
-                self.job.interrupt(self.now(), status, cause);
+                self.job.handle_signal(self.now(), signal);
                 self.interrupted = true;
                 self.deadline.get_or_insert(Instant::now() + INQUIRY_TIME + GRACE);
                 self.resume();
@@ -237,67 +306,39 @@ impl Launcher {
         if let Some(since) = self.suspended_at.take() {
             self.epoch += since.elapsed();
             self.stop_at = None;
-            self.daemon_set.set_suspended(false);
+            self.daemons.set_suspended(false);
         }
     }
 }
 
-fn carry_out(
-    effect: Effect,
-    console: &mut Console,
-    daemon_set: &mut DaemonSet,
-    recorder: &mut Recorder,
-) {
-    match effect {
-        Effect::Order(host, order) => daemon_set.send(host, &order),
-        Effect::Evict(host) => daemon_set.evict(host),
-        Effect::Record(at, event) => recorder.write(at, event),
-        Effect::Say(message) => console.say(&message),
-        Effect::Output { host, process, label, stream, bytes } => {
-            console.output(host, process, label, stream, &bytes);
-        }
-        Effect::Print { host, process, text } => console.print(host, process, &text),
-    }
-}
-
-/// Waits until the output is written. An error is the status and the cause for losing some.
+/// Waits until the output is written. Gives a verdict if some of it is lost.
 async fn flush(
     mut receipts: UnboundedReceiver<Receipt>,
     mut signals: Signals,
     interrupted: bool,
-) -> Result<(), Verdict> {
+) -> Option<Verdict> {
     let deadline = interrupted.then(|| Instant::now() + GRACE);
-    let mut result = Ok(());
+    let mut result = None;
     loop {
         tokio::select! {
             receipt = receipts.recv() => match receipt {
                 Some(Receipt::Written(_)) => {}
-                Some(Receipt::Failed(cause)) => result = Err(output_failure(&cause)),
+                Some(Receipt::Failed(cause)) => result = Some(output_failure(&cause)),
                 None => return result,
             },
             signal = signals.next() => match signal {
                 SIGTSTP => signals::stop_self(),
                 SIGCONT => {}
-                _ => return Err(interruption(signal)),
+                _ => return Some(Verdict::Interrupted(signal)),
             },
             () = alarm(deadline) => return result,
         }
     }
 }
 
-fn interruption(signal: i32) -> Verdict {
-    (
-        signal_status(signal),
-        Reason::Interrupted,
-        format!("the job was ended by {}", SignalName(signal)),
-    )
-}
-
 fn output_failure(cause: &io::Error) -> Verdict {
     match cause.kind() {
-        io::ErrorKind::BrokenPipe => {
-            (signal_status(SIGPIPE), Reason::Other, "standard output was closed".into())
-        }
-        _ => (EXIT_FAILURE, Reason::Other, format!("cannot write standard output: {cause}")),
+        io::ErrorKind::BrokenPipe => Verdict::OutputClosed,
+        _ => Verdict::OutputFailed(cause.to_string()),
     }
 }

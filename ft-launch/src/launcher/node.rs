@@ -5,35 +5,35 @@ use std::io;
 use std::process::Command;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
 
 use bytes::BytesMut;
 use rustix::process::Rlimit;
+use ulfm_control::event::LossCause;
+use ulfm_control::protocol::{MAX_LINK_BYTES, Machine, Order, Report};
 use ulfm_core::id::HostId;
 
 use super::child::Child;
-use crate::bell::KeyedWaker;
-use crate::greeting::Machine;
-use crate::protocol::{MAX_LINK_BYTES, Order, Report};
+use crate::greeting::take_greeting;
+use crate::keyed_waker::KeyedWaker;
 use crate::wire::{Source, put_frame, take_message};
 
 /// What the job must know of a node.
 #[derive(Debug)]
-pub enum Event {
+pub enum NodeEvent {
     Arrived {
         machine: Machine,
         is_remote: bool,
     },
     Report(Report),
     /// The last event, with the cause.
-    Lost(String),
+    Lost(LossCause),
 }
 
 pub struct Node {
     pub child: Child,
     /// What a message calls the child.
     title: String,
-    bell: Arc<KeyedWaker<HostId>>,
+    keyed_waker: Arc<KeyedWaker<HostId>>,
     /// Each is `None` once it has ended.
     reader: Option<Source>,
     writer: Option<Source>,
@@ -42,10 +42,6 @@ pub struct Node {
     pub has_greeted: bool,
     /// Whether it has answered its settings, and so beats.
     pub is_ready: bool,
-    /// When it was last heard from, on the fleet's clock.
-    pub heard_at: Duration,
-    /// Whether a scheduler is suspending it, so that silence is to be expected.
-    pub is_pausing: bool,
     /// Whether it has yet to answer [`Order::Suspend`].
     pub is_suspending: bool,
 }
@@ -55,36 +51,34 @@ impl Node {
         command: Command,
         is_remote: bool,
         file_limit: Rlimit,
-        bell: Arc<KeyedWaker<HostId>>,
+        keyed_waker: Arc<KeyedWaker<HostId>>,
     ) -> Result<Self, String> {
         let program = format!("`{}`", command.get_program().display());
         let title = if is_remote { program.clone() } else { "its daemon".to_owned() };
         let start = || {
             let (child, input, output) = Child::start(command, is_remote, file_limit)?;
-            bell.wake_by_ref();
+            keyed_waker.wake_by_ref();
             io::Result::Ok(Self {
                 child,
                 title,
-                bell,
+                keyed_waker,
                 reader: Some(Source::new(output)?),
                 writer: Some(Source::new(input)?),
                 inbox: BytesMut::new(),
                 outbox: BytesMut::new(),
                 has_greeted: false,
                 is_ready: false,
-                heard_at: Duration::ZERO,
-                is_pausing: false,
                 is_suspending: false,
             })
         };
         start().map_err(|cause| format!("cannot run {program}: {cause}"))
     }
 
-    /// Queues an order. It is written when the node is next attended to.
+    /// Queues an order. It is written when the node is next polled.
     pub fn send(&mut self, order: &Order) {
         if self.has_greeted && self.writer.is_some() {
             put_frame(order, &mut self.outbox);
-            self.bell.wake_by_ref();
+            self.keyed_waker.wake_by_ref();
         }
     }
 
@@ -105,9 +99,9 @@ impl Node {
     }
 
     /// Writes and reads some of the stream. An error says how the node was lost.
-    pub fn attend(&mut self, now: Duration, events: &mut VecDeque<Event>) -> Result<(), String> {
-        self.bell.answer();
-        let waker = Waker::from(self.bell.clone());
+    pub fn poll(&mut self, events: &mut VecDeque<NodeEvent>) -> Result<(), String> {
+        self.keyed_waker.rearm();
+        let waker = Waker::from(self.keyed_waker.clone());
         let cx = &mut Context::from_waker(&waker);
         if let Some(writer) = &self.writer {
             let _ = writer.poll_write(cx, &mut self.outbox);
@@ -122,9 +116,8 @@ impl Node {
             }
         }
         self.parse(events)?;
-        if self.is_ready {
-            self.heard_at = now;
-        }
+        // Part of a long report is a sign of life too.
+        events.push_back(NodeEvent::Report(Report::Beat));
         // A relay can be slow to exit. Its status matters only if the daemon never came.
         let is_cut = self.child.is_relay && self.reader.is_none() && self.writer.is_some();
         match exit {
@@ -134,22 +127,21 @@ impl Node {
         }
     }
 
-    fn parse(&mut self, events: &mut VecDeque<Event>) -> Result<(), String> {
+    fn parse(&mut self, events: &mut VecDeque<NodeEvent>) -> Result<(), String> {
         if !self.has_greeted {
-            let Some(machine) = Machine::from_greeting(&mut self.inbox)? else { return Ok(()) };
+            let Some(machine) = take_greeting(&mut self.inbox)? else { return Ok(()) };
             self.has_greeted = true;
-            events.push_back(Event::Arrived { machine, is_remote: self.child.is_relay });
+            events.push_back(NodeEvent::Arrived { machine, is_remote: self.child.is_relay });
         }
         let garbled = |cause| format!("its stream is garbled: {cause}");
         while let Some(report) = take_message(&mut self.inbox, MAX_LINK_BYTES).map_err(garbled)? {
             match report {
                 Report::Beat => continue,
                 Report::Ready => self.is_ready = true,
-                Report::Pausing(is_pausing) => self.is_pausing = is_pausing,
                 Report::Suspended => self.is_suspending = false,
                 _ => {}
             }
-            events.push_back(Event::Report(report));
+            events.push_back(NodeEvent::Report(report));
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::mpsc::{self, Receiver};
 
-use super::signals;
+use crate::signals;
 use crate::wire::CHUNK_BYTES;
 
 /// How often a job in the background looks whether it has the terminal again.

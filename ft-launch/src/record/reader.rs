@@ -8,12 +8,12 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use ulfm_control::event::Label;
 
 use super::MessageSizes;
 use super::format::{
     Death, End, Entry, Event, Exit, FiredFault, Header, NodeLoss, Reason, Repair, Start, VERSION,
 };
-use crate::outcome::Label;
 
 /// The largest record that is read, which is twice what a launcher writes.
 pub(super) const MAX_BYTES: u64 = 256 << 20;

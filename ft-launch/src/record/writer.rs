@@ -8,12 +8,13 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 use std::{iter, mem, thread};
 
+use ulfm_control::protocol::Command;
+
 use super::format::{End, Entry, Event, Header, Invocation, RecordedHost, VERSION};
 use super::sink::Sink;
 use super::{LauncherId, Store, reader, store};
-use crate::launcher::signals;
 use crate::outcome::Outcome;
-use crate::protocol::Command;
+use crate::signals;
 use crate::spec::JobSpec;
 
 /// How much may wait for the disk. Later lines are dropped.
@@ -60,7 +61,7 @@ impl Recorder {
             // Under `ulimit -f` a write must fail, and not kill the launcher.
             signals::block(libc::SIGXFSZ);
             let trouble = match open_sink(&id, named) {
-                Ok((sink, store)) => Scribe::new(sink, header).run(&queue, &waiting, store),
+                Ok((sink, store)) => WriterThread::new(sink, header).run(&queue, &waiting, store),
                 Err(cause) => Some(format!("the job has no record: {cause}")),
             };
             let _ = report.send(trouble);
@@ -124,7 +125,7 @@ fn naming(path: &Path, cause: &io::Error) -> io::Error {
 }
 
 /// The thread's end of the record.
-struct Scribe {
+struct WriterThread {
     sink: Sink,
     /// The first line, until it is written.
     header: Vec<u8>,
@@ -133,7 +134,7 @@ struct Scribe {
     trouble: Option<String>,
 }
 
-impl Scribe {
+impl WriterThread {
     fn new(sink: Sink, header: Vec<u8>) -> Self {
         Self { sink, header, lost: 0, trouble: None }
     }

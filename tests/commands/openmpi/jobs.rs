@@ -76,7 +76,7 @@ fn a_job_without_fault_tolerance_is_refused() {
 fn a_bad_setting_is_named_once() {
     for (name, value, cause) in [
         ("ULFM_FAULT", "kill:rank=1@alreduce", "did you mean `allreduce`"),
-        ("ULFM_FAULT", "kill:rank=2@1s", "the job has 2 ranks"),
+        ("ULFM_FAULT", "kill:rank=2@1s", "the last is 1"),
         ("ULFM_FAULT", "kill:node=any@1s", "does not survive a node's loss"),
         ("ULFM_SPARE_RANKS", "2", "leaves none of 2 processes"),
         ("ULFM_POLICY", "spare", "one of same-node, spare-node, shrink"),

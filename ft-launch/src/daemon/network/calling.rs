@@ -12,12 +12,12 @@ use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use ulfm_control::protocol::{Address, Report};
 use ulfm_core::id::{HostId, ProcId};
 
-use super::{DeathLog, Exchange, new_socket};
+use super::{NetworkContext, NetworkEvent, new_socket};
 use crate::clock::within;
 use crate::handshake::Call;
-use crate::protocol::{Address, Report};
 
 /// How many calls to one host are under way at a time.
 const MAX_CALLS: usize = 32;
@@ -26,58 +26,58 @@ const MAX_CALLS: usize = 32;
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LAST_RETRY: Duration = Duration::from_millis(100);
 
-/// How many times a probe beats within the patience.
+/// How many times a probe beats within the timeout.
 const PROBE_BEATS: u32 = 2;
 
 /// A host that ranks of this one have dialled. Dropping it ends its calls and its probe.
 pub struct Peer {
-    route: Arc<Route>,
+    link: Arc<PeerLink>,
     tasks: JoinSet<()>,
 }
 
 impl Peer {
-    pub fn new(host: HostId, address: Address, exchange: Arc<Exchange>) -> Self {
-        let (resolved, trouble) = Default::default();
+    pub fn new(host: HostId, address: Address, context: Arc<NetworkContext>) -> Self {
+        let (resolved, overdue_state) = Default::default();
         let calls = Semaphore::new(MAX_CALLS);
-        let route = Arc::new(Route { host, address, exchange, resolved, calls, trouble });
+        let link = Arc::new(PeerLink { host, address, context, resolved, calls, overdue_state });
         let mut tasks = JoinSet::new();
-        if host != route.exchange.me {
-            tasks.spawn(route.clone().probe());
+        if host != link.context.me {
+            tasks.spawn(link.clone().probe());
         }
-        Self { route, tasks }
+        Self { link, tasks }
     }
 
     pub fn dial(&mut self, rank: ProcId, peer: ProcId) {
         while self.tasks.try_join_next().is_some() {}
-        let route = self.route.clone();
+        let link = self.link.clone();
         self.tasks.spawn(async move {
-            let _turn = route.calls.acquire().await;
-            let stream = route.expect(route.call(Some((rank, peer)))).await;
-            route.exchange.hand_over(rank, peer, stream);
+            let _turn = link.calls.acquire().await;
+            let stream = link.expect(link.call(Some((rank, peer)))).await;
+            link.context.hand_over(rank, peer, stream);
         });
     }
 }
 
-struct Route {
+struct PeerLink {
     host: HostId,
     address: Address,
-    exchange: Arc<Exchange>,
+    context: Arc<NetworkContext>,
     resolved: OnceCell<Vec<SocketAddr>>,
     calls: Semaphore,
-    trouble: Mutex<Trouble>,
+    overdue_state: Mutex<Overdue>,
 }
 
 #[derive(Default)]
-struct Trouble {
+struct Overdue {
     /// How many answers are overdue.
     overdue: usize,
     /// Why the last try failed, if it did.
     cause: Option<io::Error>,
 }
 
-impl Route {
-    fn trouble(&self) -> MutexGuard<'_, Trouble> {
-        self.trouble.lock().unwrap_or_else(PoisonError::into_inner)
+impl PeerLink {
+    fn overdue_state(&self) -> MutexGuard<'_, Overdue> {
+        self.overdue_state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Ranks do not beat, so only this notices a link that has gone silent.
@@ -85,7 +85,7 @@ impl Route {
         let mut stream: Option<TcpStream> = None;
         loop {
             // The first wait also keeps the probe out of the way of a repair's calls.
-            sleep(self.exchange.patience / PROBE_BEATS).await;
+            sleep(self.context.timeout / PROBE_BEATS).await;
             let beat = async {
                 if let Some(mut open) = stream.take()
                     && open.write_u8(0).await.is_ok()
@@ -102,7 +102,7 @@ impl Route {
     /// Waits for `answer`, and has the launcher know while it is overdue.
     async fn expect<T>(&self, answer: impl Future<Output = T>) -> T {
         let mut answer = pin!(answer);
-        if let Some(answer) = within(self.exchange.patience, &mut answer).await {
+        if let Some(answer) = within(self.context.timeout, &mut answer).await {
             return answer;
         }
         self.count_overdue(1);
@@ -112,29 +112,30 @@ impl Route {
     }
 
     fn count_overdue(&self, change: isize) {
-        let mut trouble = self.trouble();
-        let before = trouble.overdue;
-        trouble.overdue = before.saturating_add_signed(change);
+        let mut overdue_state = self.overdue_state();
+        let before = overdue_state.overdue;
+        overdue_state.overdue = before.saturating_add_signed(change);
         if before == 0 {
-            let cause = trouble.cause.as_ref().map_or("no answer".into(), io::Error::to_string);
+            let cause =
+                overdue_state.cause.as_ref().map_or("no answer".into(), io::Error::to_string);
             let cause = format!("port {}: {cause}", self.address.port);
-            self.exchange.tell(DeathLog::Report(Report::Unreachable(self.host, cause)));
-        } else if trouble.overdue == 0 {
-            self.exchange.tell(DeathLog::Report(Report::Reachable(self.host)));
+            self.context.tell(NetworkEvent::Report(Report::Unreachable(self.host, cause)));
+        } else if overdue_state.overdue == 0 {
+            self.context.tell(NetworkEvent::Report(Report::Reachable(self.host)));
         }
     }
 
     /// Calls until it gets through.
     async fn call(&self, ranks: Option<(ProcId, ProcId)>) -> TcpStream {
-        let call = Call { from: self.exchange.me, to: self.host, ranks };
+        let call = Call { from: self.context.me, to: self.host, ranks };
         let mut wait = FIRST_RETRY;
         loop {
             match self.try_call(call).await {
                 Ok(stream) => {
-                    self.trouble().cause = None;
+                    self.overdue_state().cause = None;
                     return stream;
                 }
-                Err(cause) => self.trouble().cause = Some(cause),
+                Err(cause) => self.overdue_state().cause = Some(cause),
             }
             sleep(wait).await;
             wait = LAST_RETRY.min(wait * 2);
@@ -145,11 +146,11 @@ impl Route {
     async fn try_call(&self, call: Call) -> io::Result<TcpStream> {
         let addresses = self.resolved.get_or_try_init(|| self.resolve()).await?;
         let connect = async |&address: &SocketAddr| {
-            let socket = new_socket(address.ip(), self.exchange.floor)?;
+            let socket = new_socket(address.ip(), self.context.min_fd)?;
             TcpSocket::from_std_stream(socket.into()).connect(address).await
         };
         let (mut stream, _) = select_ok(addresses.iter().map(|it| Box::pin(connect(it)))).await?;
-        call.make(&self.exchange.key, &mut stream).await?;
+        call.make(&self.context.key, &mut stream).await?;
         Ok(stream)
     }
 

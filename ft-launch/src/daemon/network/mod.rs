@@ -17,18 +17,18 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::mpsc::UnboundedSender;
+use ulfm_control::liveness::link_timeout;
+use ulfm_control::protocol::{Address, Key, Report, Settings};
 use ulfm_core::id::{HostId, ProcId};
 
 use self::calling::Peer;
 use super::starter::MinFd;
-use crate::handshake::Key;
-use crate::protocol::{Address, Report, Settings, link_patience};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 1 << 16;
 
 /// What the network has for the daemon.
-pub enum DeathLog {
+pub enum NetworkEvent {
     /// A connection for a rank of this node. Each is one that a rank of the job asked for.
     Connected { rank: ProcId, peer: ProcId, socket: OwnedFd },
     /// Something for the launcher.
@@ -36,31 +36,31 @@ pub enum DeathLog {
 }
 
 /// What every call needs.
-struct Exchange {
+struct NetworkContext {
     key: Key,
     me: HostId,
     /// How long another daemon may take before the launcher is told.
-    patience: Duration,
-    floor: MinFd,
-    news: UnboundedSender<DeathLog>,
+    timeout: Duration,
+    min_fd: MinFd,
+    events: UnboundedSender<NetworkEvent>,
 }
 
-impl Exchange {
+impl NetworkContext {
     /// Sending fails only when the daemon is ending.
-    fn tell(&self, news: DeathLog) {
-        let _ = self.news.send(news);
+    fn tell(&self, events: NetworkEvent) {
+        let _ = self.events.send(events);
     }
 
     fn hand_over(&self, rank: ProcId, peer: ProcId, stream: TcpStream) {
         if let Ok(socket) = stream.into_std() {
-            self.tell(DeathLog::Connected { rank, peer, socket: socket.into() });
+            self.tell(NetworkEvent::Connected { rank, peer, socket: socket.into() });
         }
     }
 }
 
 pub struct Network {
     runtime: Handle,
-    exchange: Arc<Exchange>,
+    context: Arc<NetworkContext>,
     addresses: Vec<Option<Address>>,
     peers: HashMap<HostId, Peer>,
 }
@@ -72,16 +72,16 @@ impl Network {
         settings: &Settings,
         key: Key,
         loopback_only: bool,
-        floor: MinFd,
-        news: UnboundedSender<DeathLog>,
+        min_fd: MinFd,
+        events: UnboundedSender<NetworkEvent>,
     ) -> io::Result<(Self, u16)> {
-        let patience = link_patience(settings.heartbeat_timeout);
-        let exchange = Arc::new(Exchange { key, me: settings.me, patience, floor, news });
+        let timeout = link_timeout(settings.heartbeat_timeout);
+        let context = Arc::new(NetworkContext { key, me: settings.me, timeout, min_fd, events });
         let socket = if loopback_only {
-            listen(Ipv4Addr::LOCALHOST.into(), floor)
+            listen(Ipv4Addr::LOCALHOST.into(), min_fd)
         } else {
-            listen(Ipv6Addr::UNSPECIFIED.into(), floor)
-                .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), floor))
+            listen(Ipv6Addr::UNSPECIFIED.into(), min_fd)
+                .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), min_fd))
         }?;
         let port = socket.local_addr()?.port();
         let runtime =
@@ -90,10 +90,10 @@ impl Network {
             let _context = runtime.enter();
             TcpListener::from_std(socket)?
         };
-        let answering = answering::answer_calls(listener, exchange.clone());
+        let answering = answering::answer_calls(listener, context.clone());
         let handle = runtime.handle().clone();
         thread::Builder::new().name("network".into()).spawn(move || runtime.block_on(answering))?;
-        Ok((Self { runtime: handle, exchange, addresses: Vec::new(), peers: HashMap::new() }, port))
+        Ok((Self { runtime: handle, context, addresses: Vec::new(), peers: HashMap::new() }, port))
     }
 
     pub fn set_addresses(&mut self, addresses: Vec<Option<Address>>) {
@@ -104,7 +104,7 @@ impl Network {
     pub fn dial(&mut self, rank: ProcId, peer: ProcId, host: HostId) {
         let Some(Some(address)) = self.addresses.get(host) else { return };
         let _context = self.runtime.enter();
-        let new = || Peer::new(host, address.clone(), self.exchange.clone());
+        let new = || Peer::new(host, address.clone(), self.context.clone());
         self.peers.entry(host).or_insert_with(new).dial(rank, peer);
     }
 
@@ -115,17 +115,17 @@ impl Network {
     }
 }
 
-fn new_socket(address: IpAddr, floor: MinFd) -> io::Result<OwnedFd> {
-    let process_group = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+fn new_socket(address: IpAddr, min_fd: MinFd) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(process_group, SocketType::STREAM, flags, None)?;
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
     // Accepted sockets inherit it.
     sockopt::set_tcp_nodelay(&socket, true)?;
-    Ok(floor.lift_if_possible(socket))
+    Ok(min_fd.lift_if_possible(socket))
 }
 
-fn listen(address: IpAddr, floor: MinFd) -> io::Result<std::net::TcpListener> {
-    let socket = new_socket(address, floor)?;
+fn listen(address: IpAddr, min_fd: MinFd) -> io::Result<std::net::TcpListener> {
+    let socket = new_socket(address, min_fd)?;
     if address.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, false)?;
     }

@@ -1,0 +1,165 @@
+//! What a job tells its listeners: the console, the record and the fault injector.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ulfm_core::environment::RepairSummary;
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::point::Point;
+
+use crate::protocol::{Command, Exit};
+
+/// Something that happened in a job. No decision depends on who listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The job starts otherwise than the user may expect.
+    StartUp(StartUpNotice),
+    /// A process was started with this process id and command.
+    Started(Who, i32, Arc<Command>),
+    /// A process joined the job.
+    Joined(ProcId),
+    /// A spare rank took over this rank.
+    TookOver(ProcId, usize),
+    /// A process was lost.
+    Died(Death),
+    /// A node was lost. The deaths of its processes follow.
+    NodeLost(LostNode),
+    /// A repair was completed. It comes after the deaths that it repaired.
+    Repaired(RepairSummary),
+    /// Nothing is left of a process.
+    Exited {
+        /// Which.
+        process: ProcId,
+        /// How it ended.
+        exit: Exit,
+        /// Whether the launcher ended it, which is not a death.
+        terminated: bool,
+    },
+    /// A process waits for this text to be printed. The listener then sends it `Order::Proceed`.
+    Print(HostId, ProcId, String),
+    /// What a process was waiting for when the job was interrupted.
+    Waits(ProcId, Vec<String>),
+    /// How often a process reached each fault point.
+    Visits(ProcId, BTreeMap<Point, u64>),
+    /// How many messages of each size a process sent.
+    Sizes(ProcId, Vec<u64>),
+}
+
+/// Something about the hosts that the user should know at start-up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StartUpNotice {
+    /// This host failed, and the job starts without it.
+    HostExcluded(Arc<str>, LossCause),
+    /// This host failed, and too few are left.
+    HostMissed(Arc<str>, LossCause),
+    /// All the hosts are one machine.
+    OneMachine,
+    /// The first host is no spare, because it is the same machine as the second.
+    FalseSpare(Arc<str>, Arc<str>),
+    /// Some of the first ranks start on this spare.
+    SpareUsed(Arc<str>),
+}
+
+/// What users call a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Label {
+    /// A rank that the job started with, or its replacement.
+    Rank(usize),
+    /// A spare rank that has not taken over, by its place among the first processes.
+    Spare(usize),
+    /// A process that the application spawned.
+    Child {
+        /// Which of the application's spawns, from 1.
+        spawn: u64,
+        /// Its rank among that spawn's children.
+        rank: usize,
+    },
+}
+
+impl Label {
+    /// The number in the label.
+    pub fn rank(self) -> usize {
+        match self {
+            Self::Rank(rank) | Self::Spare(rank) | Self::Child { rank, .. } => rank,
+        }
+    }
+}
+
+/// A process, as an event names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Who {
+    /// Its identity.
+    pub process: ProcId,
+    /// Its rank.
+    pub label: Label,
+    /// The name of its host.
+    pub host: Arc<str>,
+}
+
+/// The loss of a process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Death {
+    /// Who died.
+    pub who: Who,
+    /// How.
+    pub cause: Cause,
+    /// Whether a fault was injected into the process.
+    pub injected: bool,
+    /// Whether the process had finalized.
+    pub finalized: bool,
+    /// When the death was noticed or, for an injected kill, ordered.
+    pub at: Duration,
+}
+
+/// How a process died.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// By this signal.
+    Signal(i32),
+    /// It exited with this code, without finalizing.
+    Exit(u8),
+    /// It exited with this code, in a job that nobody joined.
+    Failed(u8),
+    /// Of a panic.
+    Panic,
+    /// Its heartbeat stopped, so its daemon killed it.
+    Frozen,
+    /// Its node was lost.
+    NodeLost,
+    /// A connection to it broke, so the launcher had it killed.
+    CutOff,
+    /// Its wrapper script took its status first.
+    Unknown,
+}
+
+/// The loss of a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LostNode {
+    /// Its name.
+    pub host: Arc<str>,
+    /// How the launcher knew.
+    pub cause: LossCause,
+    /// How many processes it ran.
+    pub processes: usize,
+}
+
+/// Why the launcher gave a node up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LossCause {
+    /// The daemon ended or cannot work. The text is the daemon's, or that of ssh or the kernel.
+    Daemon(String),
+    /// The daemon was not ready after this long.
+    NeverStarted(Duration),
+    /// The daemon sent no heartbeat for this long.
+    Silent(Duration),
+    /// The node is one end of a broken link.
+    Evicted {
+        /// The node that reported the link.
+        from: Arc<str>,
+        /// The node that the former cannot reach.
+        to: Arc<str>,
+        /// The error of the last attempt.
+        error: String,
+    },
+}

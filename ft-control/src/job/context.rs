@@ -1,0 +1,60 @@
+//! What every part of a job works with: the configuration, the nodes, the time and the listeners.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ulfm_core::environment::Host;
+use ulfm_respawn::hostlist::HostEntry;
+
+use super::membership::Membership;
+use crate::event::Event;
+use crate::protocol::{Key, Settings};
+
+/// What a job is given at its start, and never changes.
+#[derive(Clone, Debug)]
+pub struct JobConfig {
+    /// How many ranks to start, not counting spare ranks.
+    pub ranks: usize,
+    /// The hosts, of which there is at least one.
+    pub hosts: Vec<HostEntry>,
+    /// How many of the last hosts are held back as spares.
+    pub spare_nodes: usize,
+    /// What each daemon is told. The job fills in `hosts` and `me`.
+    pub settings: Settings,
+    /// What the daemons prove to each other.
+    pub key: Key,
+    /// Whether the user has asked for one machine to play every host.
+    pub is_local: bool,
+    /// How long a broken link may take to come back before one of its ends is evicted.
+    pub link_timeout: Duration,
+    /// The most processes that a host can run at a time, whatever its slots.
+    pub max_per_host: usize,
+    /// The most processes that the job can start in its life.
+    pub max_processes: u64,
+}
+
+pub struct Context {
+    pub config: JobConfig,
+    pub nodes: Membership,
+    /// The time since the first ranks had all started, and zero until then.
+    pub now: Duration,
+    /// Each with its time. The driver empties it after each input.
+    pub events: VecDeque<(Duration, Event)>,
+}
+
+impl Context {
+    pub fn new(mut config: JobConfig) -> Self {
+        let host = |entry: &HostEntry| Host {
+            name: entry.name.as_str().into(),
+            slots: entry.slots.min(config.max_per_host),
+            alive: true,
+        };
+        config.settings.hosts = config.hosts.iter().map(host).collect();
+        let nodes = Membership::new(config.settings.hosts.clone());
+        Self { config, nodes, now: Duration::ZERO, events: VecDeque::new() }
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        self.events.push_back((self.now, event));
+    }
+}

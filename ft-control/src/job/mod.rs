@@ -1,0 +1,327 @@
+//! Every decision of the launcher, as a state machine with no I/O.
+//!
+//! [`Job`] holds what concerns the nodes: start-up, membership and broken links. Its `Generation`
+//! holds what concerns the processes: their life cycle, spawns, and in `accounting` the exit status.
+
+mod accounting;
+mod bootstrap;
+mod context;
+mod crash_loop;
+mod generation;
+mod link_failures;
+mod membership;
+mod processes;
+mod spawn_placement;
+mod spawns;
+mod stdin;
+mod worlds;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ulfm_core::environment::Host;
+use ulfm_core::id::{HostId, ProcId};
+
+use self::bootstrap::{Bootstrap, DaemonStage};
+use self::context::Context;
+pub use self::context::JobConfig;
+use self::generation::Generation;
+use self::link_failures::LinkFailures;
+pub use self::membership::{Transmit, is_loopback};
+pub use self::processes::{Process, ProcessTable, Stage};
+use crate::event::{Cause, Event, LossCause, LostNode};
+use crate::fault::Action;
+use crate::protocol::{Machine, Order, Report};
+use crate::rank_protocol::FromRank;
+use crate::verdict::Verdict;
+
+/// How long the ranks of an interrupted job have to say what they wait for. Only a frozen one takes
+/// all of that time.
+pub const INQUIRY_TIME: Duration = Duration::from_secs(1);
+
+/// A job, from its first order to its exit status.
+///
+/// The driver starts a daemon on each host, and passes on each input with a `handle_` call. It
+/// calls [`handle_timeout`](Self::handle_timeout) when [`next_timeout`](Self::next_timeout) passes.
+/// After its inputs it empties [`poll_event`](Self::poll_event) and
+/// [`poll_transmit`](Self::poll_transmit). Once the job [`is_over`](Self::is_over), it calls
+/// [`finish`](Self::finish). `now` may count from any moment.
+pub struct Job {
+    cx: Context,
+    phase: Phase,
+    generation: Generation,
+    link_failures: LinkFailures,
+    /// The driver's time when the first ranks had all started.
+    started_at: Option<Duration>,
+}
+
+enum Phase {
+    /// The daemons are coming up.
+    Bootstrap(Bootstrap),
+    /// Processes run, or are being killed.
+    Running,
+    /// A signal has ended the job. A job that someone ends has often hung, so these ranks are first
+    /// asked what they wait for.
+    Inquiry { awaited: BTreeSet<ProcId>, until: Duration },
+}
+
+impl Job {
+    /// A job whose daemons have yet to greet.
+    pub fn new(config: JobConfig) -> Self {
+        Self {
+            phase: Phase::Bootstrap(Bootstrap::new(config.hosts.len())),
+            cx: Context::new(config),
+            generation: Generation::default(),
+            link_failures: LinkFailures::default(),
+            started_at: None,
+        }
+    }
+
+    /// The daemon of `host` has greeted. It `is_remote` if ssh or srun carries its stream.
+    pub fn handle_arrival(&mut self, host: HostId, machine: Machine, is_remote: bool) {
+        if let Phase::Bootstrap(bootstrap) = &mut self.phase {
+            bootstrap.configure(&mut self.cx, host, machine, is_remote);
+        }
+    }
+
+    /// A daemon has sent `report`. One from a node that has been evicted is ignored.
+    pub fn handle_report(&mut self, now: Duration, host: HostId, report: Report) {
+        self.set_time(now);
+        let Self { cx, generation, link_failures, .. } = self;
+        let who = |id| generation.table().get(id).map(|process| process.who(&cx.nodes));
+        match report {
+            _ if !cx.nodes.is_alive(host) => return,
+            Report::Ready => self.set_stage(host, DaemonStage::Ready),
+            Report::Listening(port) => self.set_stage(host, DaemonStage::Listening(port)),
+            Report::Unfit(cause) => self.handle_loss(now, host, LossCause::Daemon(cause)),
+            Report::Unreachable(other, error) => link_failures.report_link(cx, host, other, error),
+            Report::Reachable(other) => link_failures.withdraw(host, other),
+            Report::Pong(ping) => {
+                if let Some((from, peer)) = link_failures.handle_pong(cx, host, ping) {
+                    generation.fence_peer(cx, from, peer);
+                }
+            }
+            Report::Forked(id, pid) => {
+                if let Some(process) = generation.table().get(id) {
+                    cx.emit(Event::Started(process.who(&cx.nodes), pid, process.command().clone()));
+                }
+            }
+            Report::Started(world) => generation.handle_started(cx, host, &world),
+            Report::StartFailed(world, why) => {
+                generation.handle_start_failure(cx, host, world, why)
+            }
+            Report::FromRank(id, message) => self.handle_message(id, message),
+            Report::WrongVersion(id) => {
+                if let Some(who) = who(id) {
+                    self.stop(Verdict::WrongVersion(who));
+                }
+            }
+            Report::Garbled(id, error) => {
+                if let Some(who) = who(id) {
+                    self.stop(Verdict::Garbled(who, error));
+                }
+            }
+            Report::Frozen(id) => generation.note_cause(id, Cause::Frozen),
+            Report::Ended(id) => generation.handle_end(cx, id),
+            Report::Exited(id, exit) => generation.handle_exit(cx, id, exit),
+            Report::Sizes(id, counts) => cx.emit(Event::Sizes(id, counts)),
+            Report::InputTaken => generation.stdin_mut().note_taken(host),
+            // These are for the node monitor, the console and the fault injector.
+            Report::Beat | Report::Pausing(_) | Report::Suspended | Report::Output(..) => {}
+            Report::Injected(_) | Report::Missed(_) => {}
+        }
+        self.advance(now);
+    }
+
+    /// A host's daemon is gone or silent, or never came.
+    pub fn handle_loss(&mut self, now: Duration, host: HostId, cause: LossCause) {
+        self.set_time(now);
+        if self.is_over() || !self.cx.nodes.is_alive(host) {
+            return;
+        }
+        if !matches!(self.phase, Phase::Bootstrap(_)) {
+            self.lose_node(host, cause);
+        } else if let Some(verdict) = Bootstrap::exclude(&mut self.cx, host, cause) {
+            self.stop(verdict);
+        }
+        self.advance(now);
+    }
+
+    /// The time has passed [`next_timeout`](Self::next_timeout).
+    pub fn handle_timeout(&mut self, now: Duration) {
+        self.set_time(now);
+        let processes_on = |host| self.generation.table().on_host(host).count();
+        if let Some((host, cause)) = self.link_failures.choose_eviction(&self.cx, processes_on) {
+            self.lose_node(host, cause);
+        }
+        self.advance(now);
+    }
+
+    /// The launcher has got a signal that ends the job. A second one waits for no rank's answer.
+    pub fn handle_signal(&mut self, now: Duration, signal: i32) {
+        self.set_time(now);
+        let able =
+            self.processes().iter().filter(|it| it.is_active() && it.stage() == Stage::Joined);
+        let awaited: BTreeSet<_> = able.map(Process::id).collect();
+        if self.stopped().is_some() || self.started_at.is_none() || awaited.is_empty() {
+            self.end_inquiry();
+            return self.stop(Verdict::Interrupted(signal));
+        }
+        self.generation.stop_later(Verdict::Interrupted(signal));
+        self.phase = Phase::Inquiry { awaited, until: self.cx.now + INQUIRY_TIME };
+        self.cx.nodes.broadcast(Order::Inquire);
+    }
+
+    /// Someone has signalled `process` on purpose, `at` this time since the ranks' start. Its death
+    /// is then no sign of a crash loop.
+    pub fn handle_injection(&mut self, process: ProcId, action: Action, at: Duration) {
+        self.generation.note_injection(process, action, at);
+    }
+
+    /// Takes a chunk of standard input while the job [`wants_input`](Self::wants_input). An empty
+    /// one is the last.
+    pub fn handle_input(&mut self, chunk: Vec<u8>) {
+        self.generation.stdin_mut().send(&mut self.cx.nodes, chunk);
+    }
+
+    /// Whether rank 0's node has room for standard input.
+    pub fn wants_input(&self) -> bool {
+        self.generation.stdin().wants_chunk(&self.cx.nodes)
+    }
+
+    /// Kills every process. An earlier verdict stands.
+    pub fn stop(&mut self, verdict: Verdict) {
+        if matches!(self.phase, Phase::Bootstrap(_)) {
+            self.phase = Phase::Running;
+        }
+        self.generation.stop(&mut self.cx, verdict);
+    }
+
+    /// Queues a listener's order behind the job's own.
+    pub fn send(&mut self, host: HostId, order: Order) {
+        self.cx.nodes.send(host, order);
+    }
+
+    /// The next thing to send. Deaths that were reported since the last call go out as one batch.
+    pub fn poll_transmit(&mut self) -> Option<Transmit> {
+        self.cx.nodes.poll_transmit()
+    }
+
+    /// The next event, with its time since the ranks' start.
+    pub fn poll_event(&mut self) -> Option<(Duration, Event)> {
+        self.cx.events.pop_front()
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout).
+    pub fn next_timeout(&self) -> Option<Duration> {
+        let inquiry =
+            if let Phase::Inquiry { until, .. } = self.phase { Some(until) } else { None };
+        let due = self.link_failures.next_timeout().into_iter().chain(inquiry).min()?;
+        self.started_at?.checked_add(due)
+    }
+
+    /// The driver's time when the first ranks had all started.
+    pub fn started_at(&self) -> Option<Duration> {
+        self.started_at
+    }
+
+    /// The hosts, and which of them are in the job.
+    pub fn hosts(&self) -> &Arc<[Host]> {
+        self.cx.nodes.hosts()
+    }
+
+    /// The processes that have not exited.
+    pub fn processes(&self) -> &ProcessTable {
+        self.generation.table()
+    }
+
+    /// Why the job was cut short, if it was.
+    pub fn stopped(&self) -> Option<&Verdict> {
+        self.generation.stopped()
+    }
+
+    /// Whether every process has exited.
+    pub fn is_over(&self) -> bool {
+        !matches!(self.phase, Phase::Bootstrap(_)) && self.processes().is_empty()
+    }
+
+    /// Decides the exit status. Call it once. The job's last events follow.
+    pub fn finish(&mut self) -> Verdict {
+        self.generation.finish(&mut self.cx)
+    }
+
+    fn set_time(&mut self, now: Duration) {
+        self.cx.now = self.started_at.map_or(Duration::ZERO, |start| now.saturating_sub(start));
+    }
+
+    fn set_stage(&mut self, host: HostId, stage: DaemonStage) {
+        if let Phase::Bootstrap(bootstrap) = &mut self.phase {
+            bootstrap.set_stage(host, stage);
+        }
+    }
+
+    /// Moves on to the next phase, if the last input has completed this one.
+    fn advance(&mut self, now: Duration) {
+        if self.generation.has_started() {
+            self.started_at.get_or_insert(now);
+        }
+        match &mut self.phase {
+            Phase::Bootstrap(bootstrap) => {
+                if let Some(placement) = bootstrap.advance(&mut self.cx) {
+                    self.phase = Phase::Running;
+                    self.generation.start(&mut self.cx, placement);
+                }
+            }
+            Phase::Inquiry { awaited, until } => {
+                let may_answer =
+                    |&id| self.generation.table().get(id).is_some_and(Process::is_active);
+                if self.cx.now >= *until || !awaited.iter().any(may_answer) {
+                    self.end_inquiry();
+                }
+            }
+            Phase::Running => {}
+        }
+    }
+
+    fn end_inquiry(&mut self) {
+        if matches!(self.phase, Phase::Inquiry { .. }) {
+            self.phase = Phase::Running;
+            self.generation.terminate_all(&mut self.cx);
+        }
+    }
+
+    /// The launcher ignores a process that it has declared dead or ordered killed.
+    fn handle_message(&mut self, id: ProcId, message: FromRank) {
+        let table = self.generation.table();
+        match message {
+            _ if !table.get(id).is_some_and(Process::is_running) => {}
+            FromRank::LinkBroken(peer) => {
+                if let Some(host) = table.get(peer).filter(|it| it.is_active()).map(Process::host) {
+                    self.link_failures.report_connection(&mut self.cx, id, peer, host);
+                }
+            }
+            FromRank::Waits(waits) => {
+                if let Phase::Inquiry { awaited, .. } = &mut self.phase
+                    && awaited.remove(&id)
+                {
+                    self.cx.emit(Event::Waits(id, waits));
+                }
+            }
+            message => self.generation.handle_message(&mut self.cx, id, message),
+        }
+    }
+
+    /// Fences a node, and only then announces the deaths of its processes.
+    fn lose_node(&mut self, host: HostId, cause: LossCause) {
+        let Self { cx, generation, link_failures, .. } = self;
+        cx.nodes.evict(host);
+        link_failures.forget_host(host);
+        let processes = generation.table().on_host(host).count();
+        cx.emit(Event::NodeLost(LostNode { host: cx.nodes.name(host), cause, processes }));
+        generation.handle_node_loss(cx, host);
+        if cx.nodes.live().next().is_none() {
+            self.stop(Verdict::NoNodeLeft);
+        }
+    }
+}

@@ -1,0 +1,347 @@
+//! Every decision of a node's daemon, as a state machine with no I/O of its own.
+//!
+//! The daemon may declare only its own processes dead, and it fences each before it says so: the
+//! process has exited or has been sent SIGKILL. So no rank ever hears of a death that is not true.
+
+mod batches;
+mod io;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ulfm_core::environment::Notice;
+use ulfm_core::id::ProcId;
+
+use self::batches::{Batches, FailedBatch};
+pub use self::io::NodeIo;
+use crate::fault::Action;
+use crate::liveness::{RunClock, Silence};
+use crate::protocol::{Exit, Injection, Order, Report, Settings};
+use crate::rank_protocol::{FromRank, ToRank};
+
+/// The longest time between two checks of a heartbeat.
+const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Starts, watches and ends one node's ranks, as the launcher orders.
+///
+/// The driver passes on each input with a `handle_` call. In each of its turns it then sends the
+/// queued reports, calls [`announce`](Self::announce), and calls [`start_next`](Self::start_next)
+/// if the agent [`can_start`](Self::can_start). `now` may count from any moment.
+pub struct NodeAgent {
+    /// Those that have started, and have not exited.
+    processes: BTreeMap<ProcId, Process>,
+    batches: Batches,
+    /// The ends of this turn. One announcement for all of them wakes each survivor once.
+    unannounced: Vec<ProcId>,
+    /// Whether any process of the job has joined. Until then a stopped process holds up nobody.
+    anyone_joined: bool,
+    rank_watch: Option<Watch>,
+    launcher_watch: Option<Watch>,
+    launcher_silence: Silence,
+    /// Whether the launcher has suspended the job.
+    is_suspended: bool,
+    /// Whether a scheduler is doing so. Slurm sends SIGTSTP to all, and SIGSTOP some time later.
+    is_pausing: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Life {
+    /// It has no heartbeat yet.
+    #[default]
+    Started,
+    Joined,
+    Finalized,
+    /// Its end has been reported, and its exit status is still to come.
+    Ended,
+}
+
+#[derive(Default)]
+struct Process {
+    life: Life,
+    /// Whether an injected freeze has stopped it.
+    is_held: bool,
+    silence: Silence,
+}
+
+struct Watch {
+    timeout: Duration,
+    clock: RunClock,
+}
+
+impl Watch {
+    fn new(timeout: Duration, now: Duration) -> Self {
+        Self { timeout, clock: RunClock::new(MAX_CHECK_INTERVAL.min(timeout / 10), now) }
+    }
+
+    /// If a check is due, the time on the watch's clock.
+    fn check(&mut self, now: Duration) -> Option<Duration> {
+        if now >= self.clock.next_reading() { Some(self.clock.read(now)) } else { None }
+    }
+}
+
+/// The launcher has been silent for this long. By now it has evicted the node, or is dead itself,
+/// so the daemon must kill its ranks and exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseExpired(pub Duration);
+
+impl NodeAgent {
+    /// The agent of a daemon that has its settings.
+    pub fn new(settings: &Settings, now: Duration) -> Self {
+        Self {
+            processes: BTreeMap::new(),
+            batches: Batches::default(),
+            unannounced: Vec::new(),
+            anyone_joined: false,
+            rank_watch: settings.heartbeat_timeout.map(|timeout| Watch::new(timeout, now)),
+            launcher_watch: settings.launcher_timeout.map(|timeout| Watch::new(timeout, now)),
+            launcher_silence: Silence::default(),
+            is_suspended: false,
+            is_pausing: false,
+        }
+    }
+
+    /// The launcher has sent `order`.
+    pub fn handle_order(&mut self, io: &mut impl NodeIo, order: Order) {
+        match order {
+            Order::Beat => {}
+            Order::Ping(number) => io.report(Report::Pong(number)),
+            Order::Joined => self.anyone_joined = true,
+            Order::Start(batch) => {
+                if let Err(failed) = self.batches.admit(io, batch) {
+                    self.end_batch(io, failed);
+                }
+            }
+            Order::Ended(ids) => self.unannounced.extend(ids),
+            // A rank must hear of the deaths that the launcher sent before these two.
+            Order::Welcome(world) => {
+                self.announce(io);
+                self.batches.welcome(io, &world);
+            }
+            Order::Spawned(id, spawn, result) => {
+                self.announce(io);
+                io.tell(id, ToRank::Spawned(spawn, result));
+            }
+            Order::Proceed(id) => io.tell(id, ToRank::Proceed),
+            Order::Terminate(ids) => {
+                self.kill(io, &ids);
+                let cancelled = self.batches.cancel(&ids);
+                self.end_unstarted(io, cancelled);
+            }
+            Order::Inject(injections) => self.inject(io, injections),
+            Order::Suspend => {
+                self.is_suspended = true;
+                self.processes.keys().for_each(|&id| io.set_stopped(id, true));
+                io.report(Report::Suspended);
+            }
+            Order::Resume => {
+                self.is_suspended = false;
+                self.restart_timers();
+                for (&id, _) in self.processes.iter().filter(|(_, process)| !process.is_held) {
+                    io.set_stopped(id, false);
+                }
+            }
+            order => io.carry_out(order),
+        }
+    }
+
+    /// Messages have been read from a process, and go on to the launcher.
+    pub fn handle_messages(&mut self, io: &mut impl NodeIo, id: ProcId) {
+        self.report_announced_crashes(io);
+        let messages = io.take_messages(id);
+        self.relay(io, id, messages);
+    }
+
+    /// A process has died or exited.
+    pub fn handle_death(&mut self, io: &mut impl NodeIo, id: ProcId) {
+        self.report_announced_crashes(io);
+        self.report_end(io, id);
+    }
+
+    /// Nothing is left of a process, and all its output has been reported.
+    pub fn handle_exit(&mut self, io: &mut impl NodeIo, id: ProcId, exit: Exit) {
+        self.handle_death(io, id);
+        self.processes.remove(&id);
+        self.batches.forget_exited(|id| self.processes.contains_key(&id));
+        io.report(Report::Exited(id, exit));
+    }
+
+    /// A scheduler has given notice that it suspends the node's processes, or has resumed them.
+    pub fn handle_pausing(&mut self, io: &mut impl NodeIo, is_pausing: bool) {
+        if self.is_pausing != is_pausing {
+            self.is_pausing = is_pausing;
+            io.report(Report::Pausing(is_pausing));
+        }
+        // The scheduler may continue the others a little later than the daemon.
+        self.restart_timers();
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout). `None` while no silence could mean a
+    /// failure, so that an idle daemon sleeps.
+    pub fn next_timeout(&self) -> Option<Duration> {
+        if self.is_suspended || self.is_pausing {
+            return None;
+        }
+        let watches = self.rank_watch.iter().filter(|_| self.watches_ranks());
+        watches.chain(&self.launcher_watch).map(|watch| watch.clock.next_reading()).min()
+    }
+
+    /// Checks the heartbeats, and kills the ranks that are frozen. `launcher_beats` is a count that
+    /// grows whenever something comes from the launcher.
+    pub fn handle_timeout(
+        &mut self,
+        io: &mut impl NodeIo,
+        now: Duration,
+        launcher_beats: u64,
+    ) -> Result<(), LeaseExpired> {
+        for id in self.find_frozen(io, now) {
+            io.report(Report::Frozen(id));
+            self.kill(io, &[id]);
+        }
+        if let Some(watch) = &mut self.launcher_watch
+            && let Some(time) = watch.check(now)
+            && self.launcher_silence.observe(launcher_beats, time) >= watch.timeout
+        {
+            return Err(LeaseExpired(watch.timeout));
+        }
+        Ok(())
+    }
+
+    /// Tells the node's ranks of the processes that have ended, here or elsewhere.
+    pub fn announce(&mut self, io: &mut impl NodeIo) {
+        if !self.unannounced.is_empty() {
+            io.announce(std::mem::take(&mut self.unannounced));
+        }
+    }
+
+    /// Whether a process waits to be started.
+    pub fn can_start(&self) -> bool {
+        self.batches.any_starting() && !self.is_suspended
+    }
+
+    /// Starts one process.
+    pub fn start_next(&mut self, io: &mut impl NodeIo) {
+        match self.batches.start_next(io) {
+            Ok(started) => self.processes.extend(started.map(|id| (id, Process::default()))),
+            Err(failed) => self.end_batch(io, failed),
+        }
+    }
+
+    fn relay(&mut self, io: &mut impl NodeIo, id: ProcId, messages: Vec<Report>) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        for report in messages {
+            match &report {
+                Report::FromRank(_, FromRank::Hello { .. }) if process.life == Life::Started => {
+                    (process.life, process.silence) = (Life::Joined, Silence::default());
+                    self.anyone_joined = true;
+                }
+                Report::FromRank(_, FromRank::Notice(Notice::Finalized { .. })) => {
+                    process.life = Life::Finalized;
+                }
+                _ => {}
+            }
+            io.report(report);
+        }
+    }
+
+    /// The launcher must hear of a crash before anything that a survivor has said in answer to it.
+    fn report_announced_crashes(&mut self, io: &mut impl NodeIo) {
+        for id in io.take_announced_crashes() {
+            self.report_end(io, id);
+        }
+    }
+
+    /// Relays the last messages of a process that has died or been sent SIGKILL, fences it, and
+    /// reports its end. Only the wrapper script of a process that finalized is left to finish.
+    fn report_end(&mut self, io: &mut impl NodeIo, id: ProcId) {
+        if self.processes.get(&id).is_none_or(|process| process.life == Life::Ended) {
+            return;
+        }
+        let messages = io.take_last_messages(id);
+        self.relay(io, id, messages);
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        if process.life != Life::Finalized {
+            io.fence(id);
+        }
+        process.life = Life::Ended;
+        io.report(Report::Ended(id));
+        self.unannounced.push(id);
+    }
+
+    fn kill(&mut self, io: &mut impl NodeIo, ids: &[ProcId]) {
+        ids.iter().filter(|id| self.processes.contains_key(id)).for_each(|&id| io.kill(id));
+        ids.iter().for_each(|&id| self.handle_death(io, id));
+    }
+
+    fn end_batch(&mut self, io: &mut impl NodeIo, FailedBatch { started, unstarted }: FailedBatch) {
+        self.kill(io, &started);
+        self.end_unstarted(io, unstarted);
+    }
+
+    /// Their ends are announced before their room is given to others.
+    fn end_unstarted(&mut self, io: &mut impl NodeIo, ids: Vec<ProcId>) {
+        self.unannounced.extend(&ids);
+        self.announce(io);
+        for id in ids {
+            io.release(id);
+            io.report(Report::Ended(id));
+            io.report(Report::Exited(id, Exit::Unknown));
+        }
+    }
+
+    /// Only sends the signals. What follows is noticed as any other failure would be.
+    fn inject(&mut self, io: &mut impl NodeIo, injections: Vec<Injection>) {
+        let mut hits = Vec::new();
+        for injection in injections {
+            let is_active = |it: &&mut Process| matches!(it.life, Life::Started | Life::Joined);
+            match self.processes.get_mut(&injection.process).filter(is_active) {
+                Some(process) if !io.is_dead(injection.process) => {
+                    process.is_held = injection.action == Action::Freeze;
+                    hits.push(injection);
+                }
+                _ => io.report(Report::Missed(injection)),
+            }
+        }
+        io.inject(&hits);
+        hits.into_iter().for_each(|hit| io.report(Report::Injected(hit)));
+    }
+
+    fn restart_timers(&mut self) {
+        self.launcher_silence = Silence::default();
+        self.processes.values_mut().for_each(|process| process.silence = Silence::default());
+    }
+
+    fn watches_ranks(&self) -> bool {
+        self.anyone_joined || self.processes.values().any(|process| process.is_held)
+    }
+
+    fn find_frozen(&mut self, io: &impl NodeIo, now: Duration) -> Vec<ProcId> {
+        let is_watching = self.watches_ranks();
+        let Some(watch) = self.rank_watch.as_mut().filter(|_| is_watching) else {
+            return Vec::new();
+        };
+        let Some(time) = watch.check(now) else { return Vec::new() };
+        let unjoined = self.processes.iter().filter(|(_, process)| process.life == Life::Started);
+        let unjoined: Vec<_> = unjoined.map(|(&id, _)| id).collect();
+        let stopped = match self.anyone_joined && !unjoined.is_empty() {
+            true => io.find_stopped(&unjoined),
+            false => Vec::new(),
+        };
+        let mut frozen = Vec::new();
+        for (&id, process) in self.processes.iter_mut().filter(|(_, it)| it.life != Life::Ended) {
+            // A process that has not joined has no heartbeat, and is silent only while stopped.
+            if process.life == Life::Started && !process.is_held && !stopped.contains(&id) {
+                process.silence = Silence::default();
+                continue;
+            }
+            let beats = io.heartbeats(id);
+            // A starved thread may get its turn just before it is looked at, so read the count again.
+            if process.silence.observe(beats, time) >= watch.timeout
+                && !io.is_starved(id)
+                && io.heartbeats(id) == beats
+            {
+                frozen.push(id);
+            }
+        }
+        frozen
+    }
+}

@@ -1,0 +1,283 @@
+//! What the launcher and a daemon say to each other.
+//!
+//! The daemon speaks first, with a line that gives its version and its [`Machine`]. The launcher
+//! ends a daemon by closing the stream. Of each process that the launcher ordered started, it hears
+//! [`Report::Ended`] and then [`Report::Exited`], unless the node is lost.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use ulfm_core::environment::{Host, Origin, SpawnResult};
+use ulfm_core::id::{CommId, HostId, ProcId};
+use ulfm_respawn::settings::RepairSettings;
+
+use crate::fault::Action;
+use crate::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, Trigger};
+
+/// The longest message. It leaves room around the longest that a rank can send.
+pub const MAX_LINK_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
+
+/// From the launcher to a daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// The first message, which `Ready` or `Unfit` answers.
+    Configure(Box<Settings>),
+    /// Accept connections from the job's other daemons, and answer with `Listening` or `Unfit`.
+    Listen {
+        /// What each connection must prove.
+        key: Key,
+        /// Whether the whole job is on one machine.
+        loopback_only: bool,
+    },
+    /// Where each host's daemon listens, if it came up.
+    Addresses(Vec<Option<Address>>),
+    /// A heartbeat of the launcher.
+    Beat,
+    /// Some process has joined, so one that is stopped before it joins holds up the job.
+    Joined,
+    /// The hosts of the job's next processes, from this identity on.
+    Place(ProcId, Vec<HostId>),
+    /// Start all of these or none, and answer with `Started` or `StartFailed`.
+    Start(Batch),
+    /// The world with these identities has started on every host, so its members may join.
+    Welcome(Range<u64>),
+    /// These processes are dead or dying: tell the node's ranks.
+    Ended(Vec<ProcId>),
+    /// This host has been declared dead.
+    HostLost(HostId),
+    /// Answer with `Pong`.
+    Ping(u64),
+    /// Inject a fault into every process of the node, and into the daemon.
+    InjectNode(Action),
+    /// Tell a process how its spawn went.
+    Spawned(ProcId, CommId, SpawnResult),
+    /// Let a waiting process go on.
+    Proceed(ProcId),
+    /// Inject these faults together, and answer each with `Injected` or `Missed`.
+    Inject(Vec<Injection>),
+    /// Kill these processes, whether or not they have started.
+    Terminate(Vec<ProcId>),
+    /// This many bytes of output have been written, so as many more may be sent.
+    Credit(Stream, usize),
+    /// Standard input, which `InputTaken` answers. No bytes means its end.
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Have every process say what it is waiting for.
+    Inquire,
+    /// Stop every process, and answer with `Suspended`.
+    Suspend,
+    /// Undo `Suspend`.
+    Resume,
+}
+
+/// From a daemon to the launcher.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// The daemon can run the job's program.
+    Ready,
+    /// The daemon listens on this port.
+    Listening(u16),
+    /// A heartbeat of the daemon.
+    Beat,
+    /// The answer to a `Ping`.
+    Pong(u64),
+    /// A connection attempt or a probe to this host is overdue, for this reason. The daemon goes on trying.
+    Unreachable(HostId, String),
+    /// Nothing to this host is overdue any more.
+    Reachable(HostId),
+    /// Whether a scheduler has given notice that it is suspending the node's processes.
+    Pausing(bool),
+    /// The daemon cannot work, for this reason.
+    Unfit(String),
+    /// A process has been started, and has this id on its host.
+    Forked(ProcId, i32),
+    /// The sizes of the messages that a process sent. It comes just before `Exited`.
+    Sizes(ProcId, Vec<u64>),
+    /// Every process of the batch with these identities has been started.
+    Started(Range<u64>),
+    /// One of the batch could not be started, for this reason. The rest are being ended.
+    StartFailed(Range<u64>, String),
+    /// A process sent this message.
+    FromRank(ProcId, FromRank),
+    /// A process speaks another version of the protocol.
+    WrongVersion(ProcId),
+    /// A process sent something that is not a message.
+    Garbled(ProcId, String),
+    /// Whole lines, except for a process's last bytes and for parts of an overlong line.
+    Output(ProcId, Stream, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// The signal of this fault has been sent.
+    Injected(Injection),
+    /// The target had already ended or finalized.
+    Missed(Injection),
+    /// A process has been killed for its silence.
+    Frozen(ProcId),
+    /// A process is dead or dying, and sends no more messages.
+    Ended(ProcId),
+    /// Nothing is left of a process, and all its output has been sent.
+    Exited(ProcId, Exit),
+    /// There is room for more input.
+    InputTaken,
+    /// Every process has been stopped.
+    Suspended,
+}
+
+/// What a daemon must know of the whole job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The job's hosts, by identity.
+    pub hosts: Arc<[Host]>,
+    /// The daemon's own host.
+    pub me: HostId,
+    /// What the first ranks run.
+    pub command: Command,
+    /// How long a rank may be silent. `None` waits for ever.
+    pub heartbeat_timeout: Option<Duration>,
+    /// The node's lease: how long the launcher may be silent before the daemon kills its ranks.
+    pub launcher_timeout: Option<Duration>,
+    /// Where ranks may run.
+    pub binding: Binding,
+    /// Whether ranks use TCP even within a host.
+    pub tcp_only: bool,
+    /// How repairs are done.
+    pub repair: RepairSettings,
+    /// Whether the sizes of messages are counted.
+    pub stats: bool,
+}
+
+impl Settings {
+    /// Whether the daemons must listen for each other.
+    pub fn uses_tcp(&self) -> bool {
+        self.tcp_only || self.hosts.len() > 1
+    }
+}
+
+/// Which processors a rank may run on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Binding {
+    /// Any that the launcher may use.
+    #[default]
+    None,
+    /// One of them, chosen by its rank.
+    Core,
+}
+
+/// Where a daemon runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Machine {
+    /// Tells apart boots of a kernel, and the network namespaces within one.
+    pub identity: String,
+    /// What the machine calls itself.
+    pub name: String,
+}
+
+/// A job's secret. It never shows in a log.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key(pub [u8; 32]);
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+/// Where a daemon listens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// The first of these that resolves is used.
+    pub names: Vec<String>,
+    /// The TCP port.
+    pub port: u16,
+}
+
+/// The processes of one world that run on one host. If other hosts have part of the world,
+/// they wait for [`Order::Welcome`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    /// The identities of the whole world.
+    pub world: Range<u64>,
+    /// The spawn that starts the world, if one does.
+    pub origin: Option<Origin>,
+    /// Kept apart from the members, since most share one.
+    pub commands: Vec<Command>,
+    /// This host's processes.
+    pub members: Vec<Member>,
+}
+
+/// A process to start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// Its identity.
+    pub id: ProcId,
+    /// An index into [`Batch::commands`].
+    pub command: usize,
+    /// The value of `ULFM_RANK`.
+    pub rank: usize,
+    /// The value of `ULFM_SIZE`.
+    pub size: usize,
+    /// Which core it is bound to, if ranks are bound. It wraps around.
+    pub core: usize,
+    /// Whether it gets the job's standard input.
+    pub reads_input: bool,
+    /// Where it must ask the fault injector whether it may go on.
+    pub triggers: Vec<Trigger>,
+}
+
+/// A program, and how to run it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// An absolute path, or a bare name for the daemon to look up.
+    pub program: OsString,
+    /// The program's arguments.
+    pub args: Vec<OsString>,
+    /// The working directory.
+    pub directory: OsString,
+    /// Set on top of the daemon's own variables.
+    pub env: BTreeMap<OsString, OsString>,
+}
+
+impl Command {
+    /// Whether the program is a path, and not a name to look up.
+    pub fn names_a_path(&self) -> bool {
+        self.program.as_encoded_bytes().contains(&b'/')
+    }
+}
+
+/// One injection of a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Injection {
+    /// The injector's number for the fault.
+    pub fault: usize,
+    /// The victim.
+    pub process: ProcId,
+    /// The signal.
+    pub action: Action,
+}
+
+/// One of a process's two outputs. It indexes arrays in the order of [`Stream::BOTH`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+impl Stream {
+    /// Both streams.
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+}
+
+/// How a process ended, as the kernel tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// With this exit code.
+    Code(u8),
+    /// By this signal.
+    Signal(i32),
+    /// It never started, or its wrapper took its status.
+    Unknown,
+}

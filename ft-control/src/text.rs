@@ -1,0 +1,142 @@
+//! Events and verdicts in words, for the console, the record and the simulator.
+
+use std::fmt::{self, Display, Formatter};
+
+use humantime::format_duration;
+
+use crate::event::{Cause, Death, Label, LossCause, LostNode, StartUpNotice, Who};
+use crate::verdict::Verdict;
+
+/// Displays as `signal 9 (SIGKILL)`.
+pub struct SignalName(pub i32);
+
+impl Display for SignalName {
+    /// The numbers are those of Linux on x86, Arm, POWER and RISC-V.
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        const FIRST: [&str; 15] = [
+            "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV",
+            "USR2", "PIPE", "ALRM", "TERM",
+        ];
+        let Self(number) = *self;
+        let name = match number {
+            1..=15 => FIRST[number as usize - 1],
+            24 => "XCPU",
+            25 => "XFSZ",
+            31 => "SYS",
+            _ => return write!(f, "signal {number}"),
+        };
+        write!(f, "signal {number} (SIG{name})")
+    }
+}
+
+impl Display for Label {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rank(rank) => write!(f, "rank {rank}"),
+            Self::Spare(rank) => write!(f, "spare rank {rank}"),
+            Self::Child { spawn, rank } => write!(f, "rank {rank} of spawn {spawn}"),
+        }
+    }
+}
+
+impl Display for Who {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.label, self.host)
+    }
+}
+
+impl Display for Death {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let note = if self.finalized { " after finalizing" } else { "" };
+        write!(f, "{} {}{note}", self.who, self.cause)
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Signal(signal) => write!(f, "was killed by {}", SignalName(signal)),
+            Self::Exit(code) => write!(f, "exited without finalizing (code {code})"),
+            Self::Failed(code) => write!(f, "exited with code {code}"),
+            Self::Panic => f.write_str("panicked"),
+            Self::Frozen => f.write_str("was frozen, and has been killed"),
+            Self::NodeLost => f.write_str("was lost with its node"),
+            Self::CutOff => f.write_str("lost a connection, and has been killed"),
+            Self::Unknown => f.write_str("ended without finalizing"),
+        }
+    }
+}
+
+impl Display for LostNode {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let idle = if self.processes == 0 { "idle " } else { "" };
+        write!(f, "{idle}node {} is lost: {}", self.host, self.cause)
+    }
+}
+
+impl Display for LossCause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Daemon(cause) => f.write_str(cause),
+            Self::NeverStarted(time) => {
+                write!(f, "its daemon did not start in {}", format_duration(*time))
+            }
+            Self::Silent(time) => {
+                write!(f, "its daemon has been silent for {}", format_duration(*time))
+            }
+            Self::Evicted { from, to, error } => {
+                write!(f, "it was evicted, as {from} cannot reach {to} ({error})")
+            }
+        }
+    }
+}
+
+impl Display for StartUpNotice {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::HostExcluded(host, cause) => write!(f, "warning: cannot use {host}: {cause}"),
+            Self::HostMissed(host, cause) => write!(f, "cannot use {host}: {cause}"),
+            Self::OneMachine => f.write_str("warning: all the hosts are one machine"),
+            Self::FalseSpare(host, other) => {
+                write!(f, "warning: {host} is not a spare: it is the same machine as {other}")
+            }
+            Self::SpareUsed(host) => write!(f, "starting ranks on the spare {host}"),
+        }
+    }
+}
+
+impl Display for Verdict {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Finished => f.write_str("the job finished"),
+            Self::Aborted { who, error: Some(error), .. } => {
+                write!(f, "the job failed on {}: {error}", who.host)
+            }
+            Self::Aborted { who, code, .. } => write!(f, "{who} aborted the job with code {code}"),
+            Self::ExitCode { who, code, .. } => write!(f, "{who} {}", Cause::Failed(*code)),
+            Self::CommandFailed(death) => write!(f, "the job failed: {death}"),
+            Self::UnobservedDeath(death) => {
+                write!(f, "the result cannot be trusted: {death}, and no survivor was told")
+            }
+            Self::CrashLoop(death, times) => {
+                write!(f, "crash loop: {death}, {times} times in a row with no progress")
+            }
+            Self::NoRankLeft => f.write_str("no rank is left: every one ended without finalizing"),
+            Self::NoNodeLeft => f.write_str("the job is lost: no node is left"),
+            Self::HostUnusable(host, cause) => write!(f, "cannot use {host}: {cause}"),
+            Self::NotStarted(cause) => f.write_str(cause),
+            Self::WrongVersion(who) => write!(
+                f,
+                "{who} was built with another version of ulfm: rebuild it with {}, or start it \
+                 with the `ulfm` command of its own version",
+                env!("CARGO_PKG_VERSION")
+            ),
+            Self::Garbled(who, cause) => {
+                write!(f, "{who} wrote garbage to its control socket: {cause}")
+            }
+            Self::Interrupted(signal) => write!(f, "the job was ended by {}", SignalName(*signal)),
+            Self::OutputClosed => f.write_str("standard output was closed"),
+            Self::OutputFailed(cause) => write!(f, "cannot write standard output: {cause}"),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Why a job ended, and the exit status that follows.
+
+use std::sync::Arc;
+
+use ulfm_core::ErrorKind;
+
+use crate::event::{Cause, Death, LossCause, Who};
+use crate::status::{EXIT_FAILURE, EXIT_USAGE, SIGKILL, SIGPIPE, exit_status, signal_status};
+
+/// Why a job ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The job finished, and its result can be trusted.
+    Finished,
+    /// A rank aborted the job.
+    Aborted {
+        /// Which.
+        who: Who,
+        /// With which code.
+        code: i32,
+        /// The error that its program returned. `None` if the program called abort.
+        error: Option<String>,
+        /// The last failed recovery before then.
+        after: Option<FailedRecovery>,
+    },
+    /// A rank finalized, and then exited with a code other than 0.
+    ExitCode {
+        /// Which.
+        who: Who,
+        /// With which code.
+        code: u8,
+        /// The last failed recovery before then.
+        after: Option<FailedRecovery>,
+    },
+    /// No process ever joined, as under `ulfm run hostname`, and this one was the first to fail.
+    CommandFailed(Death),
+    /// No survivor observed this death, so part of the result may be missing.
+    UnobservedDeath(Death),
+    /// One rank died like this so many times in a row, with no progress in between.
+    CrashLoop(Death, u32),
+    /// Every rank ended without finalizing.
+    NoRankLeft,
+    /// Every node was lost.
+    NoNodeLeft,
+    /// The job's only host failed at start-up.
+    HostUnusable(Arc<str>, LossCause),
+    /// The first ranks could not be placed or started, for this reason.
+    NotStarted(String),
+    /// A process speaks another version of the protocol.
+    WrongVersion(Who),
+    /// A process sent something that is not a message, with the decoder's error.
+    Garbled(Who, String),
+    /// The launcher got this signal.
+    Interrupted(i32),
+    /// The reader of standard output closed it.
+    OutputClosed,
+    /// Standard output could not be written, with the system's error.
+    OutputFailed(String),
+}
+
+/// A recovery that gave up. The program may go on to fail because of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FailedRecovery {
+    /// `StateLost` or `NoRoom`.
+    pub kind: ErrorKind,
+    /// The error that the program got.
+    pub message: String,
+    /// Whether a repair has been reported since. That repair may have ended just before.
+    pub repaired_since: bool,
+}
+
+impl Verdict {
+    /// The launcher's exit status.
+    pub fn status(&self) -> u8 {
+        match *self {
+            Self::Finished => 0,
+            Self::Aborted { code, .. } => exit_status(code),
+            Self::ExitCode { code, .. } => code,
+            Self::CommandFailed(Death { cause, .. }) => match cause {
+                Cause::Failed(code) => code,
+                Cause::Signal(signal) => signal_status(signal),
+                _ => signal_status(SIGKILL),
+            },
+            Self::UnobservedDeath(_)
+            | Self::CrashLoop(..)
+            | Self::NoRankLeft
+            | Self::NoNodeLeft
+            | Self::Garbled(..)
+            | Self::OutputFailed(_) => EXIT_FAILURE,
+            Self::HostUnusable(..) | Self::NotStarted(_) | Self::WrongVersion(_) => EXIT_USAGE,
+            Self::Interrupted(signal) => signal_status(signal),
+            Self::OutputClosed => signal_status(SIGPIPE),
+        }
+    }
+}

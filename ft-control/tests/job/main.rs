@@ -1,0 +1,255 @@
+//! The launcher's decisions, with the test in the daemon's place.
+
+mod faults;
+mod nodes;
+mod spawns;
+mod verdicts;
+mod wire_format;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use ulfm_control::event::{Event, LossCause};
+use ulfm_control::fault::{Action, Fault};
+use ulfm_control::injector::Injector;
+use ulfm_control::job::{Job, JobConfig, Transmit};
+use ulfm_control::protocol::{
+    Batch, Command, Exit, Injection, Key, Machine, Order, Report, Settings,
+};
+use ulfm_control::rank_protocol::FromRank;
+use ulfm_control::verdict::Verdict;
+use ulfm_core::RangeSet;
+use ulfm_core::environment::{ChildSpec, Notice, SpawnOrder};
+use ulfm_core::group::{Group, GroupExt};
+use ulfm_core::id::{CommId, HostId, ProcId};
+use ulfm_respawn::hostlist::HostEntry;
+
+const KILLED: Exit = Exit::Signal(9);
+const CRASHED: Exit = Exit::Signal(11);
+const SLOTS: usize = 8;
+const LINK_TIMEOUT_MILLIS: u64 = 2000;
+
+struct Harness {
+    job: Job,
+    injector: Injector,
+    now: Duration,
+    /// To any host.
+    orders: Vec<Order>,
+    /// The same with their hosts.
+    addressed: Vec<(HostId, Order)>,
+    events: Vec<(Duration, Event)>,
+    spawns: u64,
+}
+
+struct Spec {
+    ranks: usize,
+    faults: Vec<Fault>,
+    seed: u64,
+}
+
+fn spec(ranks: usize, faults: &str) -> Spec {
+    Spec { ranks, faults: Fault::parse_list(faults).unwrap(), seed: 0 }
+}
+
+fn settings() -> Settings {
+    let (me, command, binding, repair) = Default::default();
+    let (heartbeat_timeout, launcher_timeout, tcp_only, stats) = Default::default();
+    Settings {
+        hosts: [].into(),
+        me,
+        command,
+        heartbeat_timeout,
+        launcher_timeout,
+        binding,
+        tcp_only,
+        repair,
+        stats,
+    }
+}
+
+fn machine(name: &str) -> Machine {
+    Machine { identity: "boot".into(), name: name.into() }
+}
+
+fn replacement(rank: usize) -> ChildSpec {
+    ChildSpec { takes_rank: Some(rank), ..ChildSpec::default() }
+}
+
+impl Harness {
+    /// A job whose daemons have not come.
+    fn new(spec: &Spec, hosts: &[HostEntry]) -> Self {
+        let command = Command {
+            program: "/bin/solver".into(),
+            args: vec!["input".into()],
+            directory: "/home".into(),
+            env: [("A".into(), "1".into())].into(),
+        };
+        let job = Job::new(JobConfig {
+            ranks: spec.ranks,
+            hosts: hosts.into(),
+            spare_nodes: 0,
+            settings: Settings { command, ..settings() },
+            key: Key([0; 32]),
+            is_local: false,
+            link_timeout: Duration::from_millis(LINK_TIMEOUT_MILLIS),
+            max_per_host: 4096,
+            max_processes: 1 << 20,
+        });
+        let injector = Injector::new(&spec.faults, spec.seed, spec.ranks, &job);
+        let (now, orders, addressed, events, spawns) = Default::default();
+        Self { job, injector, now, orders, addressed, events, spawns }
+    }
+
+    /// A job on one host, whose ranks have started at time zero and have not joined.
+    fn started(spec: &Spec) -> Self {
+        let mut harness = Self::new(spec, &[HostEntry::new("Here", SLOTS)]);
+        harness.job.handle_arrival(0, machine("here"), false);
+        harness.report(Report::Ready);
+        harness.report(Report::Started(0..spec.ranks as u64));
+        harness
+    }
+
+    fn joined(ranks: usize, faults: &str) -> Self {
+        let mut harness = Self::started(&spec(ranks, faults));
+        (0..ranks as u64).for_each(|id| harness.join(id));
+        harness.orders.clear();
+        harness
+    }
+
+    fn collect(&mut self) {
+        while let Some((at, event)) = self.job.poll_event() {
+            self.injector.handle_event(&self.job, &event);
+            self.events.push((at, event));
+        }
+        self.injector.fire_due(&mut self.job, self.now);
+        while let Some(mut transmit) = self.job.poll_transmit() {
+            self.injector.add_triggers(&self.job, &mut transmit);
+            let (hosts, order) = match transmit {
+                Transmit::Order(host, order) => (vec![host], order),
+                Transmit::Broadcast(hosts, order) => (hosts, order),
+                Transmit::Evict(_) => continue,
+            };
+            for host in hosts {
+                self.orders.push(order.clone());
+                self.addressed.push((host, order.clone()));
+            }
+        }
+    }
+
+    /// The deaths and the notices of start-up, in words.
+    fn messages(&self) -> Vec<String> {
+        let message = |(_, event): &(_, Event)| match event {
+            Event::Died(death) => Some(death.to_string()),
+            Event::StartUp(notice) => Some(notice.to_string()),
+            _ => None,
+        };
+        self.events.iter().filter_map(message).collect()
+    }
+
+    fn next_timeout(&self) -> Option<Duration> {
+        self.job.next_timeout().into_iter().chain(self.injector.next_timeout(&self.job)).min()
+    }
+
+    fn take_orders(&mut self) -> Vec<Order> {
+        std::mem::take(&mut self.orders)
+    }
+
+    fn take_batch(&mut self) -> Batch {
+        let start = self.orders.iter().position(|order| matches!(order, Order::Start(_)));
+        let Some(Order::Start(batch)) = start.map(|index| self.orders.remove(index)) else {
+            panic!("no batch in {:?}", self.orders)
+        };
+        batch
+    }
+
+    fn advance_to(&mut self, millis: u64) {
+        self.now = Duration::from_millis(millis);
+        self.job.handle_timeout(self.now);
+        self.collect();
+    }
+
+    fn report(&mut self, report: Report) {
+        self.report_from(0, report);
+    }
+
+    fn report_from(&mut self, host: HostId, report: Report) {
+        self.injector.handle_report(&mut self.job, self.now, host, &report);
+        self.job.handle_report(self.now, host, report);
+        self.collect();
+    }
+
+    fn send(&mut self, id: u64, message: FromRank) {
+        let host = self.job.processes().get(ProcId(id)).map_or(0, |process| process.host());
+        self.report_from(host, Report::FromRank(ProcId(id), message));
+    }
+
+    fn notify(&mut self, id: u64, notice: Notice) {
+        self.send(id, FromRank::Notice(notice));
+    }
+
+    fn join(&mut self, id: u64) {
+        self.send(id, FromRank::Hello { pid: 2, progress_tid: 3 });
+    }
+
+    fn finalize(&mut self, id: u64, excused: &[u64]) {
+        self.notify(id, Notice::Finalized { excused: excused.iter().copied().collect() });
+    }
+
+    fn tell(&mut self, id: u64, dead: u64) {
+        self.notify(id, Notice::FailureObserved(RangeSet::from_iter([dead])));
+    }
+
+    fn exit(&mut self, id: u64, exit: Exit) {
+        self.report(Report::Ended(ProcId(id)));
+        self.report(Report::Exited(ProcId(id), exit));
+    }
+
+    fn succeed(&mut self, id: u64) {
+        self.finalize(id, &[]);
+        self.exit(id, Exit::Code(0));
+    }
+
+    /// The first parent asks for children.
+    fn request(&mut self, spawn: u64, parents: Range<u64>, children: Vec<ChildSpec>) {
+        let (id, requester) = (CommId(spawn), parents.start);
+        let order =
+            SpawnOrder { id, parents: Group::from_runs([parents]), children, join_info: None };
+        self.notify(requester, Notice::Spawn(order));
+    }
+
+    /// Process 0 spawns and adopts a replacement, which has not joined. Gives its batch.
+    fn replace(&mut self, rank: usize) -> Batch {
+        self.spawns += 1;
+        let spawn = self.spawns;
+        self.request(spawn, 0..1, vec![replacement(rank)]);
+        let batch = self.take_batch();
+        self.report(Report::Started(batch.world.clone()));
+        self.notify(0, Notice::Adopt(CommId(spawn)));
+        self.orders.retain(|order| !matches!(order, Order::Spawned(..)));
+        batch
+    }
+
+    fn finish(&mut self) -> Verdict {
+        assert!(self.job.is_over());
+        let verdict = self.job.finish();
+        self.collect();
+        verdict
+    }
+
+    fn status(mut self) -> u8 {
+        self.finish().status()
+    }
+}
+
+#[test]
+fn the_result_is_printed_once_and_every_printer_proceeds() {
+    let mut job = Harness::joined(2, "");
+    for (id, text) in [(0, "7"), (1, "7"), (1, "8")] {
+        job.send(id, FromRank::PrintOnce { text: text.into() });
+    }
+    let printed = job.events.iter().filter_map(|(_, event)| match event {
+        Event::Print(_, _, text) => Some(text),
+        _ => None,
+    });
+    assert!(printed.eq(["7", "", ""]));
+}

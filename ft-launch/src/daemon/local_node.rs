@@ -1,0 +1,337 @@
+//! The real processes, sockets and shared memory that a node agent acts on.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, Signal, getpid};
+use tokio::sync::mpsc::UnboundedSender;
+use ulfm_control::fault::Action;
+use ulfm_control::liveness::rank_beat_interval;
+use ulfm_control::node::NodeIo;
+use ulfm_control::protocol::{Command, Exit, Injection, Member, Order, Report, Settings};
+use ulfm_control::rank_protocol::{FromRank, ToRank, Trigger, Welcome};
+use ulfm_core::environment::{BootstrapInfo, Origin};
+use ulfm_core::id::ProcId;
+
+use super::broker::ConnectionBroker;
+use super::input::Input;
+use super::link::Link;
+use super::network::NetworkEvent;
+use super::notifier::FailureNotifier;
+use super::process::Process;
+use super::slots::Slots;
+use super::starter::{self, Starter};
+use crate::{procfs, program};
+
+/// What a daemon must have before it can say that it is ready.
+pub struct Resources {
+    slots: Slots,
+    input: Input,
+    starter: Starter,
+    broker: ConnectionBroker,
+}
+
+impl Resources {
+    pub fn acquire(settings: &Settings) -> io::Result<Self> {
+        rustix::process::set_child_subreaper(Some(getpid()))?;
+        // A daemon that is stopped when its parent dies must wake to end its ranks.
+        rustix::process::set_parent_process_death_signal(Some(Signal::CONT))?;
+        program::resolve(&settings.command).map_err(io::Error::other)?;
+        let (segment, input) = (starter::create_segment()?, Input::new()?);
+        let broker = ConnectionBroker::new(settings.uses_tcp())?;
+        let starter = Starter::new(settings, segment.as_fd())?;
+        Ok(Self { slots: Slots::new(segment), input, starter, broker })
+    }
+}
+
+/// The event loop waits on the three public fields.
+pub struct LocalNode {
+    pub link: Link,
+    pub input: Input,
+    pub broker: ConnectionBroker,
+    settings: Settings,
+    slots: Slots,
+    notifier: FailureNotifier,
+    starter: Starter,
+    processes: BTreeMap<ProcId, Process>,
+    /// The children that have not been reaped.
+    leaders: HashMap<Pid, ProcId>,
+    wake_queue: UnboundedSender<ProcId>,
+    /// The processes whose output waits for credit.
+    awaiting_credit: HashSet<ProcId>,
+}
+
+impl LocalNode {
+    pub fn new(
+        settings: Settings,
+        link: Link,
+        Resources { slots, input, starter, broker }: Resources,
+        wake_queue: UnboundedSender<ProcId>,
+    ) -> Self {
+        let notifier = FailureNotifier::new(slots.segment.clone(), settings.hosts.len());
+        let (processes, leaders, awaiting_credit) = Default::default();
+        Self {
+            link,
+            input,
+            broker,
+            settings,
+            slots,
+            notifier,
+            starter,
+            processes,
+            leaders,
+            wake_queue,
+            awaiting_credit,
+        }
+    }
+
+    pub fn tells_launcher_first(&self) -> bool {
+        self.notifier.tells_launcher_first
+    }
+
+    pub fn process(&mut self, id: ProcId) -> Option<&mut Process> {
+        self.processes.get_mut(&id)
+    }
+
+    /// The process whose group `child` leads, if it leads one.
+    pub fn take_leader(&mut self, child: Pid) -> Option<ProcId> {
+        self.leaders.remove(&child)
+    }
+
+    pub fn poll_connections_and_output(&mut self, id: ProcId) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        process.take_connections(&mut self.broker);
+        if process.forward_output(&mut self.link) {
+            self.awaiting_credit.insert(id);
+        }
+    }
+
+    pub fn take_if_exited(&mut self, id: ProcId) -> Option<(Process, Exit)> {
+        let exit = self.processes.get(&id)?.poll_exit()?;
+        Some((self.processes.remove(&id)?, exit))
+    }
+
+    /// Reports the last output and the statistics of a process that has exited, and frees its slot.
+    pub fn close(&mut self, process: Process) {
+        let (id, slot) = (process.id, process.slot);
+        process.close(&mut self.link);
+        if self.settings.stats {
+            self.link.report(Report::Sizes(id, self.slots.segment.slot(slot).sizes.take()));
+        }
+        self.awaiting_credit.remove(&id);
+        self.slots.vacate(id);
+    }
+
+    pub fn kill_all(&self) {
+        self.processes.values().for_each(Process::kill);
+    }
+
+    pub fn handle_network_event(&mut self, event: NetworkEvent) {
+        match event {
+            NetworkEvent::Report(report) => self.link.report(report),
+            NetworkEvent::Connected { rank, peer, .. }
+                if self.notifier.has_announced_either(rank, peer) => {}
+            NetworkEvent::Connected { rank, peer, socket } => {
+                self.broker.hold(rank, peer, socket);
+                if let Some(process) = self.processes.get(&rank) {
+                    process.take_connections(&mut self.broker);
+                }
+            }
+        }
+    }
+
+    fn dial(&mut self, rank: ProcId, peer: ProcId) {
+        if !self.notifier.has_announced_either(rank, peer) {
+            self.broker.dial(rank, peer, self.slots.segment.host_of(peer));
+        }
+    }
+
+    /// The launcher is told nothing, and finds out as it would of a real loss.
+    fn inject_into_node(&self, action: Action) {
+        let _no_announcements = self.notifier.lock();
+        self.processes.values().for_each(|process| process.group.signal(signal_of(action)));
+        let _ = rustix::process::kill_process(getpid(), signal_of(action));
+    }
+}
+
+fn signal_of(action: Action) -> Signal {
+    match action {
+        Action::Kill => Signal::KILL,
+        Action::Freeze => Signal::STOP,
+    }
+}
+
+impl NodeIo for LocalNode {
+    fn report(&mut self, report: Report) {
+        self.link.report(report);
+    }
+
+    fn carry_out(&mut self, order: Order) {
+        match order {
+            Order::Listen { key, loopback_only } => {
+                let port =
+                    self.broker.listen(&self.settings, key, loopback_only, self.starter.min_fd);
+                self.link.report(match port {
+                    Ok(port) => Report::Listening(port),
+                    Err(cause) => Report::Unfit(format!("cannot listen on a TCP port: {cause}")),
+                });
+            }
+            Order::Addresses(addresses) => self.broker.set_addresses(addresses),
+            Order::Place(first, hosts) => {
+                self.slots.segment.place(first, hosts);
+                for (rank, peer) in self.broker.take_unplaced() {
+                    self.dial(rank, peer);
+                }
+            }
+            Order::HostLost(host) => {
+                self.slots.segment.mark_host_lost(host);
+                self.broker.forget_host(host);
+            }
+            Order::InjectNode(action) => self.inject_into_node(action),
+            Order::Credit(stream, bytes) => {
+                self.link.grant(stream, bytes);
+                let waiting = self.awaiting_credit.drain();
+                waiting.filter_map(|id| self.processes.get(&id)).for_each(Process::wake);
+            }
+            Order::Input(bytes) => self.input.push(&bytes),
+            Order::Inquire => {
+                self.processes.values().for_each(|it| self.slots.segment.slot(it.slot).inquire());
+            }
+            order => tracing::warn!(?order, "ignoring an order that is out of place"),
+        }
+    }
+
+    fn reserve(&mut self, id: ProcId) {
+        self.slots.occupy(id);
+    }
+
+    fn release(&mut self, id: ProcId) {
+        self.slots.vacate(id);
+    }
+
+    fn resolve(&mut self, command: &Command) -> Result<PathBuf, String> {
+        program::resolve(command)
+    }
+
+    fn start(&mut self, file: &Path, command: &Command, member: &Member) -> Result<i32, String> {
+        let started =
+            self.starter.start(file, command, member, &self.slots.segment, &self.input)?;
+        let (id, pid) = (member.id, started.pid);
+        tracing::debug!(%id, pid = pid.as_raw_pid(), "started");
+        self.leaders.insert(pid, id);
+        let (slot, notifier) = (self.slots.slot_of(id), self.notifier.clone());
+        self.processes
+            .insert(id, Process::new(id, slot, notifier, started, self.wake_queue.clone()));
+        Ok(pid.as_raw_pid())
+    }
+
+    fn welcome(
+        &mut self,
+        me: ProcId,
+        world: &Range<u64>,
+        origin: Option<&Origin>,
+        triggers: Vec<Trigger>,
+    ) {
+        let Some(process) = self.processes.get_mut(&me) else { return };
+        // Under the lock, the set of the dead and the count of announcements match.
+        let log = self.notifier.lock();
+        let (world, origin, dead) = (world.clone(), origin.cloned(), log.announced.clone());
+        process.send(&ToRank::Welcome(Welcome {
+            bootstrap: BootstrapInfo { me, world, origin, dead },
+            slot: process.slot,
+            deaths_announced: self.slots.segment.deaths_announced(),
+            hosts: self.settings.hosts.to_vec(),
+            tcp_only: self.settings.tcp_only,
+            repair: self.settings.repair,
+            stats: self.settings.stats,
+            heartbeat_interval: rank_beat_interval(self.settings.heartbeat_timeout),
+            triggers,
+            daemon_pid: getpid().as_raw_pid(),
+        }));
+    }
+
+    fn tell(&mut self, id: ProcId, message: ToRank) {
+        if let Some(process) = self.process(id) {
+            process.send(&message);
+        }
+    }
+
+    fn take_messages(&mut self, id: ProcId) -> Vec<Report> {
+        let mut messages = Vec::new();
+        while let Some(process) = self.processes.get_mut(&id)
+            && let Some(message) = process.next_message(&mut self.link, self.starter.min_fd)
+        {
+            match message {
+                Report::FromRank(_, FromRank::Dial(peer)) => self.dial(id, peer),
+                message => messages.push(message),
+            }
+        }
+        messages
+    }
+
+    fn take_last_messages(&mut self, id: ProcId) -> Vec<Report> {
+        let Some(process) = self.processes.get_mut(&id) else { return Vec::new() };
+        process.last_messages(&mut self.link, self.starter.min_fd)
+    }
+
+    fn announce(&mut self, ended: Vec<ProcId>) {
+        self.notifier.announce(ended);
+        self.broker.disconnect(&self.notifier.lock().announced);
+    }
+
+    fn take_announced_crashes(&mut self) -> Vec<ProcId> {
+        std::mem::take(&mut self.notifier.lock().crashes)
+    }
+
+    fn is_dead(&self, id: ProcId) -> bool {
+        self.processes.get(&id).is_none_or(|process| process.shared().life.is_dead())
+    }
+
+    fn kill(&mut self, id: ProcId) {
+        if let Some(process) = self.process(id) {
+            process.kill();
+        }
+    }
+
+    fn fence(&mut self, id: ProcId) {
+        if let Some(process) = self.process(id) {
+            if process.has_died() {
+                process.group.note_crash();
+            }
+            process.group.signal(Signal::KILL);
+        }
+    }
+
+    fn set_stopped(&mut self, id: ProcId, stopped: bool) {
+        if let Some(process) = self.process(id) {
+            process.group.signal(if stopped { Signal::STOP } else { Signal::CONT });
+        }
+    }
+
+    fn inject(&mut self, injections: &[Injection]) {
+        let _no_announcements = self.notifier.lock();
+        for Injection { process, action, .. } in injections {
+            if let Some(process) = self.processes.get(process) {
+                process.group.signal(signal_of(*action));
+            }
+        }
+    }
+
+    fn heartbeats(&self, id: ProcId) -> u64 {
+        self.processes.get(&id).map_or(0, |process| process.shared().heartbeats())
+    }
+
+    fn is_starved(&self, id: ProcId) -> bool {
+        self.processes.get(&id).is_some_and(Process::is_starved)
+    }
+
+    fn find_stopped(&self, ids: &[ProcId]) -> Vec<ProcId> {
+        let stopped = procfs::processes().filter(|stat| stat.is_stopped());
+        let groups: HashSet<_> = stopped.filter_map(|stat| stat.group).collect();
+        let processes = ids.iter().filter_map(|id| self.processes.get(id));
+        processes.filter(|it| groups.contains(&it.group.leader())).map(|it| it.id).collect()
+    }
+}

@@ -1,0 +1,62 @@
+//! The supervisor: the parent of a daemon on another machine, where the launcher cannot reach.
+//!
+//! A daemon that is killed or stopped cannot end its ranks. The supervisor does only that,
+//! as soon as the daemon exits, the launcher hangs up, or a signal asks it to end.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::Command;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, Pid, PidfdFlags};
+use ulfm_control::protocol::Exit;
+use ulfm_control::status::{EXIT_FAILURE, signal_status};
+use ulfm_control::text::SignalName;
+
+use super::process_group;
+use crate::signals;
+
+/// The argument with which this program must call [`run_daemon`](crate::run_daemon).
+pub const DAEMON_SUBCOMMAND: &str = "daemon";
+
+/// The same for [`run_supervisor`]. Users see it in `ps`, and may send that process signals.
+pub const SUPERVISOR_SUBCOMMAND: &str = "keeper";
+
+/// Runs the daemon of `host`, and gives its status as a shell would. When this returns, no
+/// descendant of this process is left.
+pub fn run_supervisor(host: &str) -> io::Result<u8> {
+    // SIGTERM often follows a hang-up, and must not come between the daemon's death and the ranks'.
+    let endings = signals::hold_endings()?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let daemon = std::env::current_exe()
+        .and_then(|ulfm| Command::new(ulfm).args([DAEMON_SUBCOMMAND, host]).spawn())
+        .map_err(|cause| io::Error::other(format!("cannot run the daemon: {cause}")))?;
+    let status = watch(Pid::from_child(&daemon), &endings);
+    process_group::end_descendants();
+    status
+}
+
+fn watch(daemon: Pid, endings: &OwnedFd) -> io::Result<u8> {
+    // The launcher must see the stream end when the daemon does.
+    rustix::stdio::dup2_stdout(File::create("/dev/null")?)?;
+    let (exited, orders) = (process::pidfd_open(daemon, PidfdFlags::empty())?, io::stdin());
+    let mut watched = [
+        PollFd::new(&exited, PollFlags::IN),
+        PollFd::new(&orders, PollFlags::RDHUP),
+        PollFd::new(endings, PollFlags::IN),
+    ];
+    rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+    let [has_exited, has_hung_up, _] = watched.map(|it| !it.revents().is_empty());
+    if !has_exited {
+        return match signals::pending_ending().filter(|_| !has_hung_up) {
+            Some(signal) => Err(io::Error::other(format!("it got {}", SignalName(signal)))),
+            None => Ok(0),
+        };
+    }
+    Ok(match process_group::reap(daemon) {
+        Exit::Code(code) => code,
+        Exit::Signal(signal) => signal_status(signal),
+        Exit::Unknown => EXIT_FAILURE,
+    })
+}

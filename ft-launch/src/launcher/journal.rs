@@ -1,0 +1,185 @@
+//! Listens to a job: words its events for the console, writes its record, and sums up its outcome.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ulfm_control::event::{Cause, Death, Event, Label, Who};
+use ulfm_control::fault::{Fault, Target, When};
+use ulfm_control::injector::FiredFault;
+use ulfm_control::protocol::{Command, Exit};
+use ulfm_control::verdict::Verdict;
+use ulfm_core::environment::RepairSummary;
+use ulfm_core::id::ProcId;
+
+use super::console::Console;
+use crate::outcome::{FaultRecord, HISTORY_LEN, Outcome, Repair};
+use crate::record::{self, MessageSizes, Recorder};
+
+pub struct Journal {
+    pub console: Console,
+    pub recorder: Recorder,
+    /// What the first ranks run.
+    command: Command,
+    seed: u64,
+    sizes: MessageSizes,
+    /// When each of the latest `HISTORY_LEN` deaths happened.
+    deaths: VecDeque<(ProcId, Duration)>,
+    /// The latest `HISTORY_LEN` repairs.
+    repairs: VecDeque<Repair>,
+    death_count: u64,
+    repair_count: u64,
+}
+
+impl Journal {
+    pub fn new(console: Console, recorder: Recorder, command: Command, seed: u64) -> Self {
+        let (sizes, deaths, repairs, death_count, repair_count) = Default::default();
+        Self { console, recorder, command, seed, sizes, deaths, repairs, death_count, repair_count }
+    }
+
+    pub fn handle_event(&mut self, at: Duration, event: Event) {
+        let entry = match event {
+            Event::StartUp(notice) => return self.console.say(&notice.to_string()),
+            Event::Print(host, process, text) => return self.console.print(host, process, &text),
+            Event::Started(who, pid, command) => self.start(who, pid, &command),
+            Event::Joined(id) => record::Event::Join { process: id.0 },
+            Event::TookOver(id, rank) => record::Event::Takeover { process: id.0, rank },
+            Event::Died(death) => self.death(&death),
+            Event::NodeLost(lost) => {
+                let (host, message) = (lost.host.to_string(), lost.to_string());
+                self.console.say(&message);
+                record::Event::NodeLost(record::NodeLoss { host, message })
+            }
+            Event::Repaired(summary) => self.repair(at, summary),
+            Event::Exited { process, exit, terminated } => record::Event::Exit(record::Exit {
+                process: process.0,
+                code: if let Exit::Code(code) = exit { Some(code) } else { None },
+                signal: if let Exit::Signal(signal) = exit { Some(signal) } else { None },
+                dismissed: terminated,
+            }),
+            Event::Waits(id, waits) => record::Event::Waits { process: id.0, waits },
+            Event::Visits(id, visits) => {
+                let counts = visits.iter().map(|(point, &count)| (point.to_string(), count));
+                record::Event::Visits { process: id.0, counts: counts.collect() }
+            }
+            Event::Sizes(id, counts) => {
+                self.sizes.add(&counts);
+                record::Event::Sizes { process: id.0, counts }
+            }
+        };
+        self.recorder.write(at, entry);
+    }
+
+    /// `host` is the name of the host that the fault hit.
+    pub fn handle_fault(&mut self, FiredFault { fault, victim, at, .. }: FiredFault, host: &str) {
+        let (target, name) = match victim {
+            Some((_, label)) => (Target::Rank(label.rank()), label.to_string()),
+            None => (Target::Node(host.into()), format!("node {host}")),
+        };
+        let when = match fault.when {
+            When::Every(_) => When::After(Duration::from_millis(at.as_millis() as u64)),
+            when => when,
+        };
+        let entry = record::FiredFault {
+            fault: fault.to_string(),
+            replay: Fault { action: fault.action, target, when }.to_string(),
+            process: victim.map(|(id, _)| id.0),
+            host: host.to_owned(),
+        };
+        self.recorder.write(at, record::Event::Fault(entry));
+        let seed = match fault.target {
+            Target::AnyRank | Target::AnyNode => format!(" (--seed {})", self.seed),
+            _ => String::new(),
+        };
+        self.console
+            .say(&format!("fault {fault} fired on {name} at {:.3} s{seed}", at.as_secs_f64()));
+    }
+
+    /// Says how the job ended. Faults are not missed in a job that never `started`.
+    pub fn conclude(
+        &mut self,
+        verdict: &Verdict,
+        faults: Vec<FaultRecord>,
+        started: bool,
+    ) -> Outcome {
+        for record in faults.iter().filter(|record| started && record.fired == 0) {
+            self.console.say(&format!("warning: fault {} never fired", record.fault));
+        }
+        let lines = self.sizes.lines();
+        if !lines.is_empty() {
+            self.console.say(&format!("messages sent, by size:\n{}", lines.join("\n")));
+        }
+        let mut outcome = Outcome {
+            death_count: self.death_count,
+            repair_count: self.repair_count,
+            repairs: std::mem::take(&mut self.repairs).into(),
+            faults,
+            ..Outcome::default()
+        };
+        outcome.set_verdict(verdict);
+        if let Some(cause) = &outcome.cause {
+            self.console.say(cause);
+        }
+        outcome
+    }
+
+    fn start(&self, who: Who, pid: i32, command: &Command) -> record::Event {
+        record::Event::Start(record::Start {
+            process: who.process.0,
+            rank: who.label.rank(),
+            spare: matches!(who.label, Label::Spare(_)),
+            spawn: if let Label::Child { spawn, .. } = who.label { Some(spawn) } else { None },
+            host: who.host.to_string(),
+            pid,
+            command: (*command != self.command).then(|| Box::new(command.into())),
+        })
+    }
+
+    fn death(&mut self, death: &Death) -> record::Event {
+        let cause = match death.cause {
+            Cause::Signal(_) => "signal",
+            Cause::Exit(_) | Cause::Failed(_) => "exit",
+            Cause::Panic => "panic",
+            Cause::Frozen => "frozen",
+            Cause::NodeLost => "node_lost",
+            Cause::CutOff => "cut_off",
+            Cause::Unknown => "unknown",
+        };
+        let (process, injected, message) = (death.who.process, death.injected, death.to_string());
+        self.console.say(&message);
+        self.death_count += 1;
+        remember(&mut self.deaths, (process, death.at));
+        record::Event::Death(record::Death {
+            process: process.0,
+            cause: cause.into(),
+            injected,
+            message,
+        })
+    }
+
+    fn repair(&mut self, at: Duration, summary: RepairSummary) -> record::Event {
+        let phases = summary.phases.iter().map(|&(phase, time)| record::PhaseTime {
+            name: phase.to_string(),
+            seconds: record::seconds(time),
+        });
+        let entry = record::Repair {
+            lost: summary.lost.iter().map(|(_, id)| id.0).collect(),
+            shrank: summary.shrank,
+            attempts: summary.attempts,
+            phases: phases.collect(),
+        };
+        let deaths = self.deaths.iter().filter(|(id, _)| entry.lost.contains(&id.0));
+        let since_death = deaths.map(|&(_, died_at)| at.saturating_sub(died_at)).max();
+        let repair = Repair { summary, since_death };
+        self.console.say(&repair.to_string());
+        self.repair_count += 1;
+        remember(&mut self.repairs, repair);
+        record::Event::Repair(entry)
+    }
+}
+
+fn remember<T>(latest: &mut VecDeque<T>, item: T) {
+    if latest.len() == HISTORY_LEN {
+        latest.pop_front();
+    }
+    latest.push_back(item);
+}

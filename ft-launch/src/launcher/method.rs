@@ -1,0 +1,88 @@
+//! The command that starts a host's daemon.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::process::Command;
+
+use ulfm_control::job::is_loopback;
+use ulfm_respawn::hostlist::HostEntry;
+
+use super::slurm;
+use crate::daemon::{DAEMON_SUBCOMMAND, SUPERVISOR_SUBCOMMAND};
+use crate::greeting::this_machine;
+use crate::spec::{JobSpec, LauncherKind};
+
+/// No terminal, which would change the data, and no question, which nobody could answer.
+const SSH: &str = "ssh -T -x -o BatchMode=yes";
+
+pub struct LaunchMethod {
+    kind: LauncherKind,
+    /// This program. Every host must have it at the same path.
+    ulfm: PathBuf,
+    /// The words of ssh, or of what stands for it. There is at least one.
+    rsh: Vec<String>,
+    this_machine: String,
+}
+
+impl LaunchMethod {
+    pub fn choose(spec: &JobSpec) -> Result<Self, String> {
+        let kind = match spec.launcher {
+            Some(LauncherKind::Slurm) if slurm::job_id().is_none() => {
+                return Err("`--launcher slurm` needs an allocation: use sbatch or salloc".into());
+            }
+            _ if spec.hosts.is_empty() => LauncherKind::Local,
+            Some(kind) => kind,
+            None if spec.rsh.is_none() && slurm::job_id().is_some() => LauncherKind::Slurm,
+            None => LauncherKind::Ssh,
+        };
+        let text = spec.rsh.as_deref().unwrap_or(SSH);
+        let rsh = shlex::split(text).filter(|words| !words.is_empty());
+        let rsh =
+            rsh.ok_or_else(|| format!("--rsh {text:?} is empty, or has an unclosed quote"))?;
+        let ulfm =
+            std::env::current_exe().map_err(|cause| format!("cannot find myself: {cause}"))?;
+        Ok(Self { kind, ulfm, rsh, this_machine: this_machine().name })
+    }
+
+    /// What the user should know before the job starts.
+    pub fn warning(&self, hosts: &[HostEntry]) -> Option<&'static str> {
+        (self.kind == LauncherKind::Slurm && hosts.len() > 1).then(slurm::no_kill_warning).flatten()
+    }
+
+    /// The command, and whether it only leads to the daemon.
+    pub fn command(&self, host: &HostEntry) -> (Command, bool) {
+        let keeper = [self.ulfm.as_os_str(), SUPERVISOR_SUBCOMMAND.as_ref(), host.name.as_ref()];
+        match self.kind {
+            LauncherKind::Slurm => (slurm::srun(&host.name, keeper), true),
+            LauncherKind::Ssh if !self.is_here(host) => (self.ssh(host, keeper), true),
+            LauncherKind::Ssh | LauncherKind::Local => {
+                let mut daemon = Command::new(&self.ulfm);
+                daemon.args([DAEMON_SUBCOMMAND, &host.name]);
+                (daemon, false)
+            }
+        }
+    }
+
+    fn is_here(&self, host: &HostEntry) -> bool {
+        let is_named =
+            is_loopback(&host.name) || host.name.eq_ignore_ascii_case(&self.this_machine);
+        is_named && host.user.is_none() && host.port.is_none()
+    }
+
+    /// The remote shell parses only these words. The program and its arguments go over the stream.
+    fn ssh(&self, host: &HostEntry, words: [&OsStr; 3]) -> Command {
+        let mut ssh = Command::new(&self.rsh[0]);
+        ssh.args(&self.rsh[1..]);
+        if let Some(user) = &host.user {
+            ssh.args(["-l", user]);
+        }
+        if let Some(port) = host.port {
+            ssh.args(["-p", &port.to_string()]);
+        }
+        let line =
+            shlex::bytes::try_join([&b"exec"[..]].into_iter().chain(words.map(OsStr::as_bytes)));
+        ssh.arg(&host.name).arg(OsString::from_vec(line.expect("paths and names have no NUL")));
+        ssh
+    }
+}
