@@ -5,7 +5,6 @@
 
 #![forbid(unsafe_code)]
 
-pub mod history;
 pub mod hostlist;
 pub mod placement;
 pub mod plan;
@@ -14,7 +13,6 @@ mod repair;
 mod report;
 pub mod settings;
 mod spares;
-mod state;
 
 pub use program::{Entrance, enter, run_program};
 pub use repair::repair;

@@ -1,10 +1,45 @@
 //! Chooses a host for each lost rank, in time linear in the ranks and the hosts.
 
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use ulfm_core::RangeSet;
 use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
+use ulfm_core::process::Process;
 
-use crate::history::RepairHistory;
 use crate::settings::{Policy, RepairSettings, WhenExhausted};
+
+/// The repairs so far. Every survivor of a repair makes the same change to its copy, and
+/// replacements inherit a copy, so the history outlives any one process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RepairHistory {
+    /// How many repairs have replaced ranks.
+    pub repairs: u64,
+    /// The hosts that have lost a rank.
+    pub suspects: RangeSet,
+    /// The hosts that have been given a replacement, and so are not spares.
+    pub used: RangeSet,
+}
+
+impl RepairHistory {
+    /// Records that ranks were lost on these hosts.
+    pub fn note_losses(&mut self, hosts: impl IntoIterator<Item = HostId>) {
+        self.suspects.union_with(&hosts.into_iter().map(|host| host as u64).collect());
+    }
+
+    /// Records a repair that has put its replacements on these hosts.
+    pub fn note_repair(&mut self, hosts: impl IntoIterator<Item = HostId>) {
+        self.repairs += 1;
+        self.used.union_with(&hosts.into_iter().map(|host| host as u64).collect());
+    }
+
+    /// Runs `access` on the copy that `process` keeps.
+    pub(crate) fn with<T>(process: &Process, access: impl FnOnce(&mut Self) -> T) -> T {
+        let history = process.extension::<Mutex<Self>>();
+        access(&mut history.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
 
 /// Why no lost rank is replaced. A repair replaces all of them or none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,8 +66,17 @@ pub enum Decision {
     Fail(NoRoom),
 }
 
+/// Whether the answer to [`NoRoom`] is a smaller communicator, rather than an error.
+pub(crate) fn shrinks_without_room(settings: RepairSettings) -> bool {
+    settings.policy == Policy::Shrink || settings.when_exhausted == WhenExhausted::Shrink
+}
+
 /// Decides a repair, from the host of each survivor and of each lost rank. The root of a running
 /// repair and `ulfm plan` both call this.
+///
+/// Under [`Policy::SameNode`] a rank returns to its host if that lives. The ranks that must leave a
+/// host go together to an unused spare, failing that together to another host, and failing that to
+/// any free slots.
 pub fn decide(
     settings: RepairSettings,
     history: &RepairHistory,
@@ -40,34 +84,11 @@ pub fn decide(
     survivors: impl IntoIterator<Item = HostId>,
     lost: &[HostId],
 ) -> Decision {
-    match plan(settings, history, hosts, survivors, lost) {
-        Ok(new_hosts) => Decision::Replace(new_hosts),
-        Err(cause) if shrinks_without_room(settings) => Decision::Shrink(cause),
-        Err(cause) => Decision::Fail(cause),
-    }
-}
-
-/// Whether the answer to [`NoRoom`] is a smaller communicator, rather than an error.
-pub(crate) fn shrinks_without_room(settings: RepairSettings) -> bool {
-    settings.policy == Policy::Shrink || settings.when_exhausted == WhenExhausted::Shrink
-}
-
-/// The new host of each lost rank, given where the survivors are and where the lost ranks were.
-///
-/// Under [`Policy::SameNode`] a rank returns to its host if that lives. The ranks that must leave a
-/// host go together to an unused spare, failing that together to another host, and failing that to
-/// any free slots.
-pub fn plan(
-    settings: RepairSettings,
-    history: &RepairHistory,
-    hosts: &[Host],
-    survivors: impl IntoIterator<Item = HostId>,
-    lost: &[HostId],
-) -> Result<Vec<HostId>, NoRoom> {
+    let no_room = if shrinks_without_room(settings) { Decision::Shrink } else { Decision::Fail };
     if settings.policy == Policy::Shrink {
-        return Err(NoRoom::ByPolicy);
+        return no_room(NoRoom::ByPolicy);
     } else if let Some(limit) = settings.max_repairs.filter(|&limit| history.repairs >= limit) {
-        return Err(NoRoom::NoRepairLeft(limit));
+        return no_room(NoRoom::NoRepairLeft(limit));
     }
 
     let mut free: Vec<usize> = hosts.iter().map(|it| if it.alive { it.slots } else { 0 }).collect();
@@ -85,7 +106,7 @@ pub fn plan(
     }
     let free_slots = free.iter().copied().fold(0, usize::saturating_add);
     if free_slots < lost.len() {
-        return Err(NoRoom::TooFewSlots(free_slots));
+        return no_room(NoRoom::TooFewSlots(free_slots));
     }
 
     // Ranks that can stay on their host go first, so that a rank that moves never takes their slot.
@@ -104,7 +125,7 @@ pub fn plan(
     let batches = allocator.assign_together(batches, &spares);
     let batches = allocator.assign_together(batches, &others);
     allocator.assign_anywhere(batches, spares.into_iter().chain(others));
-    Ok(allocator.new_hosts)
+    Decision::Replace(allocator.new_hosts)
 }
 
 /// The ranks that leave one host, as indices into the list of lost ranks.

@@ -7,11 +7,10 @@ use ulfm_core::error::invalid;
 use ulfm_core::group::GroupExt;
 use ulfm_core::{Comm, Result};
 
-use crate::repair::{join_repair, retry_repair};
+use crate::repair::{RepairState, join_repair};
 use crate::report::PhaseTimer;
 use crate::settings::RepairSettings;
 use crate::spares::{Assignment, Pool};
-use crate::state::RepairState;
 
 /// Runs `program` and finalizes.
 ///
@@ -83,8 +82,7 @@ async fn reserve_spares(world: &Comm, spares: usize) -> Result<Option<Comm>> {
     let mut pool = Pool::new(world, workers.clone()).await?;
 
     // Nothing has been computed yet, so a process that takes a rank here is not a replacement.
-    let mut timer = PhaseTimer::disabled(world.process());
-    let comm = match pool.assign_ranks(&mut timer).await? {
+    let comm = match pool.assign_ranks(&mut PhaseTimer::disabled(world.process())).await? {
         Assignment::Worker(comm) => {
             pool.store();
             Some(comm)
@@ -92,8 +90,7 @@ async fn reserve_spares(world: &Comm, spares: usize) -> Result<Option<Comm>> {
         Assignment::Idle => pool.wait_as_spare().await?,
         Assignment::TooFewSpares(None) => None,
         Assignment::TooFewSpares(Some(survivors)) => {
-            let mut state = RepairState::before_the_program(&survivors, &workers);
-            Some(retry_repair(&mut state, &mut timer).await?.0)
+            Some(RepairState::before_the_program(&survivors, &workers).retry_repair().await?.0)
         }
     };
     if let Some(comm) = &comm {

@@ -14,7 +14,7 @@ use ulfm_core::point::Phase;
 use ulfm_core::process::Process;
 use ulfm_core::{Comm, Error, Group, Result};
 
-use crate::history::RepairHistory;
+use crate::plan::RepairHistory;
 use crate::report::PhaseTimer;
 
 // The flags of the pool's agreement, which ANDs them. Each worker clears one of the two bits.

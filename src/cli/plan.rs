@@ -8,10 +8,9 @@ use ulfm_core::RangeSet;
 use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
 use ulfm_launch::EXIT_FAILURE;
-use ulfm_respawn::history::RepairHistory;
 use ulfm_respawn::hostlist::{quoted, suggestion};
 use ulfm_respawn::placement::{place, working_slots};
-use ulfm_respawn::plan::{Decision, decide};
+use ulfm_respawn::plan::{Decision, RepairHistory, decide};
 use ulfm_respawn::settings::{Policy, RepairSettings};
 
 use crate::layout::LayoutOptions;

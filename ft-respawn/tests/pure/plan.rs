@@ -2,8 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use ulfm_core::environment::Host;
 use ulfm_core::id::HostId;
-use ulfm_respawn::history::RepairHistory;
-use ulfm_respawn::plan::{NoRoom, plan};
+use ulfm_respawn::plan::{Decision, NoRoom, RepairHistory, decide};
 use ulfm_respawn::settings::{Policy, RepairSettings};
 
 #[derive(Clone, Debug, Default)]
@@ -37,7 +36,11 @@ impl Case {
         let mut history = RepairHistory::default();
         self.suspects.iter().for_each(|&host| history.note_losses([host]));
         self.used.iter().for_each(|&host| history.note_repair([host]));
-        plan(self.settings, &history, &self.hosts, self.survivors.iter().copied(), &self.lost)
+        let survivors = self.survivors.iter().copied();
+        match decide(self.settings, &history, &self.hosts, survivors, &self.lost) {
+            Decision::Replace(new_hosts) => Ok(new_hosts),
+            Decision::Shrink(cause) | Decision::Fail(cause) => Err(cause),
+        }
     }
 
     fn has_lost(&self, host: HostId) -> bool {
