@@ -6,8 +6,8 @@ use std::task::Waker;
 use rustix::process::Pid;
 use ulfm_control::rank_protocol::Welcome;
 use ulfm_core::engine::{
-    DirectRead, Driver, ExposedPart, Links, Look, Membership, MembershipEvent, RemoteBuffer,
-    RemoteRead, SpinFor, WakePriority,
+    Driver, ExposedPart, Links, Look, Membership, MembershipEvent, RemoteBuffer, RemoteRead,
+    SpinFor, WakePriority,
 };
 use ulfm_core::id::ProcId;
 
@@ -108,11 +108,11 @@ impl Links for RankTransport {
         self.tcp.as_ref().is_some_and(TcpLinks::has_buffered)
     }
 
-    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<DirectRead> {
+    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<(usize, bool)> {
         match self.tcp.as_mut().and_then(|tcp| tcp.recv_direct(from, header, into)) {
             None => Look::GiveUp,
             Some((0, _)) => Look::NotYet,
-            Some((len, ends_frame)) => Look::Found(DirectRead { len, ends_frame }),
+            Some(moved) => Look::Found(moved),
         }
     }
 

@@ -1,19 +1,21 @@
-//! The parts of the engine that every protocol uses.
+//! The parts of the engine that every protocol uses, and the making of communicators.
 
 use std::sync::Arc;
 use std::task::Waker;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use ulfm_agree::{Message, Rank};
 
-use super::comms::Comms;
 use super::context::Context;
 use super::exit_reports::ExitReports;
 use super::peers::Peers;
 use super::transport::{Transport, WakePriority};
 use super::wakes::Wakes;
-use super::wire::Control;
-use crate::comm_state::Layout;
+use super::wire::{Control, Frame};
+use crate::backend::CommInfo;
+use crate::comm_state::{CommTable, Layout};
 use crate::environment::Environment;
+use crate::error::{Result, revoked};
 use crate::group::{Group, GroupExt};
 use crate::id::{CommId, ProcId};
 use crate::launcher::BootstrapInfo;
@@ -22,9 +24,18 @@ use crate::process::Start;
 /// What the engine passes to a protocol for the length of one call.
 pub(super) struct Common<T> {
     pub peers: Peers<T>,
-    pub comms: Comms,
+    pub comms: CommTable<Context>,
     pub wakes: Wakes,
     pub reports: ExitReports,
+    /// How many children each member has in the tree of agreement and revoke.
+    pub arity: u64,
+    /// How many agreements this process has begun and not seen decided, on all communicators.
+    pub undecided: usize,
+    /// The frames for communicators that this process is helping to make. No member can finish
+    /// making one before all have begun, so any other unknown communicator is a forgotten one.
+    early_frames: FxHashMap<CommId, Vec<(ProcId, Vec<u8>)>>,
+    /// One entry for each communicator ever established here, to recognize a late retraction by.
+    established: FxHashSet<CommId>,
 }
 
 impl<T: Transport> Common<T> {
@@ -32,21 +43,53 @@ impl<T: Transport> Common<T> {
     pub fn new(
         transport: T,
         environment: Arc<dyn Environment>,
-        BootstrapInfo { me, world, origin, dead }: BootstrapInfo,
+        info: BootstrapInfo,
     ) -> (Self, Start) {
-        let (mut peers, mut comms) =
-            (Peers::new(me, transport, dead), Comms::new(environment.arity()));
-        let world = Group::from_runs([world]);
-        let (mut world_id, mut parent) = (CommId::WORLD, None);
-        if let Some(origin) = &origin {
-            world_id = origin.id.derive(&[]);
-            let layout = Layout::inter(&origin.parents, &world);
-            parent = Some(comms.add(origin.id, layout, None, &mut peers));
-        }
-        let world = comms.add(world_id, Layout::intra(world), None, &mut peers);
+        let BootstrapInfo { me, world, origin, dead } = info;
+        let (peers, arity) = (Peers::new(me, transport, dead), environment.arity());
         let reports = ExitReports::new(environment, origin.as_ref());
-        let start = Start { world, parent, join_info: origin.and_then(|origin| origin.join_info) };
-        (Self { peers, comms, wakes: Wakes::default(), reports }, start)
+        let (comms, wakes, undecided, early_frames, established) = Default::default();
+        let mut common =
+            Self { peers, comms, wakes, reports, arity, undecided, early_frames, established };
+        let (world, mut id, mut parent) = (Group::from_runs([world]), CommId::WORLD, None);
+        if let Some(origin) = &origin {
+            id = origin.id.derive(&[]);
+            parent = Some(common.add_comm(origin.id, Layout::inter(&origin.parents, &world), None));
+        }
+        let world = common.add_comm(id, Layout::intra(world), None);
+        (common, Start { world, parent, join_info: origin.and_then(|origin| origin.join_info) })
+    }
+
+    /// Adds a communicator, and replays the frames that came before it.
+    pub fn add_comm(&mut self, id: CommId, layout: Layout, origin: Option<CommId>) -> CommInfo {
+        let (me, dead) = (self.peers.me(), self.peers.dead());
+        self.comms.insert(Context::new(id, layout, me, origin, dead, self.arity));
+        self.stop_expecting(id);
+        self.comms[id].info()
+    }
+
+    /// Adds a communicator that no agreement makes. It fails if a retraction has come first.
+    pub fn establish(&mut self, id: CommId, layout: Layout) -> Result<CommInfo> {
+        if !self.established.insert(id) {
+            return Err(revoked());
+        }
+        Ok(self.add_comm(id, layout, None))
+    }
+
+    /// This process has begun to make `id`, so quicker members may soon send frames on it.
+    pub fn expect_comm(&mut self, id: CommId) {
+        self.early_frames.insert(id, Vec::new());
+    }
+
+    /// A communicator that was being made now exists, or never will.
+    pub fn stop_expecting(&mut self, id: CommId) {
+        self.peers.replay(self.early_frames.remove(&id).unwrap_or_default());
+    }
+
+    /// Where `frame` must wait, if its communicator is still being made.
+    #[inline]
+    pub fn early_queue(&mut self, frame: &Frame) -> Option<&mut Vec<(ProcId, Vec<u8>)>> {
+        if self.early_frames.is_empty() { None } else { self.early_frames.get_mut(&frame.comm()?) }
     }
 
     /// Has `waker` woken by the next unmatched message, failure or revoke on `comm`.

@@ -33,9 +33,10 @@ pub(super) enum Stage {
 
 /// An undecided creation.
 pub(super) struct Creation {
-    id: CommId,
-    recipe: Recipe,
-    stage: Stage,
+    /// The identity of the communicator that the creation would give this process.
+    pub id: CommId,
+    pub recipe: Recipe,
+    pub stage: Stage,
 }
 
 impl Creation {
@@ -49,31 +50,8 @@ impl Creation {
         Self { id: state.id().created(recipe.operation(), seq, color), recipe, stage }
     }
 
-    /// The identity of the communicator that the creation would give this process.
-    pub fn id(&self) -> CommId {
-        self.id
-    }
-
-    pub fn operation(&self) -> Operation {
-        self.recipe.operation()
-    }
-
-    pub fn stage(&self) -> Stage {
-        self.stage
-    }
-
-    pub fn has_entered(&self) -> bool {
-        self.stage == Stage::Entered
-    }
-
-    /// The root of a spawn has asked the launcher.
-    pub fn mark_ordered(&mut self) {
-        self.stage = Stage::Ordered;
-    }
-
-    /// Gives this member's contribution. The root of a spawn adds the launcher's answer.
-    pub fn enter(&mut self, state: &CommState, spawned: Option<SpawnResult>) -> Proposal {
-        self.stage = Stage::Entered;
+    /// This member's contribution. The root of a spawn adds the launcher's answer.
+    pub fn proposal(&self, state: &CommState, spawned: Option<SpawnResult>) -> Proposal {
         let signature = Some(self.recipe.signature());
         let mut proposal = Proposal { signature, spawned, ..Proposal::default() };
         match self.recipe {
@@ -89,7 +67,7 @@ impl Creation {
     /// The members of the new communicator, if this process is one, when nobody has died.
     pub fn layout(&self, state: &CommState, decided: &Proposal) -> Result<Option<Layout>> {
         if decided.signature.is_none() {
-            let operation = self.operation();
+            let operation = self.recipe.operation();
             return Err(invalid(format_args!(
                 "other ranks made a different call than this {operation}, or gave it other arguments"
             )));
@@ -124,7 +102,7 @@ impl Creation {
 }
 
 impl Recipe {
-    fn operation(&self) -> Operation {
+    pub fn operation(&self) -> Operation {
         match self {
             Self::Dup => Operation::Dup,
             Self::Split { .. } => Operation::Split,

@@ -6,10 +6,9 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `Peers` | The transport, the set of dead processes, and the credit for eager messages |
-//! | `Comms` | The communicators, and the frames that arrive before theirs exists |
+//! | `CommTable` | The communicators. Each has its own `Queues`, `RevokeFlood` and two `Series` of agreements |
 //! | `Sends`, `Receives` | Point-to-point requests, and the rendezvous protocol |
-//! | `Voting`, `Creating` | The agreements behind agree, shrink and free, and behind dup, split and spawn |
-//! | `Replies` | The outcomes of those agreements, until the application takes them |
+//! | `Replies` | The outcomes of agreements, until the application takes them |
 //! | `ExitReports` | What the launcher must know to decide the exit status |
 //! | `Wakes` | The tasks to wake once the engine's lock is released |
 //!
@@ -26,7 +25,6 @@ mod buffers;
 mod chunks;
 pub mod collectives;
 mod common;
-mod comms;
 mod context;
 pub mod contribution;
 mod creating;
@@ -52,6 +50,6 @@ pub mod wire;
 pub use self::router::Engine;
 pub use self::shared::SharedEngine;
 pub use self::transport::{
-    CHUNK_LEN, DirectRead, Driver, ExposedPart, Links, Look, Membership, MembershipEvent,
-    RemoteBuffer, RemoteRead, SpinFor, Transport, WakePriority,
+    CHUNK_LEN, Driver, ExposedPart, Links, Look, Membership, MembershipEvent, RemoteBuffer,
+    RemoteRead, SpinFor, Transport, WakePriority,
 };

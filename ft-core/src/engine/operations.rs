@@ -1,21 +1,18 @@
-//! The application's operations, each routed to the parts of the engine that carry it out.
+//! Posting and polling the application's requests, each routed to the parts that carry it out.
 
 use std::task::{Poll, Waker};
 
 use super::common::Common;
 use super::contribution::Purpose;
-use super::creating;
 use super::creation::Recipe;
-use super::matching::Filter;
 use super::peers::Input;
-use super::receives;
 use super::router::Engine;
 use super::transport::{Transport, WakePriority};
 use super::wire::{self, Channel, EAGER_LIMIT, Envelope};
-use crate::backend::{Call, CallResult, Request, RevokeScope, SpawnRequest};
-use crate::comm_state::{Interruption, probe_error};
+use super::{creating, voting};
+use crate::backend::{CallResult, Request};
+use crate::comm_state::Interruption;
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::Group;
 use crate::id::{CommId, ProcId};
 use crate::message::{Match, Sink, Status, Tag};
 use crate::point::Operation;
@@ -107,24 +104,6 @@ impl<T: Transport> Engine<T> {
         !self.common.peers.is_dead(to) && self.common.peers.spend_credit(to, frame_len)
     }
 
-    pub(super) fn poll_send(
-        &mut self,
-        Request(number): Request,
-        waker: &Waker,
-    ) -> Poll<Result<()>> {
-        self.progress();
-        let mut result = Ok(());
-        if let Some((envelope, member)) = self.sends.awaited(number) {
-            result = self.check_interruption(envelope.comm, envelope.channel, member.into());
-            if result.is_ok() {
-                self.sends.park(number, waker, &mut self.common);
-                return Poll::Pending;
-            }
-        }
-        self.sends.remove(number, &mut self.common);
-        Poll::Ready(result)
-    }
-
     /// Takes one input, and if that is an eager message that the receive accepts, hands it over
     /// with no request, queue or matching. On `None` the receive has not begun, and is to be posted.
     #[inline]
@@ -210,54 +189,6 @@ impl<T: Transport> Engine<T> {
         Poll::Ready(Err(error))
     }
 
-    pub(super) fn poll_probe(
-        &mut self,
-        comm: CommId,
-        source: Match<usize>,
-        tag: Match<Tag>,
-        waker: Option<&Waker>,
-    ) -> Poll<Result<Status>> {
-        self.progress();
-        let context = self.common.comms.in_use(comm)?;
-        let source = context.source(Channel::User, source);
-        let first_peer = context.member(Channel::User, 0);
-        if let Some(message) = context.queues.matcher(Channel::User).peek(Filter { source, tag }) {
-            return Poll::Ready(Ok(receives::status(message, first_peer)));
-        }
-        self.check_interruption(comm, Channel::User, source).map_err(probe_error)?;
-        if let Some(waker) = waker {
-            self.common.watch(comm, waker);
-        }
-        Poll::Pending
-    }
-
-    pub(super) fn poll_revoked(&mut self, comm: CommId, waker: &Waker) -> Poll<Error> {
-        self.progress();
-        if let Some(error) = self.common.comms.revoke_error(comm) {
-            return Poll::Ready(error);
-        }
-        self.common.watch(comm, waker);
-        Poll::Pending
-    }
-
-    pub(super) fn post_call(&mut self, comm: CommId, call: Call) -> Result<Request> {
-        self.common.reports.note_call();
-        match call {
-            Call::Agree { flag } => self.post_vote(comm, Operation::Agree, Purpose::Agree { flag }),
-            Call::Shrink => {
-                self.common.reports.note_work();
-                self.post_vote(comm, Operation::Shrink, Purpose::Shrink)
-            }
-            Call::Dup => self.post_creation(comm, Recipe::Dup),
-            Call::Split { color, key } => self.post_creation(comm, Recipe::Split { color, key }),
-            Call::Create { group } => self.post_creation(comm, Recipe::Create { group }),
-            Call::Merge { high } => {
-                self.common.reports.note_merge(comm);
-                self.post_creation(comm, Recipe::Merge { high })
-            }
-        }
-    }
-
     pub(super) fn post_vote(
         &mut self,
         comm: CommId,
@@ -265,11 +196,8 @@ impl<T: Transport> Engine<T> {
         purpose: Purpose,
     ) -> Result<Request> {
         self.common.comms.in_use(comm)?;
-        let key = self.replies.add(comm, operation);
-        if let Err(error) = self.voting.enter(comm, purpose, Some(key), &mut self.common) {
-            self.replies.remove(key, &mut self.common.wakes);
-            return Err(error);
-        }
+        let key = self
+            .begin_call(comm, operation, |key, it| voting::enter(comm, purpose, Some(key), it))?;
         self.advance_votes(comm);
         // If the decision comes during this spin, the progress thread never has to stand by.
         if self.transport().take_spin_budget() {
@@ -278,25 +206,28 @@ impl<T: Transport> Engine<T> {
         Ok(Request(key as u64))
     }
 
-    fn post_creation(&mut self, comm: CommId, recipe: Recipe) -> Result<Request> {
+    /// Makes a reply and gives its key, if `begin` can begin the agreement that is to answer it.
+    fn begin_call(
+        &mut self,
+        comm: CommId,
+        operation: Operation,
+        begin: impl FnOnce(usize, &mut Common<T>) -> Result<()>,
+    ) -> Result<usize> {
+        let key = self.replies.add(comm, operation);
+        if let Err(error) = begin(key, &mut self.common) {
+            self.replies.remove(key, &mut self.common.wakes);
+            return Err(error);
+        }
+        Ok(key)
+    }
+
+    pub(super) fn post_creation(&mut self, comm: CommId, recipe: Recipe) -> Result<Request> {
         self.check_interruption(comm, Channel::Collective, Match::Any)?;
-        let key = self.creating.begin(comm, recipe, &mut self.replies, &mut self.common)?;
+        let operation = recipe.operation();
+        let key =
+            self.begin_call(comm, operation, |key, it| creating::begin(comm, recipe, key, it))?;
         self.advance_creations(comm);
         Ok(Request(key as u64))
-    }
-
-    /// The root follows this with half a barrier, and then with [`Self::order_spawn`].
-    pub(super) fn post_spawn(&mut self, comm: CommId, root: usize) -> Result<Request> {
-        self.common.reports.note_call();
-        self.post_creation(comm, Recipe::Spawn { root })
-    }
-
-    pub(super) fn order_spawn(&mut self, comm: CommId, Request(key): Request, order: SpawnRequest) {
-        if let Some((id, failure)) =
-            creating::order_spawn(comm, key as usize, order, &mut self.common)
-        {
-            self.handle_spawned(id, Err(failure));
-        }
     }
 
     pub(super) fn poll_call(
@@ -333,55 +264,10 @@ impl<T: Transport> Engine<T> {
     pub(super) fn abandon_call(&mut self, request: Request) {
         let key = request.0 as usize;
         let (comm, operation) = self.replies.call(key);
-        let Some(outcome) = self.replies.remove(key, &mut self.common.wakes) else {
-            return self.detach_calls(comm, |other| other == key);
-        };
-        if let Some(made) = self.replies.answer(None, operation, outcome, &mut self.common) {
-            self.disown(made);
+        match self.replies.remove(key, &mut self.common.wakes) {
+            Some(outcome) => self.disown(operation, &outcome),
+            None => self.detach_calls(comm, |other| other == key),
         }
-    }
-
-    /// Makes `comm` count as derived from `origin`, whose revoke may have come already.
-    pub(super) fn link(&mut self, comm: CommId, origin: CommId) {
-        let Some(context) = self.common.comms.get_mut(comm) else { return };
-        context.set_origin(Some(origin));
-        let scope = self.common.comms.get(origin).and_then(|origin| origin.revoked());
-        if scope == Some(RevokeScope::WithDerived) {
-            self.revoke(comm, RevokeScope::WithDerived);
-        }
-    }
-
-    pub(super) fn failed(&mut self, comm: CommId) -> Group {
-        self.progress();
-        let Some(context) = self.common.comms.get(comm) else { return Group::default() };
-        self.common.reports.observe(context.dead());
-        context.failed_group()
-    }
-
-    pub(super) fn acknowledge(&mut self, comm: CommId, count: usize) -> usize {
-        self.progress();
-        let Some(context) = self.common.comms.get_mut(comm) else { return 0 };
-        let before = context.acknowledged().len();
-        let total = context.acknowledge(count);
-        let newly = context.acknowledged().skip(before);
-        let dead = newly.filter(|&member| context.tree.dead().contains(member as u64));
-        self.common.reports.observe(dead.map(|member| context.process(member)));
-        total
-    }
-
-    pub(super) fn poll_finalize(&mut self, waker: &Waker) -> Poll<()> {
-        if self.finalizing.is_none() {
-            self.common.comms.defer_free_all();
-        }
-        self.progress();
-        let Common { peers, comms, wakes, reports } = &mut self.common;
-        let parked = self.finalizing.get_or_insert_default();
-        if !comms.is_empty() {
-            wakes.park(parked, waker, peers.transport());
-            return Poll::Pending;
-        }
-        reports.report_finalized();
-        Poll::Ready(())
     }
 
     /// One line for each unfinished operation, sorted, for the report of a hang.

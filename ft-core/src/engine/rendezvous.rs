@@ -131,11 +131,11 @@ pub(super) fn recv_direct(
     chunks.copy_new(into);
     let (header, rest) = (wire::chunk_header(transfer), &mut into[chunks.len()..]);
     let (transport, mut len) = (peers.transport(), 0);
-    while let Some(read) =
+    while let Some((more, ends_frame)) =
         transport.spin(SpinFor::Chunk, |links| links.recv_direct(from, &header, &mut rest[len..]))
     {
-        len += read.len;
-        if read.ends_frame {
+        len += more;
+        if ends_frame {
             break;
         }
     }

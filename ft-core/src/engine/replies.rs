@@ -52,33 +52,14 @@ impl Replies {
     }
 
     /// Sets the deaths that the application observes by taking the outcome.
-    pub fn reveal(&mut self, key: Option<usize>, dead: &[ProcId]) {
-        if let Some(key) = key {
-            dead.clone_into(&mut self.0[key].reveals);
-        }
+    pub fn reveal(&mut self, key: usize, dead: &[ProcId]) {
+        dead.clone_into(&mut self.0[key].reveals);
     }
 
-    /// Leaves an outcome for the application. If that has stopped waiting, so that there is no
-    /// `key`, this gives the communicator in the outcome, for the engine to revoke and free.
-    #[must_use]
-    pub fn answer<T>(
-        &mut self,
-        key: Option<usize>,
-        operation: Operation,
-        outcome: Result<CallResult>,
-        common: &mut Common<T>,
-    ) -> Option<CommId> {
-        let Some(key) = key else {
-            let unwanted = CallResult::made_comm(&outcome)?;
-            if operation == Operation::Spawn {
-                common.reports.environment().notify(Notice::GiveUp(unwanted));
-            }
-            return Some(unwanted);
-        };
-        let reply = &mut self.0[key];
-        reply.outcome = Some(outcome);
-        common.wakes.wake(&mut reply.parked);
-        None
+    /// Leaves an outcome for the application.
+    pub fn answer(&mut self, key: usize, outcome: Result<CallResult>, wakes: &mut Wakes) {
+        self.0[key].outcome = Some(outcome);
+        wakes.wake(&mut self.0[key].parked);
     }
 
     /// Hands the outcome to the application and ends the call, if there is an outcome.

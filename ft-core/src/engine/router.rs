@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::common::Common;
 use super::context::Context;
-use super::creating::{self, Creating};
 use super::peers::{Input, Peers};
 use super::receives::Receives;
 use super::replies::Replies;
@@ -12,16 +11,17 @@ use super::revoke::send_retraction;
 use super::sends::Sends;
 use super::series::Decision;
 use super::transport::{MembershipEvent, Transport, WakePriority};
-use super::voting::Voting;
 use super::wakes::Parked;
 use super::wire::{Channel, Control, Frame};
-use crate::backend::RevokeScope;
+use super::{creating, voting};
+use crate::backend::{CallResult, RevokeScope};
 use crate::comm_state::Layout;
 use crate::environment::Environment;
-use crate::error::ErrorKind;
+use crate::error::{ErrorKind, Result};
 use crate::id::{CommId, ProcId};
-use crate::launcher::{BootstrapInfo, SpawnFailure, SpawnResult};
+use crate::launcher::{BootstrapInfo, Notice, SpawnFailure, SpawnResult};
 use crate::message::Match;
+use crate::point::Operation;
 use crate::process::Start;
 
 /// The protocols of one process, as a state machine with no I/O of its own.
@@ -36,8 +36,6 @@ pub struct Engine<T> {
     pub(super) common: Common<T>,
     pub(super) sends: Sends,
     pub(super) receives: Receives,
-    pub(super) voting: Voting,
-    pub(super) creating: Creating,
     pub(super) replies: Replies,
     /// Who waits for finalizing to end, once it has begun.
     pub(super) finalizing: Option<Parked>,
@@ -55,18 +53,10 @@ impl<T: Transport> Engine<T> {
         bootstrap: BootstrapInfo,
     ) -> (Self, Start) {
         let (common, start) = Common::new(transport, environment, bootstrap);
-        let engine = Self {
-            common,
-            sends: Sends::default(),
-            receives: Receives::default(),
-            voting: Voting::default(),
-            creating: Creating::default(),
-            replies: Replies::default(),
-            finalizing: None,
-            frame: Vec::new(),
-            interest: WakePriority::Urgent,
-            inputs_handled: 0,
-        };
+        let (sends, receives, replies, finalizing, frame, inputs_handled) = Default::default();
+        let interest = WakePriority::Urgent;
+        let engine =
+            Self { common, sends, receives, replies, finalizing, frame, interest, inputs_handled };
         (engine, start)
     }
 
@@ -130,12 +120,12 @@ impl<T: Transport> Engine<T> {
     #[inline]
     pub(super) fn flush(&mut self) {
         loop {
-            let Common { peers, wakes, .. } = &mut self.common;
+            let Common { peers, wakes, undecided, .. } = &mut self.common;
             let interest = if wakes.has_parked_tasks() {
                 // Another executor does not call `about_to_wait`.
                 self.receives.read_ahead(peers);
                 WakePriority::Data
-            } else if self.voting.is_idle() && self.creating.is_idle() {
+            } else if *undecided == 0 {
                 WakePriority::Urgent
             } else {
                 WakePriority::Agreement
@@ -199,7 +189,7 @@ impl<T: Transport> Engine<T> {
                 common.reports.environment().abort(1, Some(reason))
             }
         };
-        if let Some(early) = common.comms.early_queue(&frame) {
+        if let Some(early) = common.early_queue(&frame) {
             early.push((from, bytes.clone()));
             return;
         }
@@ -287,7 +277,7 @@ impl<T: Transport> Engine<T> {
     }
 
     fn handle_revoke(&mut self, from: ProcId, comm: CommId, scope: RevokeScope) {
-        let (me, arity) = (self.common.peers.me(), self.common.comms.arity());
+        let (me, arity) = (self.common.peers.me(), self.common.arity);
         let mut pending = vec![(comm, from)];
         while let Some((comm, from)) = pending.pop() {
             let Some(context) = self.common.comms.get_mut(comm) else { continue };
@@ -316,28 +306,30 @@ impl<T: Transport> Engine<T> {
 
     /// Acts on whatever the votes on `comm` have to send or have decided.
     pub(super) fn advance_votes(&mut self, comm: CommId) {
-        while let Some(decision) =
-            self.voting.poll_decision(comm, &mut self.replies, &mut self.common)
-        {
-            self.handle_decision(comm, &decision);
+        while let Some(decision) = voting::poll_decision(comm, &mut self.common) {
+            self.handle_decision(comm, decision);
         }
     }
 
     /// Acts on whatever the creations on `comm` have to send or have decided.
     pub(super) fn advance_creations(&mut self, comm: CommId) {
-        while let Some(decision) =
-            self.creating.poll_decision(comm, &mut self.replies, &mut self.common)
-        {
-            self.handle_decision(comm, &decision);
+        while let Some(decision) = creating::poll_decision(comm, &mut self.common) {
+            self.handle_decision(comm, decision);
         }
     }
 
-    fn handle_decision(&mut self, comm: CommId, decision: &Decision) {
+    fn handle_decision(&mut self, comm: CommId, decision: Decision) {
         if let Some(made) = decision.revoke {
             self.revoke(made, RevokeScope::WithDerived);
         }
-        if let Some(made) = decision.unwanted {
-            self.disown(made);
+        if let (Some(key), true) = (decision.reply, decision.reveals_dead) {
+            self.replies.reveal(key, &decision.dead);
+        }
+        match (decision.reply, decision.outcome, decision.shrunk) {
+            (Some(key), Some((_, it)), _) => self.replies.answer(key, it, &mut self.common.wakes),
+            (None, Some((operation, outcome)), _) => self.disown(operation, &outcome),
+            (Some(key), None, Some(shrunk)) => self.replies.move_to(key, shrunk),
+            _ => {}
         }
         if let Some(shrunk) = decision.shrunk {
             self.advance_votes(shrunk);
@@ -373,8 +365,13 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    /// The application will never get `comm`. Other members hold it, and must not wait for this one.
-    pub(super) fn disown(&mut self, comm: CommId) {
+    /// The application will never take this outcome. Other members hold the communicator in it, if
+    /// it has one, and must not wait for this member.
+    pub(super) fn disown(&mut self, operation: Operation, outcome: &Result<CallResult>) {
+        let Some(comm) = CallResult::made_comm(outcome) else { return };
+        if operation == Operation::Spawn {
+            self.common.reports.environment().notify(Notice::GiveUp(comm));
+        }
         self.revoke(comm, RevokeScope::Alone);
         self.free(comm);
     }
@@ -401,8 +398,7 @@ impl<T: Transport> Engine<T> {
 
     fn forget(&mut self, comm: CommId) {
         let Some(context) = self.common.comms.forget(comm) else { return };
-        self.voting.forget(&context, &mut self.common);
-        self.creating.forget(&context, &mut self.common);
+        voting::drop_undecided(&context, &mut self.common);
         self.sends.drop_abandoned_on(comm);
         if let (Some(parked), true) = (&mut self.finalizing, self.common.comms.is_empty()) {
             self.common.wakes.wake(parked);
@@ -419,7 +415,7 @@ impl<T: Transport> Engine<T> {
     /// Closing needs every member's vote, so a member that hears of the retraction before it has
     /// established the communicator makes it after all, to revoke and free it.
     fn handle_retract(&mut self, comm: CommId, layout: Layout) {
-        if self.common.comms.establish(comm, layout, &mut self.common.peers).is_err() {
+        if self.common.establish(comm, layout).is_err() {
             return self.revoke(comm, RevokeScope::Alone);
         }
         // The sender may have died before it told everyone.

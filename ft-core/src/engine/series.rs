@@ -5,9 +5,11 @@ use ulfm_agree::{Agreements, Contribution, MAX_IN_FLIGHT, Message, Output, Tally
 use super::peers::Peers;
 use super::transport::{Transport, WakePriority};
 use super::wire::Control;
+use crate::backend::CallResult;
 use crate::comm_state::CommState;
 use crate::error::{Result, invalid};
 use crate::id::{CommId, ProcId};
+use crate::point::Operation;
 
 /// An agreement that this process has begun and not seen decided.
 pub(super) struct Undecided<P> {
@@ -81,19 +83,23 @@ impl<V: Contribution, P> Series<V, P> {
     }
 }
 
-/// What a decision leaves for the engine to route to its other parts, in the order of the fields.
+/// What a decision leaves for the engine to route to its other parts.
 #[derive(Default)]
 pub(super) struct Decision {
+    /// The key of the reply that the application waits on, if it still does.
+    pub reply: Option<usize>,
+    /// The call that the decision ends, if it ends one, and its outcome.
+    pub outcome: Option<(Operation, Result<CallResult>)>,
     /// A new communicator whose origin was revoked, with all derived from it, while it was made.
     pub revoke: Option<CommId>,
-    /// A new communicator that the application has stopped waiting for.
-    pub unwanted: Option<CommId>,
-    /// The result of a shrink, on which this process has entered the confirming agreement.
+    /// The result of a shrink, on which the call goes on to wait for the confirming agreement.
     pub shrunk: Option<CommId>,
     /// Whether the decision names failed members, which may interrupt operations.
     pub has_failures: bool,
     /// The processes that it names as dead. The transport may not have announced them yet.
     pub dead: Vec<ProcId>,
+    /// Whether the application observes those deaths by taking the call's outcome.
+    pub reveals_dead: bool,
     /// Whether every member has freed the communicator, so that it is to be forgotten.
     pub is_closed: bool,
 }

@@ -6,8 +6,13 @@ use std::task::{Context, Poll};
 use futures::future::BoxFuture;
 
 use super::collectives::{CollectiveOp, CollectiveTransport};
+use super::common::Common;
 use super::contribution::Purpose;
+use super::creating::order_spawn;
+use super::creation::Recipe;
+use super::matching::Filter;
 use super::operations::SendMode;
+use super::receives;
 use super::router::Engine;
 use super::transport::Transport;
 use super::wire::{Channel, Envelope};
@@ -16,7 +21,7 @@ use crate::backend::{
     SpawnRequest,
 };
 use crate::comm::{Comm, start_world};
-use crate::comm_state::Layout;
+use crate::comm_state::{Layout, probe_error};
 use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::group::Group;
@@ -96,21 +101,6 @@ impl<T: Transport> SharedEngine<T> {
         }
         Ok(CollectiveOp::new(self, comm, tag, place, nodes))
     }
-
-    async fn spawn_children(
-        &self,
-        comm: CommId,
-        root: usize,
-        order: Option<SpawnRequest>,
-    ) -> Result<CommInfo> {
-        let request = self.with(|engine| engine.post_spawn(comm, root))?;
-        let pending = PendingSpawn(self, request);
-        self.begin_collective(comm)?.report_to(root).await?;
-        if let Some(order) = order {
-            self.with(|engine| engine.order_spawn(comm, request, order));
-        }
-        pending.finish().await
-    }
 }
 
 impl<T: Transport> CollectiveTransport for SharedEngine<T> {
@@ -154,7 +144,19 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        self.with(|engine| engine.poll_send(request, cx.waker()))
+        self.with(|engine| {
+            engine.progress();
+            let mut result = Ok(());
+            if let Some((envelope, member)) = engine.sends.awaited(request.0) {
+                result = engine.check_interruption(envelope.comm, envelope.channel, member.into());
+                if result.is_ok() {
+                    engine.sends.park(request.0, cx.waker(), &mut engine.common);
+                    return Poll::Pending;
+                }
+            }
+            engine.sends.remove(request.0, &mut engine.common);
+            Poll::Ready(result)
+        })
     }
 
     fn abandon_send(&self, request: Request, data: &[u8]) {
@@ -195,7 +197,22 @@ impl<T: Transport> Backend for SharedEngine<T> {
         tag: Match<Tag>,
         cx: Option<&mut Context<'_>>,
     ) -> Poll<Result<Status>> {
-        self.with(|engine| engine.poll_probe(comm, from, tag, cx.map(|cx| cx.waker())))
+        self.with(|engine| {
+            engine.progress();
+            let context = engine.common.comms.in_use(comm)?;
+            let source = context.source(Channel::User, from);
+            let first_peer = context.member(Channel::User, 0);
+            if let Some(message) =
+                context.queues.matcher(Channel::User).peek(Filter { source, tag })
+            {
+                return Poll::Ready(Ok(receives::status(message, first_peer)));
+            }
+            engine.check_interruption(comm, Channel::User, source).map_err(probe_error)?;
+            if let Some(cx) = cx {
+                engine.common.watch(comm, cx.waker());
+            }
+            Poll::Pending
+        })
     }
 
     fn collective<'a>(
@@ -207,7 +224,27 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn post_call(&self, comm: CommId, call: Call) -> Result<Request> {
-        self.with(|engine| engine.post_call(comm, call))
+        self.with(|engine| {
+            engine.common.reports.note_call();
+            match call {
+                Call::Agree { flag } => {
+                    engine.post_vote(comm, Operation::Agree, Purpose::Agree { flag })
+                }
+                Call::Shrink => {
+                    engine.common.reports.note_work();
+                    engine.post_vote(comm, Operation::Shrink, Purpose::Shrink)
+                }
+                Call::Dup => engine.post_creation(comm, Recipe::Dup),
+                Call::Split { color, key } => {
+                    engine.post_creation(comm, Recipe::Split { color, key })
+                }
+                Call::Create { group } => engine.post_creation(comm, Recipe::Create { group }),
+                Call::Merge { high } => {
+                    engine.common.reports.note_merge(comm);
+                    engine.post_creation(comm, Recipe::Merge { high })
+                }
+            }
+        })
     }
 
     fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<CallResult>> {
@@ -224,13 +261,27 @@ impl<T: Transport> Backend for SharedEngine<T> {
         root: usize,
         request: Option<SpawnRequest>,
     ) -> BoxFuture<'_, Result<CommInfo>> {
-        Box::pin(self.spawn_children(comm, root, request))
+        Box::pin(async move {
+            let call = self.with(|engine| {
+                engine.common.reports.note_call();
+                engine.post_creation(comm, Recipe::Spawn { root })
+            })?;
+            let (key, pending) = (call.0 as usize, PendingSpawn(self, call));
+            self.begin_collective(comm)?.report_to(root).await?;
+            let Some(order) = request else { return pending.finish().await };
+            self.with(|engine| {
+                if let Some((id, cause)) = order_spawn(comm, key, order, &mut engine.common) {
+                    engine.handle_spawned(id, Err(cause));
+                }
+            });
+            pending.finish().await
+        })
     }
 
     fn establish(&self, id: CommId, first: &Group, second: Option<&Group>) -> Result<CommInfo> {
         let layout =
             second.map_or_else(|| Layout::intra(first.clone()), |it| Layout::inter(first, it));
-        self.with(|engine| engine.common.comms.establish(id, layout, &mut engine.common.peers))
+        self.with(|engine| engine.common.establish(id, layout))
     }
 
     fn retract(&self, comm: CommId) {
@@ -238,7 +289,15 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn link(&self, comm: CommId, origin: CommId) {
-        self.with(|engine| engine.link(comm, origin));
+        self.with(|engine| {
+            let Some(context) = engine.common.comms.get_mut(comm) else { return };
+            context.set_origin(Some(origin));
+            // The origin's revoke may have come already.
+            let scope = engine.common.comms.get(origin).and_then(|origin| origin.revoked());
+            if scope == Some(RevokeScope::WithDerived) {
+                engine.revoke(comm, RevokeScope::WithDerived);
+            }
+        });
     }
 
     fn revoke(&self, comm: CommId, scope: RevokeScope) {
@@ -253,15 +312,36 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn poll_revoked(&self, comm: CommId, cx: &mut Context<'_>) -> Poll<Error> {
-        self.with(|engine| engine.poll_revoked(comm, cx.waker()))
+        self.with(|engine| {
+            engine.progress();
+            if let Some(error) = engine.common.comms.revoke_error(comm) {
+                return Poll::Ready(error);
+            }
+            engine.common.watch(comm, cx.waker());
+            Poll::Pending
+        })
     }
 
     fn failed(&self, comm: CommId) -> Group {
-        self.with(|engine| engine.failed(comm))
+        self.with(|engine| {
+            engine.progress();
+            let Some(context) = engine.common.comms.get(comm) else { return Group::default() };
+            engine.common.reports.observe(context.dead());
+            context.failed_group()
+        })
     }
 
     fn acknowledge(&self, comm: CommId, count: usize) -> usize {
-        self.with(|engine| engine.acknowledge(comm, count))
+        self.with(|engine| {
+            engine.progress();
+            let Some(context) = engine.common.comms.get_mut(comm) else { return 0 };
+            let before = context.acknowledged().len();
+            let total = context.acknowledge(count);
+            let newly = context.acknowledged().skip(before);
+            let dead = newly.filter(|&member| context.tree.dead().contains(member as u64));
+            engine.common.reports.observe(dead.map(|member| context.process(member)));
+            total
+        })
     }
 
     fn free(&self, comm: CommId) {
@@ -281,6 +361,19 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.with(|engine| engine.poll_finalize(cx.waker()))
+        self.with(|engine| {
+            if engine.finalizing.is_none() {
+                engine.common.comms.defer_free_all();
+            }
+            engine.progress();
+            let Common { peers, comms, wakes, reports, .. } = &mut engine.common;
+            let parked = engine.finalizing.get_or_insert_default();
+            if !comms.is_empty() {
+                wakes.park(parked, cx.waker(), peers.transport());
+                return Poll::Pending;
+            }
+            reports.report_finalized();
+            Poll::Ready(())
+        })
     }
 }

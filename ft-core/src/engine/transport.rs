@@ -34,8 +34,9 @@ pub trait Links {
     fn has_buffered(&self) -> bool;
 
     /// If the next frame from `from` starts with `header`, moves what has come of its payload
-    /// straight to `into`. The rest still comes, as a frame with the same header.
-    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<DirectRead>;
+    /// straight to `into`. Finds how many bytes that was, never zero, and whether they ended the
+    /// frame. The rest still comes, as a frame with the same header.
+    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<(usize, bool)>;
 
     /// The length of the chunks in which a rendezvous message of `len` bytes travels, if its
     /// receiver cannot read it in place. It is not zero, and is the same at every process.
@@ -143,15 +144,6 @@ pub enum Look<R> {
     NotYet,
     /// Looking again is of no use.
     GiveUp,
-}
-
-/// What [`Links::recv_direct`] has moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DirectRead {
-    /// How many bytes. It is not zero.
-    pub len: usize,
-    /// Whether those were the last of their frame.
-    pub ends_frame: bool,
 }
 
 /// Where a peer can read a large message straight from its sender's memory.

@@ -13,7 +13,7 @@ use ulfm_agree::{RangeSet, Tally};
 use super::common::Common;
 use super::context::Context;
 use super::contribution::{Purpose, Vote};
-use super::replies::Replies;
+use super::creation::Stage;
 use super::series::{Decision, Undecided};
 use super::transport::Transport;
 use super::wire::Control;
@@ -22,134 +22,103 @@ use crate::error::Result;
 use crate::id::CommId;
 use crate::point::Operation;
 
-/// Runs the `votes` of every communicator.
-#[derive(Default)]
-pub(super) struct Voting {
-    /// How many votes are undecided, on all communicators together.
-    undecided: usize,
+/// Begins the next agreement on `comm`, and contributes this process's vote.
+pub(super) fn enter(
+    comm: CommId,
+    purpose: Purpose,
+    reply: Option<usize>,
+    common: &mut Common<impl Transport>,
+) -> Result<()> {
+    let context = common.comms.get_mut(comm).expect("a vote is on a known communicator");
+    let seq = context.votes.begin()?;
+    common.undecided += 1;
+    context.votes.add(seq, purpose, reply);
+    let vote = vote(context, purpose);
+    context.votes.protocol.enter(&context.tree, seq, vote);
+    if purpose == Purpose::Shrink {
+        common.expect_comm(shrunk_id(comm, seq));
+    }
+    Ok(())
 }
 
-impl Voting {
-    #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.undecided == 0
+/// Takes the votes on `comm` up to their next decision, and votes to close whenever that is due.
+pub(super) fn poll_decision(comm: CommId, common: &mut Common<impl Transport>) -> Option<Decision> {
+    loop {
+        let Context { state, votes, creations, .. } = common.comms.get_mut(comm)?;
+        if let Some((own, tally)) = votes.poll_decision(Control::Vote, state, &mut common.peers) {
+            common.undecided -= 1;
+            return Some(decide(comm, own, &tally, common));
+        }
+        // The root of a spawn first owes the others the launcher's answer.
+        let is_close_due = state.is_freed()
+            && votes.undecided().is_empty()
+            && creations.undecided().iter().all(|it| it.purpose.stage == Stage::Entered);
+        if !is_close_due {
+            return None;
+        }
+        enter(comm, Purpose::Close, None, common).expect("no other vote is in flight");
+    }
+}
+
+fn decide(
+    comm: CommId,
+    Undecided { seq, purpose, reply }: Undecided<Purpose>,
+    Tally { value: vote, dead, .. }: &Tally<Vote>,
+    common: &mut Common<impl Transport>,
+) -> Decision {
+    let mut decision = Decision { reply, ..Decision::default() };
+    let context = common.comms.get_mut(comm).expect("the communicator has just decided");
+    let mut failed = dead.clone();
+    failed.union_with(&vote.absent);
+    if purpose != Purpose::Close && !failed.is_empty() {
+        (decision.has_failures, decision.dead) = (true, context.processes(dead).collect());
     }
 
-    /// Begins the next agreement on `comm`, and contributes this process's vote.
-    pub fn enter<T>(
-        &mut self,
-        comm: CommId,
-        purpose: Purpose,
-        reply: Option<usize>,
-        common: &mut Common<T>,
-    ) -> Result<()> {
-        let context = common.comms.get_mut(comm).expect("a vote is on a known communicator");
-        let seq = context.votes.begin()?;
-        self.undecided += 1;
-        context.votes.add(seq, purpose, reply);
-        let vote = vote(context, purpose);
-        context.votes.protocol.enter(&context.tree, seq, vote);
-        if purpose == Purpose::Shrink {
-            common.comms.expect(shrunk_id(comm, seq));
+    match purpose {
+        Purpose::Agree { .. } => {
+            let outcome = agree_outcome(context, vote, &failed);
+            decision.reveals_dead = outcome.is_err();
+            decision.outcome = Some((Operation::Agree, outcome));
         }
-        Ok(())
-    }
-
-    /// Takes the votes on `comm` up to their next decision, and votes to close whenever that is due.
-    pub fn poll_decision(
-        &mut self,
-        comm: CommId,
-        replies: &mut Replies,
-        common: &mut Common<impl Transport>,
-    ) -> Option<Decision> {
-        loop {
-            let Context { state, votes, creations, .. } = common.comms.get_mut(comm)?;
-            if let Some((own, tally)) = votes.poll_decision(Control::Vote, state, &mut common.peers)
-            {
-                self.undecided -= 1;
-                return Some(self.decide(comm, own, &tally, replies, common));
+        // Some members called agree, which raises for them. This one votes to shrink again.
+        Purpose::Shrink if vote.calls & Vote::AGREE != 0 => {
+            common.stop_expecting(shrunk_id(comm, seq));
+            if let Err(error) = enter(comm, purpose, reply, common) {
+                decision.outcome = Some((Operation::Shrink, Err(error)));
             }
-            // The root of a spawn first owes the others the launcher's answer.
-            let is_close_due = state.is_freed()
-                && votes.undecided().is_empty()
-                && creations.undecided().iter().all(|it| it.purpose.has_entered());
-            if !is_close_due {
-                return None;
-            }
-            self.enter(comm, Purpose::Close, None, common).expect("no other vote is in flight");
+        }
+        Purpose::Shrink => {
+            let (shrunk, layout) = (shrunk_id(comm, seq), context.layout().without(&failed));
+            common.add_comm(shrunk, layout, None);
+            decision.reveals_dead = true;
+            enter(shrunk, Purpose::Confirm, reply, common).expect("it is the first vote");
+            decision.shrunk = Some(shrunk);
+        }
+        Purpose::Confirm => {
+            let outcome = Ok(CallResult::Comm(Some(context.info())));
+            decision.outcome = Some((Operation::Shrink, outcome));
+        }
+        // A creation that all began may have succeeded somewhere, so it must be decided first.
+        Purpose::Close => {
+            decision.is_closed =
+                vote.calls == Vote::CLOSE && vote.creations_settled >= vote.creations_begun;
         }
     }
 
-    fn decide(
-        &mut self,
-        comm: CommId,
-        Undecided { seq, purpose, reply }: Undecided<Purpose>,
-        tally: &Tally<Vote>,
-        replies: &mut Replies,
-        common: &mut Common<impl Transport>,
-    ) -> Decision {
-        let vote = &tally.value;
-        let mut decision = Decision::default();
-        let context = common.comms.get_mut(comm).expect("the communicator has just decided");
-        let mut failed = tally.dead.clone();
-        failed.union_with(&vote.absent);
-        if purpose != Purpose::Close && !failed.is_empty() {
-            decision.has_failures = true;
-            decision.dead = context.processes(&tally.dead).collect();
-        }
-
-        match purpose {
-            Purpose::Agree { .. } => {
-                let outcome = agree_outcome(context, vote, &failed);
-                if outcome.is_err() {
-                    replies.reveal(reply, &decision.dead);
-                }
-                decision.unwanted = replies.answer(reply, Operation::Agree, outcome, common);
-            }
-            // Some members called agree, which raises for them. This one votes to shrink again.
-            Purpose::Shrink if vote.calls & Vote::AGREE != 0 => {
-                common.comms.stop_expecting(shrunk_id(comm, seq), &mut common.peers);
-                if let Err(error) = self.enter(comm, purpose, reply, common) {
-                    decision.unwanted =
-                        replies.answer(reply, Operation::Shrink, Err(error), common);
-                }
-            }
-            Purpose::Shrink => {
-                let (shrunk, layout) = (shrunk_id(comm, seq), context.layout().without(&failed));
-                common.comms.add(shrunk, layout, None, &mut common.peers);
-                if let Some(key) = reply {
-                    replies.move_to(key, shrunk);
-                }
-                replies.reveal(reply, &decision.dead);
-                self.enter(shrunk, Purpose::Confirm, reply, common).expect("it is the first vote");
-                decision.shrunk = Some(shrunk);
-            }
-            Purpose::Confirm => {
-                let outcome = Ok(CallResult::Comm(Some(context.info())));
-                decision.unwanted = replies.answer(reply, Operation::Shrink, outcome, common);
-            }
-            // A creation that all began may have succeeded somewhere, so it must be decided first.
-            Purpose::Close => {
-                decision.is_closed =
-                    vote.calls == Vote::CLOSE && vote.creations_settled >= vote.creations_begun;
-            }
-        }
-
-        if decision.has_failures
-            && let Some(context) = common.comms.get_mut(comm)
-        {
-            vote.absent.iter().for_each(|member| context.mark_failed(member as usize));
-        }
-        decision
+    if let (true, Some(context)) = (decision.has_failures, common.comms.get_mut(comm)) {
+        vote.absent.iter().for_each(|member| context.mark_failed(member as usize));
     }
+    decision
+}
 
-    /// Drops the undecided votes of a communicator that is being forgotten.
-    pub fn forget(&mut self, context: &Context, common: &mut Common<impl Transport>) {
-        self.undecided -= context.votes.undecided().len();
-        for vote in context.votes.undecided().iter().filter(|it| it.purpose == Purpose::Shrink) {
-            common.comms.stop_expecting(shrunk_id(context.id(), vote.seq), &mut common.peers);
-        }
+/// Drops the undecided agreements of a communicator that is being forgotten.
+pub(super) fn drop_undecided(context: &Context, common: &mut Common<impl Transport>) {
+    let (votes, creations) = (context.votes.undecided(), context.creations.undecided());
+    common.undecided -= votes.len() + creations.len();
+    for vote in votes.iter().filter(|it| it.purpose == Purpose::Shrink) {
+        common.stop_expecting(shrunk_id(context.id(), vote.seq));
     }
+    creations.iter().for_each(|creation| common.stop_expecting(creation.purpose.id));
 }
 
 fn shrunk_id(comm: CommId, seq: u64) -> CommId {

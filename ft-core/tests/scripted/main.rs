@@ -10,8 +10,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use ulfm_core::engine::{
-    DirectRead, Driver, ExposedPart, Links, Look, Membership, MembershipEvent, RemoteBuffer,
-    RemoteRead, SharedEngine, SpinFor, WakePriority,
+    Driver, ExposedPart, Links, Look, Membership, MembershipEvent, RemoteBuffer, RemoteRead,
+    SharedEngine, SpinFor, WakePriority,
 };
 use ulfm_core::environment::{
     BootstrapInfo, Clock, FaultPoints, Host, JobControl, Notice, Topology,
@@ -117,7 +117,7 @@ impl Links for Link {
     fn has_buffered(&self) -> bool {
         false
     }
-    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<DirectRead> {
+    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<(usize, bool)> {
         let mut budget = self.0.direct_budget.lock().unwrap();
         self.inbox(|inbox| match inbox.frames.front_mut() {
             Some((sender, frame))
@@ -132,7 +132,7 @@ impl Links for Link {
                 if ends_frame {
                     inbox.frames.pop_front();
                 }
-                Look::Found(DirectRead { len, ends_frame })
+                Look::Found((len, ends_frame))
             }
             _ => Look::GiveUp,
         })

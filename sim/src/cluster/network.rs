@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use ulfm_core::RangeSet;
-use ulfm_core::engine::{self, DirectRead, Look, RemoteBuffer, WakePriority};
+use ulfm_core::engine::{self, Look, RemoteBuffer, WakePriority};
 use ulfm_core::environment::SpawnResult;
 use ulfm_core::id::{CommId, ProcId};
 
@@ -263,7 +263,7 @@ impl Cluster {
         sender: Id,
         header: &[u8],
         into: &mut [u8],
-    ) -> Look<DirectRead> {
+    ) -> Look<(usize, bool)> {
         let process = &mut self.processes[id];
         let next = process.port.inbox.iter_mut().enumerate().find_map(|(at, it)| match it {
             Arrival::Frame { from, bytes, .. } if *from == sender => Some((at, bytes)),
@@ -281,7 +281,7 @@ impl Cluster {
         }
         trace!(self, "p{id} reads {len} bytes of a chunk from p{sender} straight into its buffer");
         self.count(Path::DirectChunk);
-        Look::Found(DirectRead { len, ends_frame: len == whole })
+        Look::Found((len, len == whole))
     }
 
     /// Call only if the port [has an event](Port::has_event).

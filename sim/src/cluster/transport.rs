@@ -8,8 +8,8 @@ use std::sync::{Arc, MutexGuard};
 use std::task::Waker;
 
 use ulfm_core::engine::{
-    CHUNK_LEN, DirectRead, Driver, ExposedPart, Links, Look, Membership, MembershipEvent,
-    RemoteBuffer, RemoteRead, SpinFor, WakePriority,
+    CHUNK_LEN, Driver, ExposedPart, Links, Look, Membership, MembershipEvent, RemoteBuffer,
+    RemoteRead, SpinFor, WakePriority,
 };
 use ulfm_core::id::ProcId;
 
@@ -76,7 +76,7 @@ impl Links for SimTransport {
         has_buffered
     }
 
-    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<DirectRead> {
+    fn recv_direct(&mut self, from: ProcId, header: &[u8], into: &mut [u8]) -> Look<(usize, bool)> {
         let (mut cluster, id) = self.cluster();
         if cluster.acts(id) {
             cluster.recv_direct(id, from.0 as Id, header, into)
