@@ -7,9 +7,9 @@
 use libfuzzer_sys::fuzz_target;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ulfm_core::codec::{decode, encode};
 use ulfm_control::protocol::{Order, Report};
 use ulfm_control::rank_protocol::{FromRank, ToRank};
+use ulfm_core::codec::{decode, encode};
 
 fn check<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
     if let Ok(message) = decode::<T>(bytes) {
