@@ -34,7 +34,7 @@ pub use launch::{Launch, finishers};
 pub use libtest_mimic::Trial;
 pub use mock::Mock;
 pub use observed::{Deaths, Observed};
-pub use suite::{Suite, needing, run_suites, test};
+pub use suite::{NamedSuite, Suite, needing, run_suites, test};
 pub use ulfm_launch::record::{Reason, Record};
 
 /// All that a file of Rust cases needs.

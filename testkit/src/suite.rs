@@ -16,8 +16,11 @@ pub struct Suite {
     pub tests: Vec<Trial>,
 }
 
+/// A suite's name, and the function that makes it. A rank makes only the suite that it needs.
+pub type NamedSuite = (&'static str, fn() -> Suite);
+
 /// Runs the tests of the named suites or, in a process that a test started, one rank of a case.
-pub fn run_suites(suites: &[(&str, fn() -> Suite)]) -> ExitCode {
+pub fn run_suites(suites: &[NamedSuite]) -> ExitCode {
     if let Ok(wanted) = std::env::var(TEST) {
         let suite = suites.iter().find(|(name, _)| wanted.split("::").next() == Some(name));
         let (name, suite) = suite.expect("the suite exists");

@@ -26,7 +26,7 @@ fn a_live_job_is_listed_shown_and_killed() {
     assert_eq!(user.succeeds("jobs").lines().count(), 1);
     let (job, record) = user.start_sleepers();
     let id = &record.job.id;
-    assert_has(&user.succeeds("jobs"), &format!("{id}  running"));
+    assert_has(user.succeeds("jobs"), &format!("{id}  running"));
     let shown = user.succeeds(&format!("ps {}", &id[..3]));
     for rank in 0..2 {
         let pid = job.rank(rank)[0].as_raw_pid().to_string();
@@ -37,8 +37,8 @@ fn a_live_job_is_listed_shown_and_killed() {
     user.succeeds(&format!("kill {id}"));
     assert_eq!(job.processes(), []);
     job.wait().assert_status(143);
-    assert_has(&user.succeeds("jobs"), &format!("{id}  interrupted  143"));
-    assert_has(&user.succeeds("ps last"), "ended by the launcher");
+    assert_has(user.succeeds("jobs"), &format!("{id}  interrupted  143"));
+    assert_has(user.succeeds("ps last"), "ended by the launcher");
     user.ulfm("kill last").run().assert_status(1).assert_says("is not running: interrupted");
 }
 
@@ -95,7 +95,7 @@ fn a_name_that_fits_no_job_or_several_is_an_error() {
     user.ulfm("ps abc").run().assert_status(2).assert_says("2 jobs start with `abc`");
     user.ulfm("kill ").run().assert_status(2).assert_says("there is no job");
     user.ulfm("report x.jsonl").run().assert_status(2).assert_says("x.jsonl: No such file");
-    assert_has(&user.succeeds("ps ABC00002"), "abc00002");
+    assert_has(user.succeeds("ps ABC00002"), "abc00002");
 }
 
 fn a_damaged_record_hides_no_other() {
@@ -105,7 +105,7 @@ fn a_damaged_record_hides_no_other() {
     let jobs = user.ulfm("jobs").run();
     assert_has(&jobs.assert_status(0).assert_says("00000002.jsonl").stdout, "00000001  finished");
     user.store("00000003", &SAMPLE.replacen(r#""start""#, r#""Start""#, 1));
-    assert_has(&user.succeeds("ps 00000003"), "1 line of the record passed over");
+    assert_has(user.succeeds("ps 00000003"), "1 line of the record passed over");
 }
 
 fn the_report_shows_the_sample() {
@@ -121,7 +121,7 @@ fn the_report_shows_the_sample() {
     assert!(["src=", "href=", "url(", "@import"].iter().all(|it| !page.contains(it)), "{page}");
 
     user.ulfm("report last -o").args([&record]).run().assert_status(2).assert_says("a record");
-    assert_has(&user.succeeds("ps last"), "finished");
+    assert_has(user.succeeds("ps last"), "finished");
 }
 
 fn a_users_text_stays_text() {

@@ -48,7 +48,7 @@ pub fn cases() -> Vec<Case> {
             let visits = &record.processes[&1].visits;
             assert_eq!((visits["init"], visits["finalize"]), (1, 1));
             assert!(visits["recv"] >= 5 && record.processes[&0].visits.is_empty(), "{visits:?}");
-            assert_has(&user.succeeds("ps last"), "1 MiB to under 2 MiB  1");
+            assert_has(user.succeeds("ps last"), "1 MiB to under 2 MiB  1");
             assert!(ends(launch, "", 0, Reason::Finished).message_sizes.is_empty());
         }),
     ]
@@ -100,7 +100,7 @@ fn a_node_loss_and_the_move(launch: &Launch) {
     assert_eq!(record.faults[0].replay, "kill:node=b@loop.step#4");
     assert_eq!(Vec::from_iter(record.lost_nodes.iter().map(|it| &*it.host)), ["b"]);
     assert_eq!(Vec::from_iter(record.deaths.iter().map(|it| &*it.cause)), ["node_lost"; 2]);
-    assert_has(&user.succeeds("report last -o -"), "ranks 2, 3 moved from b to c");
+    assert_has(user.succeeds("report last -o -"), "ranks 2, 3 moved from b to c");
     assert!(!std::fs::read_to_string(&user.stored()[0]).unwrap().contains("key"));
 }
 
@@ -176,7 +176,7 @@ fn a_signal_records_the_waits(launch: &Launch) {
     let waits: Vec<_> = record.processes.values().map(|it| it.waits.clone()).collect();
     assert_eq!(waits, [receive(1), receive(0), Some(Vec::new()), None]);
     assert!(record.deaths.is_empty());
-    assert_has(&user.succeeds("ps last"), "ended while in: receive from member 1");
+    assert_has(user.succeeds("ps last"), "ended while in: receive from member 1");
 }
 
 fn a_periodic_fault_replays_once(launch: &Launch) {

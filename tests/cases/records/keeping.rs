@@ -124,5 +124,5 @@ fn pruning_spares_the_newest_the_running_and_other_files() {
     assert!(running.exists() && notes.exists());
     assert_eq!(old.iter().position(|path| !path.exists()), Some(199));
     assert_eq!(user.stored().len(), 202);
-    assert_has(&user.succeeds("ps last"), &State::Ended(Reason::Finished).to_string());
+    assert_has(user.succeeds("ps last"), &State::Ended(Reason::Finished).to_string());
 }

@@ -74,6 +74,6 @@ fn damage_is_an_error_that_names_the_line() {
         ),
         (SAMPLE.repeat(2), "a second job starts here"),
     ] {
-        assert_has(&Record::parse(text.as_bytes()).unwrap_err(), cause);
+        assert_has(Record::parse(text.as_bytes()).unwrap_err(), cause);
     }
 }
