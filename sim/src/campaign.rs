@@ -11,6 +11,7 @@ use crate::check::check_output;
 use crate::cluster::{Cause, Role, SMALL_JOB, Setup};
 use crate::executor::Run;
 use crate::failure::Failure;
+use crate::injection::{DaemonFailure, Injection};
 use crate::injector::Chaos;
 use crate::paths::Path;
 use crate::random::{Random, Stream};
@@ -37,7 +38,8 @@ enum Workload {
 
 impl Campaign {
     /// Jobs with a number of ranks in this range, and at most `kills` crashes of single processes.
-    /// With no such limit, up to all but one rank are killed, and whole hosts too.
+    /// With no such limit, up to all but one rank are killed, and whole hosts too. Links
+    /// are then cut as well, daemons fail at start-up, and some ranks crash again and again.
     pub fn new(ranks: RangeInclusive<usize>, kills: Option<usize>) -> Self {
         Self { ranks, kills, schedules: 0, crashes: 0, counts: BTreeMap::new() }
     }
@@ -117,9 +119,24 @@ impl Campaign {
             max_repairs: random.one_in(16).then(|| random.below(3)),
             spare_ranks,
         };
+        let is_unlimited = self.kills.is_none();
+        setup.launcher_knows_faults = random.one_in(2);
+        if is_unlimited && random.one_in(12) {
+            let failure = random.pick(&[DaemonFailure::Exits, DaemonFailure::Hangs]);
+            setup.faults.push(Injection::Daemon(
+                random.index(setup.hosts.len()),
+                random.below(5),
+                failure,
+            ));
+        }
+        if is_unlimited && ranks > 1 && random.one_in(40) {
+            setup.faults.push(Injection::CrashingRank(random.index(ranks)));
+        }
         setup.chaos = Chaos {
             kills,
-            node_kills: if self.kills.is_none() { random.pick(&[0, 0, 0, 0, 1, 2]) } else { 0 },
+            node_kills: if is_unlimited { random.pick(&[0, 0, 0, 0, 1, 2]) } else { 0 },
+            outages: if is_unlimited { random.pick(&[0, 0, 0, 0, 1, 1, 2]) } else { 0 },
+            freeze: random.pick(&[0, 0, 8, 2]),
             spawn_failure: random.pick(&[0, 0, 0, 8, 2]),
             horizon: ranks as u64 * workload.moments_per_rank(),
             never_spawns: matches!(workload, Workload::Primitives(_))

@@ -48,7 +48,7 @@ pub(crate) fn execute<'a>(setup: &Setup, program: Program<'a>) -> Run {
     let _inside = inside::enter(cluster.clone());
     let mut executor = Executor { cluster: cluster.clone(), program, processes: Vec::new() };
     let violation = executor.run().err();
-    cluster.lock().over = true;
+    cluster.lock().programs_stopped = true;
     (0..executor.processes.len()).for_each(|id| executor.bury(id));
     Run { cluster, violation }
 }
@@ -70,14 +70,7 @@ impl<'a> Executor<'a> {
                 Turn::Over => break,
             }
         }
-        let cluster = self.cluster.lock();
-        match cluster.stray_replacement() {
-            Some(id) if cluster.launcher.abort.is_none() => Err(Violation::check(
-                "no child is left over",
-                format_args!("p{id} ({}) got no rank, and was not ended", cluster.processes[id]),
-            )),
-            _ => Ok(()),
-        }
+        self.cluster.lock().violation.take().map_or(Ok(()), Err)
     }
 
     fn take_turn(&mut self, id: Id, application: bool) -> Result<(), Violation> {

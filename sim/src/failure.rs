@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use crate::cluster::Setup;
 use crate::executor::Run;
-use crate::fault::Fault;
+use crate::injection::Injection;
 use crate::injector::Chaos;
 use crate::trace::Trace;
 
@@ -79,7 +79,7 @@ impl Failure {
         replay: impl FnOnce() -> String,
     ) -> Option<Self> {
         let violation = run.violation?;
-        let (faults, events): (Vec<Fault>, u64) = {
+        let (faults, events): (Vec<Injection>, u64) = {
             let cluster = run.cluster.lock();
             (
                 cluster.injector.faults.iter().map(|(fault, _)| fault.clone()).collect(),
@@ -87,7 +87,7 @@ impl Failure {
             )
         };
         drop(run.cluster);
-        let with = |faults: &[Fault], traced| {
+        let with = |faults: &[Injection], traced| {
             let chaos = Chaos::default();
             let run = rerun(&Setup { faults: faults.to_vec(), chaos, traced, ..setup.clone() });
             let trace = run.cluster.lock().trace.take();
@@ -100,7 +100,7 @@ impl Failure {
         Some(Self(Box::new(Report {
             violation,
             seed: setup.seed,
-            faults: fewest.iter().map(Fault::to_string).collect(),
+            faults: fewest.iter().map(Injection::to_string).collect(),
             faults_at_first: faults.len(),
             replay: replay(),
             trace,
@@ -136,7 +136,7 @@ impl Failure {
 }
 
 /// The fewest of `faults` that `fail`.
-fn cut_down(faults: &[Fault], mut fail: impl FnMut(&[Fault]) -> bool) -> Vec<Fault> {
+fn cut_down(faults: &[Injection], mut fail: impl FnMut(&[Injection]) -> bool) -> Vec<Injection> {
     let mut kept = faults.to_vec();
     // A fault that was needed may no longer be once another has gone.
     while let Some(fewer) = (0..kept.len())

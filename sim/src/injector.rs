@@ -1,14 +1,20 @@
-//! Decides when faults strike.
+//! Decides when faults fire.
 //!
-//! A random fault waits in ambush for a kind of moment. When it strikes it is written down by
-//! name, so that the list of named faults replays the run, and can be cut down.
+//! A random fault waits for a kind of moment. When it fires it is written down as a named fault, so
+//! that the list of named faults replays the run, and can be cut down.
 
-use ulfm_core::point::Phase;
+use std::time::Duration;
 
-use crate::cluster::{Cluster, Event, Id, Role, Setup};
-use crate::fault::{Fault, Target, When};
-use crate::paths::{Exchange, Says};
+use ulfm_control::fault::{Action, Fault, Target, When};
+use ulfm_control::protocol::{self, Order};
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::point::{Operation, Phase, Point};
+
+use crate::cluster::{Cause, Cluster, Event, Id, Role, Setup};
+use crate::injection::{DaemonFailure, Injection, Outage};
+use crate::paths::{Exchange, Path, Says};
 use crate::random::{Random, Stream};
+use crate::timing::nanos;
 
 /// Up to this many kills always vary in the moments that they wait for.
 const PATIENT_KILLS: usize = 4;
@@ -16,11 +22,16 @@ const PATIENT_KILLS: usize = 4;
 /// About how many moments a repair takes for each process.
 const REPAIR_MOMENTS: u64 = 40;
 
+const SIGSEGV: i32 = 11;
+
 /// How many random faults a run may have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Chaos {
     pub kills: usize,
     pub node_kills: usize,
+    pub outages: usize,
+    /// One kill in so many is a freeze instead.
+    pub freeze: u64,
     /// One spawn in so many fails.
     pub spawn_failure: u64,
     /// About how many moments the run would have with no fault.
@@ -29,7 +40,7 @@ pub(crate) struct Chaos {
     pub never_spawns: bool,
 }
 
-/// The moments that an ambush waits for.
+/// What a random fault hits, and so which moments it waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum TargetClass {
     Anyone,
@@ -40,16 +51,18 @@ enum TargetClass {
     /// Some other process, a little later, whatever it is doing then.
     Bystander,
     Node,
+    Network,
 }
 
 struct PendingFault {
+    /// The first moment at which it may fire.
     from: u64,
-    prey: TargetClass,
+    class: TargetClass,
 }
 
 pub(crate) struct Injector {
     /// Every fault so far, with whether it has fired.
-    pub faults: Vec<(Fault, bool)>,
+    pub faults: Vec<(Injection, bool)>,
     /// How many frames and points there have been.
     pub moments: u64,
     /// How many of `faults` the run began with.
@@ -57,7 +70,10 @@ pub(crate) struct Injector {
     /// The unfired faults that wait for a frame or a point.
     armed: Vec<usize>,
     /// By ascending start.
-    ambushes: Vec<PendingFault>,
+    pending: Vec<PendingFault>,
+    spawns: u64,
+    /// The children that are to fail to start, each with its fault.
+    unstartable: Vec<(Id, usize)>,
     chaos: Chaos,
     random: Random,
 }
@@ -68,7 +84,7 @@ impl Injector {
         let mut random = Random::new(seed, Stream::Faults);
         // Many kills that each wait for a special moment would outlast the run.
         let hasty = chaos.kills > PATIENT_KILLS && random.one_in(2);
-        let mut prey: Vec<TargetClass> = (0..chaos.kills)
+        let mut classes: Vec<TargetClass> = (0..chaos.kills)
             .map(|nth| match nth {
                 _ if hasty => Anyone,
                 _ if nth == 0 || chaos.never_spawns => {
@@ -80,167 +96,253 @@ impl Injector {
                 }
             })
             .collect();
-        for _ in 0..chaos.node_kills {
-            prey.insert(random.index(prey.len() + 1), Node);
+        for (class, count) in [(Node, chaos.node_kills), (Network, chaos.outages)] {
+            (0..count).for_each(|_| classes.insert(random.index(classes.len() + 1), class));
         }
         // Deaths in quick succession are the hard case, so most gaps are short.
-        let longest_gap = 2 * chaos.horizon / prey.len().max(2) as u64;
+        let longest_gap = 2 * chaos.horizon / classes.len().max(2) as u64;
         let mut from = random.below(chaos.horizon);
-        let ambushes = prey.into_iter().map(|prey| {
-            let ambush = PendingFault { from, prey };
+        let mut pending = Vec::new();
+        for class in classes {
+            pending.push(PendingFault { from, class });
             from += random.scaled(longest_gap);
-            ambush
-        });
-        let ambushes = ambushes.collect();
-        Self {
-            faults: Vec::new(),
-            moments: 0,
-            named: faults.len(),
-            armed: Vec::new(),
-            ambushes,
-            chaos,
-            random,
         }
+        let (named, faults) = (faults.len(), faults.iter().map(|it| (it.clone(), false)).collect());
+        let (moments, armed, spawns, unstartable) = Default::default();
+        Self { faults, moments, named, armed, pending, spawns, unstartable, chaos, random }
     }
 
     /// The faults that the run began with.
-    pub fn named(&self) -> &[(Fault, bool)] {
+    pub fn named(&self) -> &[(Injection, bool)] {
         &self.faults[..self.named]
     }
 
     /// How many spawns it has made fail.
     pub fn failed_spawns(&self) -> usize {
-        self.faults.iter().filter(|fault| matches!(fault, (Fault::FailSpawn(_), true))).count()
+        self.faults.iter().filter(|fault| matches!(fault, (Injection::FailSpawn(_), true))).count()
     }
 
-    /// Whether the spawn with this number, from 1, fails.
-    pub fn fails_spawn(&mut self, count: u64) -> bool {
-        let fault = Fault::FailSpawn(count);
-        match self.faults.iter_mut().find(|(named, _)| *named == fault) {
-            Some((_, fired)) => *fired = true,
-            None if self.random.one_in(self.chaos.spawn_failure) => self.faults.push((fault, true)),
-            None => return false,
+    /// The launcher is starting a spawn. If that is to fail, `child` is the one that cannot start.
+    pub fn note_spawn(&mut self, child: Id) {
+        self.spawns += 1;
+        let fault = Injection::FailSpawn(self.spawns);
+        if self.random.one_in(self.chaos.spawn_failure) {
+            self.faults.push((fault.clone(), false));
         }
+        let index = self.faults.iter().position(|(named, _)| *named == fault);
+        self.unstartable.extend(index.map(|index| (child, index)));
+    }
+
+    pub fn fails_start(&mut self, id: Id) -> bool {
+        let Some(&(_, index)) = self.unstartable.iter().find(|it| it.0 == id) else { return false };
+        self.faults[index].1 = true;
         true
+    }
+
+    /// How the daemon of `host` fails, if it does so after this many orders.
+    pub fn daemon_failure(&mut self, host: HostId, orders: u64) -> Option<DaemonFailure> {
+        for (fault, fired) in &mut self.faults[..self.named] {
+            if let Injection::Daemon(named, after, failure) = *fault
+                && (named, after) == (host, orders)
+            {
+                *fired = true;
+                return Some(failure);
+            }
+        }
+        None
     }
 }
 
 impl Cluster {
-    pub(crate) fn add_fault(&mut self, fault: Fault) {
-        let index = self.injector.faults.len();
-        match fault {
-            Fault::Kill(_, When::Time(time)) => {
-                self.queue.push_first(time, index, Event::Fault(index))
+    /// Makes a fault wait for its time or its moment. Times count from the ranks' start.
+    pub(crate) fn arm(&mut self, index: usize) {
+        let delay = match &self.injector.faults[index].0 {
+            Injection::Fault(fault) => fault.when.delay(),
+            Injection::Outage(_, time) => Some(*time),
+            Injection::CrashingRank(_) => None,
+            Injection::FailSpawn(_) | Injection::Daemon(..) => return,
+        };
+        match delay {
+            Some(delay) => {
+                let time = self.epoch().saturating_add(nanos(delay));
+                self.queue.push_first(time, index, Event::Fault(index));
             }
-            Fault::Kill(..) => self.injector.armed.push(index),
-            Fault::FailSpawn(_) => {}
+            None => self.injector.armed.push(index),
         }
-        self.injector.faults.push((fault, false));
     }
 
     /// Gives faults their chance as process `id` enters a point, or is about to send `frame`.
     pub(crate) fn maybe_inject(&mut self, id: Id, now: When, frame: &[u8]) {
+        const INIT: When = When::At { point: Point::Operation(Operation::Init), visit: 1 };
         self.injector.moments += 1;
         let Injector { faults, armed, .. } = &self.injector;
-        let due = armed.iter().position(|&index| {
-            matches!(&faults[index].0, Fault::Kill(target, when) if *when == now && self.is(id, target))
+        let due = armed.iter().position(|&index| match &faults[index].0 {
+            Injection::Fault(fault) => fault.when == now && self.is(id, &fault.target),
+            Injection::CrashingRank(rank) => now == INIT && self.is(id, &Target::Rank(*rank)),
+            _ => false,
         });
         if let Some(at) = due {
-            let index = self.injector.armed.remove(at);
+            let index = armed[at];
+            if !matches!(faults[index].0, Injection::CrashingRank(_)) {
+                self.injector.armed.remove(at);
+            }
             self.fire(index, Some(id));
-        } else if let Some(at) = self.ready_ambush(id, frame) {
-            self.spring(at, id, now);
+        } else if let Some(at) = self.ready_fault(id, frame) {
+            self.fire_random(at, id, now);
         }
     }
 
-    /// Fires a fault, which `culprit` set off unless the clock did.
-    pub(crate) fn fire(&mut self, index: usize, culprit: Option<Id>) {
-        let Fault::Kill(target, _) = self.injector.faults[index].0.clone() else { return };
-        self.injector.faults[index].1 = match (&target, culprit) {
-            (Target::Node(name), _) => self.crash_host(name),
-            (_, Some(id)) => self.crash(id),
-            (&Target::Process(id), None) => id < self.processes.len() && self.crash(id),
-            (_, None) => {
-                let holders: Vec<Id> = self.living().filter(|&id| self.is(id, &target)).collect();
-                let chosen = self.launcher.random.fork(self.now).index(holders.len());
-                holders.get(chosen).is_some_and(|&id| self.crash(id))
+    /// Fires a fault, which process `reached` has set off unless the clock did.
+    pub(crate) fn fire(&mut self, index: usize, reached: Option<Id>) {
+        let hit = match (self.injector.faults[index].0.clone(), reached) {
+            (Injection::Fault(fault), _) => {
+                let hit = self.hit(&fault, reached);
+                // With nothing else left to happen, the run is a deadlock and must be seen as one.
+                if let (When::Every(period), false) = (fault.when, self.queue.is_empty()) {
+                    self.queue.push_first(
+                        self.now.saturating_add(nanos(period)),
+                        index,
+                        Event::Fault(index),
+                    );
+                }
+                hit
             }
+            (Injection::Outage(outage, _), _) => self.begin_outage(outage),
+            (Injection::CrashingRank(_), Some(id)) => {
+                self.processes[id].fatal_signal = Some(SIGSEGV);
+                self.crash(id)
+            }
+            _ => false,
         };
+        self.injector.faults[index].1 |= hit;
+    }
+
+    fn hit(&mut self, Fault { action, target, .. }: &Fault, reached: Option<Id>) -> bool {
+        let victim = reached.or_else(|| {
+            let holders: Vec<Id> = self.living().filter(|&id| self.is(id, target)).collect();
+            holders.get(self.launcher.random.fork(self.now).index(holders.len())).copied()
+        });
+        if target.is_node() {
+            let host = self.find_host(target).or(victim.map(|id| self.processes[id].host));
+            let Some(host) = host else { return false };
+            self.count(Path::NodeDeath);
+            return self.stop_node(host, Cause::Crash, *action == Action::Freeze);
+        }
+        let Some(id) = victim else { return false };
+        let (process, host) = (ProcId(id as u64), self.processes[id].host);
+        if *action == Action::Kill {
+            self.crash(id);
+        } else {
+            let order =
+                Order::Inject(vec![protocol::Injection { fault: 0, process, action: *action }]);
+            self.run_agent(host, |agent, io| agent.handle_order(io, order));
+            self.schedule_node_timer(host);
+        }
+        let hit = !self.processes[id].is_alive();
+        if hit && self.launcher_knows_faults {
+            self.launcher.job.handle_injection(
+                process,
+                *action,
+                Duration::from_nanos(self.now - self.epoch()),
+            );
+        }
+        hit
+    }
+
+    fn find_host(&self, target: &Target) -> Option<HostId> {
+        target.find_host(self.launcher.job.hosts().iter().map(|host| &*host.name))
     }
 
     fn is(&self, id: Id, target: &Target) -> bool {
         let process = &self.processes[id];
         match target {
             Target::Rank(rank) => process.role != Role::Child && process.rank == *rank,
-            Target::AnyRank => matches!(process.role, Role::Original | Role::Replacement),
-            Target::Process(named) => id == *named,
-            Target::Node(name) => *self.launcher.hosts()[process.host].name == **name,
+            Target::AnyRank | Target::AnyNode => {
+                matches!(process.role, Role::Original | Role::Replacement)
+            }
+            Target::Process(named) => id as u64 == *named,
+            Target::Node(_) => self.find_host(target) == Some(process.host),
         }
     }
 
-    fn ready_ambush(&self, id: Id, frame: &[u8]) -> Option<usize> {
-        let Injector { ambushes, moments, chaos, .. } = &self.injector;
+    fn ready_fault(&self, id: Id, frame: &[u8]) -> Option<usize> {
+        let Injector { pending, moments, chaos, .. } = &self.injector;
         let process = &self.processes[id];
-        ambushes.iter().take_while(|ambush| ambush.from < *moments).position(|ambush| {
-            let suits = match ambush.prey {
-                TargetClass::Anyone | TargetClass::Bystander | TargetClass::Node => true,
+        pending.iter().take_while(|fault| fault.from < *moments).position(|fault| {
+            let repair = REPAIR_MOMENTS * self.processes.len() as u64;
+            let (suits, extra_wait) = match fault.class {
                 TargetClass::Decider => {
-                    Exchange::of(frame).is_some_and(|it| it.says == Says::Decide)
+                    (Exchange::of(frame).is_some_and(|it| it.says == Says::Decide), 0)
                 }
-                TargetClass::Repairer(phase) => process.repair_phase() == Some(phase),
-                TargetClass::Replacement => process.role == Role::Replacement,
+                TargetClass::Repairer(phase) => (process.repair_phase() == Some(phase), repair),
+                TargetClass::Replacement => (process.role == Role::Replacement, repair),
+                _ => (true, 0),
             };
             // The program may have no such moment.
-            let priority = match ambush.prey {
-                TargetClass::Repairer(_) | TargetClass::Replacement => {
-                    REPAIR_MOMENTS * self.processes.len() as u64
-                }
-                _ => 0,
-            };
-            suits || *moments > ambush.from + chaos.horizon / 4 + priority
+            suits || *moments > fault.from + chaos.horizon / 4 + extra_wait
         })
     }
 
-    fn spring(&mut self, at: usize, id: Id, now: When) {
-        let prey = self.injector.ambushes.remove(at).prey;
+    fn fire_random(&mut self, at: usize, id: Id, now: When) {
+        use TargetClass::*;
+        let class = self.injector.pending.remove(at).class;
         let living: Vec<Id> = self.living().collect();
-        let random = &mut self.injector.random;
-        // A moment's prey is often a few frames further on than the first that suits.
-        if !matches!(prey, TargetClass::Anyone | TargetClass::Bystander | TargetClass::Node)
-            && !random.one_in(3)
-        {
-            let from = self.injector.moments + random.scaled(4 * living.len() as u64);
-            let at = self.injector.ambushes.partition_point(|ambush| ambush.from <= from);
-            return self.injector.ambushes.insert(at, PendingFault { from, prey });
+        let (hosts, epoch) = (self.launcher.job.hosts(), self.epoch());
+        let Injector { random, pending, moments, chaos, .. } = &mut self.injector;
+        // The hard moment is often a few frames further on than the first that suits.
+        if matches!(class, Decider | Repairer(_) | Replacement) && !random.one_in(3) {
+            let from = *moments + random.scaled(4 * living.len() as u64);
+            return pending.insert(
+                pending.partition_point(|it| it.from <= from),
+                PendingFault { from, class },
+            );
         }
-        let soon = When::Time(self.now + 1 + self.timing.frame.draw(random));
-        let (target, when) = match prey {
-            TargetClass::Bystander => (Target::Process(random.pick(&living)), soon),
-            TargetClass::Node => {
-                let hosts = self.launcher.hosts();
-                (Target::Node(hosts[random.index(hosts.len())].name.to_string()), soon)
+        let soon = Duration::from_nanos(self.now - epoch + 1 + self.timing.frame.draw(random));
+        let action = if random.one_in(chaos.freeze) { Action::Freeze } else { Action::Kill };
+        let fault = |target, when| Injection::Fault(Fault { action, target, when });
+        let (host, bystander) = (random.index(hosts.len()), random.pick(&living));
+        let injection = match class {
+            Bystander => fault(Target::Process(bystander as u64), When::After(soon)),
+            Node => fault(Target::Node(hosts[host].name.clone()), When::After(soon)),
+            Network => {
+                let (own, lasts) =
+                    (self.processes[id].host, random.scaled(4 * self.timing.heartbeat_timeout));
+                let outage = match random.below(6) {
+                    0 if bystander != id => Outage::Connection(id, bystander),
+                    1 if host != own => Outage::Link(own, host, None),
+                    2 if host != own => Outage::Link(own, host, Some(lasts)),
+                    3 => Outage::Node(own),
+                    _ => Outage::Launcher(own),
+                };
+                Injection::Outage(outage, soon)
             }
-            _ => (Target::Process(id), now),
+            _ => fault(Target::Process(id as u64), now),
         };
-        if living.iter().any(|&other| self.outlives(other, &target)) {
+        if living.iter().any(|&other| self.outlives(other, &injection)) {
             let index = self.injector.faults.len();
-            if when == now {
-                self.injector.faults.push((Fault::Kill(target, when), false));
-                self.fire(index, Some(id));
-            } else {
-                self.add_fault(Fault::Kill(target, when));
+            self.injector.faults.push((injection, false));
+            match class {
+                Bystander | Node | Network => self.arm(index),
+                _ => self.fire(index, Some(id)),
             }
         }
     }
 
-    /// Whether `id` is a working rank that neither `target` nor a fault under way will strike.
-    fn outlives(&self, id: Id, target: &Target) -> bool {
-        let pending = self.injector.faults.iter().filter_map(|fault| match fault {
-            (Fault::Kill(target, When::Time(_)), false) => Some(target),
-            _ => None,
-        });
+    /// Whether `id` is a working rank that neither `new` nor a fault under way can end.
+    fn outlives(&self, id: Id, new: &Injection) -> bool {
         let process = &self.processes[id];
+        let endangers = |injection: &Injection, fired: bool| match *injection {
+            Injection::Fault(ref fault) => !fired && self.is(id, &fault.target),
+            Injection::Outage(outage, _) => outage.endangers(id, process.host),
+            Injection::Daemon(host, ..) => host == process.host,
+            Injection::CrashingRank(rank) => rank == process.rank,
+            Injection::FailSpawn(_) => false,
+        };
+        let mut under_way = self.injector.faults.iter().filter(|(injection, _)| {
+            !matches!(injection, Injection::Fault(fault) if fault.when.delay().is_none())
+        });
         (process.role == Role::Original || (process.role == Role::Replacement && process.joined))
-            && !pending.chain([target]).any(|target| self.is(id, target))
+            && !endangers(new, false)
+            && !under_way.any(|(injection, fired)| endangers(injection, *fired))
     }
 }

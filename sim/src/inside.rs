@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::cluster::environment::{Handle, Stop};
 use crate::cluster::{Cluster, Id, Shared};
+use crate::timing::nanos;
 
 thread_local! {
     static CLUSTER: RefCell<Option<Shared>> = const { RefCell::new(None) };
@@ -68,14 +69,13 @@ pub fn is_active() -> bool {
 /// The virtual time since the job started.
 #[track_caller]
 pub fn now() -> Duration {
-    with(|cluster, _| Duration::from_nanos(cluster.now))
+    with(|cluster, _| cluster.age())
 }
 
 /// Spends virtual time as a computation would: the rank makes no call meanwhile, and only its
 /// progress thread answers the others. Code between awaits takes no virtual time.
 pub async fn compute(time: Duration) {
-    let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
-    step_aside(|cluster, id| cluster.compute(id, nanos)).await;
+    step_aside(|cluster, id| cluster.compute(id, nanos(time))).await;
 }
 
 /// Ends this process as SIGKILL would. Its destructors run, but no other process sees what they do.
@@ -107,5 +107,5 @@ pub fn args() -> Vec<OsString> {
 #[track_caller]
 pub fn var(name: impl AsRef<OsStr>) -> Option<OsString> {
     let command = with(|cluster, id| cluster.processes[id].command.clone());
-    command.env.iter().rfind(|(key, _)| key == name.as_ref()).map(|(_, value)| value.clone())
+    command.env.get(name.as_ref()).cloned()
 }

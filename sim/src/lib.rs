@@ -1,4 +1,5 @@
-//! A deterministic simulator that runs the production engine, repair and resilient loop.
+//! A deterministic simulator that runs the production control plane, engine, repair and
+//! resilient loop.
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility, except for what
 //! `ulfm::sim` exports.
@@ -10,7 +11,7 @@ mod check;
 mod cluster;
 mod executor;
 mod failure;
-mod fault;
+mod injection;
 mod injector;
 mod inside;
 mod measure;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ulfm_control::verdict::Verdict;
+
 use crate::cluster::{Cause, Cluster, Role};
 
 /// How a simulated job ended, as `ulfm run` would have seen it.
@@ -38,17 +40,25 @@ impl Outcome {
         let deaths = crashed.into_iter().map(|(end, process)| Death {
             role: process.role,
             rank: process.rank,
-            host: cluster.launcher.hosts()[process.host].name.to_string(),
+            host: cluster.launcher.job.hosts()[process.host].name.to_string(),
             time: Duration::from_nanos(end.time),
         });
         let unfired = cluster.injector.named().iter().filter(|(_, fired)| !fired);
+        let failed = cluster.launcher.verdict.as_ref().filter(|verdict| verdict.status() != 0);
+        let cause = |verdict: &Verdict| match verdict {
+            Verdict::Aborted { error: Some(error), .. } => error.clone(),
+            Verdict::Aborted { who, code, .. } => {
+                format!("{} aborted the job with code {code}", who.label)
+            }
+            _ => verdict.to_string(),
+        };
         Self {
             seed,
-            verdict: cluster.verdict(),
+            verdict: failed.map(|verdict| (verdict.status().into(), cause(verdict))),
             output: cluster.launcher.output.clone(),
             deaths: deaths.collect(),
             unfired: unfired.map(|(fault, _)| fault.to_string()).collect(),
-            elapsed: Duration::from_nanos(cluster.now),
+            elapsed: cluster.age(),
         }
     }
 
@@ -58,7 +68,7 @@ impl Outcome {
     }
 
     /// The job's exit status. It is not 0 if a rank returned an error or aborted with a code, if no
-    /// rank was left, or if a death went unnoticed.
+    /// rank was left, if a death went unnoticed, or if a crash loop was stopped.
     pub fn status(&self) -> i32 {
         self.verdict.as_ref().map_or(0, |(status, _)| *status)
     }

@@ -38,6 +38,17 @@ pub(crate) enum Path {
     LaterChunk,
     DirectChunk,
     BufferedFrame,
+    HostFailedAtStart,
+    NotStarted,
+    FrozenRank,
+    SilentNode,
+    LinkEviction,
+    WithdrawnComplaint,
+    FencedRank,
+    FencedRankRanOn,
+    ExpiredLease,
+    CrashLoop,
+    UnobservedDeath,
 }
 
 impl Path {
@@ -58,6 +69,15 @@ impl Path {
         .chain([NodeDeath, RefusedSpawn, DismissedChild, FailedCmaRead])
         .chain([MovedRank, ShrunkJob, FailedRepair, LostState, LoneSurvivor])
         .chain([FastReceive, SpinWait, LaterChunk, DirectChunk, BufferedFrame])
+        .chain([
+            HostFailedAtStart,
+            NotStarted,
+            FrozenRank,
+            SilentNode,
+            LinkEviction,
+            WithdrawnComplaint,
+        ])
+        .chain([FencedRank, FencedRankRanOn, ExpiredLease, CrashLoop, UnobservedDeath])
     }
 
     pub fn name(self) -> String {
@@ -87,6 +107,17 @@ impl Path {
             Self::LaterChunk => "message came in several chunks",
             Self::DirectChunk => "chunk went straight to its buffer",
             Self::BufferedFrame => "call ended with frames read ahead",
+            Self::HostFailedAtStart => "host failed at start-up",
+            Self::NotStarted => "too few hosts came up",
+            Self::FrozenRank => "frozen rank was killed",
+            Self::SilentNode => "node was lost for its silence",
+            Self::LinkEviction => "one end of a cut link was evicted",
+            Self::WithdrawnComplaint => "cut link came back",
+            Self::FencedRank => "rank was killed for a broken connection",
+            Self::FencedRankRanOn => "rank of an evicted node ran on",
+            Self::ExpiredLease => "cut-off node ended its own ranks",
+            Self::CrashLoop => "crash loop was stopped",
+            Self::UnobservedDeath => "unobserved death failed the job",
         };
         name.to_owned()
     }

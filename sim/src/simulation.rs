@@ -3,16 +3,16 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use futures::{FutureExt, TryFutureExt};
+use ulfm_control::fault::Capabilities;
 use ulfm_core::Comm;
 use ulfm_core::environment::Host;
 
-use crate::cluster::{Command, Setup};
+use crate::cluster::Setup;
 use crate::executor::{Program, Run, execute, panic_message};
 use crate::failure::{Failure, FailureKind, Violation};
-use crate::fault::{Fault, Target};
+use crate::injection::Injection;
 use crate::injector::Chaos;
 use crate::outcome::Outcome;
 
@@ -96,18 +96,18 @@ impl Simulation {
 
     /// Sets what [`args`](crate::args) gives the ranks and their replacements.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        let args = args.into_iter().map(Into::into).collect();
-        self.setup.command = Arc::new(Command { args, env: Vec::new() });
+        self.setup.command.args = args.into_iter().map(Into::into).collect();
         self
     }
 
-    /// Adds a fault, which fires once. The syntax is that of `ulfm run --fault`:
+    /// Adds a fault. The syntax is that of `ulfm run --fault`:
     ///
     /// | Fault | Effect |
     /// |---|---|
     /// | `kill:rank=3@20us` | Whoever holds rank 3 crashes at that virtual time |
     /// | `kill:rank=any@allreduce#10` | The first rank to enter its tenth allreduce crashes |
     /// | `kill:node=n1@repair.merge` | The host crashes when a process on it gets there |
+    /// | `freeze:node=any@every=1ms` | Each millisecond a host stops, and is lost for its silence |
     /// | `kill:process=8@frame#3` | The ninth process to be started crashes after sending two frames |
     /// | `fail:spawn#2` | The job's second spawn starts no child |
     #[track_caller]
@@ -190,15 +190,12 @@ impl Simulation {
         let (ranks, slots) = (setup.ranks, setup.hosts.iter().map(|it| it.slots).sum::<usize>());
         let processes = ranks + setup.settings.spare_ranks;
         assert!(processes <= slots, "{processes} ranks do not fit in {slots} slots");
-        for fault in &setup.faults {
-            let exists = match fault {
-                Fault::Kill(Target::Rank(rank), _) => *rank < ranks,
-                Fault::Kill(Target::Node(name), _) => {
-                    setup.hosts.iter().any(|it| *it.name == **name)
-                }
-                _ => true,
-            };
-            assert!(exists, "the job has no such target as that of `{fault}`");
+        let names: Vec<_> = setup.hosts.iter().map(|host| &*host.name).collect();
+        let capabilities = Capabilities { ranks, hosts: Ok(&names), is_simulated: true };
+        for injection in &setup.faults {
+            let exists =
+                !matches!(injection, Injection::Fault(it) if it.validate(&capabilities).is_err());
+            assert!(exists, "the job has no such target as that of `{injection}`");
         }
         if setup.chaos != Chaos::default() {
             // The same for every seed, so that a seed means the same alone as in a series.

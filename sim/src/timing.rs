@@ -1,5 +1,7 @@
 //! How long things take in one run.
 
+use std::time::Duration;
+
 use ulfm_core::environment::ARITY;
 
 use crate::random::{Random, Stream};
@@ -8,6 +10,11 @@ use crate::random::{Random, Stream};
 pub(crate) type Nanos = u64;
 
 pub(crate) const MICROSECOND: Nanos = 1000;
+
+/// Half the range is the most, which leaves room for every later delay.
+pub(crate) fn nanos(time: Duration) -> Nanos {
+    time.as_nanos().min(u128::from(Nanos::MAX / 2)) as Nanos
+}
 
 /// A delay of at least `least`, plus up to `least << spread` more.
 #[derive(Clone, Copy, Debug)]
@@ -28,14 +35,20 @@ impl Delay {
 pub(crate) struct Timing {
     /// From one process to another.
     pub frame: Delay,
-    /// From the launcher's knowing of a death to one process's.
+    /// From a daemon's announcement of a death until one process has it.
     pub news: Delay,
     /// Until a waiting application thread runs.
     pub wake: Delay,
     /// Until a progress thread runs.
     pub control: Delay,
-    /// Between a process and the launcher.
+    /// Between a daemon and the launcher, and for a turn of either.
     pub launcher: Delay,
+    /// For a daemon to start one process.
+    pub fork: Delay,
+    /// How long a rank, a daemon or a link may be silent.
+    pub heartbeat_timeout: Nanos,
+    /// For how many of those timeouts a daemon goes on without the launcher.
+    pub lease: u32,
     /// Until a new process runs.
     pub start: Delay,
     /// That a process, or a link, is many times slower than the rest.
@@ -68,6 +81,9 @@ impl Timing {
             wake: about(MICROSECOND / 10),
             control: about(10 * MICROSECOND),
             launcher: about(50 * MICROSECOND),
+            fork: about(MICROSECOND),
+            heartbeat_timeout: 2_000_000 * MICROSECOND,
+            lease: 5,
             start: about(1000 * MICROSECOND),
             slow: 0,
             loss: 2,
@@ -96,6 +112,9 @@ impl Timing {
             control: delay(&[200, 10 * MICROSECOND]),
             launcher: delay(&[100, MICROSECOND, 10 * MICROSECOND]),
             start: delay(&[MICROSECOND, 30 * MICROSECOND]),
+            fork: delay(&[20, MICROSECOND]),
+            heartbeat_timeout: random.pick(&[2, 20, 500]) * MICROSECOND,
+            lease: random.pick(&[1, 5, 40]),
             slow: random.pick(&[0, 4, 12]),
             loss: random.pick(&[0, 1, 2, 4]),
             near_miss: random.pick(&[0, 0, 3, 10]),

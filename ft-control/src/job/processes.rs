@@ -95,7 +95,8 @@ impl Process {
         self.known_cause
     }
 
-    pub(super) fn command(&self) -> &Arc<Command> {
+    /// What it runs.
+    pub fn command(&self) -> &Arc<Command> {
         &self.command
     }
 

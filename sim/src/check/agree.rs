@@ -40,12 +40,11 @@ impl Checker {
             0 => RangeSet::new(),
             _ => comm.get_failed().select(std::iter::once(0..count)).identities(),
         };
-        self.hear(format_args!("has acknowledged {acknowledged:?}"), |records, _, _| {
+        self.note(format_args!("has acknowledged {acknowledged:?}"), |records, _, _| {
             let agreement = records.agreements.entry(call).or_default();
             agreement.entered |= !own_flag(comm.rank());
             let common = agreement.acknowledged_by_all.get_or_insert_with(|| acknowledged.clone());
             common.intersect_with(&acknowledged);
-            Ok(())
         });
         let agreeing = comm.agree(own_flag(comm.rank()));
         async move {

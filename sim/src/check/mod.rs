@@ -13,6 +13,7 @@ macro_rules! demand {
 }
 
 mod agree;
+mod control_plane;
 mod repair;
 mod shrink;
 mod solver;
@@ -26,6 +27,7 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
 use ulfm_core::{Comm, Error, ErrorKind, Group};
 
+pub(crate) use self::control_plane::Audit;
 pub(crate) use self::solver::check_output;
 use crate::cluster::{Cluster, Id};
 use crate::failure::Violation;
@@ -50,37 +52,39 @@ struct Records {
     revoked: FxHashSet<CommId>,
     revoke_views: FxHashMap<Call, Answers<bool>>,
     repairs: repair::Repairs,
-    violation: Option<Violation>,
 }
 
 impl Checker {
-    /// The first violation, which ended the run.
-    pub fn into_violation(self) -> Option<Violation> {
-        self.0.into_inner().violation
-    }
-
-    /// Checks what the calling process reports, unless it is dead and only yet to be unwound.
+    /// Checks what a call gave the calling process. Nobody listens to a fenced process, so its
+    /// results promise nothing.
     fn hear(
         &self,
         event: fmt::Arguments<'_>,
         check: impl FnOnce(&mut Records, &mut Cluster, Id) -> Verdict,
     ) {
+        self.note(event, |records, cluster, id| {
+            if cluster.processes[id].is_fenced {
+                cluster.count(Path::FencedRankRanOn);
+            } else {
+                let checked = check(records, cluster, id);
+                cluster.fail_if(checked);
+            }
+        });
+    }
+
+    /// Records what the calling process does, unless it is dead and only yet to be unwound.
+    fn note(&self, event: fmt::Arguments<'_>, record: impl FnOnce(&mut Records, &mut Cluster, Id)) {
         inside::with(|cluster, id| {
             if cluster.acts(id) {
                 cluster.note(id, event);
-                let records = &mut *self.0.borrow_mut();
-                if let Err(violation) = check(records, cluster, id) {
-                    records.violation.get_or_insert(violation);
-                    cluster.abort(id, 1, Some("a check has failed".to_owned()));
-                }
+                record(&mut self.0.borrow_mut(), cluster, id);
             }
         });
     }
 
     pub fn revoking(&self, comm: &Comm) {
-        self.hear(format_args!("revokes {:?}", comm.id()), |records, _, _| {
+        self.note(format_args!("revokes {:?}", comm.id()), |records, _, _| {
             records.revoked.insert(comm.id());
-            Ok(())
         });
     }
 

@@ -66,7 +66,7 @@ fn check_whole(cluster: &mut Cluster, old: &Group, new: &Group) -> Verdict {
         let is_heir = heir.role == Role::Replacement && heir.rank == rank;
         demand!(is_heir, ONE_HOLDER, "rank {rank} went to p{is}, {heir}");
         let follows_policy = match cluster.settings.policy {
-            Policy::SameNode => host(is) == host(was) || !cluster.launcher.host_is_up[host(was)],
+            Policy::SameNode => host(is) == host(was) || !cluster.nodes[host(was)].is_usable(),
             Policy::SpareNode => changes.iter().all(|&(_, (lost, _))| host(lost) != host(is)),
             Policy::Shrink => false,
         };
@@ -108,9 +108,10 @@ pub(super) fn check_excuse(cluster: &mut Cluster, group: &Group, error: &Error) 
 
 /// Whether the dead of `group` cannot all be replaced. No later death makes this false.
 fn is_exhausted(cluster: &Cluster, group: &Group) -> bool {
-    let Cluster { launcher, processes, settings, .. } = cluster;
-    let hosts = launcher.hosts().iter().zip(&launcher.host_is_up);
-    let mut free: Vec<usize> = hosts.map(|(host, &up)| if up { host.slots } else { 0 }).collect();
+    let Cluster { launcher, nodes, processes, settings, .. } = cluster;
+    let hosts = launcher.job.hosts().iter().zip(nodes);
+    let mut free: Vec<usize> =
+        hosts.map(|(host, node)| if node.is_usable() { host.slots } else { 0 }).collect();
     if settings.policy == Policy::SpareNode {
         processes.iter().filter(|it| it.has_died()).for_each(|it| free[it.host] = 0);
     }

@@ -19,9 +19,8 @@ impl Checker {
     pub async fn shrink(&self, comm: &Comm, number: usize) -> Result<Comm> {
         self.entering_shrink(comm);
         let (call, told) = ((comm.id(), number), comm.get_failed().identities());
-        self.hear(format_args!("knows that {told:?} are dead"), |records, _, id| {
+        self.note(format_args!("knows that {told:?} are dead"), |records, _, id| {
             records.shrinks.entry(call).or_default().told.push((id, told.clone()));
-            Ok(())
         });
         let result = comm.shrink().await;
         let new = result.as_ref().map(Comm::group);

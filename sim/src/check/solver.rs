@@ -1,10 +1,12 @@
 //! What the resilient loop promises.
 
+use ulfm_control::verdict::Verdict as JobVerdict;
 use ulfm_core::{Error, ErrorKind, Group};
 
 use super::repair::check_excuse;
 use super::{Checker, Verdict};
 use crate::cluster::Cluster;
+use crate::injection::Injection;
 use crate::paths::Path;
 
 impl Checker {
@@ -24,12 +26,20 @@ impl Checker {
     }
 }
 
-/// Demands the result of a run with no fault, once, and status 0, unless the loop gave an error.
+/// Demands the result of a run with no fault, once, and status 0, unless the job was given up.
 pub(crate) fn check_output(cluster: &Cluster, expected: &str) -> Verdict {
-    let (output, aborted) = (&cluster.launcher.output, cluster.launcher.abort.is_some());
-    let is_right = output == expected || (aborted && output.is_empty());
+    let (output, verdict) = (&cluster.launcher.output, &cluster.launcher.verdict);
+    let was_given_up = match verdict {
+        Some(JobVerdict::Finished | JobVerdict::UnobservedDeath(_)) => false,
+        // The injector leaves a rank alive, but a daemon that fails at start-up may take them all.
+        Some(JobVerdict::NoRankLeft) => {
+            cluster.injector.named().iter().any(|it| matches!(it, (Injection::Daemon(..), true)))
+        }
+        _ => true,
+    };
+    let is_right = output == expected || (was_given_up && output.is_empty());
     demand!(is_right, "deaths do not change the result", "it is {output:?}, not {expected:?}");
-    let verdict = cluster.verdict();
-    demand!(aborted || verdict.is_none(), "a job that finishes has status 0", "{verdict:?}");
+    let has_finished = *verdict == Some(JobVerdict::Finished);
+    demand!(was_given_up || has_finished, "a job that finishes has status 0", "{verdict:?}");
     Ok(())
 }

@@ -8,6 +8,8 @@ use std::sync::{Arc, MutexGuard};
 use std::task::Wake;
 use std::time::Duration;
 
+use ulfm_control::fault::When;
+use ulfm_control::rank_protocol::FromRank;
 use ulfm_core::environment::{Clock, FaultPoints, Host, JobControl, Notice, Topology};
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
@@ -15,9 +17,9 @@ use ulfm_core::nodes::Nodes;
 use ulfm_core::point::Point;
 use ulfm_core::{Group, Result};
 
-use super::{Cluster, Event, Id, Role, Shared};
-use crate::fault::When;
+use super::{Cluster, Id, Role, Shared};
 use crate::paths::Path;
+use crate::timing::Nanos;
 
 /// The payloads with which the simulator unwinds a process.
 pub(crate) enum Stop {
@@ -68,13 +70,14 @@ impl Wake for Handle {
 
 impl Clock for Handle {
     fn now(&self) -> Duration {
-        Duration::from_nanos(self.cluster.lock().now)
+        self.cluster.lock().age()
     }
 }
 
 impl Topology for Handle {
     fn hosts(&self) -> Arc<[Host]> {
-        self.cluster.lock().hosts_seen_by(self.id)
+        let cluster = self.cluster.lock();
+        cluster.nodes[cluster.processes[self.id].host].hosts.clone()
     }
 
     fn host_of(&self, process: ProcId) -> HostId {
@@ -104,7 +107,7 @@ impl FaultPoints for Handle {
         let (id, state) = (self.id, &mut *cluster);
         let visit = state.processes[id].visit(point);
         trace!(state, "p{id} enters {point}#{visit}");
-        state.maybe_inject(id, When::Point(point, visit), &[]);
+        state.maybe_inject(id, When::At { point, visit }, &[]);
         self.unwind_if_dead(cluster);
     }
 }
@@ -118,20 +121,30 @@ impl JobControl for Handle {
                 (process.role, process.rank) = (Role::Replacement, rank);
                 cluster.count(Path::Takeover);
             }
-            cluster.tell_launcher(self.id, Event::Notice(self.id, Box::new(notice)));
+            cluster.tell_daemon(self.id, FromRank::Notice(notice));
         }
     }
 
+    /// The call cannot be suspended, so its round trip to the launcher takes no virtual time. If
+    /// the launcher does not answer, the process waits until it is killed.
     fn print_once(&self, text: &str) -> Result<()> {
-        if let Some(mut cluster) = self.if_alive() {
-            cluster.launcher.print_once(text);
+        let Some(mut cluster) = self.if_alive() else { return Ok(()) };
+        let host = cluster.processes[self.id].host;
+        cluster.launcher.last_printer = None;
+        cluster.tell_daemon(self.id, FromRank::PrintOnce { text: text.to_owned() });
+        cluster.read_messages(self.id);
+        cluster.deliver_reports(host, Nanos::MAX);
+        if cluster.launcher.last_printer != Some(self.id) {
+            cluster.block(self.id);
         }
+        self.unwind_if_dead(cluster);
         Ok(())
     }
 
     fn abort(&self, code: i32, reason: Option<String>) -> ! {
         if let Some(mut cluster) = self.if_alive() {
-            cluster.abort(self.id, code, reason);
+            cluster.tell_daemon(self.id, FromRank::Abort { code, reason });
+            cluster.block(self.id);
         }
         Stop::Ended.unwind()
     }

@@ -1,210 +1,232 @@
-//! The launcher: what it knows of hosts and deaths, and the exit status that it would give.
+//! Drives the production [`Job`] and [`NodeMonitor`], as the launcher's event loop does.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::time::Duration;
 
-use ulfm_core::RangeSet;
-use ulfm_core::environment::{Host, Notice};
-use ulfm_core::id::{CommId, HostId};
+use ulfm_control::event::{Event as JobEvent, Label, LossCause};
+use ulfm_control::job::{Job, JobConfig, Transmit};
+use ulfm_control::liveness::{NodeMonitor, beat_interval};
+use ulfm_control::protocol::{Key, Machine, Order, Report, Settings};
+use ulfm_control::rank_protocol::FromRank;
+use ulfm_control::verdict::Verdict;
+use ulfm_core::environment::Notice;
+use ulfm_core::id::{HostId, ProcId};
+use ulfm_respawn::hostlist::HostEntry;
 
-use super::spawns::{Order, Spawn};
-use super::{Cause, Cluster, Event, Id, Role, Setup};
+use super::node::{Health, Upward};
+use super::{Cause, Cluster, Event, Id, Process, Role, Setup};
 use crate::paths::Path;
 use crate::random::{Random, Stream};
-use crate::timing::Nanos;
-
-/// What passes between the launcher and one process.
-#[derive(Default)]
-pub(super) struct Standing {
-    /// When the launcher will have heard all that it has said.
-    heard_until: Nanos,
-    /// Which of the launcher's host lists it has.
-    view: usize,
-    pub finalized: bool,
-    pub dismissed: bool,
-    pub gone: bool,
-}
+use crate::timing::{Timing, nanos};
 
 pub(crate) struct Launcher {
-    pub random: Random,
+    pub job: Job,
+    /// Set once the job is over.
+    pub verdict: Option<Verdict>,
     pub output: String,
-    /// The code and the cause, if a process has aborted the job.
-    pub abort: Option<(i32, String)>,
-    /// The host list after each loss of a host that it has learned of.
-    views: Vec<Arc<[Host]>>,
-    /// The truth, which it learns later.
-    pub host_is_up: Vec<bool>,
-    /// For each host, the processes that are not yet known to be gone.
-    pub(super) occupants: Vec<BTreeSet<Id>>,
-    /// In a large job, the deaths in the order announced.
-    pub(super) deaths: Vec<Id>,
-    pub(super) gone: RangeSet,
-    gone_count: usize,
-    pub(super) spawns: BTreeMap<CommId, Spawn>,
-    pub(super) orders: u64,
-    /// Orders that wait for dying processes to give up their slots.
-    pub(super) deferred: Vec<Order>,
-    has_printed: bool,
-    told: RangeSet,
-    pub(super) excused: RangeSet,
+    pub random: Random,
+    monitor: NodeMonitor,
+    is_transmit_scheduled: bool,
+    is_check_scheduled: bool,
+    scheduled_timeout: Option<Duration>,
+    /// The process whose `print_once` was last carried out.
+    pub(super) last_printer: Option<Id>,
+    /// The [`depth`](super::Lap::steps) at which the last spawn was ordered.
+    spawn_depth: u64,
 }
 
 impl Launcher {
-    pub(super) fn new(setup: &Setup) -> Self {
+    pub(super) fn new(setup: &Setup, timing: &Timing) -> Self {
+        let timeout = Duration::from_nanos(timing.heartbeat_timeout);
+        let settings = Settings {
+            hosts: [].into(),
+            me: 0,
+            command: setup.command.clone(),
+            heartbeat_timeout: Some(timeout),
+            launcher_timeout: Some(timeout * timing.lease),
+            binding: Default::default(),
+            tcp_only: false,
+            repair: setup.settings,
+            stats: false,
+        };
+        let job = Job::new(JobConfig {
+            ranks: setup.ranks,
+            hosts: setup.hosts.iter().map(|it| HostEntry::new(&*it.name, it.slots)).collect(),
+            spare_nodes: 0,
+            settings,
+            key: Key([0; 32]),
+            is_local: true,
+            link_timeout: timeout,
+            // One thread can run far more than one machine's worth of ranks.
+            max_per_host: usize::MAX,
+            max_processes: u64::MAX,
+        });
+        let step = beat_interval(Some(timeout));
         Self {
-            random: Random::new(setup.seed, Stream::Launcher),
+            job,
+            verdict: None,
             output: String::new(),
-            abort: None,
-            views: vec![setup.hosts.clone()],
-            host_is_up: vec![true; setup.hosts.len()],
-            occupants: vec![BTreeSet::new(); setup.hosts.len()],
-            deaths: Vec::new(),
-            gone: RangeSet::new(),
-            gone_count: 0,
-            spawns: BTreeMap::new(),
-            orders: 0,
-            deferred: Vec::new(),
-            has_printed: false,
-            told: RangeSet::new(),
-            excused: RangeSet::new(),
-        }
-    }
-
-    pub fn hosts(&self) -> &[Host] {
-        &self.views[self.views.len() - 1]
-    }
-
-    pub(super) fn is_done(&self, processes: usize) -> bool {
-        self.abort.is_some() || self.gone_count == processes
-    }
-
-    pub(super) fn update_view(&self, standing: &mut Standing) {
-        standing.view = self.views.len() - 1;
-    }
-
-    pub(super) fn print_once(&mut self, text: &str) {
-        if !std::mem::replace(&mut self.has_printed, true) {
-            self.output.push_str(text);
+            random: Random::new(setup.seed, Stream::Launcher),
+            monitor: NodeMonitor::new(setup.hosts.len(), timeout, Some(timeout), step),
+            is_transmit_scheduled: false,
+            is_check_scheduled: false,
+            scheduled_timeout: None,
+            last_printer: None,
+            spawn_depth: 0,
         }
     }
 }
 
 impl Cluster {
-    /// The host list as process `id` has it, which may be out of date.
-    pub(super) fn hosts_seen_by(&mut self, id: Id) -> Arc<[Host]> {
-        let process = &mut self.processes[id];
-        if process.random.one_in(2) {
-            self.launcher.update_view(&mut process.standing);
-        }
-        self.launcher.views[process.standing.view].clone()
-    }
-
-    /// Each process's words reach the launcher in order, and its end after them.
-    pub(super) fn tell_launcher(&mut self, id: Id, event: Event) {
-        let process = &mut self.processes[id];
-        let time =
-            (self.now + process.draw(self.timing.launcher)).max(process.standing.heard_until);
-        process.standing.heard_until = time;
-        self.queue.push(time, event);
-    }
-
-    pub(super) fn hear(&mut self, id: Id, notice: Notice) {
-        // What had not left a host dies with it.
-        if !self.launcher.host_is_up[self.processes[id].host] {
-            return;
-        }
-        match notice {
-            Notice::Spawn(order) => self.order_spawn(id, order),
-            Notice::Adopt(spawn) => self.adopt(id, spawn),
-            Notice::GiveUp(spawn) => self.give_up(id, spawn),
-            Notice::Discard(spawn) => self.discard(id, spawn),
-            Notice::FailureObserved(_) if self.processes[id].role == Role::Spare => {}
-            Notice::FailureTolerated(idle) => self.launcher.excused.union_with(&idle),
-            Notice::FailureObserved(dead) => self.launcher.told.union_with(&dead),
-            Notice::Finalized { excused } => {
-                self.processes[id].standing.finalized = true;
-                self.launcher.excused.union_with(&excused);
-                self.end_orphans();
+    /// The launcher reads the next thing that a daemon has sent.
+    pub(super) fn read_uplink(&mut self, host: HostId, message: Upward) {
+        let now = self.clock();
+        match message {
+            _ if self.nodes[host].is_evicted => return,
+            Upward::Greeting => {
+                let machine = Machine { identity: String::new(), name: String::new() };
+                self.launcher.job.handle_arrival(host, machine, true);
             }
-            Notice::Merging(_)
-            | Notice::LoopStarted
-            | Notice::Progress
-            | Notice::Repaired(_)
-            | Notice::TookOver(_) => {}
+            Upward::Report(report) => {
+                if let Report::FromRank(id, FromRank::Notice(Notice::Spawn(_))) = report {
+                    self.launcher.spawn_depth = self.processes[id.0 as Id].port.depth;
+                }
+                trace!(self, "the launcher hears from host {host}: {report:?}");
+                self.audit.note_report(&self.launcher.job, &report);
+                self.launcher.monitor.handle_report(now, host, &report);
+                self.launcher.job.handle_report(now, host, report);
+            }
+            Upward::End => {
+                let cause = LossCause::Daemon("its connection has ended".to_owned());
+                self.launcher.job.handle_loss(now, host, cause);
+            }
+        }
+        self.follow_job();
+    }
+
+    pub(super) fn handle_job_timeout(&mut self) {
+        self.launcher.scheduled_timeout = None;
+        self.launcher.job.handle_timeout(self.clock());
+        self.follow_job();
+    }
+
+    /// A node has sent its last heartbeat. Heartbeats are not events, since a run could then never
+    /// fall quiet. Instead the monitor runs only while some node is silent.
+    pub(super) fn start_timing_silence(&mut self, host: HostId) {
+        self.launcher.monitor.handle_report(self.clock(), host, &Report::Beat);
+        self.schedule_heartbeat_check();
+    }
+
+    pub(super) fn check_heartbeats(&mut self) {
+        self.launcher.is_check_scheduled = false;
+        let (now, nodes) = (self.clock(), &self.nodes);
+        let (lost, _) = self.launcher.monitor.check(now, |host| nodes[host].health == Health::Up);
+        for (host, cause) in lost {
+            self.count(Path::SilentNode);
+            self.launcher.monitor.remove(host);
+            self.launcher.job.handle_loss(now, host, cause);
+            self.follow_job();
+        }
+        if self.nodes.iter().any(|node| node.health != Health::Up && !node.is_evicted) {
+            self.schedule_heartbeat_check();
         }
     }
 
-    pub(super) fn declare_gone(&mut self, id: Id) {
-        let host = self.processes[id].host;
-        self.processes[id].standing.gone = true;
-        self.launcher.gone_count += 1;
-        if self.small || self.processes[id].has_died() {
-            self.launcher.gone.insert(id as u64);
-        }
-        self.launcher.occupants[host].remove(&id);
-        self.announce(id);
-        self.end_orphans();
-        self.retry_deferred();
-    }
-
-    /// Tells whether the host was up.
-    pub(crate) fn crash_host(&mut self, name: &str) -> bool {
-        let host = self.launcher.hosts().iter().position(|host| *host.name == *name);
-        let Some(host) = host.filter(|&host| self.launcher.host_is_up[host]) else { return false };
-        trace!(self, "host {name} CRASHES");
-        self.count(Path::NodeDeath);
-        self.launcher.host_is_up[host] = false;
-        let delay = self.timing.launcher.draw(&mut self.launcher.random);
-        self.queue.push(self.now + delay, Event::HostGone(host));
-        for id in self.launcher.occupants[host].clone() {
-            self.crash(id);
-        }
-        true
-    }
-
-    pub(super) fn declare_host_gone(&mut self, host: HostId) {
-        if self.launcher.hosts()[host].alive {
-            let mut hosts = self.launcher.hosts().to_vec();
-            hosts[host].alive = false;
-            self.launcher.views.push(hosts.into());
+    fn schedule_heartbeat_check(&mut self) {
+        if !std::mem::replace(&mut self.launcher.is_check_scheduled, true) {
+            let step = beat_interval(Some(Duration::from_nanos(self.timing.heartbeat_timeout)));
+            self.queue.push(self.now + nanos(step), Event::HeartbeatCheck);
         }
     }
 
-    pub(crate) fn abort(&mut self, id: Id, code: i32, reason: Option<String>) {
-        let who = &self.processes[id];
-        let cause = reason.unwrap_or_else(|| format!("{who} aborted the job with code {code}"));
-        trace!(self, "p{id} aborts: {cause}");
-        self.launcher.abort.get_or_insert((code, cause));
+    /// Does what follows each input of the job.
+    fn follow_job(&mut self) {
+        self.create_processes();
+        while let Some((_, event)) = self.launcher.job.poll_event() {
+            match event {
+                JobEvent::Print(host, id, text) => {
+                    self.launcher.output.push_str(&text);
+                    self.launcher.last_printer = Some(id.0 as Id);
+                    self.launcher.job.send(host, Order::Proceed(id));
+                }
+                JobEvent::StartUp(_) => self.count(Path::HostFailedAtStart),
+                JobEvent::NodeLost(lost) if matches!(lost.cause, LossCause::Evicted { .. }) => {
+                    self.count(Path::LinkEviction);
+                }
+                _ => {}
+            }
+        }
+        // The verdict on a stopped job is fixed, so nothing that its programs do can matter.
+        self.programs_stopped |= self.launcher.job.stopped().is_some();
+        let Launcher { job, scheduled_timeout, is_transmit_scheduled, random, .. } =
+            &mut self.launcher;
+        if let Some(due) = job.next_timeout().filter(|&due| *scheduled_timeout != Some(due)) {
+            *scheduled_timeout = Some(due);
+            self.queue.push(nanos(due).max(self.now), Event::JobTimeout);
+        }
+        // Reports that come before the launcher's turn ends are answered together.
+        if !*is_transmit_scheduled {
+            *is_transmit_scheduled = true;
+            self.queue.push(self.now + self.timing.launcher.draw(random), Event::Transmit);
+        }
     }
 
-    /// The job's exit status and its cause, unless that is 0.
-    pub(crate) fn verdict(&self) -> Option<(i32, String)> {
-        let Launcher { abort, told, excused, .. } = &self.launcher;
-        if abort.is_some() {
-            return abort.clone().filter(|(code, _)| *code != 0);
+    /// Mirrors the processes that the job has ordered started since the last call.
+    fn create_processes(&mut self) {
+        let is_spawn = !self.processes.is_empty();
+        let streams = Random::new(self.seed, Stream::Process);
+        while let Some(new) = self.launcher.job.processes().get(ProcId(self.processes.len() as u64))
+        {
+            let role = match new.label() {
+                Label::Rank(_) if is_spawn => Role::Replacement,
+                Label::Rank(_) => Role::Original,
+                Label::Spare(_) => Role::Spare,
+                Label::Child { .. } => Role::Child,
+            };
+            let (id, random) = (self.processes.len(), streams.fork(new.id().0));
+            let mut process = Process::new(new, role, &self.timing, random);
+            if is_spawn {
+                process.port.depth = self.launcher.spawn_depth + 1;
+                trace!(self, "the launcher starts p{id}, {process}, on host {}", process.host);
+            }
+            self.nodes[process.host].residents.push(id);
+            self.processes.push(process);
         }
-        let mut workers = self.processes.iter().filter(|it| it.role != Role::Spare);
-        if !workers.any(|it| it.standing.finalized && !it.standing.dismissed) {
-            return Some((1, "no rank is left: every one ended without finalizing".to_owned()));
-        }
-        let (_, unnoticed) = self.processes.iter().enumerate().find(|&(id, process)| {
-            process.end.is_some_and(|end| end.cause == Cause::Crash)
-                && !told.contains(id as u64)
-                && !excused.contains(id as u64)
-        })?;
-        Some((
-            1,
-            format!("the result cannot be trusted: {unnoticed} died, and no survivor was told"),
-        ))
     }
 
-    /// A replacement that never got a rank, and that the launcher was never asked to end.
-    pub(crate) fn stray_replacement(&self) -> Option<Id> {
-        self.processes.iter().position(|process| {
-            process.role == Role::Replacement
-                && !process.joined
-                && process.standing.finalized
-                && !process.standing.dismissed
-        })
+    pub(super) fn transmit(&mut self) {
+        self.launcher.is_transmit_scheduled = false;
+        while let Some(transmit) = self.launcher.job.poll_transmit() {
+            self.audit_transmit(&transmit);
+            match transmit {
+                Transmit::Order(host, order) => self.send_order(host, Some(order)),
+                // The simulated network needs no addresses.
+                Transmit::Broadcast(_, Order::Addresses(_) | Order::Place(..)) => {}
+                Transmit::Broadcast(hosts, Order::Ended(mut ids)) => {
+                    ids.retain(|&id| self.is_announced_to_all(id));
+                    for host in hosts.into_iter().filter(|_| !ids.is_empty()) {
+                        self.send_order(host, Some(Order::Ended(ids.clone())));
+                    }
+                }
+                Transmit::Broadcast(hosts, order) => {
+                    hosts.into_iter().for_each(|host| self.send_order(host, Some(order.clone())));
+                }
+                Transmit::Evict(host) => self.evict(host),
+            }
+        }
+    }
+
+    /// From here on the node's processes count as dead, although they may run on for a while.
+    fn evict(&mut self, host: HostId) {
+        trace!(self, "the launcher evicts host {host}");
+        self.launcher.monitor.remove(host);
+        self.nodes[host].is_evicted = true;
+        self.send_order(host, None);
+        for id in self.nodes[host].residents.clone() {
+            if !self.processes[id].is_started() {
+                self.end(id, Cause::Termination);
+            } else if self.processes[id].is_alive() {
+                self.processes[id].is_fenced = true;
+            }
+        }
     }
 }

@@ -1,13 +1,13 @@
-//! Everything around the processes: the clock, the network, the hosts and the launcher.
+//! Everything around the programs: the clock, the network, the hosts and the control plane.
 //!
-//! Engines reach it through [`environment`] and [`transport`], so it never calls an engine or a program itself. It only
-//! says whose turn it is.
+//! Engines reach the cluster through [`environment`] and [`transport`]. It never calls an engine or
+//! a program itself, and only says whose turn it is.
 
 /// Adds a line to the trace, if there is one.
 macro_rules! trace {
     ($cluster:expr, $($event:tt)*) => {
         if let Some(trace) = &mut $cluster.trace {
-            trace.push($cluster.now, format_args!($($event)*));
+            trace.push($cluster.now - $cluster.started_at.unwrap_or($cluster.now), format_args!($($event)*));
         }
     };
 }
@@ -15,26 +15,37 @@ macro_rules! trace {
 pub(crate) mod environment;
 mod launcher;
 mod network;
+mod node;
+mod node_io;
+mod outages;
 mod pause;
 mod process;
 mod queue;
-mod spawns;
 pub(crate) mod transport;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use ulfm_control::protocol::Command;
+use ulfm_control::rank_protocol::FromRank;
 use ulfm_core::environment::Host;
 use ulfm_core::id::CommId;
 use ulfm_respawn::settings::RepairSettings;
 
 use self::launcher::Launcher;
+pub(crate) use self::node::Health;
+use self::node::Node;
+use self::outages::Outages;
 pub(crate) use self::pause::Lap;
 use self::pause::Pause;
-pub(crate) use self::process::{Activity, Cause, Command, End, Process, Role};
+use self::process::Presence;
+pub(crate) use self::process::{Activity, Cause, End, Process, Role};
 pub(crate) use self::queue::Event;
 use self::queue::Queue;
-use crate::fault::Fault;
+use crate::check::Audit;
+use crate::failure::Violation;
+use crate::injection::Injection;
 use crate::injector::{Chaos, Injector};
 use crate::paths::{Path, Watcher};
 use crate::timing::{Nanos, Timing};
@@ -54,9 +65,11 @@ pub(crate) struct Setup {
     pub ranks: usize,
     /// The ranks fill these in order.
     pub hosts: Arc<[Host]>,
-    pub command: Arc<Command>,
+    pub command: Command,
     pub settings: RepairSettings,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<Injection>,
+    /// Whether the launcher is told of each injected fault, as it is under `--fault`.
+    pub launcher_knows_faults: bool,
     pub chaos: Chaos,
     pub max_events: u64,
     /// Whether the delays are those of a healthy cluster, or the seed's.
@@ -72,16 +85,21 @@ impl Setup {
             seed,
             ranks,
             hosts,
-            command: Arc::default(),
+            command: Command::default(),
             settings: RepairSettings::default(),
             faults: Vec::new(),
+            launcher_knows_faults: true,
             chaos: Chaos::default(),
-            max_events: 10_000_000 + 10_000 * ranks as u64,
+            max_events: default_max_events(ranks),
             steady: false,
             traced: false,
             watched: false,
         }
     }
+}
+
+fn default_max_events(ranks: usize) -> u64 {
+    10_000_000 + 10_000 * ranks as u64
 }
 
 /// What the executor is to do next.
@@ -90,7 +108,7 @@ pub(crate) enum Turn {
     Control(Id),
     /// The process has ended: drop what is left of it.
     Bury(Id),
-    /// No process is left, or one has aborted the job.
+    /// The launcher has given its verdict, or a check has failed.
     Over,
     /// Processes are left, and nothing will ever wake them.
     Stuck,
@@ -105,6 +123,14 @@ pub(crate) struct Cluster {
     pub queue: Queue,
     pub timing: Timing,
     pub launcher: Launcher,
+    pub nodes: Vec<Node>,
+    pub outages: Outages,
+    pub audit: Audit,
+    /// The first check that failed, which ends the run.
+    pub violation: Option<Violation>,
+    pub launcher_knows_faults: bool,
+    /// When the first rank was welcomed. Programs and faults count time from there.
+    started_at: Option<Nanos>,
     pub injector: Injector,
     pub pause: Pause,
     pub trace: Option<Trace>,
@@ -113,9 +139,11 @@ pub(crate) struct Cluster {
     pub polling: Option<Id>,
     /// How often in a row that process has looked for a frame in vain.
     pub idle_looks: u64,
-    /// The run has ended, and what destructors do is no part of it.
-    pub over: bool,
+    /// The job is stopped or over, and what programs or their destructors do is no part of it.
+    pub programs_stopped: bool,
+    /// How many events the programs have caused, and how many more the control plane may.
     pub events: u64,
+    control_events_left: u64,
     pub settings: RepairSettings,
     seed: u64,
     max_events: u64,
@@ -129,20 +157,28 @@ pub(crate) struct Shared(Arc<Mutex<Cluster>>);
 
 impl Shared {
     pub fn new(setup: &Setup) -> Self {
+        let timing = if setup.steady { Timing::steady() } else { Timing::varied(setup.seed) };
         let mut cluster = Cluster {
             now: 0,
             processes: Vec::with_capacity(setup.ranks),
             ended: 0,
             queue: Queue::default(),
-            timing: if setup.steady { Timing::steady() } else { Timing::varied(setup.seed) },
-            launcher: Launcher::new(setup),
+            launcher: Launcher::new(setup, &timing),
+            timing,
+            nodes: setup.hosts.iter().map(|_| Node::new(setup.hosts.clone())).collect(),
+            outages: Outages::default(),
+            audit: Audit::new(setup.ranks, setup.settings.spare_ranks),
+            violation: None,
+            launcher_knows_faults: setup.launcher_knows_faults,
+            started_at: None,
             injector: Injector::new(setup),
             pause: Pause::default(),
             trace: setup.traced.then(Trace::default),
             watcher: setup.watched.then(Watcher::default),
             polling: None,
             idle_looks: 0,
-            over: false,
+            programs_stopped: false,
+            control_events_left: default_max_events(setup.ranks).max(setup.max_events),
             events: 0,
             seed: setup.seed,
             settings: setup.settings,
@@ -150,8 +186,7 @@ impl Shared {
             small: setup.ranks <= SMALL_JOB,
             unburied: Vec::new(),
         };
-        setup.faults.iter().for_each(|fault| cluster.add_fault(fault.clone()));
-        cluster.start_job(setup);
+        (0..setup.hosts.len()).for_each(|host| cluster.start_daemon(host));
         Self(Arc::new(Mutex::new(cluster)))
     }
 
@@ -167,7 +202,10 @@ impl Cluster {
             if let Some(id) = self.unburied.pop() {
                 return Turn::Bury(id);
             }
-            if self.launcher.is_done(self.processes.len()) {
+            if self.launcher.job.is_over() && self.violation.is_none() {
+                self.conclude();
+            }
+            if self.launcher.verdict.is_some() || self.violation.is_some() {
                 return Turn::Over;
             }
             let Some((time, event)) = self.queue.pop() else {
@@ -177,8 +215,12 @@ impl Cluster {
                 return Turn::Stuck;
             };
             self.now = time;
-            self.events += 1;
-            if self.events > self.max_events {
+            if event.is_of_program() {
+                self.events += 1;
+            } else {
+                self.control_events_left -= 1;
+            }
+            if self.events > self.max_events || self.control_events_left == 0 {
                 return Turn::OutOfEvents;
             }
             if let Some(turn) = self.handle(event) {
@@ -190,6 +232,7 @@ impl Cluster {
 
     fn handle(&mut self, event: Event) -> Option<Turn> {
         match event {
+            _ if self.programs_stopped && event.is_of_program() => {}
             Event::Run(id) => {
                 let process = &mut self.processes[id];
                 // The flag stays up during the turn, at whose end the next one is scheduled.
@@ -204,13 +247,73 @@ impl Cluster {
             Event::Resume(id) => self.resume(id),
             Event::Arrive(id, arrival) => self.arrive(id, arrival),
             Event::CatchUp(id) => self.catch_up(id),
-            Event::Notice(id, notice) => self.hear(id, *notice),
-            Event::Gone(id) => self.declare_gone(id),
-            Event::HostGone(host) => self.declare_host_gone(host),
-            Event::Dismiss(id) => _ = self.end(id, Cause::Dismissal),
+            Event::Join(id) => self.join(id),
+            Event::Messages(id) => self.read_messages(id),
+            Event::CrashSeen(id) => self.watch_crash(id),
+            Event::EndNoticed(id) => self.notice_end(id),
+            Event::Reaped(id) => self.reap(id),
+            Event::StartNext(host) => self.start_next(host),
+            Event::NodeTimer(host) => self.handle_node_timer(host),
+            Event::Uplink(host) => self.deliver_reports(host, self.now),
+            Event::Downlink(host) => self.deliver_order(host),
+            Event::Transmit => self.transmit(),
+            Event::JobTimeout => self.handle_job_timeout(),
+            Event::HeartbeatCheck => self.check_heartbeats(),
+            Event::ProbeFails(from, to) => self.fail_probe(from, to),
+            Event::ConnectionFails(from, peer) => self.fail_connection(from, peer),
+            Event::OutageEnds(outage) => self.end_outage(outage),
+            Event::Fault(_) if self.programs_stopped => {}
             Event::Fault(index) => self.fire(index, None),
         }
         None
+    }
+
+    fn conclude(&mut self) {
+        self.transmit();
+        let was_stopped = self.launcher.job.stopped().is_some();
+        let verdict = self.launcher.job.finish();
+        trace!(self, "the launcher ends: {verdict}");
+        let checked = self.check_verdict(&verdict, was_stopped);
+        self.fail_if(checked);
+        self.launcher.verdict = Some(verdict);
+    }
+
+    /// Ends the run if a check has failed.
+    pub fn fail_if(&mut self, checked: Result<(), Violation>) {
+        if let Err(violation) = checked {
+            self.violation.get_or_insert(violation);
+        }
+    }
+
+    /// The time as the control plane counts it.
+    fn clock(&self) -> Duration {
+        Duration::from_nanos(self.now)
+    }
+
+    /// When the ranks started, or now if they have not.
+    pub fn epoch(&self) -> Nanos {
+        self.started_at.unwrap_or(self.now)
+    }
+
+    /// The time since the ranks' start.
+    pub fn age(&self) -> Duration {
+        Duration::from_nanos(self.now - self.epoch())
+    }
+
+    fn start_clock(&mut self) {
+        if self.started_at.is_none() {
+            self.started_at = Some(self.now);
+            (0..self.injector.faults.len()).for_each(|index| self.arm(index));
+        }
+    }
+
+    fn join(&mut self, id: Id) {
+        if self.processes[id].is_alive() {
+            self.tell_daemon(id, FromRank::Hello { pid: id as i32, progress_tid: 0 });
+            // Frames that came before the process ran woke neither of its threads.
+            self.hand_over(id);
+            self.resume(id);
+        }
     }
 
     /// Schedules whatever a turn of process `id` has left to do.
@@ -229,10 +332,6 @@ impl Cluster {
     }
 
     fn resume(&mut self, id: Id) {
-        // What came before its start rang no bell.
-        if self.processes[id].activity == Activity::Starting {
-            self.hand_over(id);
-        }
         self.processes[id].activity = Activity::Communicating;
         self.wake(id);
     }
@@ -272,7 +371,7 @@ impl Cluster {
 
     /// Whether what process `id` does has any effect.
     pub fn acts(&self, id: Id) -> bool {
-        !self.over && self.processes[id].is_alive()
+        !self.programs_stopped && self.processes[id].is_alive()
     }
 
     /// Tells whether the process was alive.
@@ -296,18 +395,48 @@ impl Cluster {
         if !process.is_alive() {
             return false;
         }
-        process.end = Some(End { cause, time: self.now, order: self.ended });
+        process.end = Some(End {
+            cause,
+            time: self.now - self.started_at.unwrap_or(self.now),
+            order: self.ended,
+        });
         process.port.close();
         let verb = match cause {
             Cause::Exit => "exits",
             Cause::Crash => "CRASHES",
-            Cause::Dismissal => "is ended by the launcher",
+            Cause::Termination => "is killed, or waits to be",
         };
         trace!(self, "p{id} ({process}) {verb}");
         self.ended += 1;
         self.unburied.push(id);
-        self.tell_launcher(id, Event::Gone(id));
+        if self.processes[id].presence == Presence::Running {
+            self.show_end_to_daemon(id);
+        }
         true
+    }
+
+    /// The process will never return from its call, and its daemon is to kill it.
+    fn block(&mut self, id: Id) {
+        self.processes[id].presence = Presence::Blocked;
+        self.end(id, Cause::Termination);
+    }
+
+    fn show_end_to_daemon(&mut self, id: Id) {
+        let process = &mut self.processes[id];
+        let was_running = process.presence == Presence::Running;
+        if process.presence == Presence::Dead {
+            return;
+        }
+        process.presence = Presence::Dead;
+        let mut time = self.now + process.draw(self.timing.wake);
+        if was_running
+            && self.nodes.len() == 1
+            && process.end.is_some_and(|end| end.cause == Cause::Crash)
+        {
+            self.queue.push(time, Event::CrashSeen(id));
+            time += process.draw(self.timing.launcher);
+        }
+        self.queue.push(time, Event::EndNoticed(id));
     }
 
     pub fn has_died(&self, id: Id) -> bool {

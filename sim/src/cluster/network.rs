@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use ulfm_control::fault::When;
 use ulfm_core::RangeSet;
 use ulfm_core::engine::{self, Look, RemoteBuffer, WakePriority};
 use ulfm_core::environment::SpawnResult;
-use ulfm_core::id::{CommId, ProcId};
+use ulfm_core::id::{CommId, HostId, ProcId};
 
 use super::process::SLOWDOWN;
 use super::{Cause, Cluster, Event, Id};
-use crate::fault::When;
 use crate::paths::Path;
 use crate::timing::Nanos;
 use crate::trace::Described;
@@ -31,7 +31,7 @@ pub(crate) enum Arrival {
         bytes: Vec<u8>,
     },
     Died(Id),
-    /// These entries of the launcher's list of deaths.
+    /// These entries of its node's list of deaths.
     Deaths(Range<usize>),
     Spawned(CommId, Box<SpawnResult>),
 }
@@ -63,7 +63,7 @@ pub(super) struct Port {
     pub depth: u64,
     /// See [`Lap::busiest`](super::Lap::busiest).
     pub handled: u64,
-    /// In a large job, how much of the launcher's list of deaths has arrived.
+    /// In a large job, how much of its node's list of deaths has arrived.
     pub caught_up: usize,
     catching_up: bool,
     /// Whether the poll under way has the spin budget, and no operation has taken it.
@@ -183,6 +183,7 @@ impl Cluster {
     }
 
     pub(super) fn arrive(&mut self, to: Id, arrival: Arrival) {
+        let Some(arrival) = self.pass_outages(to, arrival) else { return };
         if let Arrival::Frame { from, ref bytes, .. } = arrival {
             if let Some(end) = self.processes[to].end {
                 if end.cause == Cause::Exit && !self.small {
@@ -295,7 +296,6 @@ impl Cluster {
             Arrival::Frame { .. } => unreachable!("an event is first in the inbox"),
             Arrival::Spawned(spawn, result) => {
                 trace!(self, "p{id} gets the launcher's answer to spawn {spawn:?}: {result:?}");
-                self.launcher.update_view(&mut process.standing);
                 return Some(engine::MembershipEvent::Spawned(spawn, *result));
             }
             Arrival::Died(dead) => dead,
@@ -303,7 +303,7 @@ impl Cluster {
                 if entries.len() > 1 {
                     port.inbox.push_front(Arrival::Deaths(entries.start + 1..entries.end));
                 }
-                self.launcher.deaths[entries.start]
+                self.nodes[process.host].deaths[entries.start]
             }
         };
         trace!(self, "p{id} hears that p{dead} has ended");
@@ -313,17 +313,24 @@ impl Cluster {
         Some(engine::MembershipEvent::Died(ProcId(dead as u64)))
     }
 
-    /// Tells every process, each at a time of its own, that `dead` has ended.
-    pub(super) fn announce(&mut self, dead: Id) {
-        if self.small {
-            return (0..self.processes.len()).for_each(|id| self.send_news(id, dead));
-        }
-        if !self.processes[dead].has_died() {
-            return;
-        }
-        self.launcher.deaths.push(dead);
-        for (id, process) in self.processes.iter_mut().enumerate() {
-            if process.is_alive() && !std::mem::replace(&mut process.port.catching_up, true) {
+    /// In a large job, a process hears of a normal exit only if it sends to the one that left.
+    pub(super) fn is_announced_to_all(&self, ended: ProcId) -> bool {
+        self.small || self.has_died(ended.0 as Id)
+    }
+
+    /// Tells the processes of `host`, each at a time of its own, that `dead` has ended.
+    pub(super) fn announce(&mut self, host: HostId, dead: Id) {
+        self.nodes[host].deaths.push(dead);
+        for at in 0..self.nodes[host].residents.len() {
+            let id = self.nodes[host].residents[at];
+            let process = &mut self.processes[id];
+            if !process.is_welcomed || !process.is_alive() {
+                continue;
+            }
+            if self.small {
+                self.send_news(id, dead);
+            } else if !process.port.catching_up {
+                process.port.catching_up = true;
                 self.queue.push(self.now + process.draw(self.timing.news), Event::CatchUp(id));
             }
         }
@@ -338,7 +345,8 @@ impl Cluster {
     }
 
     pub(super) fn catch_up(&mut self, id: Id) {
-        let (port, known) = (&mut self.processes[id].port, self.launcher.deaths.len());
+        let known = self.nodes[self.processes[id].host].deaths.len();
+        let port = &mut self.processes[id].port;
         port.catching_up = false;
         let entries = std::mem::replace(&mut port.caught_up, known)..known;
         self.arrive(id, Arrival::Deaths(entries));

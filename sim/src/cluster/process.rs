@@ -1,14 +1,14 @@
 //! The truth about one process.
 
-use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
 
+use ulfm_control::job;
+use ulfm_control::protocol::{Command, Report};
 use ulfm_core::environment::BootstrapInfo;
 use ulfm_core::id::HostId;
 use ulfm_core::point::{Operation, Phase, Point, Stage};
 
-use super::launcher::Standing;
 use super::network::Port;
 use crate::random::Random;
 use crate::timing::{Delay, Nanos, Timing};
@@ -28,11 +28,17 @@ pub(crate) enum Role {
     Child,
 }
 
-/// What a process was started with.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Command {
-    pub args: Vec<OsString>,
-    pub env: Vec<(OsString, OsString)>,
+/// How a process looks to its daemon. One that has ended may still seem to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Presence {
+    Unstarted,
+    Running,
+    /// It is stopped, with no heartbeat, and will be killed before it runs again.
+    Frozen,
+    /// It waits to be killed, as after an abort, and its heartbeat goes on.
+    Blocked,
+    /// Its daemon is about to notice its end, or has.
+    Dead,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +46,8 @@ pub(crate) enum Cause {
     /// It finalized.
     Exit,
     Crash,
-    /// The launcher ended it.
-    Dismissal,
+    /// The control plane ended it, or never started it.
+    Termination,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +80,14 @@ pub(crate) struct Process {
     /// Whether the user's program has been called.
     pub joined: bool,
     pub end: Option<End>,
+    /// Whether the launcher evicted its node while it ran.
+    pub is_fenced: bool,
+    /// The signal that it dies of, if that is not SIGKILL.
+    pub fatal_signal: Option<i32>,
+    pub(super) presence: Presence,
+    pub(super) is_welcomed: bool,
+    /// What it has sent to its daemon, and the daemon has not read.
+    pub(super) messages: Vec<Report>,
 
     pub activity: Activity,
     /// Whether the executor is ulfm's, which drives the engine while it waits.
@@ -83,7 +97,6 @@ pub(crate) struct Process {
     pub(super) control_scheduled: bool,
 
     pub(super) port: Port,
-    pub(super) standing: Standing,
     pub(super) random: Random,
     slow: bool,
     visits: [u64; POINTS],
@@ -93,20 +106,23 @@ pub(crate) struct Process {
 
 impl Process {
     pub(super) fn new(
-        (role, rank): (Role, usize),
-        host: HostId,
-        command: Arc<Command>,
-        bootstrap: BootstrapInfo,
+        ordered: &job::Process,
+        role: Role,
         timing: &Timing,
         mut random: Random,
     ) -> Self {
         Self {
             role,
-            was_spawned: bootstrap.origin.is_some(),
-            rank,
-            host,
-            command,
-            bootstrap: Some(Box::new(bootstrap)),
+            was_spawned: matches!(role, Role::Replacement | Role::Child),
+            rank: ordered.label().rank(),
+            host: ordered.host(),
+            command: ordered.command().clone(),
+            bootstrap: None,
+            is_fenced: false,
+            fatal_signal: None,
+            presence: Presence::Unstarted,
+            is_welcomed: false,
+            messages: Vec::new(),
             joined: false,
             end: None,
             activity: Activity::Starting,
@@ -115,7 +131,6 @@ impl Process {
             run_scheduled: false,
             control_scheduled: false,
             port: Port::default(),
-            standing: Standing::default(),
             slow: random.one_in(timing.slow),
             random,
             visits: [0; POINTS],
@@ -127,9 +142,17 @@ impl Process {
         self.end.is_none()
     }
 
-    /// Whether it has crashed or been dismissed.
+    /// Whether it has crashed or been killed, or counts as dead because it is fenced.
     pub fn has_died(&self) -> bool {
-        self.end.is_some_and(|end| end.cause != Cause::Exit)
+        self.is_fenced || self.end.is_some_and(|end| end.cause != Cause::Exit)
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.presence != Presence::Unstarted
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.presence == Presence::Frozen
     }
 
     /// Whether its application thread handles whatever arrives.

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ulfm_core::environment::Notice;
 use ulfm_core::id::HostId;
 
 use super::Id;
 use super::network::Arrival;
+use crate::injection::Outage;
 use crate::timing::Nanos;
 
 pub(crate) enum Event {
@@ -20,14 +20,43 @@ pub(crate) enum Event {
     Arrive(Id, Arrival),
     /// The process hears of all the deaths that it has not yet heard of.
     CatchUp(Id),
-    /// The launcher hears from the process.
-    Notice(Id, Box<Notice>),
-    /// The launcher learns that the process has ended.
-    Gone(Id),
-    HostGone(HostId),
-    /// The launcher's order to end the process takes effect.
-    Dismiss(Id),
+    /// The process has had its welcome, and begins to run.
+    Join(Id),
+
+    /// The process's daemon reads its socket.
+    Messages(Id),
+    /// The thread that watches the process sees its crash.
+    CrashSeen(Id),
+    /// The process's daemon notices its end.
+    EndNoticed(Id),
+    /// The process's daemon has its exit status.
+    Reaped(Id),
+    StartNext(HostId),
+    NodeTimer(HostId),
+    /// A report of this host arrives at the launcher.
+    Uplink(HostId),
+    /// An order arrives at this host.
+    Downlink(HostId),
+    /// The launcher sends the orders of its turn.
+    Transmit,
+    JobTimeout,
+    HeartbeatCheck,
+    /// The first host's daemon finds that it cannot reach the second.
+    ProbeFails(HostId, HostId),
+    /// The first process finds its connection to the second broken.
+    ConnectionFails(Id, Id),
+    OutageEnds(Outage),
     Fault(usize),
+}
+
+impl Event {
+    /// Whether it is the program's doing, and so counts against a run's limit.
+    pub fn is_of_program(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_) | Self::Control(_) | Self::Resume(_) | Self::Arrive(..) | Self::CatchUp(_)
+        )
+    }
 }
 
 /// Orders at or above this follow [`Queue::push_first`]'s.
@@ -51,6 +80,10 @@ impl Queue {
     /// Adds an event whose place does not depend on when it was added.
     pub fn push_first(&mut self, time: Nanos, order: usize, event: Event) {
         self.heap.push(Reverse((time, order as u64, self.events.insert(event))));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.heap.is_empty()
     }
 
     pub fn pop(&mut self) -> Option<(Nanos, Event)> {

@@ -12,12 +12,11 @@ use crate::cluster::Setup;
 use crate::executor::{Run, execute};
 use crate::inside;
 
-/// Runs `program` under a new judge.
+/// Runs `program` under a new checker.
 pub(crate) fn judged(setup: &Setup, program: impl AsyncFn(Comm, &Checker) -> Result<()>) -> Run {
     let checker = Checker::default();
     let start = |world| program(world, &checker).map_err(|error| error.to_string()).boxed_local();
-    let Run { cluster, violation } = execute(setup, &start);
-    Run { cluster, violation: checker.into_violation().or(violation) }
+    execute(setup, &start)
 }
 
 /// Computes until all the live members of `comm` do so, and no frame is under way.
