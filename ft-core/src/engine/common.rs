@@ -113,6 +113,13 @@ impl<T: Transport> Common<T> {
             }
             return None;
         };
+        // The launcher has evicted this process's node, and the sender has not heard yet. The others
+        // go on without this process, which must not decide anything before its daemon kills it.
+        if let Message::Contribute { tally, .. } | Message::Decide { tally, .. } = message
+            && tally.dead.contains(context.tree.me())
+        {
+            return None;
+        }
         let sender = context.member_of(from)?;
         Some((context, sender as Rank))
     }
