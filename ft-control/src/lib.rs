@@ -7,9 +7,16 @@
 //! | [`node`] | Each daemon | When a rank starts, is dead, and is announced to the node's ranks |
 //! | [`injector`] | The launcher, beside the job | When `--fault` fires, and at whom |
 //!
-//! A death reaches a survivor in four steps. The victim's [`node::NodeAgent`] fences it and reports
-//! [`Ended`](protocol::Report::Ended). The [`job::Job`] passes that to every node. Each agent then
-//! announces the death to its ranks, and each rank's engine fails the calls that need the victim.
+//! # How a death reaches a survivor
+//! 1. The victim's [`node::NodeAgent`] fences it, reports [`Ended`](protocol::Report::Ended), and
+//!    announces the death to its own node's ranks. In a job on one host, the daemon's thread that
+//!    sees a crash announces it even before that (`ft-launch/src/daemon/notifier.rs`).
+//! 2. The [`job::Job`] passes the report to the other nodes, whose agents announce it too. If a
+//!    whole node is lost, the job evicts it and does the same for each of its processes.
+//! 3. An announcement is an entry in the node's shared log of deaths, from which each rank's engine
+//!    gets it (`ft-runtime/src/membership.rs`). `ulfm_core::engine` says how that becomes an error.
+//!
+//! `job/accounting.rs` says how the exit status is decided.
 //!
 //! This crate is internal to `ulfm` and makes no promise of compatibility. It touches no socket,
 //! clock or global random source, so the simulator runs it unchanged.

@@ -46,7 +46,7 @@ pub enum Notice {
     Finalized {
         /// The result was complete before any of these processes could have died unnoticed, so
         /// their deaths do not fail the job.
-        excused: RangeSet,
+        tolerated: RangeSet,
     },
 }
 

@@ -1,7 +1,7 @@
 //! Start-up: finding the daemon, checking its version, and joining the job.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -139,16 +139,18 @@ fn meet_daemon(handoff: &str) -> io::Result<Admission> {
 /// A private copy of an inherited descriptor. The original is no longer passed on to children.
 fn inherit((fd, inode): (RawFd, u64)) -> io::Result<OwnedFd> {
     let take_over = || {
-        if fd < 0 {
+        // Closing a copy of some other file would release the program's locks on it, so look first.
+        // SAFETY: all zeros is a valid `stat`. The call takes any number, and writes only to `stat`.
+        let is_ours = unsafe {
+            let mut stat: libc::stat = std::mem::zeroed();
+            libc::fstat(fd, &raw mut stat) == 0 && stat.st_ino == inode
+        };
+        if !is_ours {
             return None;
         }
-        // SAFETY: the number is not -1. If it is not open the calls below fail, and if it is
-        // someone else's file they only look at it. Nothing here closes it.
+        // SAFETY: the descriptor is open, and is the one that the daemon left for this library.
         let original = unsafe { BorrowedFd::borrow_raw(fd) };
         let copy = original.try_clone_to_owned().ok()?;
-        if rustix::fs::fstat(copy.as_fd()).ok()?.st_ino != inode {
-            return None;
-        }
         rustix::io::fcntl_setfd(original, rustix::io::FdFlags::CLOEXEC).ok()?;
         Some(copy)
     };

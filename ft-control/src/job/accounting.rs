@@ -3,15 +3,17 @@
 //! A job that is stopped, by an abort, a crash loop or a signal, ends with the first such verdict.
 //! A job that runs to its end has status 0 only if all of these hold:
 //!
-//! 1. Every rank that finalized exited with code 0.
+//! 1. No rank that finalized exited with a code other than 0.
 //! 2. Some working rank finalized.
 //! 3. Every death is accounted for: a survivor observed it, or the job tolerates it.
 //!
 //! A survivor *observes* a death when a call raises it to the program, or a shrink leaves the dead
-//! process out. A death is *tolerated* if the result cannot depend on the process: an idle spare, a
-//! child of an abandoned spawn, or any rank once the result has been agreed.
+//! process out. That accounts only for a process that had not finalized. A death is *tolerated* if
+//! the result cannot depend on the process: an idle spare, a child of an abandoned spawn, or any
+//! rank once the result has been agreed.
 //!
 //! A job that no process joins runs no MPI program, and takes the status of its first failure.
+//! The launcher still turns a 0 into a failure if it cannot write the last of the output.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

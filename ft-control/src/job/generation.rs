@@ -1,4 +1,4 @@
-//! One generation of a job: its first ranks, and every process that descends from them.
+//! A generation: a job's first ranks, and every process that descends from them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -24,7 +24,8 @@ use crate::verdict::Verdict;
 /// How many reports of repairs may wait for the exit statuses of their dead.
 const MAX_HELD_REPAIRS: usize = 1024;
 
-/// It knows a rank only by its daemon's reports, and so assumes nothing about the rank's MPI.
+/// The job's processes, from their start to the verdict. It knows a rank only by its daemon's
+/// reports, and so assumes nothing about the rank's MPI.
 #[derive(Default)]
 pub struct Generation {
     table: ProcessTable,
@@ -81,7 +82,7 @@ impl Generation {
     }
 
     /// Fixes the verdict, and leaves the processes for [`terminate_all`](Self::terminate_all).
-    pub fn stop_later(&mut self, verdict: Verdict) {
+    pub fn set_verdict(&mut self, verdict: Verdict) {
         self.stopped.get_or_insert(verdict);
     }
 
@@ -172,8 +173,7 @@ impl Generation {
 
     /// Frames between two live ranks may be lost, so one of them must die: the peer.
     pub fn fence_peer(&mut self, cx: &mut Context, from: ProcId, peer: ProcId) {
-        let lives =
-            |id| self.table.get(id).filter(|it| it.is_active() && it.known_cause().is_none());
+        let lives = |id| self.table.get(id).filter(|it| it.is_active() && !it.is_cut_off());
         if let (Some(_), Some(host)) = (lives(from), lives(peer).map(Process::host)) {
             self.note_cause(peer, Cause::CutOff);
             cx.nodes.send(host, Order::Terminate(vec![peer]));
@@ -250,9 +250,9 @@ impl Generation {
                 self.held_repairs.push_back((cx.now, summary));
                 self.release_repairs(cx);
             }
-            Notice::Finalized { excused } => {
+            Notice::Finalized { tolerated } => {
                 process.reach(Stage::Finalized);
-                excused.ranges().for_each(|ids| self.accounting.tolerate(ids));
+                tolerated.ranges().for_each(|ids| self.accounting.tolerate(ids));
                 self.abandon_orphans(cx);
             }
         }

@@ -14,7 +14,8 @@ use super::context::Context;
 use crate::event::LossCause;
 use crate::protocol::Order;
 
-/// At most one complaint for each ordered pair of nodes, and one for each ordered pair of ranks.
+/// It has at most one complaint for each ordered pair of nodes. A rank complains of a peer once, and
+/// that is kept only until the ping is answered or its node is lost.
 #[derive(Default)]
 pub struct LinkFailures {
     /// By the node that complained, and the node that it cannot reach.

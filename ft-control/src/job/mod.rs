@@ -168,7 +168,7 @@ impl Job {
             self.end_inquiry();
             return self.stop(Verdict::Interrupted(signal));
         }
-        self.generation.stop_later(Verdict::Interrupted(signal));
+        self.generation.set_verdict(Verdict::Interrupted(signal));
         self.phase = Phase::Inquiry { awaited, until: self.cx.now + INQUIRY_TIME };
         self.cx.nodes.broadcast(Order::Inquire);
     }

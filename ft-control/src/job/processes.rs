@@ -44,6 +44,8 @@ pub struct Process {
     life: Life,
     /// A cause of death that the exit status will not show.
     known_cause: Option<Cause>,
+    /// Whether the launcher has ordered it killed for a broken connection, which is a death.
+    is_cut_off: bool,
 }
 
 impl Process {
@@ -100,6 +102,10 @@ impl Process {
         &self.command
     }
 
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
     pub(super) fn who(&self, nodes: &Membership) -> Who {
         Who { process: self.id, label: self.label, host: nodes.name(self.host) }
     }
@@ -116,6 +122,7 @@ impl Process {
 
     /// A panic explains whatever follows it, and a freeze yields to any other cause.
     pub(super) fn note_cause(&mut self, cause: Cause) {
+        self.is_cut_off |= cause == Cause::CutOff;
         match (self.known_cause, cause) {
             (Some(Cause::Panic), _) | (Some(_), Cause::Frozen) => {}
             _ => self.known_cause = Some(cause),
@@ -180,7 +187,10 @@ impl ProcessTable {
     pub(super) fn add(&mut self, label: Label, command: Arc<Command>, host: HostId) -> ProcId {
         let (id, life) = (ProcId(self.next_id), Life::Running(Stage::Starting));
         self.next_id += 1;
-        self.processes.insert(id, Process { id, label, command, host, life, known_cause: None });
+        self.processes.insert(
+            id,
+            Process { id, label, command, host, life, known_cause: None, is_cut_off: false },
+        );
         id
     }
 

@@ -112,7 +112,7 @@ impl NodeAgent {
                 }
             }
             Order::Ended(ids) => self.unannounced.extend(ids),
-            // A rank must hear of the deaths that the launcher sent before these two.
+            // A rank must hear of the deaths that the launcher sent ahead of a `Welcome` or a `Spawned`.
             Order::Welcome(world) => {
                 self.announce(io);
                 self.batches.welcome(io, &world);
@@ -135,8 +135,9 @@ impl NodeAgent {
             }
             Order::Resume => {
                 self.is_suspended = false;
-                self.restart_timers();
-                for (&id, _) in self.processes.iter().filter(|(_, process)| !process.is_held) {
+                self.launcher_silence = Silence::default();
+                for (&id, process) in self.processes.iter_mut().filter(|(_, it)| !it.is_held) {
+                    process.silence = Silence::default();
                     io.set_stopped(id, false);
                 }
             }
@@ -172,7 +173,8 @@ impl NodeAgent {
             io.report(Report::Pausing(is_pausing));
         }
         // The scheduler may continue the others a little later than the daemon.
-        self.restart_timers();
+        self.launcher_silence = Silence::default();
+        self.processes.values_mut().for_each(|process| process.silence = Silence::default());
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout). `None` while no silence could mean a
@@ -303,11 +305,6 @@ impl NodeAgent {
         }
         io.inject(&hits);
         hits.into_iter().for_each(|hit| io.report(Report::Injected(hit)));
-    }
-
-    fn restart_timers(&mut self) {
-        self.launcher_silence = Silence::default();
-        self.processes.values_mut().for_each(|process| process.silence = Silence::default());
     }
 
     fn watches_ranks(&self) -> bool {

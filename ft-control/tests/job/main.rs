@@ -191,8 +191,8 @@ impl Harness {
         self.send(id, FromRank::Hello { pid: 2, progress_tid: 3 });
     }
 
-    fn finalize(&mut self, id: u64, excused: &[u64]) {
-        self.notify(id, Notice::Finalized { excused: excused.iter().copied().collect() });
+    fn finalize(&mut self, id: u64, tolerated: &[u64]) {
+        self.notify(id, Notice::Finalized { tolerated: tolerated.iter().copied().collect() });
     }
 
     fn tell(&mut self, id: u64, dead: u64) {

@@ -148,6 +148,15 @@ fn a_broken_connection_that_both_ends_report_kills_one() {
 }
 
 #[test]
+fn a_peer_that_has_panicked_and_not_died_is_killed_for_a_broken_connection() {
+    let mut job = Harness::cluster("");
+    job.send(1, FromRank::Panicked);
+    job.send(0, FromRank::LinkBroken(ProcId(1)));
+    job.answer_pings(&[1]);
+    assert_eq!(job.addressed, [(1, Order::Terminate(vec![ProcId(1)]))]);
+}
+
+#[test]
 fn an_injection_that_was_lost_with_its_node_is_still_to_fire() {
     let mut job = Harness::cluster("kill:rank=1@5ms");
     job.advance_to(5);

@@ -23,12 +23,12 @@ fn a_death_fails_the_job_unless_a_survivor_is_told_before_or_after_the_exit() {
 
 #[test]
 fn a_kill_after_finalizing_fails_the_job_unless_it_is_excused() {
-    for (excused, status) in [(&[][..], 1), (&[1], 0)] {
+    for (tolerated, status) in [(&[][..], 1), (&[1], 0)] {
         let mut job = Harness::joined(2, "");
         job.finalize(1, &[]);
         job.exit(1, KILLED);
         job.tell(0, 1);
-        job.finalize(0, excused);
+        job.finalize(0, tolerated);
         job.exit(0, Exit::Code(0));
         assert_eq!(job.status(), status);
     }

@@ -182,7 +182,7 @@ fn notices() -> Vec<Notice> {
         Notice::LoopStarted,
         Notice::Progress,
         Notice::Repaired(RepairSummary { lost, shrank: true, attempts: 4, phases }),
-        Notice::Finalized { excused: ids() },
+        Notice::Finalized { tolerated: ids() },
     ]
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ulfm_agree::{RangeSet, Tree};
 
 use super::contribution::{Proposal, Purpose, Vote};
-use super::creation::Creation;
 use super::incoming::Queues;
+use super::recipe::Creation;
 use super::revoke::RevokeFlood;
 use super::series::Series;
 use crate::comm_state::{CommState, Layout};

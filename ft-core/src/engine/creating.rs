@@ -5,7 +5,7 @@
 
 use super::common::Common;
 use super::context::Context;
-use super::creation::{Creation, Recipe, Stage};
+use super::recipe::{Creation, Recipe, Stage};
 use super::series::{Decision, Undecided};
 use super::transport::Transport;
 use super::wire::Control;

@@ -4,8 +4,8 @@ use std::task::{Poll, Waker};
 
 use super::common::Common;
 use super::contribution::Purpose;
-use super::creation::Recipe;
 use super::peers::Input;
+use super::recipe::Recipe;
 use super::router::Engine;
 use super::transport::{Transport, WakePriority};
 use super::wire::{self, Channel, EAGER_LIMIT, Envelope};

@@ -13,7 +13,7 @@ use ulfm_agree::{RangeSet, Tally};
 use super::common::Common;
 use super::context::Context;
 use super::contribution::{Purpose, Vote};
-use super::creation::Stage;
+use super::recipe::Stage;
 use super::series::{Decision, Undecided};
 use super::transport::Transport;
 use super::wire::Control;

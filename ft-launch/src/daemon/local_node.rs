@@ -60,8 +60,8 @@ pub struct LocalNode {
     /// The children that have not been reaped.
     leaders: HashMap<Pid, ProcId>,
     wake_queue: UnboundedSender<ProcId>,
-    /// The processes whose output waits for credit.
-    awaiting_credit: HashSet<ProcId>,
+    /// The processes whose output waits for credit. They get it in turn, so that none starves.
+    awaiting_credit: Vec<ProcId>,
 }
 
 impl LocalNode {
@@ -104,8 +104,8 @@ impl LocalNode {
     pub fn poll_connections_and_output(&mut self, id: ProcId) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         process.take_connections(&mut self.broker);
-        if process.forward_output(&mut self.link) {
-            self.awaiting_credit.insert(id);
+        if process.forward_output(&mut self.link) && !self.awaiting_credit.contains(&id) {
+            self.awaiting_credit.push(id);
         }
     }
 
@@ -121,7 +121,7 @@ impl LocalNode {
         if self.settings.stats {
             self.link.report(Report::Sizes(id, self.slots.segment.slot(slot).sizes.take()));
         }
-        self.awaiting_credit.remove(&id);
+        self.awaiting_credit.retain(|&other| other != id);
         self.slots.vacate(id);
     }
 
@@ -193,7 +193,7 @@ impl NodeIo for LocalNode {
             Order::InjectNode(action) => self.inject_into_node(action),
             Order::Credit(stream, bytes) => {
                 self.link.grant(stream, bytes);
-                let waiting = self.awaiting_credit.drain();
+                let waiting = self.awaiting_credit.drain(..);
                 waiting.filter_map(|id| self.processes.get(&id)).for_each(Process::wake);
             }
             Order::Input(bytes) => self.input.push(&bytes),

@@ -94,7 +94,7 @@ impl Journal {
             .say(&format!("fault {fault} fired on {name} at {:.3} s{seed}", at.as_secs_f64()));
     }
 
-    /// Says how the job ended. Faults are not missed in a job that never `started`.
+    /// Says how the job ended. It warns of unfired faults only if the job `started`.
     pub fn conclude(
         &mut self,
         verdict: &Verdict,

@@ -77,9 +77,9 @@ impl Audit {
                 add(&mut self.observed, dead)
             }
             Notice::FailureTolerated(ids) => add(&mut self.tolerated, ids),
-            Notice::Finalized { excused } => {
+            Notice::Finalized { tolerated } => {
                 self.finalized.insert(id);
-                add(&mut self.tolerated, excused);
+                add(&mut self.tolerated, tolerated);
             }
             Notice::TookOver(_) => {
                 self.took_over.insert(id);
