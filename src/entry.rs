@@ -93,15 +93,11 @@ fn join() -> Result<(Runtime, Comm), ExitCode> {
     })
 }
 
-async fn supervise<E, Program>(
+async fn supervise<Program: Future<Output = Result<(), impl Display>>>(
     runtime: &Runtime,
     world: Comm,
     program: impl FnOnce(Comm) -> Program,
-) -> ExitCode
-where
-    E: Display,
-    Program: Future<Output = Result<(), E>>,
-{
+) -> ExitCode {
     // A caller that caught the panic would leave a live process that the others wait for.
     match AssertUnwindSafe(run_program(world, program)).catch_unwind().await {
         Ok(()) => ExitCode::SUCCESS,

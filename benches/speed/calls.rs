@@ -7,7 +7,7 @@ use rustix::time::ClockId;
 use ulfm::op::{Max, Sum};
 use ulfm::{Comm, Error, Result};
 
-use crate::job::{Output, millis, now, repeat, run};
+use crate::job::{millis, now, repeat, run};
 use crate::table::{Table, Target};
 
 /// Samples that a job takes, after one that warms up.
@@ -18,19 +18,15 @@ pub fn repair_rows(table: &mut Table) {
         let target = if ranks == 4 { Target::Under(15.0) } else { Target::None };
         let job = run(ranks, "", "repair");
         table.row("kill to repaired (ms)", ranks, job.spans(), target);
-        table.row(
-            "private and shared memory per rank (KiB)",
-            ranks,
-            job.samples("memory"),
-            Target::None,
-        );
+        let memory = job.samples("memory");
+        table.row("private and shared memory per rank (KiB)", ranks, memory, Target::None);
     }
 }
 
 pub fn message_rows(table: &mut Table) {
     const PINNED: &str = "--bind-to core";
     let mut row = |name, ranks, options, part, target| {
-        table.row(name, ranks, repeat(ranks, options, part, Output::values), target);
+        table.row(name, ranks, repeat(ranks, options, part), target);
     };
     row("one way 8 B, pinned (µs)", 2, PINNED, "ping-pong 8", Target::Under(1.0));
     row("one way 1 MiB, pinned (µs)", 2, PINNED, "ping-pong 1048576", Target::None);
@@ -97,18 +93,20 @@ pub async fn allreduce(comm: &Comm, bytes: usize) -> Result<()> {
 
 pub async fn ping_pong(comm: &Comm, bytes: usize) -> Result<()> {
     let trips = if bytes <= 1024 { 2000 } else { 20 };
-    let (mut buffer, peer) = (vec![1u8; bytes], 1 - comm.rank());
-    time(comm, trips, 2, async || {
-        if comm.rank() == 0 {
-            comm.send(peer, 0, &buffer).await?;
-        }
-        comm.recv(peer, 0, &mut buffer).await?;
-        if comm.rank() == 1 {
-            comm.send(peer, 0, &buffer).await?;
-        }
-        Ok(())
-    })
-    .await
+    let mut buffer = vec![1u8; bytes];
+    time(comm, trips, 2, async || round_trip(comm, &mut buffer).await).await
+}
+
+/// Sends `buffer` from rank 0 to rank 1 and back.
+pub async fn round_trip(comm: &Comm, buffer: &mut [u8]) -> Result<()> {
+    if comm.rank() == 0 {
+        comm.send(1, 0, buffer).await?;
+    }
+    comm.recv(1 - comm.rank(), 0, buffer).await?;
+    if comm.rank() == 1 {
+        comm.send(0, 0, buffer).await?;
+    }
+    Ok(())
 }
 
 /// Prints the microseconds of one of the `legs` that make up `operation`.

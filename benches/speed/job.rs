@@ -30,25 +30,26 @@ pub struct Output {
 
 /// Runs a job, which must succeed. `options` and `part` are words with spaces between.
 pub fn run(ranks: usize, options: &str, part: &str) -> Output {
-    run_with(Command::new(env!("CARGO_BIN_EXE_ulfm")), ranks, options, part)
-}
-
-/// Like [`run`], with the command that stands for `ulfm`.
-pub fn run_with(mut ulfm: Command, ranks: usize, options: &str, part: &str) -> Output {
+    let mut ulfm = Command::new(env!("CARGO_BIN_EXE_ulfm"));
     ulfm.env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
     ulfm.args(["run", "-n", &ranks.to_string()]).args(options.split_whitespace());
     ulfm.arg(std::env::current_exe().expect("this program has a path"));
+    output_of(ulfm.args(part.split(' ')))
+}
+
+/// Runs `command`, which must succeed.
+pub fn output_of(command: &mut Command) -> Output {
     let started = now();
-    let output = ulfm.args(part.split(' ')).stdin(Stdio::null()).output().expect("ulfm starts");
+    let output = command.stdin(Stdio::null()).output().expect("the command starts");
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
     assert!(output.status.success(), "{stderr}");
     Output { stdout, stderr, seconds: (now() - started) / 1e3 }
 }
 
-/// The samples that `pick` finds in each of a few jobs.
-pub fn repeat(ranks: usize, options: &str, part: &str, pick: fn(&Output) -> Vec<f64>) -> Vec<f64> {
-    (0..JOBS).flat_map(|_| pick(&run(ranks, options, part))).collect()
+/// The `value` samples of a few jobs.
+pub fn repeat(ranks: usize, options: &str, part: &str) -> Vec<f64> {
+    (0..JOBS).flat_map(|_| run(ranks, options, part).samples("value")).collect()
 }
 
 impl Output {
@@ -59,10 +60,6 @@ impl Output {
 
     pub fn samples(&self, name: &str) -> Vec<f64> {
         self.lines(name).map(number).collect()
-    }
-
-    pub fn values(&self) -> Vec<f64> {
-        self.samples("value")
     }
 
     pub fn spans(&self) -> Vec<f64> {

@@ -63,5 +63,5 @@ fn main() -> ExitCode {
             rows(&mut table);
         }
     }
-    if table.has_miss() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    if table.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -1,11 +1,13 @@
 //! What the Rust layer adds to a message on Open MPI, whose prefix is in `ULFM_TEST_OPENMPI`.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 use ulfm::{Comm, Result};
 
+use crate::calls::round_trip;
+use crate::job::output_of;
 use crate::table::{Table, Target};
 
 /// How often each side runs. They take turns, since a machine's speed drifts.
@@ -21,7 +23,7 @@ pub fn latency_rows(table: &mut Table) {
     let plain = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ping_pong");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/ping_pong.c");
     let mut mpicc = Command::new(prefix.join("bin/mpicc"));
-    stdout(mpicc.env("OMPI_CC", "cc").args(["-O2", source, "-o"]).arg(&plain));
+    output_of(mpicc.env("OMPI_CC", "cc").args(["-O2", source, "-o"]).arg(&plain));
     let rust = std::env::current_exe().expect("this program has a path");
 
     for (size, bytes, target) in
@@ -30,7 +32,7 @@ pub fn latency_rows(table: &mut Table) {
         let median = |program: &Path| {
             let mut mpirun = Command::new(prefix.join("bin/mpirun"));
             mpirun.args(FLAGS.split_whitespace()).arg(program).args(["volley", bytes]);
-            stdout(&mut mpirun).trim().parse::<f64>().expect("it prints a number")
+            output_of(&mut mpirun).stdout.trim().parse::<f64>().expect("it prints a number")
         };
         let (c, ours): (Vec<_>, Vec<_>) =
             (0..JOBS).map(|_| (median(&plain), median(&rust))).unzip();
@@ -41,12 +43,6 @@ pub fn latency_rows(table: &mut Table) {
     }
 }
 
-fn stdout(command: &mut Command) -> String {
-    let output = command.stdin(Stdio::null()).output().expect("the command starts");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into_owned()
-}
-
 /// Prints the median microseconds one way, as `ping_pong.c` does. The batches are so short that
 /// few are interrupted, even on a busy machine.
 pub async fn volley(comm: &Comm, bytes: usize) -> Result<()> {
@@ -55,13 +51,7 @@ pub async fn volley(comm: &Comm, bytes: usize) -> Result<()> {
     for _ in 0..batches {
         let started = Instant::now();
         for _ in 0..trips {
-            if comm.rank() == 0 {
-                comm.send(1, 0, &buffer).await?;
-            }
-            comm.recv(1 - comm.rank(), 0, &mut buffer).await?;
-            if comm.rank() == 1 {
-                comm.send(0, 0, &buffer).await?;
-            }
+            round_trip(comm, &mut buffer).await?;
         }
         times.push(started.elapsed());
     }

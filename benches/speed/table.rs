@@ -9,7 +9,7 @@ pub enum Target {
 }
 
 pub struct Table {
-    missed: bool,
+    pub missed: bool,
 }
 
 impl Table {
@@ -31,9 +31,5 @@ impl Table {
         self.missed |= !met;
         let verdict = if met { "" } else { "  MISSED" };
         println!("{name:48}{ranks:10}{count:10}{median:10.3}{high:10.3}{shown:>10}{verdict}");
-    }
-
-    pub fn has_miss(&self) -> bool {
-        self.missed
     }
 }

@@ -110,7 +110,7 @@ impl JobSpec {
         if !self.hosts.is_empty() {
             let placed = place(&self.hosts, processes, self.spare_nodes, |_| false);
             let placed = placed.map_err(|cause| match spares {
-                0 => cause.to_string(),
+                0 => cause,
                 _ => format!("{cause} (spare ranks take slots too)"),
             })?;
             busiest = placed.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);

@@ -8,7 +8,7 @@ use ulfm_core::environment::Host;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::{Group, RangeSet};
-use ulfm_respawn::hostlist::{self, Allocation, HostList};
+use ulfm_respawn::hostlist::{self, HostList};
 
 use crate::say::say;
 use crate::settings::variable;
@@ -81,10 +81,9 @@ fn read_list() -> Result<Option<HostList>, String> {
     let list = match (variable("ULFM_HOSTFILE"), variable("ULFM_HOST")) {
         (Some(_), Some(_)) => return Err("set ULFM_HOSTFILE or ULFM_HOST, not both".into()),
         (Some(path), None) => read_file("ULFM_HOSTFILE", &path)?,
-        (None, Some(text)) => hostlist::read_inline("ULFM_HOST", &text).map_err(text_of)?,
-        (None, None) => match hostlist::allocation(variable).map_err(text_of)? {
-            Some(Allocation::Listed(list)) => list,
-            Some(Allocation::File { variable, path }) => read_file(variable, &path)?,
+        (None, Some(text)) => hostlist::read_inline("ULFM_HOST", &text)?,
+        (None, None) => match hostlist::allocation(variable, read_file)? {
+            Some(list) => list,
             None => return Ok(None),
         },
     };
@@ -101,9 +100,5 @@ fn read_file(variable: &str, path: &str) -> Result<HostList, String> {
         return Err(format!("{variable}: {path} is over {} MiB", MAX_HOSTFILE_BYTES >> 20));
     }
     // A byte-order mark can make it UTF-16.
-    hostlist::read_file(path, &encoding_rs::UTF_8.decode(&bytes).0).map_err(text_of)
-}
-
-fn text_of(cause: hostlist::HostListError) -> String {
-    cause.to_string()
+    hostlist::read_file(path, &encoding_rs::UTF_8.decode(&bytes).0)
 }

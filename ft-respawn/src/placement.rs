@@ -7,41 +7,6 @@ use crate::hostlist::HostEntry;
 /// The most ranks that a job starts with.
 pub const MAX_RANKS: usize = 1 << 24;
 
-/// Why the ranks do not fit.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PlacementError {
-    /// The list would be too small even with every host up.
-    #[error(
-        "too few slots for {ranks} ranks: the hosts have {slots}{}{}",
-        if *spares > 0 { ", not counting those held back as spares" } else { "" },
-        if *has_bare_name { ". A name alone counts as 1 slot: add `slots=N` or `:N`" } else { "" },
-    )]
-    TooFewSlots {
-        /// How many ranks were asked for.
-        ranks: usize,
-        /// The slots of the hosts that are not held back.
-        slots: usize,
-        /// How many hosts are held back.
-        spares: usize,
-        /// Whether a host may have been listed without its slots.
-        has_bare_name: bool,
-    },
-    /// There are more than [`MAX_RANKS`].
-    #[error("cannot run {0} ranks: the most is {MAX_RANKS}")]
-    TooManyRanks(usize),
-    /// No host is left for ranks to start on.
-    #[error("every host of the list is held back as a spare")]
-    OnlySpares,
-    /// The spares cannot make up for the hosts that are unusable.
-    #[error("too few slots for {ranks} ranks: the usable hosts have {slots}, spares included")]
-    TooFewUsable {
-        /// How many ranks were asked for.
-        ranks: usize,
-        /// The slots of all usable hosts.
-        slots: usize,
-    },
-}
-
 /// Whether `host` is marked `spare` or is one of the last `spare_nodes`.
 pub fn is_held_back(hosts: &[HostEntry], spare_nodes: usize, host: HostId) -> bool {
     hosts[host].spare || hosts.len() - host <= spare_nodes
@@ -53,7 +18,7 @@ pub fn working_slots(hosts: &[HostEntry], spare_nodes: usize) -> usize {
     working.map(|host| hosts[host].slots).sum()
 }
 
-/// The host of each rank. Ranks fill the hosts' slots in order.
+/// The host of each rank, or why the ranks do not fit. Ranks fill the hosts' slots in order.
 ///
 /// A host is `unusable` if it is down, or is a second name of another. It gets no rank, and only
 /// then do the hosts that are held back get any.
@@ -62,24 +27,31 @@ pub fn place(
     ranks: usize,
     spare_nodes: usize,
     unusable: impl Fn(HostId) -> bool,
-) -> Result<Vec<HostId>, PlacementError> {
+) -> Result<Vec<HostId>, String> {
     let (spares, working): (Vec<HostId>, Vec<HostId>) =
         (0..hosts.len()).partition(|&host| is_held_back(hosts, spare_nodes, host));
     let slots = working_slots(hosts, spare_nodes);
     if working.is_empty() {
-        return Err(PlacementError::OnlySpares);
+        return Err("every host of the list is held back as a spare".into());
     } else if slots < ranks {
-        let has_bare_name = working.iter().any(|&host| hosts[host].slots == 1);
-        let spares = spares.len();
-        return Err(PlacementError::TooFewSlots { ranks, slots, spares, has_bare_name });
+        let mut cause = format!("too few slots for {ranks} ranks: the hosts have {slots}");
+        if !spares.is_empty() {
+            cause += ", not counting those held back as spares";
+        }
+        if working.iter().any(|&host| hosts[host].slots == 1) {
+            cause += ". A name alone counts as 1 slot: add `slots=N` or `:N`";
+        }
+        return Err(cause);
     } else if ranks > MAX_RANKS {
-        return Err(PlacementError::TooManyRanks(ranks));
+        return Err(format!("cannot run {ranks} ranks: the most is {MAX_RANKS}"));
     }
     let usable = working.into_iter().chain(spares).filter(|&host| !unusable(host));
     let placed: Vec<HostId> =
         usable.flat_map(|host| std::iter::repeat_n(host, hosts[host].slots)).take(ranks).collect();
-    if placed.len() < ranks {
-        return Err(PlacementError::TooFewUsable { ranks, slots: placed.len() });
+    match placed.len() {
+        slots if slots < ranks => Err(format!(
+            "too few slots for {ranks} ranks: the usable hosts have {slots}, spares included"
+        )),
+        _ => Ok(placed),
     }
-    Ok(placed)
 }

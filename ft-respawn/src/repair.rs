@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use ulfm_core::backend::SpawnRequest;
-use ulfm_core::comm::{CommExt, Handler};
+use ulfm_core::comm::CommExt;
 use ulfm_core::environment::{ChildSpec, Notice, SpawnFailure};
 use ulfm_core::error::invalid;
 use ulfm_core::group::GroupExt;
@@ -42,11 +42,13 @@ pub async fn repair(broken: &Comm) -> Result<(Comm, Report)> {
     if broken.remote_group().is_some() {
         return Err(invalid("repair does not work on an intercommunicator"));
     }
-    let suspended = SuspendedHandler::new(broken);
+    // The handler must not run for the errors that the repair deals with itself.
+    let handler = scopeguard::guard(broken.handler(), |handler| broken.set_handler(handler));
+    broken.set_handler(None);
     let mut state = RepairState::new(broken);
     let (repaired, lost) = state.retry_repair().await?;
 
-    repaired.set_handler(suspended.handler.clone());
+    repaired.set_handler(handler.clone());
     let report = Report::new(broken, &repaired, &lost, state.attempts, state.timer.stop());
     // The lowest surviving rank reports for all.
     if lost.first_gap() == broken.rank() as u64 {
@@ -328,26 +330,6 @@ fn old_order(merged: &Group, lost: &RangeSet) -> Group {
     }
     order.push(next_survivor..survivors);
     merged.select(order)
-}
-
-/// Keeps a communicator's handler from running for the errors that a repair deals with itself.
-struct SuspendedHandler<'a> {
-    comm: &'a Comm,
-    handler: Option<Handler>,
-}
-
-impl<'a> SuspendedHandler<'a> {
-    fn new(comm: &'a Comm) -> Self {
-        let handler = comm.handler();
-        comm.set_handler(None);
-        Self { comm, handler }
-    }
-}
-
-impl Drop for SuspendedHandler<'_> {
-    fn drop(&mut self) {
-        self.comm.set_handler(self.handler.take());
-    }
 }
 
 #[cfg(test)]

@@ -19,10 +19,11 @@ fuzz_target!(|text: &str| {
     let list = match second.bytes().next() {
         Some(b'!') => read_inline("--host", first),
         Some(b'?') => {
-            let _ = allocation(|name| (name == "LSB_MCPU_HOSTS").then(|| first.to_owned()));
-            let _ = allocation(|name| {
+            let _ = allocation(|name| (name == "LSB_MCPU_HOSTS").then(|| first.to_owned()), read_file);
+            let slurm = |name: &str| {
                 Some(if name.ends_with("LIST") { first } else { &second[1..] }.to_owned())
-            });
+            };
+            let _ = allocation(slurm, read_file);
             return;
         }
         _ => read_file("file", text),

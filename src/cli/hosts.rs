@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use ulfm_respawn::hostlist::{self, Allocation, HostEntry, HostList};
+use ulfm_respawn::hostlist::{self, HostEntry, HostList};
 
 use crate::text::{print, read_text};
 
@@ -45,16 +45,14 @@ impl HostOptions {
         let list = if let Some(path) = &self.hostfile {
             read_file(path)?
         } else if !self.host.is_empty() {
-            hostlist::read_inline("--host", &self.host.join(",")).map_err(|it| it.to_string())?
+            hostlist::read_inline("--host", &self.host.join(","))?
         } else {
             let lookup = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
-            match hostlist::allocation(lookup).map_err(|cause| cause.to_string())? {
-                Some(Allocation::Listed(list)) => list,
-                Some(Allocation::File { variable, path }) => {
-                    read_file(path.as_ref()).map_err(|cause| format!("{variable}: {cause}"))?
-                }
-                None => return Ok(Vec::new()),
-            }
+            let read = |variable: &str, path: &str| {
+                read_file(path.as_ref()).map_err(|cause| format!("{variable}: {cause}"))
+            };
+            let Some(list) = hostlist::allocation(lookup, read)? else { return Ok(Vec::new()) };
+            list
         };
         for warning in &list.warnings {
             let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
@@ -72,5 +70,5 @@ impl HostOptions {
 
 fn read_file(path: &Path) -> Result<HostList, String> {
     let text = read_text(path, MAX_HOSTFILE_BYTES)?;
-    hostlist::read_file(&path.display().to_string(), &text).map_err(|cause| cause.to_string())
+    hostlist::read_file(&path.display().to_string(), &text)
 }

@@ -46,7 +46,7 @@ impl Plan {
         let mut job = Job {
             settings: layout.repair_settings(),
             hosts: hosts.collect(),
-            placement: placement.map_err(|cause| cause.to_string())?,
+            placement: placement?,
             history: RepairHistory::default(),
         };
 

@@ -155,5 +155,4 @@ fn placement(cx: &Context) -> Result<Vec<HostId>, String> {
     let config = &cx.config;
     let processes = config.ranks + config.settings.repair.spare_ranks;
     place(&config.hosts, processes, config.spare_nodes, |host| !cx.nodes.is_alive(host))
-        .map_err(|cause| cause.to_string())
 }

@@ -19,48 +19,33 @@ pub struct HostList {
     pub warnings: Vec<String>,
 }
 
-/// Why a list cannot be read.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{origin}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
-pub struct HostListError {
-    origin: String,
-    line: Option<usize>,
-    cause: String,
-}
-
-impl HostListError {
-    pub(super) fn new(origin: &str, line: Option<usize>, cause: String) -> Self {
-        Self { origin: origin.to_owned(), line, cause }
-    }
-}
-
 /// Reads the text of a hostfile. `origin` names the file in errors and warnings.
-pub fn read_file(origin: &str, text: &str) -> Result<HostList, HostListError> {
+pub fn read_file(origin: &str, text: &str) -> Result<HostList, String> {
     let mut list = Builder::default();
     let (mut ignored, mut warnings) = (HashSet::new(), Vec::new());
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, text) in (1..).zip(lines) {
-        let at_line = |cause| HostListError::new(origin, Some(number), cause);
+        let at_line = |cause| format!("{origin}, line {number}: {cause}");
         // Files joined with `cat` have byte-order marks in the middle.
         let text = text.trim_start_matches('\u{feff}');
         let Some(line) = Line::parse(text).map_err(at_line)? else { continue };
         list.add_entries(line.entries, &line.attributes).map_err(at_line)?;
         for key in line.ignored {
             if ignored.insert(key) {
-                warnings.push(at_line(format!("`{key}=` has no effect")).to_string());
+                warnings.push(at_line(format!("`{key}=` has no effect")));
             }
         }
     }
-    let list = list.finish().map_err(|cause| HostListError::new(origin, None, cause))?;
+    let list = list.finish().map_err(|cause| format!("{origin}: {cause}"))?;
     Ok(HostList { warnings, ..list })
 }
 
 /// Reads a list such as `a:2,b,n[1-4]:8`. `origin` names the list in errors.
-pub fn read_inline(origin: &str, text: &str) -> Result<HostList, HostListError> {
+pub fn read_inline(origin: &str, text: &str) -> Result<HostList, String> {
     let mut list = Builder::default();
     list.add_entries(text, &Attributes::default())
         .and_then(|()| list.finish())
-        .map_err(|cause| HostListError::new(origin, None, cause))
+        .map_err(|cause| format!("{origin}: {cause}"))
 }
 
 /// Adds up the mentions of each host.

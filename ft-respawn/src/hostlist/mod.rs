@@ -10,6 +10,6 @@ mod pattern;
 mod scheduler;
 
 pub use self::entry::{HostEntry, MAX_SLOTS};
-pub use self::list::{HostList, HostListError, MAX_HOSTS, read_file, read_inline};
+pub use self::list::{HostList, MAX_HOSTS, read_file, read_inline};
 pub use self::message::{quoted, suggestion};
-pub use self::scheduler::{Allocation, allocation};
+pub use self::scheduler::allocation;

@@ -2,51 +2,38 @@
 
 use super::entry::HostEntry;
 use super::line::parse_slots;
-use super::list::{Builder, HostList, HostListError};
+use super::list::{Builder, HostList};
 use super::message::quoted;
 use super::pattern;
-
-/// Where a scheduler keeps the job's hosts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Allocation {
-    /// In the environment.
-    Listed(HostList),
-    /// In a file, for [`read_file`](super::read_file).
-    File {
-        /// The variable that names it.
-        variable: &'static str,
-        /// Its path.
-        path: String,
-    },
-}
 
 /// A variable's name and value.
 type Variable = (&'static str, String);
 
-/// The allocation that the environment describes, if any. `lookup` gives a variable's value.
+/// The allocation that the environment describes, if any. `lookup` gives a variable's value. If the
+/// scheduler keeps the hosts in a file, `read_file` gets the variable's name and the file's path.
 pub fn allocation(
     lookup: impl Fn(&str) -> Option<String>,
-) -> Result<Option<Allocation>, HostListError> {
+    read_file: impl FnOnce(&str, &str) -> Result<HostList, String>,
+) -> Result<Option<HostList>, String> {
     let first_set = |names: &[&'static str]| {
         let set = |name| lookup(name).filter(|value| !value.trim().is_empty());
         names.iter().find_map(|&name| Some((name, set(name)?)))
     };
-    let list = if let Some(nodes) = first_set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]) {
-        slurm(&nodes, first_set(&["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"]))?
+    if let Some(nodes) = first_set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]) {
+        slurm(&nodes, first_set(&["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"])).map(Some)
     } else if let Some(pairs) = first_set(&["LSB_MCPU_HOSTS"]) {
-        lsf(&pairs.1).map_err(in_variable(&pairs))?
+        lsf(&pairs.1).map_err(in_variable(&pairs)).map(Some)
     } else {
         let file = first_set(&["PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"]);
-        return Ok(file.map(|(variable, path)| Allocation::File { variable, path }));
-    };
-    Ok(Some(Allocation::Listed(list)))
+        file.map(|(variable, path)| read_file(variable, &path)).transpose()
+    }
 }
 
-fn in_variable(variable: &Variable) -> impl Fn(String) -> HostListError {
-    |cause| HostListError::new(variable.0, None, cause)
+fn in_variable((name, _): &Variable) -> impl Fn(String) -> String {
+    move |cause| format!("{name}: {cause}")
 }
 
-fn slurm(nodes: &Variable, counts: Option<Variable>) -> Result<HostList, HostListError> {
+fn slurm(nodes: &Variable, counts: Option<Variable>) -> Result<HostList, String> {
     let (mut list, mut names) = (Builder::default(), Vec::new());
     for item in pattern::split_list(&nodes.1) {
         names.extend(list.expand(item).map_err(in_variable(nodes))?);

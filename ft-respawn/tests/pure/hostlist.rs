@@ -1,20 +1,21 @@
 use proptest::prelude::*;
-use ulfm_respawn::hostlist::{Allocation, HostEntry, HostList, allocation, read_file, read_inline};
+use ulfm_respawn::hostlist::{HostEntry, HostList, allocation, read_file, read_inline};
 
 fn summary(list: &HostList) -> String {
     let hosts = list.hosts.iter().map(|host| format!("{} {}", host.name, host.slots));
     hosts.collect::<Vec<_>>().join(", ")
 }
 
-fn from_environment(variables: &[(&str, &str)]) -> Result<Option<Allocation>, String> {
+/// Each file that a variable names holds one host, called `VARIABLE.PATH`.
+fn from_environment(variables: &[(&str, &str)]) -> Result<Option<HostList>, String> {
     let lookup = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-    allocation(lookup).map_err(|cause| cause.to_string())
+    allocation(lookup, |variable, path| read_file(path, &format!("{variable}.{path}")))
 }
 
 #[track_caller]
 fn listed(variables: &[(&str, &str)]) -> String {
     match from_environment(variables) {
-        Ok(Some(Allocation::Listed(list))) => summary(&list),
+        Ok(Some(list)) => summary(&list),
         other => panic!("{other:?}"),
     }
 }
@@ -100,11 +101,11 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("n[0-1000000]", "more than 1000000 hosts"),
         ("n[0-18446744073709551615][0-99999999999]", "more than 1000000 hosts"),
     ] {
-        let error = read_file("f", &format!("first\r\n{line}")).unwrap_err().to_string();
+        let error = read_file("f", &format!("first\r\n{line}")).unwrap_err();
         assert!(error.starts_with("f, line 2: ") && error.contains(cause), "{line}: {error}");
     }
-    assert_eq!(read_file("f", "# a\n").unwrap_err().to_string(), "f: the list names no host");
-    assert!(read_file("f", "a\n^a").unwrap_err().to_string().contains("every host is excluded"));
+    assert_eq!(read_file("f", "# a\n").unwrap_err(), "f: the list names no host");
+    assert!(read_file("f", "a\n^a").unwrap_err().contains("every host is excluded"));
 }
 
 #[test]
@@ -116,8 +117,7 @@ fn schedulers_are_read_from_the_environment() {
     assert_eq!(listed(&[("SLURM_NODELIST", "a,b"), cpus]), "a 8, b 8");
     assert_eq!(listed(&[("LSB_MCPU_HOSTS", "a 4 b 2 ")]), "a 4, b 2");
     for variable in ["PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"] {
-        let file = Allocation::File { variable, path: "nodes".into() };
-        assert_eq!(from_environment(&[(variable, "nodes")]), Ok(Some(file)));
+        assert_eq!(listed(&[(variable, "nodes")]), format!("{variable}.nodes 1"));
     }
     assert_eq!(from_environment(&[(nodes, "")]), Ok(None));
 
