@@ -25,6 +25,7 @@ mod wire;
 pub use daemon::{DAEMON_SUBCOMMAND, SUPERVISOR_SUBCOMMAND, run_daemon, run_supervisor};
 pub use launcher::{end_with_parent, launch};
 pub use outcome::{Outcome, Repair, name_ranks};
+pub use procfs::has_exited_within;
 pub use spec::{JobSpec, LauncherKind};
 pub use ulfm_control::event::Label;
 pub use ulfm_control::fault::{ENV_FAULT, Fault};

@@ -1,5 +1,6 @@
 //! What became of a job.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::time::Duration;
 
@@ -27,9 +28,9 @@ pub struct Outcome {
     /// How many repairs were completed.
     pub repair_count: u64,
     /// The latest `HISTORY_LEN` repairs.
-    pub repairs: Vec<Repair>,
-    /// Each fault of the job, in the order given.
-    pub faults: Vec<FaultRecord>,
+    pub repairs: VecDeque<Repair>,
+    /// Each fault of the job, in the order given, and how often it fired.
+    pub faults: Vec<(Fault, u64)>,
     /// The ranks' standard output, if it was captured.
     pub stdout: Vec<u8>,
 }
@@ -111,15 +112,6 @@ pub fn name_ranks(mut ranks: Vec<usize>) -> String {
     });
     let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
     format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
-}
-
-/// A fault, and how often it hit.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FaultRecord {
-    /// The fault.
-    pub fault: Fault,
-    /// At most 1, except for `every=`.
-    pub fired: u64,
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! What `/proc` says about processes.
 
 use std::fs;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags};
 
 /// The longest chain of parents that is followed. A reused id could make one circular.
@@ -96,12 +98,15 @@ pub fn processes() -> impl Iterator<Item = Stat> {
     })
 }
 
-/// Whether a thread of the process waits only for a processor.
-pub fn is_runnable(pid: Pid) -> bool {
-    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
-    let stat =
-        |entry: fs::DirEntry| Stat::of_thread(pid, entry.file_name().to_str()?.parse().ok()?);
-    threads.into_iter().flatten().flatten().filter_map(stat).any(|stat| stat.is_runnable())
+/// Every thread of a process.
+pub fn threads(pid: Pid) -> impl Iterator<Item = Stat> {
+    let entries = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).into_iter().flatten();
+    entries.filter_map(move |it| Stat::of_thread(pid, it.ok()?.file_name().to_str()?.parse().ok()?))
+}
+
+/// Waits up to `time` for the process of `pidfd` to exit. A signal handler cuts the wait short.
+pub fn has_exited_within(pidfd: &impl AsFd, time: Duration) -> bool {
+    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Timespec::try_from(time).ok().as_ref()) == Ok(1)
 }
 
 /// A pidfd for `pid`, if it or an ancestor passes `test`. The test follows the opening, so a signal

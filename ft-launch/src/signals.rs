@@ -7,14 +7,13 @@
 //! meanwhile makes the kernel discard it, so the launcher cannot stop after it was continued.
 
 use std::future::poll_fn;
-use std::io;
-use std::mem::{self, MaybeUninit};
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::ptr;
 use std::task::Poll;
+use std::{io, mem, ptr};
 
 use bytes::{Buf, BytesMut};
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, sigset_t};
+use nix::sys::signal::Signal::{self, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::wire::Source;
 
@@ -24,15 +23,16 @@ pub struct Signals {
     /// For SIGTSTP. It is never read.
     suspension: Source,
     unread: BytesMut,
-    previous_mask: sigset_t,
+    previous_mask: SigSet,
 }
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        let read = || endings().chain([SIGCONT]);
-        let source = Source::new(open(&set_of(read()))?)?;
-        let suspension = Source::new(open(&set_of([SIGTSTP]))?)?;
-        let previous_mask = change_mask(libc::SIG_BLOCK, &set_of(read().chain([SIGTSTP])));
+        let read = endings() | SIGCONT;
+        let source = Source::new(SignalFd::with_flags(&read, SfdFlags::SFD_CLOEXEC)?)?;
+        let suspension =
+            Source::new(SignalFd::with_flags(&SIGTSTP.into(), SfdFlags::SFD_CLOEXEC)?)?;
+        let previous_mask = (read | SIGTSTP).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         Ok(Self { source, suspension, unread: BytesMut::new(), previous_mask })
     }
 
@@ -48,7 +48,7 @@ impl Signals {
             }
             while self.suspension.poll_signalled(cx).is_ready() {
                 if is_pending(SIGTSTP) {
-                    return Poll::Ready(SIGTSTP);
+                    return Poll::Ready(libc::SIGTSTP);
                 }
             }
             Poll::Pending
@@ -59,86 +59,57 @@ impl Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
-        change_mask(libc::SIG_SETMASK, &self.previous_mask);
+        let _ = self.previous_mask.thread_set_mask();
     }
 }
 
 /// The signals that ask a process to end. `nohup` asks for hang-ups to be ignored.
-fn endings() -> impl Iterator<Item = i32> {
-    [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP))
+fn endings() -> SigSet {
+    if is_ignored(SIGHUP) { SIGINT | SIGTERM } else { SIGINT | SIGTERM | SIGHUP }
 }
 
 /// Keeps those signals from ending a process of one thread. The descriptor is readable once
 /// [`pending_ending`] has one.
-pub fn hold_endings() -> io::Result<OwnedFd> {
-    let set = set_of(endings());
-    let descriptor = open(&set)?;
-    change_mask(libc::SIG_BLOCK, &set);
+pub fn hold_endings() -> io::Result<SignalFd> {
+    let descriptor = SignalFd::with_flags(&endings(), SfdFlags::SFD_CLOEXEC)?;
+    endings().thread_block()?;
     Ok(descriptor)
 }
 
-pub fn pending_ending() -> Option<i32> {
-    endings().find(|&signal| is_pending(signal))
+pub fn pending_ending() -> Option<Signal> {
+    [SIGINT, SIGTERM, SIGHUP].into_iter().find(|&it| endings().contains(it) && is_pending(it))
 }
 
-fn open(set: &sigset_t) -> io::Result<OwnedFd> {
-    // SAFETY: the set is initialized, and a descriptor that the call returns is ours alone.
-    unsafe {
-        match libc::signalfd(-1, set, libc::SFD_CLOEXEC) {
-            -1 => Err(io::Error::last_os_error()),
-            fd => Ok(OwnedFd::from_raw_fd(fd)),
-        }
-    }
-}
-
-fn is_pending(signal: i32) -> bool {
-    let mut pending = set_of([]);
+fn is_pending(signal: Signal) -> bool {
+    let mut pending = *SigSet::empty().as_ref();
     // SAFETY: both calls get a pointer to an initialized set.
     unsafe {
         libc::sigpending(&raw mut pending) == 0
-            && libc::sigismember(&raw const pending, signal) == 1
+            && libc::sigismember(&raw const pending, signal as i32) == 1
     }
 }
 
 /// Lets a pending SIGTSTP stop this process until it gets SIGCONT.
 pub fn stop_self() {
-    change_mask(libc::SIG_UNBLOCK, &set_of([SIGTSTP]));
+    let _ = SigSet::from(SIGTSTP).thread_unblock();
     block(SIGTSTP);
 }
 
 /// Blocks `signal` in the calling thread.
-pub fn block(signal: i32) {
-    change_mask(libc::SIG_BLOCK, &set_of([signal]));
+pub fn block(signal: Signal) {
+    let _ = SigSet::from(signal).thread_block();
 }
 
 /// Unblocks every signal in the calling thread. It is safe between `fork` and `exec`.
 pub fn unblock_all() {
-    change_mask(libc::SIG_SETMASK, &set_of([]));
+    let _ = SigSet::empty().thread_set_mask();
 }
 
-fn set_of(signals: impl IntoIterator<Item = i32>) -> sigset_t {
-    let mut set = MaybeUninit::zeroed();
-    // SAFETY: the set is zeroed, which is valid, and the calls write only to it.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        signals.into_iter().for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
-        set.assume_init()
-    }
-}
-
-/// Gives the mask as it was.
-fn change_mask(how: i32, set: &sigset_t) -> sigset_t {
-    let mut previous = set_of([]);
-    // SAFETY: both pointers are to initialized sets.
-    unsafe { libc::pthread_sigmask(how, set, &raw mut previous) };
-    previous
-}
-
-fn is_ignored(signal: i32) -> bool {
+fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &raw mut action);
+        libc::sigaction(signal as i32, ptr::null(), &raw mut action);
         action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -59,14 +59,14 @@ pub struct JobSpec {
     pub forward_stdin: bool,
 }
 
-/// How the daemon of each host is started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How the daemon of each host is started. The comments below are the help of `--launcher`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LauncherKind {
-    /// On this machine, whatever the host is called.
+    /// Play every host on this machine
     Local,
-    /// Through ssh, or [`JobSpec::rsh`].
+    /// Log in to each host
     Ssh,
-    /// Through `srun`.
+    /// Use srun
     Slurm,
 }
 
@@ -76,32 +76,6 @@ impl JobSpec {
 
     /// The default of [`launch_timeout`](Self::launch_timeout).
     pub const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(30);
-
-    /// A job with no arguments, input or faults, whose output is printed.
-    pub fn new(program: impl Into<OsString>, ranks: usize) -> Self {
-        Self {
-            program: program.into(),
-            args: Vec::new(),
-            ranks,
-            hosts: Vec::new(),
-            spare_nodes: 0,
-            launcher: None,
-            rsh: None,
-            launch_timeout: Self::DEFAULT_LAUNCH_TIMEOUT,
-            tcp_only: false,
-            repair: RepairSettings::default(),
-            env: Vec::new(),
-            binding: Binding::None,
-            heartbeat_timeout: Some(Self::DEFAULT_HEARTBEAT_TIMEOUT),
-            faults: Vec::new(),
-            seed: 0,
-            record: None,
-            stats: false,
-            tag_output: false,
-            capture_stdout: false,
-            forward_stdin: false,
-        }
-    }
 
     pub(crate) fn check(&self) -> Result<(), String> {
         let (ranks, spares) = (self.ranks, self.repair.spare_ranks);

@@ -1,7 +1,6 @@
 //! What a process and its descendants are doing with the machine.
 
 use std::collections::HashMap;
-use std::fs;
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -26,15 +25,10 @@ impl Usage {
             (Vec::from_iter(Stat::of_process(root)), 0, false);
         while let Some(process) = unseen.pop() {
             ticks += process.used_ticks;
-            is_busy = is_busy || threads(process.pid).any(|thread| thread.is_busy());
+            is_busy = is_busy || procfs::threads(process.pid).any(|thread| thread.is_busy());
             unseen.extend(children.remove(&Some(process.pid)).unwrap_or_default());
         }
         let millis = ticks * 1000 / rustix::param::clock_ticks_per_second();
         Self { processor_time: Duration::from_millis(millis), is_busy }
     }
-}
-
-fn threads(pid: Pid) -> impl Iterator<Item = Stat> {
-    let entries = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).into_iter().flatten();
-    entries.filter_map(move |it| Stat::of_thread(pid, it.ok()?.file_name().to_str()?.parse().ok()?))
 }

@@ -131,58 +131,6 @@ pub fn take_message<T: DeserializeOwned>(
     frame.map(|frame| codec::decode(&frame).map_err(io::Error::other)).transpose()
 }
 
-/// A socket that carries messages both ways.
-pub struct Wire {
-    socket: Source,
-    max_message: usize,
-    inbox: BytesMut,
-    outbox: BytesMut,
-    queued: u64,
-}
-
-impl Wire {
-    pub fn new(socket: impl Into<OwnedFd>, max_message: usize) -> io::Result<Self> {
-        let (inbox, outbox) = Default::default();
-        Ok(Self { socket: Source::new(socket)?, max_message, inbox, outbox, queued: 0 })
-    }
-
-    /// Queues a message for [`poll_flush`](Self::poll_flush).
-    pub fn send(&mut self, message: &impl Serialize) {
-        let before = self.outbox.len();
-        put_frame(message, &mut self.outbox);
-        self.queued += (self.outbox.len() - before) as u64;
-    }
-
-    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.socket.poll_write(cx, &mut self.outbox)
-    }
-
-    /// How many bytes have ever been queued.
-    pub fn queued(&self) -> u64 {
-        self.queued
-    }
-
-    /// How many of them have been written.
-    pub fn written(&self) -> u64 {
-        self.queued - self.outbox.len() as u64
-    }
-
-    /// Reads once, and tells whether the stream goes on.
-    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.socket.poll_read(cx, &mut self.inbox)
-    }
-
-    /// Reads all that has been written so far.
-    pub fn drain(&mut self) {
-        self.socket.drain(&mut self.inbox);
-    }
-
-    /// The encoding of the next message, if all of it has been read.
-    pub fn next_frame(&mut self) -> io::Result<Option<BytesMut>> {
-        take_frame(&mut self.inbox, self.max_message)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;

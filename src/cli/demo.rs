@@ -151,8 +151,9 @@ impl Comparison {
 
     fn to_json(&self) -> Value {
         let Outcome { status, cause, death_count, faults, repairs, .. } = &self.outcome;
-        let faults =
-            faults.iter().map(|it| json!({ "fault": it.fault.to_string(), "fired": it.fired }));
+        let faults = faults
+            .iter()
+            .map(|(fault, fired)| json!({ "fault": fault.to_string(), "fired": fired }));
         json!({
             "version": 1,
             "checksum": self.checksum,

@@ -18,7 +18,7 @@ const COMMAND_CHARS: usize = 60;
 /// The record of a job of the user's, or else the record in a file.
 pub fn find_record(name: &OsStr) -> Result<Record, String> {
     let path = Path::new(name);
-    let read = || Record::read(path).map_err(|cause| printable(&cause.to_string()));
+    let read = || Record::read(path).map_err(|cause| printable(&cause));
     match name.to_str().filter(|name| !name.contains(['/', '.'])) {
         Some(id) => find_job(id).or_else(|cause| if path.exists() { read() } else { Err(cause) }),
         None => read(),
@@ -32,7 +32,7 @@ pub fn find_job(name: &str) -> Result<Record, String> {
     };
     let mut records = Vec::new();
     for job in stored_jobs()?.iter().filter(|job| !id.is_empty() && job.id.starts_with(&id)) {
-        records.extend(job.read().map_err(|cause| printable(&cause.to_string()))?);
+        records.extend(job.read().map_err(|cause| printable(&cause))?);
     }
     let name = printable(name);
     match records.len() {
@@ -54,7 +54,7 @@ pub fn oldest_first<T>(pick: impl Fn(&Record) -> T) -> Result<Vec<T>, String> {
         match job.read() {
             Ok(record) => picked.extend(record.map(|it| (it.job.time, pick(&it)))),
             Err(cause) => {
-                let _ = writeln!(io::stderr(), "ulfm: warning: {}", printable(&cause.to_string()));
+                let _ = writeln!(io::stderr(), "ulfm: warning: {}", printable(&cause));
             }
         }
     }

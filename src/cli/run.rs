@@ -43,7 +43,7 @@ pub struct RunOptions {
 
     /// How to reach the hosts [default: slurm inside an allocation, otherwise ssh]
     #[arg(long, value_name = "HOW", value_enum, ignore_case = true)]
-    launcher: Option<Launcher>,
+    launcher: Option<LauncherKind>,
 
     /// The command to use instead of ssh, with any options
     #[arg(long, value_name = "COMMAND")]
@@ -91,16 +91,6 @@ pub struct RunOptions {
     stats: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Launcher {
-    /// Play every host on this machine
-    Local,
-    /// Log in to each host
-    Ssh,
-    /// Use srun
-    Slurm,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Transport {
     /// Shared memory within a host, TCP between hosts
@@ -145,18 +135,17 @@ impl RunOptions {
         let spare_ranks = self.spare_ranks;
         let slots = self.layout.slots(&hosts).map(|slots| slots.saturating_sub(spare_ranks));
         let ranks = self.layout.ranks.unwrap_or_else(|| default_ranks(slots));
-        let job = JobSpec::new(program, ranks);
+        let default_timeout = Some(JobSpec::DEFAULT_HEARTBEAT_TIMEOUT);
         let env = self.exports.iter().filter_map(|text| export(text).transpose());
         Ok(JobSpec {
+            program: program.into(),
+            args: Vec::new(),
+            ranks,
             hosts,
             spare_nodes: self.layout.spare_nodes,
-            launcher: self.launcher.map(|launcher| match launcher {
-                Launcher::Local => LauncherKind::Local,
-                Launcher::Ssh => LauncherKind::Ssh,
-                Launcher::Slurm => LauncherKind::Slurm,
-            }),
+            launcher: self.launcher,
             rsh: self.rsh.clone(),
-            launch_timeout: self.launch_timeout.unwrap_or(job.launch_timeout),
+            launch_timeout: self.launch_timeout.unwrap_or(JobSpec::DEFAULT_LAUNCH_TIMEOUT),
             tcp_only: self.transport == Transport::Tcp,
             repair: RepairSettings { spare_ranks, ..self.layout.repair_settings() },
             env: env.collect::<Result<_, _>>()?,
@@ -164,13 +153,14 @@ impl RunOptions {
                 BindTo::None => Binding::None,
                 BindTo::Core => Binding::Core,
             },
-            heartbeat_timeout: self.heartbeat_timeout.map_or(job.heartbeat_timeout, |it| it.0),
+            heartbeat_timeout: self.heartbeat_timeout.map_or(default_timeout, |it| it.0),
             faults: self.faults()?.unwrap_or_default(),
             seed: self.seed.unwrap_or_else(random_seed),
             record: self.record.clone(),
             stats: self.stats,
             tag_output: self.tag_output,
-            ..job
+            capture_stdout: false,
+            forward_stdin: false,
         })
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, Signal, getpid};
 use tokio::sync::mpsc::UnboundedSender;
 use ulfm_control::fault::Action;
-use ulfm_control::liveness::rank_beat_interval;
+use ulfm_control::liveness::{beat_interval, rank_beat_interval};
 use ulfm_control::node::NodeIo;
 use ulfm_control::protocol::{Command, Exit, Injection, Member, Order, Report, Settings};
 use ulfm_control::rank_protocol::{FromRank, ToRank, Trigger, Welcome};
@@ -19,39 +19,19 @@ use ulfm_core::id::ProcId;
 use super::broker::ConnectionBroker;
 use super::input::Input;
 use super::link::Link;
-use super::network::NetworkEvent;
+use super::network::{Network, NetworkEvent};
 use super::notifier::FailureNotifier;
 use super::process::Process;
 use super::slots::Slots;
 use super::starter::{self, Starter};
 use crate::{procfs, program};
 
-/// What a daemon must have before it can say that it is ready.
-pub struct Resources {
-    slots: Slots,
-    input: Input,
-    starter: Starter,
-    broker: ConnectionBroker,
-}
-
-impl Resources {
-    pub fn acquire(settings: &Settings) -> io::Result<Self> {
-        rustix::process::set_child_subreaper(Some(getpid()))?;
-        // A daemon that is stopped when its parent dies must wake to end its ranks.
-        rustix::process::set_parent_process_death_signal(Some(Signal::CONT))?;
-        program::resolve(&settings.command).map_err(io::Error::other)?;
-        let (segment, input) = (starter::create_segment()?, Input::new()?);
-        let broker = ConnectionBroker::new(settings.uses_tcp())?;
-        let starter = Starter::new(settings, segment.as_fd())?;
-        Ok(Self { slots: Slots::new(segment), input, starter, broker })
-    }
-}
-
 /// The event loop waits on the three public fields.
-pub struct LocalNode {
-    pub link: Link,
+pub struct LocalNode<'a> {
+    pub link: &'a mut Link,
     pub input: Input,
-    pub broker: ConnectionBroker,
+    pub network: Network,
+    broker: ConnectionBroker,
     settings: Settings,
     slots: Slots,
     notifier: FailureNotifier,
@@ -64,28 +44,37 @@ pub struct LocalNode {
     awaiting_credit: Vec<ProcId>,
 }
 
-impl LocalNode {
+impl<'a> LocalNode<'a> {
+    /// Acquires all that a daemon must have before it can say that it is ready.
     pub fn new(
         settings: Settings,
-        link: Link,
-        Resources { slots, input, starter, broker }: Resources,
+        link: &'a mut Link,
         wake_queue: UnboundedSender<ProcId>,
-    ) -> Self {
-        let notifier = FailureNotifier::new(slots.segment.clone(), settings.hosts.len());
-        let (processes, leaders, awaiting_credit) = Default::default();
-        Self {
+    ) -> io::Result<Self> {
+        rustix::process::set_child_subreaper(Some(getpid()))?;
+        // A daemon that is stopped when its parent dies must wake to end its ranks.
+        rustix::process::set_parent_process_death_signal(Some(Signal::CONT))?;
+        program::resolve(&settings.command).map_err(io::Error::other)?;
+        let (slots, input) = (Slots::new(starter::create_segment()?), Input::new()?);
+        let network = Network::new(settings.uses_tcp())?;
+        let starter = Starter::new(&settings, slots.segment.as_fd())?;
+        if settings.heartbeat_timeout.is_some() {
+            link.start_beating(beat_interval(settings.heartbeat_timeout))?;
+        }
+        Ok(Self {
             link,
             input,
-            broker,
+            network,
+            broker: ConnectionBroker::default(),
+            notifier: FailureNotifier::new(slots.segment.clone(), settings.hosts.len()),
             settings,
             slots,
-            notifier,
             starter,
-            processes,
-            leaders,
+            processes: BTreeMap::new(),
+            leaders: HashMap::new(),
             wake_queue,
-            awaiting_credit,
-        }
+            awaiting_credit: Vec::new(),
+        })
     }
 
     pub fn tells_launcher_first(&self) -> bool {
@@ -104,7 +93,7 @@ impl LocalNode {
     pub fn poll_connections_and_output(&mut self, id: ProcId) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         process.take_connections(&mut self.broker);
-        if process.forward_output(&mut self.link) && !self.awaiting_credit.contains(&id) {
+        if process.forward_output(self.link) && !self.awaiting_credit.contains(&id) {
             self.awaiting_credit.push(id);
         }
     }
@@ -117,7 +106,7 @@ impl LocalNode {
     /// Reports the last output and the statistics of a process that has exited, and frees its slot.
     pub fn close(&mut self, process: Process) {
         let (id, slot) = (process.id, process.slot);
-        process.close(&mut self.link);
+        process.close(self.link);
         if self.settings.stats {
             self.link.report(Report::Sizes(id, self.slots.segment.slot(slot).sizes.take()));
         }
@@ -145,7 +134,7 @@ impl LocalNode {
 
     fn dial(&mut self, rank: ProcId, peer: ProcId) {
         if !self.notifier.has_announced_either(rank, peer) {
-            self.broker.dial(rank, peer, self.slots.segment.host_of(peer));
+            self.network.dial(rank, peer, self.slots.segment.host_of(peer));
         }
     }
 
@@ -164,7 +153,7 @@ fn signal_of(action: Action) -> Signal {
     }
 }
 
-impl NodeIo for LocalNode {
+impl NodeIo for LocalNode<'_> {
     fn report(&mut self, report: Report) {
         self.link.report(report);
     }
@@ -173,22 +162,22 @@ impl NodeIo for LocalNode {
         match order {
             Order::Listen { key, loopback_only } => {
                 let port =
-                    self.broker.listen(&self.settings, key, loopback_only, self.starter.min_fd);
+                    self.network.listen(&self.settings, key, loopback_only, self.starter.min_fd);
                 self.link.report(match port {
                     Ok(port) => Report::Listening(port),
                     Err(cause) => Report::Unfit(format!("cannot listen on a TCP port: {cause}")),
                 });
             }
-            Order::Addresses(addresses) => self.broker.set_addresses(addresses),
+            Order::Addresses(addresses) => self.network.addresses = addresses,
             Order::Place(first, hosts) => {
                 self.slots.segment.place(first, hosts);
-                for (rank, peer) in self.broker.take_unplaced() {
+                for (rank, peer) in std::mem::take(&mut self.network.unplaced) {
                     self.dial(rank, peer);
                 }
             }
             Order::HostLost(host) => {
                 self.slots.segment.mark_host_lost(host);
-                self.broker.forget_host(host);
+                self.network.forget(host);
             }
             Order::InjectNode(action) => self.inject_into_node(action),
             Order::Credit(stream, bytes) => {
@@ -262,7 +251,7 @@ impl NodeIo for LocalNode {
     fn take_messages(&mut self, id: ProcId) -> Vec<Report> {
         let mut messages = Vec::new();
         while let Some(process) = self.processes.get_mut(&id)
-            && let Some(message) = process.next_message(&mut self.link, self.starter.min_fd)
+            && let Some(message) = process.next_message(self.link, self.starter.min_fd)
         {
             match message {
                 Report::FromRank(_, FromRank::Dial(peer)) => self.dial(id, peer),
@@ -274,7 +263,7 @@ impl NodeIo for LocalNode {
 
     fn take_last_messages(&mut self, id: ProcId) -> Vec<Report> {
         let Some(process) = self.processes.get_mut(&id) else { return Vec::new() };
-        process.last_messages(&mut self.link, self.starter.min_fd)
+        process.last_messages(self.link, self.starter.min_fd)
     }
 
     fn announce(&mut self, ended: Vec<ProcId>) {

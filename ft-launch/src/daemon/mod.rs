@@ -19,13 +19,12 @@ use std::io;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::Instant;
-use ulfm_control::liveness::beat_interval;
 use ulfm_control::node::{LeaseExpired, NodeAgent};
 use ulfm_control::protocol::{Exit, Order, Report};
 use ulfm_core::id::ProcId;
 
 use self::link::Link;
-use self::local_node::{LocalNode, Resources};
+use self::local_node::LocalNode;
 use self::process::Process;
 pub use self::supervisor::{DAEMON_SUBCOMMAND, SUPERVISOR_SUBCOMMAND, run_supervisor};
 use crate::clock::alarm;
@@ -49,38 +48,27 @@ async fn serve() -> io::Result<()> {
         Some(_) => return Err(io::Error::other("the first order was not the job's settings")),
         None => return Ok(()),
     };
-    let prepare = || {
-        let resources = Resources::acquire(&settings)?;
-        if settings.heartbeat_timeout.is_some() {
-            link.start_beating(beat_interval(settings.heartbeat_timeout))?;
-        }
-        io::Result::Ok(resources)
-    };
-    let resources = match prepare() {
-        Ok(resources) => resources,
-        Err(cause) => {
-            link.report(Report::Unfit(cause.to_string()));
-            while link.receive().await?.is_some() {}
-            return Ok(());
-        }
-    };
-    link.report(Report::Ready);
     let (wake_queue, woken) = mpsc::unbounded_channel();
-    let mut daemon = Daemon {
-        agent: NodeAgent::new(&settings, Default::default()),
-        node: LocalNode::new(settings, link, resources, wake_queue),
-        epoch: Instant::now(),
-        woken,
-        exited: Vec::new(),
+    let agent = NodeAgent::new(&settings, Default::default());
+    let cause = match LocalNode::new(settings, &mut link, wake_queue) {
+        Ok(node) => {
+            node.link.report(Report::Ready);
+            let mut daemon =
+                Daemon { agent, node, epoch: Instant::now(), woken, exited: Vec::new() };
+            let result = daemon.run().await;
+            daemon.node.kill_all();
+            return result;
+        }
+        Err(cause) => cause,
     };
-    let result = daemon.run().await;
-    daemon.node.kill_all();
-    result
+    link.report(Report::Unfit(cause.to_string()));
+    while link.receive().await?.is_some() {}
+    Ok(())
 }
 
-struct Daemon {
+struct Daemon<'a> {
     agent: NodeAgent,
-    node: LocalNode,
+    node: LocalNode<'a>,
     /// The agent's clock counts from here.
     epoch: Instant,
     /// The processes that need to be polled. Each is in the queue at most once.
@@ -89,7 +77,7 @@ struct Daemon {
     exited: Vec<(Process, Exit)>,
 }
 
-impl Daemon {
+impl Daemon<'_> {
     async fn run(&mut self) -> io::Result<()> {
         let mut child_exited = signal(SignalKind::child())?;
         let mut terminated = signal(SignalKind::terminate())?;
@@ -108,7 +96,7 @@ impl Daemon {
                 Some(id) = self.woken.recv() => self.poll_process(id),
                 _ = child_exited.recv() => self.reap(),
                 () = poll_fn(|cx| node.input.poll_taken(cx)) => node.link.report(Report::InputTaken),
-                Some(event) = node.broker.next_event() => node.handle_network_event(event),
+                Some(event) = node.network.events.recv() => node.handle_network_event(event),
                 () = alarm(timeout) => self.handle_timeout()?,
                 // If both are waiting, SIGCONT is taken to be the later.
                 is_pausing = async {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, JoinHandle};
 
+use bytes::BytesMut;
 use rustix::process::{Pid, Signal};
 use tokio::sync::mpsc::UnboundedSender;
 use ulfm_control::protocol::{Exit, Report, Stream};
-use ulfm_control::rank_protocol::{FromRank, ToRank};
+use ulfm_control::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, ToRank};
 use ulfm_core::codec;
 use ulfm_core::id::ProcId;
 use ulfm_runtime::segment::Slot;
@@ -21,7 +22,7 @@ use super::process_group::ProcessGroup;
 use super::starter::{MinFd, Started};
 use crate::keyed_waker::KeyedWaker;
 use crate::procfs::Stat;
-use crate::wire::{Source, Wire};
+use crate::wire::{Source, put_frame, take_frame};
 
 const WATCHER_STACK_BYTES: usize = 64 << 10;
 
@@ -38,11 +39,13 @@ pub struct Process {
     pub slot: usize,
     pub group: ProcessGroup,
     keyed_waker: Arc<KeyedWaker<ProcId>>,
-    /// `None` once nothing more will be heard.
-    wire: Option<Wire>,
-    /// Where each message ends that the rank is not reading for, in bytes ever queued. Once one is
-    /// all written, the rank is woken through the segment.
-    mail: VecDeque<u64>,
+    /// The control socket. `None` once it has ended or has carried garbage.
+    socket: Option<Source>,
+    inbox: BytesMut,
+    outbox: BytesMut,
+    /// For each queued message that the rank is not reading for, where it ends in `outbox`. Once
+    /// one is all written, the rank is woken through the segment.
+    mail: VecDeque<usize>,
     outputs: [Lines; 2],
     broker_socket: Option<Source>,
     joined: Option<Joined>,
@@ -62,7 +65,9 @@ impl Process {
             slot,
             group: ProcessGroup::new(started.pid),
             keyed_waker: KeyedWaker::new(id, queue),
-            wire: Some(started.wire),
+            socket: Some(started.socket),
+            inbox: BytesMut::new(),
+            outbox: BytesMut::new(),
             mail: VecDeque::new(),
             outputs: started.outputs,
             broker_socket: started.broker_socket,
@@ -93,22 +98,25 @@ impl Process {
     }
 
     pub fn send(&mut self, message: &ToRank) {
-        let Some(wire) = &mut self.wire else { return };
-        wire.send(message);
-        if matches!(message, ToRank::Spawned(..)) {
-            self.mail.push_back(wire.queued());
+        if self.socket.is_some() {
+            put_frame(message, &mut self.outbox);
+            if matches!(message, ToRank::Spawned(..)) {
+                self.mail.push_back(self.outbox.len());
+            }
+            self.flush();
         }
-        self.flush();
     }
 
     fn flush(&mut self) {
-        let waker = self.waker();
-        let Some(wire) = &mut self.wire else { return };
-        let _ = wire.poll_flush(&mut Context::from_waker(&waker));
-        while self.mail.front().is_some_and(|&end| end <= wire.written()) {
+        let Some(socket) = &self.socket else { return };
+        let queued = self.outbox.len();
+        let _ = socket.poll_write(&mut Context::from_waker(&self.waker()), &mut self.outbox);
+        let written = queued - self.outbox.len();
+        while self.mail.front().is_some_and(|&end| end <= written) {
             self.mail.pop_front();
-            self.notifier.segment.slot(self.slot).announce_mail();
+            self.shared().announce_mail();
         }
+        self.mail.iter_mut().for_each(|end| *end -= written);
     }
 
     pub fn take_connections(&self, broker: &mut ConnectionBroker) {
@@ -127,11 +135,10 @@ impl Process {
     pub fn poll_socket(&mut self) {
         self.keyed_waker.rearm();
         self.flush();
-        let waker = self.waker();
-        let Some(wire) = &mut self.wire else { return };
-        match wire.poll_fill(&mut Context::from_waker(&waker)) {
+        let Some(socket) = &self.socket else { return };
+        match socket.poll_read(&mut Context::from_waker(&self.waker()), &mut self.inbox) {
             Poll::Pending => {}
-            Poll::Ready(false) => self.wire = None,
+            Poll::Ready(false) => self.socket = None,
             Poll::Ready(true) => self.wake(),
         }
     }
@@ -139,7 +146,8 @@ impl Process {
     /// The next message that has been read, as a report.
     pub fn next_message(&mut self, link: &mut Link, min_fd: MinFd) -> Option<Report> {
         let garbled = |cause: String| Report::Garbled(self.id, cause);
-        let report = match self.wire.as_mut()?.next_frame().transpose()? {
+        self.socket.as_ref()?;
+        let report = match take_frame(&mut self.inbox, MAX_MESSAGE_BYTES).transpose()? {
             Ok(frame) if frame.is_empty() => Report::WrongVersion(self.id),
             Ok(frame) => match codec::decode(&frame) {
                 Ok(message) => Report::FromRank(self.id, message),
@@ -157,20 +165,20 @@ impl Process {
                 self.drain_output(Stream::Stdout, link)
             }
             Report::FromRank(..) => {}
-            _ => self.wire = None,
+            _ => self.socket = None,
         }
         Some(report)
     }
 
     /// Reads to the end the socket of a process that has died or been sent SIGKILL.
     pub fn last_messages(&mut self, link: &mut Link, min_fd: MinFd) -> Vec<Report> {
-        if let Some(wire) = &mut self.wire {
-            wire.drain();
+        if let Some(socket) = &self.socket {
+            socket.drain(&mut self.inbox);
         }
         let messages = std::iter::from_fn(|| self.next_message(link, min_fd));
         let is_dial = |it: &Report| matches!(it, Report::FromRank(_, FromRank::Dial(_)));
         let messages = messages.filter(|message| !is_dial(message)).collect();
-        self.wire = None;
+        self.socket = None;
         messages
     }
 

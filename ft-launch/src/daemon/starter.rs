@@ -16,13 +16,12 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use ulfm_control::fault::ENV_FAULT;
 use ulfm_control::protocol::{Binding, Command, Member, Settings};
-use ulfm_control::rank_protocol::MAX_MESSAGE_BYTES;
 use ulfm_runtime::handoff::{ENV_CONTROL, Handoff};
 use ulfm_runtime::segment::{MAX_PROCESSES, Segment};
 
 use super::input::Input;
 use super::output::Lines;
-use crate::wire::{Source, Wire};
+use crate::wire::Source;
 
 /// How many low descriptors are kept free. A child's ends must be below the user's limit, and
 /// `/proc` must stay readable when the rest have run out.
@@ -49,7 +48,7 @@ impl MinFd {
 /// The daemon's ends of a process that has just started.
 pub struct Started {
     pub pid: Pid,
-    pub wire: Wire,
+    pub socket: Source,
     pub outputs: [Lines; 2],
     pub broker_socket: Option<Source>,
 }
@@ -96,7 +95,7 @@ impl Starter {
     ) -> Result<Started, String> {
         let attempt = || {
             let (ours, theirs) = UnixStream::pair()?;
-            let wire = Wire::new(self.min_fd.lift(ours)?, MAX_MESSAGE_BYTES)?;
+            let socket = Source::new(self.min_fd.lift(ours)?)?;
             let (stdout, their_stdout) = self.output_pipe()?;
             let (stderr, their_stderr) = self.output_pipe()?;
             let stdin = member.reads_input.then(|| input.reader.try_clone()).transpose()?;
@@ -119,7 +118,7 @@ impl Starter {
                 .stderr(their_stderr)
                 .process_group(0);
             let pid = self.spawn(&mut child, member.core)?;
-            Ok(Started { pid, wire, outputs: [stdout, stderr], broker_socket })
+            Ok(Started { pid, socket, outputs: [stdout, stderr], broker_socket })
         };
         attempt().map_err(|cause| self.explain(file, &cause))
     }
@@ -145,9 +144,8 @@ impl Starter {
     }
 
     fn broker_socket(&self) -> io::Result<(Source, OwnedFd)> {
-        let (process_group, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-        let (ours, theirs) =
-            rustix::net::socketpair(process_group, kind, SocketFlags::CLOEXEC, None)?;
+        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+        let (ours, theirs) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
         rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
         Ok((Source::new(self.min_fd.lift(ours)?)?, theirs))
     }

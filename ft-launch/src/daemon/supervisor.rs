@@ -5,9 +5,9 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::process::Command;
 
+use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags};
 use ulfm_control::protocol::Exit;
@@ -37,7 +37,7 @@ pub fn run_supervisor(host: &str) -> io::Result<u8> {
     status
 }
 
-fn watch(daemon: Pid, endings: &OwnedFd) -> io::Result<u8> {
+fn watch(daemon: Pid, endings: &SignalFd) -> io::Result<u8> {
     // The launcher must see the stream end when the daemon does.
     rustix::stdio::dup2_stdout(File::create("/dev/null")?)?;
     let (exited, orders) = (process::pidfd_open(daemon, PidfdFlags::empty())?, io::stdin());
@@ -50,7 +50,7 @@ fn watch(daemon: Pid, endings: &OwnedFd) -> io::Result<u8> {
     let [has_exited, has_hung_up, _] = watched.map(|it| !it.revents().is_empty());
     if !has_exited {
         return match signals::pending_ending().filter(|_| !has_hung_up) {
-            Some(signal) => Err(io::Error::other(format!("it got {}", SignalName(signal)))),
+            Some(signal) => Err(io::Error::other(format!("it got {}", SignalName(signal as i32)))),
             None => Ok(0),
         };
     }

@@ -1,18 +1,16 @@
 //! The launcher's child for one host: the daemon itself, or the ssh or srun that leads to it.
 
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use ulfm_control::event::Cause;
 
-use crate::procfs::{self, Stat};
+use crate::procfs::{self, Stat, has_exited_within};
 use crate::signals;
 use crate::wire::Source;
 
@@ -84,7 +82,7 @@ impl Child {
 
     /// Whether it is a daemon that would be heard from if it got a processor.
     pub fn is_starved(&self) -> bool {
-        !self.is_relay && procfs::is_runnable(self.pid())
+        !self.is_relay && procfs::threads(self.pid()).any(|thread| thread.is_runnable())
     }
 
     /// Ends it, if need be, with whatever it leaves on this machine. Close its input first.
@@ -115,10 +113,6 @@ pub fn end_with_parent(command: &mut Command) -> &mut Command {
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(follow) }
-}
-
-fn has_exited_within(pidfd: &impl AsFd, time: Duration) -> bool {
-    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Timespec::try_from(time).ok().as_ref()) == Ok(1)
 }
 
 /// Kills the members of a session and their descendants, but for `spared`, and waits until they have

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use ulfm_control::event::{Cause, Death, Event, Label, Who};
 use ulfm_control::fault::{Fault, Target, When};
-use ulfm_control::injector::FiredFault;
+use ulfm_control::injector::{FiredFault, Injector};
 use ulfm_control::protocol::{Command, Exit};
 use ulfm_control::verdict::Verdict;
 use ulfm_core::environment::RepairSummary;
 use ulfm_core::id::ProcId;
 
 use super::console::Console;
-use crate::outcome::{FaultRecord, HISTORY_LEN, Outcome, Repair};
+use crate::outcome::{HISTORY_LEN, Outcome, Repair};
 use crate::record::{self, MessageSizes, Recorder};
 
 pub struct Journal {
@@ -24,16 +24,14 @@ pub struct Journal {
     sizes: MessageSizes,
     /// When each of the latest `HISTORY_LEN` deaths happened.
     deaths: VecDeque<(ProcId, Duration)>,
-    /// The latest `HISTORY_LEN` repairs.
-    repairs: VecDeque<Repair>,
-    death_count: u64,
-    repair_count: u64,
+    /// The deaths and repairs so far.
+    outcome: Outcome,
 }
 
 impl Journal {
     pub fn new(console: Console, recorder: Recorder, command: Command, seed: u64) -> Self {
-        let (sizes, deaths, repairs, death_count, repair_count) = Default::default();
-        Self { console, recorder, command, seed, sizes, deaths, repairs, death_count, repair_count }
+        let (sizes, deaths, outcome) = Default::default();
+        Self { console, recorder, command, seed, sizes, deaths, outcome }
     }
 
     pub fn handle_event(&mut self, at: Duration, event: Event) {
@@ -95,26 +93,16 @@ impl Journal {
     }
 
     /// Says how the job ended. It warns of unfired faults only if the job `started`.
-    pub fn conclude(
-        &mut self,
-        verdict: &Verdict,
-        faults: Vec<FaultRecord>,
-        started: bool,
-    ) -> Outcome {
-        for record in faults.iter().filter(|record| started && record.fired == 0) {
-            self.console.say(&format!("warning: fault {} never fired", record.fault));
+    pub fn conclude(&mut self, verdict: &Verdict, injector: &Injector, started: bool) -> Outcome {
+        let mut outcome = std::mem::take(&mut self.outcome);
+        outcome.faults = injector.counts().map(|(fault, fired)| (fault.clone(), fired)).collect();
+        for (fault, _) in outcome.faults.iter().filter(|&&(_, fired)| started && fired == 0) {
+            self.console.say(&format!("warning: fault {fault} never fired"));
         }
         let lines = self.sizes.lines();
         if !lines.is_empty() {
             self.console.say(&format!("messages sent, by size:\n{}", lines.join("\n")));
         }
-        let mut outcome = Outcome {
-            death_count: self.death_count,
-            repair_count: self.repair_count,
-            repairs: std::mem::take(&mut self.repairs).into(),
-            faults,
-            ..Outcome::default()
-        };
         outcome.set_verdict(verdict);
         if let Some(cause) = &outcome.cause {
             self.console.say(cause);
@@ -146,7 +134,7 @@ impl Journal {
         };
         let (process, injected, message) = (death.who.process, death.injected, death.to_string());
         self.console.say(&message);
-        self.death_count += 1;
+        self.outcome.death_count += 1;
         remember(&mut self.deaths, (process, death.at));
         record::Event::Death(record::Death {
             process: process.0,
@@ -171,8 +159,8 @@ impl Journal {
         let since_death = deaths.map(|&(_, died_at)| at.saturating_sub(died_at)).max();
         let repair = Repair { summary, since_death };
         self.console.say(&repair.to_string());
-        self.repair_count += 1;
-        remember(&mut self.repairs, repair);
+        self.outcome.repair_count += 1;
+        remember(&mut self.outcome.repairs, repair);
         record::Event::Repair(entry)
     }
 }

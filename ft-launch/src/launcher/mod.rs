@@ -35,9 +35,9 @@ use self::node::NodeEvent;
 use crate::clock::alarm;
 use crate::greeting::this_machine;
 use crate::handshake::random_key;
-use crate::outcome::{FaultRecord, Outcome};
+use crate::outcome::Outcome;
 use crate::program;
-use crate::record::Recorder;
+use crate::record::{End, Recorder};
 use crate::signals::{self, Signals};
 use crate::spec::{JobSpec, LauncherKind};
 
@@ -158,12 +158,8 @@ impl Launcher {
         self.supervise().await;
         let verdict = self.job.finish();
         self.publish_events();
-        let faults = self
-            .injector
-            .counts()
-            .map(|(fault, fired)| FaultRecord { fault: fault.clone(), fired });
-        let mut outcome =
-            self.journal.conclude(&verdict, faults.collect(), self.job.started_at().is_some());
+        let started = self.job.started_at().is_some();
+        let mut outcome = self.journal.conclude(&verdict, &self.injector, started);
         self.daemons.wait_for_children().await;
         let Journal { console, recorder, .. } = self.journal;
         outcome.stdout = console.close();
@@ -172,7 +168,8 @@ impl Launcher {
             let _ = writeln!(io::stderr(), "ulfm: {verdict}");
             outcome.set_verdict(&verdict);
         }
-        if let Some(warning) = recorder.close(&outcome) {
+        let Outcome { status, reason, ref cause, .. } = outcome;
+        if let Some(warning) = recorder.close(End { status, reason, message: cause.clone() }) {
             let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
         }
         outcome

@@ -22,7 +22,7 @@ pub fn read_chunks(forward: bool) -> io::Result<Receiver<Vec<u8>>> {
     let (sender, chunks) = mpsc::channel(1);
     thread::Builder::new().name("stdin".into()).spawn(move || {
         // Reading the terminal from the background then fails, instead of stopping the launcher.
-        signals::block(libc::SIGTTIN);
+        signals::block(nix::sys::signal::SIGTTIN);
         loop {
             let chunk = if forward { read_chunk() } else { Vec::new() };
             let last = chunk.is_empty();

@@ -2,24 +2,31 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
-
-use super::LauncherId;
 
 /// The version of the format. An addition does not raise it.
 pub const VERSION: u64 = 1;
 
-/// One line.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+/// One line: an event, or the contents of one, with its times.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry<T = Event> {
     /// What happened.
     #[serde(flatten)]
-    pub event: Event,
+    pub event: T,
     /// When, in seconds since the ranks' start, not counting time spent suspended.
     pub at: f64,
     /// When the launcher wrote it down, in seconds since 1970.
     pub time: f64,
+}
+
+impl<T> Deref for Entry<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.event
+    }
 }
 
 /// Something that happened. A `process` is a number that no other process of the job has.
@@ -86,7 +93,7 @@ pub enum Event {
 }
 
 /// What is known of a job before it starts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     /// See [`VERSION`].
     pub version: u64,
@@ -110,8 +117,23 @@ pub struct Header {
     pub seed: u64,
 }
 
+/// One process, among all that any machine has run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LauncherId {
+    /// Its machine's name.
+    pub host: String,
+    /// Its process id.
+    pub pid: i32,
+    /// The kernel's random name for the boot in which it ran.
+    pub boot: String,
+    /// The inode of its pid namespace.
+    pub namespace: u64,
+    /// When it started, in clock ticks since the boot.
+    pub ticks: u64,
+}
+
 /// A program, and how it was run. Bytes that are not UTF-8 are replaced.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invocation {
     /// The program.
     pub program: String,
@@ -143,7 +165,7 @@ pub struct RecordedHost {
 }
 
 /// The start of a process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     /// Which.
     pub process: u64,

@@ -2,29 +2,36 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
-use serde::{Deserialize, Serialize};
 
-use super::State;
-use crate::procfs::{Stat, positive_pid};
+use super::format::{LauncherId, Reason};
+use crate::procfs::{Stat, has_exited_within, positive_pid};
 
-/// One process, among all that any machine has run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LauncherId {
-    /// Its machine's name.
-    pub host: String,
-    /// Its process id.
-    pub pid: i32,
-    /// The kernel's random name for the boot in which it ran.
-    pub boot: String,
-    /// The inode of its pid namespace.
-    pub namespace: u64,
-    /// When it started, in clock ticks since the boot.
-    pub ticks: u64,
+/// How far a job has come. It displays as words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Its launcher is alive.
+    Running,
+    /// It ended, for this reason.
+    Ended(Reason),
+    /// Its launcher is gone, and recorded no end.
+    LauncherDied,
+    /// It has recorded no end, and its launcher's machine or container is not this one.
+    Elsewhere,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Running => f.write_str("running"),
+            Self::Ended(reason) => reason.fmt(f),
+            Self::LauncherDied => f.write_str("launcher died"),
+            Self::Elsewhere => f.write_str("unknown"),
+        }
+    }
 }
 
 impl LauncherId {
@@ -69,8 +76,6 @@ impl LauncherId {
         pidfd_send_signal(&pidfd, Signal::TERM)?;
         // It may be suspended, or have exited already.
         let _ = pidfd_send_signal(&pidfd, Signal::CONT);
-        let time = Timespec::try_from(time).ok();
-        let wait = || poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], time.as_ref());
-        Ok(retry_on_intr(wait)? == 1)
+        Ok(has_exited_within(&pidfd, time))
     }
 }

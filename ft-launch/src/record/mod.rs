@@ -9,11 +9,11 @@ mod store;
 mod writer;
 
 pub use format::{
-    Death, End, Entry, Event, Exit, FiredFault, Header, Invocation, NodeLoss, PhaseTime, Reason,
-    RecordedHost, Repair, Start, VERSION,
+    Death, End, Entry, Event, Exit, FiredFault, Header, Invocation, LauncherId, NodeLoss,
+    PhaseTime, Reason, RecordedHost, Repair, Start, VERSION,
 };
-pub use launcher_id::LauncherId;
-pub use reader::{Process, ReadError, Record, State, Timed};
+pub use launcher_id::State;
+pub use reader::{Process, Record};
 pub use sizes::MessageSizes;
 pub use store::{Store, StoredJob};
 pub(crate) use writer::{Recorder, seconds};

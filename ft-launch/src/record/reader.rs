@@ -1,19 +1,18 @@
 //! Reading a record, whether its job is running, has ended or has crashed.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Deserialize;
 use ulfm_control::event::Label;
 
-use super::MessageSizes;
 use super::format::{
-    Death, End, Entry, Event, Exit, FiredFault, Header, NodeLoss, Reason, Repair, Start, VERSION,
+    Death, End, Entry, Event, Exit, FiredFault, Header, NodeLoss, Repair, Start, VERSION,
 };
+use super::launcher_id::State;
+use super::sizes::MessageSizes;
 
 /// The largest record that is read, which is twice what a launcher writes.
 pub(super) const MAX_BYTES: u64 = 256 << 20;
@@ -22,64 +21,45 @@ pub(super) const MAX_BYTES: u64 = 256 << 20;
 const MAX_SECONDS: f64 = 1e11;
 
 /// All that a record says.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     /// The job.
-    pub job: Timed<Header>,
+    pub job: Entry<Header>,
     /// Each process that was started, by its number.
     pub processes: BTreeMap<u64, Process>,
     /// The injected faults that struck, in order.
-    pub faults: Vec<Timed<FiredFault>>,
+    pub faults: Vec<Entry<FiredFault>>,
     /// The deaths, in the order in which they were reported.
-    pub deaths: Vec<Timed<Death>>,
+    pub deaths: Vec<Entry<Death>>,
     /// The nodes that were lost, in order.
-    pub lost_nodes: Vec<Timed<NodeLoss>>,
+    pub lost_nodes: Vec<Entry<NodeLoss>>,
     /// The repairs, in order.
-    pub repairs: Vec<Timed<Repair>>,
+    pub repairs: Vec<Entry<Repair>>,
     /// The sum of every [`Event::Sizes`]. Empty without `--stats`.
     pub message_sizes: MessageSizes,
     /// How the job ended, if its launcher lived to say.
-    pub end: Option<Timed<End>>,
+    pub end: Option<Entry<End>>,
     /// How many lines are known to be missing, with a last line that was cut short.
     pub missing_lines: u64,
     /// How many lines have an event that this release does not know.
     pub unknown_lines: u64,
     /// The latest time of any line.
-    pub latest: Timed<()>,
-}
-
-/// An event, with the times of its [`Entry`].
-#[derive(Clone, Debug, PartialEq)]
-pub struct Timed<T> {
-    /// See [`Entry::at`].
-    pub at: f64,
-    /// See [`Entry::time`].
-    pub time: f64,
-    /// The event.
-    pub event: T,
-}
-
-impl<T> Deref for Timed<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.event
-    }
+    pub latest: Entry<()>,
 }
 
 /// The life of a process.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Process {
     /// Its start. For a spare rank that took over, the rank and the time are those of the takeover.
-    pub start: Timed<Start>,
+    pub start: Entry<Start>,
     /// Whether it was a spare rank, and took over.
     pub took_over: bool,
     /// When it joined the job.
     pub joined_at: Option<f64>,
     /// Its death.
-    pub death: Option<Timed<Death>>,
+    pub death: Option<Entry<Death>>,
     /// Its end.
-    pub exit: Option<Timed<Exit>>,
+    pub exit: Option<Entry<Exit>>,
     /// What it was waiting for when a signal ended the job. Empty if it was in no call, and `None`
     /// if it was not asked or did not answer.
     pub waits: Option<Vec<String>>,
@@ -99,44 +79,12 @@ impl Process {
     }
 }
 
-/// How far a job has come. It displays as words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    /// Its launcher is alive.
-    Running,
-    /// It ended, for this reason.
-    Ended(Reason),
-    /// Its launcher is gone, and recorded no end.
-    LauncherDied,
-    /// It has recorded no end, and its launcher's machine or container is not this one.
-    Elsewhere,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Running => f.write_str("running"),
-            Self::Ended(reason) => reason.fmt(f),
-            Self::LauncherDied => f.write_str("launcher died"),
-            Self::Elsewhere => f.write_str("unknown"),
-        }
-    }
-}
-
-/// Why a record could not be read.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot read {}: {cause}", path.display())]
-pub struct ReadError {
-    path: PathBuf,
-    cause: String,
-}
-
 impl Record {
     /// Reads a file, which may still be growing.
-    pub fn read(path: &Path) -> Result<Self, ReadError> {
+    pub fn read(path: &Path) -> Result<Self, String> {
         let bytes = read_bounded(path).map_err(|cause| cause.to_string());
         let record = bytes.and_then(|bytes| Self::parse(&bytes));
-        record.map_err(|cause| ReadError { path: path.to_owned(), cause })
+        record.map_err(|cause| format!("cannot read {}: {cause}", path.display()))
     }
 
     /// Reads a record's text. Only its last line may be damaged, and only by being cut short.
@@ -186,19 +134,8 @@ impl Record {
         else {
             return Err(NOT_A_RECORD.into());
         };
-        Ok(Self {
-            job: Timed { at, time, event: *header },
-            processes: BTreeMap::new(),
-            faults: Vec::new(),
-            deaths: Vec::new(),
-            lost_nodes: Vec::new(),
-            repairs: Vec::new(),
-            message_sizes: MessageSizes::default(),
-            end: None,
-            missing_lines: 0,
-            unknown_lines: 0,
-            latest: Timed { at, time, event: () },
-        })
+        let (job, latest) = (Entry { at, time, event: *header }, Entry { at, time, event: () });
+        Ok(Self { job, latest, ..Self::default() })
     }
 
     fn add(&mut self, Entry { event, at, time }: Entry) -> Result<(), String> {
@@ -207,17 +144,8 @@ impl Record {
         match event {
             Event::Job(_) => return Err("a second job starts here, and a record holds one".into()),
             Event::Start(event) => {
-                let (id, start) = (event.process, Timed { at, time, event });
-                let new = Process {
-                    start,
-                    took_over: false,
-                    joined_at: None,
-                    death: None,
-                    exit: None,
-                    waits: None,
-                    visits: BTreeMap::new(),
-                };
-                self.processes.insert(id, new);
+                let (id, start) = (event.process, Entry { at, time, event });
+                self.processes.insert(id, Process { start, ..Process::default() });
             }
             Event::Join { process } => self.update(process, |it| it.joined_at = Some(at)),
             Event::Takeover { process, rank } => {
@@ -227,25 +155,25 @@ impl Record {
                         (at, time, rank, false);
                 })
             }
-            Event::Fault(event) => self.faults.push(Timed { at, time, event }),
+            Event::Fault(event) => self.faults.push(Entry { at, time, event }),
             Event::Death(event) => {
-                let death = Timed { at, time, event };
+                let death = Entry { at, time, event };
                 self.update(death.process, |it| it.death = Some(death.clone()));
                 self.deaths.push(death);
             }
-            Event::NodeLost(event) => self.lost_nodes.push(Timed { at, time, event }),
+            Event::NodeLost(event) => self.lost_nodes.push(Entry { at, time, event }),
             Event::Repair(event) => {
                 event.phases.iter().try_for_each(|phase| check_time(phase.seconds))?;
-                self.repairs.push(Timed { at, time, event });
+                self.repairs.push(Entry { at, time, event });
             }
             Event::Waits { process, waits } => self.update(process, |it| it.waits = Some(waits)),
             Event::Visits { process, counts } => self.update(process, |it| it.visits = counts),
             Event::Sizes { counts, .. } => self.message_sizes.add(&counts),
             Event::Exit(event) => {
-                self.update(event.process, |it| it.exit = Some(Timed { at, time, event }));
+                self.update(event.process, |it| it.exit = Some(Entry { at, time, event }));
             }
             Event::Gap { lines } => self.missing_lines = self.missing_lines.saturating_add(lines),
-            Event::End(event) => self.end = Some(Timed { at, time, event }),
+            Event::End(event) => self.end = Some(Entry { at, time, event }),
             Event::Unknown => self.unknown_lines += 1,
         }
         Ok(())

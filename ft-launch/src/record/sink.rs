@@ -7,7 +7,8 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use super::{Record, State};
+use super::launcher_id::State;
+use super::reader::Record;
 
 pub(super) struct Sink {
     /// Opened for appending.

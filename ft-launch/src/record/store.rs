@@ -7,7 +7,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Record, State};
+use super::launcher_id::State;
+use super::reader::Record;
 
 const SUFFIX: &str = ".jsonl";
 const ID_DIGITS: usize = 8;
@@ -113,7 +114,7 @@ impl Store {
 
 impl StoredJob {
     /// Its record. `None` if that is not begun, is gone, or has been reused by another job.
-    pub fn read(&self) -> Result<Option<Record>, super::ReadError> {
+    pub fn read(&self) -> Result<Option<Record>, String> {
         if !fs::metadata(&self.path).is_ok_and(|it| it.is_file() && it.len() > 0) {
             return Ok(None);
         }

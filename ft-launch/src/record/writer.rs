@@ -10,10 +10,10 @@ use std::{iter, mem, thread};
 
 use ulfm_control::protocol::Command;
 
-use super::format::{End, Entry, Event, Header, Invocation, RecordedHost, VERSION};
+use super::format::{End, Entry, Event, Header, Invocation, LauncherId, RecordedHost, VERSION};
+use super::reader;
 use super::sink::Sink;
-use super::{LauncherId, Store, reader, store};
-use crate::outcome::Outcome;
+use super::store::{self, Store};
 use crate::signals;
 use crate::spec::JobSpec;
 
@@ -59,9 +59,10 @@ impl Recorder {
         let waiting = waiting_bytes.clone();
         thread::Builder::new().name("record".into()).spawn(move || {
             // Under `ulimit -f` a write must fail, and not kill the launcher.
-            signals::block(libc::SIGXFSZ);
+            signals::block(nix::sys::signal::SIGXFSZ);
             let trouble = match open_sink(&id, named) {
-                Ok((sink, store)) => WriterThread::new(sink, header).run(&queue, &waiting, store),
+                Ok((sink, store)) => WriterThread { sink, header, lost: 0, trouble: None }
+                    .run(&queue, &waiting, store),
                 Err(cause) => Some(format!("the job has no record: {cause}")),
             };
             let _ = report.send(trouble);
@@ -86,9 +87,8 @@ impl Recorder {
     }
 
     /// Ends the record. Gives a warning if it is not whole.
-    pub fn close(mut self, outcome: &Outcome) -> Option<String> {
-        let Outcome { status, reason, ref cause, .. } = *outcome;
-        self.write(self.latest, Event::End(End { status, reason, message: cause.clone() }));
+    pub fn close(mut self, end: End) -> Option<String> {
+        self.write(self.latest, Event::End(end));
         drop(self.lines);
         let late = |_| Some("the job's record may be incomplete: its disk is too slow".to_owned());
         self.verdict.recv_timeout(CLOSING_TIME).unwrap_or_else(late)
@@ -135,10 +135,6 @@ struct WriterThread {
 }
 
 impl WriterThread {
-    fn new(sink: Sink, header: Vec<u8>) -> Self {
-        Self { sink, header, lost: 0, trouble: None }
-    }
-
     fn run(
         mut self,
         queue: &mpsc::Receiver<Line>,

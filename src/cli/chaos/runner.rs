@@ -71,7 +71,7 @@ impl Runner {
         let (elapsed, stderr_tail) = (started.elapsed(), self.tail(STDERR)?);
         let record = Record::read(&record_path).map_err(|cause| {
             let said = stderr_tail.last().map(|line| line.trim_start_matches("ulfm: ").to_owned());
-            Halt::Error(said.filter(|_| !record_path.exists()).unwrap_or(cause.to_string()))
+            Halt::Error(said.filter(|_| !record_path.exists()).unwrap_or(cause))
         })?;
         fs::remove_file(record_path)?;
         let mut stdout = Vec::new();

@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use ulfm_core::point::{Operation, Phase, Point, Stage};
 use ulfm_launch::Label;
-use ulfm_launch::record::{FiredFault, Record, Timed};
+use ulfm_launch::record::{Entry, FiredFault, Record};
 
 // How often each choice is made, where it can be.
 const FREEZE: f64 = 0.15;
@@ -185,7 +185,7 @@ impl Profile {
             Some(process) => process == *id,
             None => record.processes.get(id).is_some_and(|it| it.start.host == fault.host),
         };
-        let end = |fault: &Timed<FiredFault>| {
+        let end = |fault: &Entry<FiredFault>| {
             let noticed = record.deaths.iter().filter(|death| is_victim(fault, &death.process));
             let noticed = noticed.fold(fault.at, |latest, death| latest.max(death.at));
             let mut repairs = record.repairs.iter().filter(|repair| repair.at >= fault.at);

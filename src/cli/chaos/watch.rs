@@ -8,11 +8,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use ulfm_launch::{Usage, end_with_parent};
+use ulfm_launch::{Usage, end_with_parent, has_exited_within};
 
 /// How often the child is looked at.
 const TICK: Duration = Duration::from_millis(200);
@@ -70,7 +68,7 @@ impl Watcher {
         let mut child = Watched::start(command)?;
         let mut patience = Patience::new(limit);
         let ending = loop {
-            let has_exited = child.exits_within(TICK)?;
+            let has_exited = has_exited_within(&child.pidfd, TICK);
             if let signal @ 1.. = self.signal.load(SeqCst) {
                 return Err(Halt::Signal(128 | signal as u8));
             }
@@ -108,20 +106,14 @@ impl Watched {
         Pid::from_child(&self.child)
     }
 
-    fn exits_within(&self, time: Duration) -> io::Result<bool> {
-        let time = Timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ };
-        match poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&time)) {
-            Err(Errno::INTR) => Ok(false),
-            ready => Ok(ready? > 0),
-        }
-    }
-
     /// SIGTERM comes first, since it makes a launcher record what its ranks were waiting for.
     fn end(&mut self) -> io::Result<ExitStatus> {
         self.is_reaped = true;
         let _ = process::kill_process(self.pid(), Signal::TERM);
         let mut patience = Patience::new(GRACE);
-        while !self.exits_within(TICK)? && !patience.has_run_out(Usage::of_family(self.pid())) {}
+        while !has_exited_within(&self.pidfd, TICK)
+            && !patience.has_run_out(Usage::of_family(self.pid()))
+        {}
         // Until the child is reaped, its id cannot name a stranger's group.
         let _ = process::kill_process_group(self.pid(), Signal::KILL);
         self.child.kill()?;

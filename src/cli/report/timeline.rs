@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
-use ulfm_launch::record::{NodeLoss, Process, Record, Repair, State, Timed};
+use ulfm_launch::record::{Entry, NodeLoss, Process, Record, Repair, State};
 
 /// How many processes, and how many repairs, a page shows. The earliest are kept.
 pub const MAX_PROCESSES: usize = 20_000;
@@ -33,7 +33,7 @@ pub struct Timeline<'a> {
 pub struct Node<'a> {
     pub name: &'a str,
     pub spare: bool,
-    pub loss: Option<&'a Timed<NodeLoss>>,
+    pub loss: Option<&'a Entry<NodeLoss>>,
     /// The holders here of each rank, by spawn and rank.
     pub lanes: BTreeMap<(Option<u64>, usize), Vec<&'a Process>>,
 }
@@ -78,7 +78,7 @@ impl<'a> Timeline<'a> {
 }
 
 impl<'a> Outage<'a> {
-    fn of(record: &'a Record, repair: &'a Timed<Repair>, struck_at: &HashMap<u64, f64>) -> Self {
+    fn of(record: &'a Record, repair: &'a Entry<Repair>, struck_at: &HashMap<u64, f64>) -> Self {
         let lost: Vec<_> = repair.lost.iter().filter_map(|id| record.processes.get(id)).collect();
         let failed_at = |process: &&Process| {
             let struck = struck_at.get(&process.start.process).copied();

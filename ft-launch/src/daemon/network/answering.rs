@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
-use super::NetworkContext;
+use super::context::NetworkContext;
 use crate::clock::within;
 use crate::handshake::PendingHandshake;
 

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use ulfm_control::protocol::{Address, Report};
 use ulfm_core::id::{HostId, ProcId};
 
-use super::{NetworkContext, NetworkEvent, new_socket};
+use super::context::{NetworkContext, NetworkEvent, new_socket};
 use crate::clock::within;
 use crate::handshake::Call;
 

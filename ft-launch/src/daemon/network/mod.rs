@@ -5,77 +5,62 @@
 
 mod answering;
 mod calling;
+mod context;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{io, thread};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
-use tokio::net::{TcpListener, TcpStream};
+use rustix::net::sockopt;
+use tokio::net::TcpListener;
 use tokio::runtime::{Handle, Runtime};
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use ulfm_control::liveness::link_timeout;
-use ulfm_control::protocol::{Address, Key, Report, Settings};
+use ulfm_control::protocol::{Address, Key, Settings};
 use ulfm_core::id::{HostId, ProcId};
 
 use self::calling::Peer;
+pub use self::context::NetworkEvent;
+use self::context::{NetworkContext, new_socket};
 use super::starter::MinFd;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 1 << 16;
 
-/// What the network has for the daemon.
-pub enum NetworkEvent {
-    /// A connection for a rank of this node. Each is one that a rank of the job asked for.
-    Connected { rank: ProcId, peer: ProcId, socket: OwnedFd },
-    /// Something for the launcher.
-    Report(Report),
-}
-
-/// What every call needs.
-struct NetworkContext {
-    key: Key,
-    me: HostId,
-    /// How long another daemon may take before the launcher is told.
-    timeout: Duration,
-    min_fd: MinFd,
-    events: UnboundedSender<NetworkEvent>,
-}
-
-impl NetworkContext {
-    /// Sending fails only when the daemon is ending.
-    fn tell(&self, events: NetworkEvent) {
-        let _ = self.events.send(events);
-    }
-
-    fn hand_over(&self, rank: ProcId, peer: ProcId, stream: TcpStream) {
-        if let Ok(socket) = stream.into_std() {
-            self.tell(NetworkEvent::Connected { rank, peer, socket: socket.into() });
-        }
-    }
-}
-
 pub struct Network {
-    runtime: Handle,
-    context: Arc<NetworkContext>,
-    addresses: Vec<Option<Address>>,
+    /// Until [`listen`](Self::listen) moves it to the network's thread. `None` without TCP.
+    runtime: Option<Runtime>,
+    /// `None` until the network listens.
+    running: Option<(Handle, Arc<NetworkContext>)>,
+    sender: UnboundedSender<NetworkEvent>,
+    pub events: UnboundedReceiver<NetworkEvent>,
+    /// Each host's address. `None` for a host that is lost.
+    pub addresses: Vec<Option<Address>>,
     peers: HashMap<HostId, Peer>,
+    /// Each rank and the peer that it dialled, where the launcher has not yet said which host the
+    /// peer is on. There are at most two entries for each pair of live ranks.
+    pub unplaced: Vec<(ProcId, ProcId)>,
 }
 
 impl Network {
-    /// Starts listening, and takes `runtime` to a new thread. Gives the port too.
-    pub fn start(
-        runtime: &mut Option<Runtime>,
+    pub fn new(uses_tcp: bool) -> io::Result<Self> {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = uses_tcp.then(runtime).transpose()?;
+        let (sender, events) = mpsc::unbounded_channel();
+        let (running, addresses, peers, unplaced) = Default::default();
+        Ok(Self { runtime, running, sender, events, addresses, peers, unplaced })
+    }
+
+    /// Starts the network's thread, and gives the port on which it accepts connections.
+    pub fn listen(
+        &mut self,
         settings: &Settings,
         key: Key,
         loopback_only: bool,
         min_fd: MinFd,
-        events: UnboundedSender<NetworkEvent>,
-    ) -> io::Result<(Self, u16)> {
-        let timeout = link_timeout(settings.heartbeat_timeout);
+    ) -> io::Result<u16> {
+        let (timeout, events) = (link_timeout(settings.heartbeat_timeout), self.sender.clone());
         let context = Arc::new(NetworkContext { key, me: settings.me, timeout, min_fd, events });
         let socket = if loopback_only {
             listen(Ipv4Addr::LOCALHOST.into(), min_fd)
@@ -85,7 +70,7 @@ impl Network {
         }?;
         let port = socket.local_addr()?.port();
         let runtime =
-            runtime.take().ok_or_else(|| io::Error::other("the job needs no new port"))?;
+            self.runtime.take().ok_or_else(|| io::Error::other("the job needs no new port"))?;
         let listener = {
             let _context = runtime.enter();
             TcpListener::from_std(socket)?
@@ -93,18 +78,18 @@ impl Network {
         let answering = answering::answer_calls(listener, context.clone());
         let handle = runtime.handle().clone();
         thread::Builder::new().name("network".into()).spawn(move || runtime.block_on(answering))?;
-        Ok((Self { runtime: handle, context, addresses: Vec::new(), peers: HashMap::new() }, port))
+        self.running = Some((handle, context));
+        Ok(port)
     }
 
-    pub fn set_addresses(&mut self, addresses: Vec<Option<Address>>) {
-        self.addresses = addresses;
-    }
-
-    /// Connects `rank` to `peer`, which is on `host`, unless that host is lost first.
-    pub fn dial(&mut self, rank: ProcId, peer: ProcId, host: HostId) {
+    /// Connects `rank` to `peer`, unless the peer's `host` is lost first. If that host is not known
+    /// yet, the request goes to [`unplaced`](Self::unplaced).
+    pub fn dial(&mut self, rank: ProcId, peer: ProcId, host: Option<HostId>) {
+        let Some((runtime, context)) = &self.running else { return };
+        let Some(host) = host else { return self.unplaced.push((rank, peer)) };
         let Some(Some(address)) = self.addresses.get(host) else { return };
-        let _context = self.runtime.enter();
-        let new = || Peer::new(host, address.clone(), self.context.clone());
+        let _context = runtime.enter();
+        let new = || Peer::new(host, address.clone(), context.clone());
         self.peers.entry(host).or_insert_with(new).dial(rank, peer);
     }
 
@@ -115,13 +100,13 @@ impl Network {
     }
 }
 
-fn new_socket(address: IpAddr, min_fd: MinFd) -> io::Result<OwnedFd> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
-    // Accepted sockets inherit it.
-    sockopt::set_tcp_nodelay(&socket, true)?;
-    Ok(min_fd.lift_if_possible(socket))
+impl Drop for Network {
+    /// Tokio panics if a runtime is dropped in the usual way from within another.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 fn listen(address: IpAddr, min_fd: MinFd) -> io::Result<std::net::TcpListener> {
