@@ -4,7 +4,6 @@
 #[path = "../../examples/heat.rs"]
 mod heat;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -15,6 +14,7 @@ use ulfm_launch::{EXIT_FAILURE, Fault, JobSpec, Outcome, Repair};
 
 use self::heat::{Band, Plate};
 use crate::run::RunOptions;
+use crate::text::say;
 
 pub const RANK_SUBCOMMAND: &str = "demo-rank";
 
@@ -66,28 +66,41 @@ impl Demo {
         }
         let started = Instant::now();
         let outcome = ulfm_launch::launch(job);
-        let elapsed = started.elapsed();
+        let seconds = started.elapsed().as_secs_f64();
         let output = String::from_utf8_lossy(&outcome.stdout);
         let checksum =
             output.split_whitespace().last().filter(|_| outcome.status == 0).map(str::to_owned);
         let expected = checksum.as_ref().map(|_| solve_alone(plate));
-        let result = Comparison { outcome, ranks, elapsed, checksum, expected };
+        let is_correct = checksum.is_some() && checksum == expected;
 
+        let Outcome { status, cause, death_count, repair_count, faults, repairs, .. } = &outcome;
         if self.json {
-            say(result.to_json());
+            let faults =
+                faults.iter().map(|(it, fired)| json!({ "fault": it.to_string(), "fired": fired }));
+            say(json!({
+                "version": 1,
+                "checksum": checksum,
+                "expected": expected,
+                "correct": is_correct,
+                "deaths": death_count,
+                "ranks": ranks,
+                "seconds": seconds,
+                "status": status,
+                "error": cause,
+                "faults": faults.collect::<Value>(),
+                "repairs": repairs.iter().map(repair_json).collect::<Value>(),
+            }));
+        } else if let Some((checksum, expected)) = checksum.zip(expected) {
+            say(format_args!(
+                "Finished in {seconds:.2} s. Processes lost: {death_count}. Repairs: {repair_count}."
+            ));
+            say(format!("  checksum             {checksum}\n  without any fault    {expected}"));
+            say(if is_correct { "The answers are identical." } else { "THE ANSWERS DIFFER." });
         } else {
-            result.describe();
+            say("The solve did not finish.");
         }
-        Ok(match result.outcome.status {
-            0 if !result.is_correct() => EXIT_FAILURE,
-            status => status,
-        })
+        Ok(if *status == 0 && !is_correct { EXIT_FAILURE } else { *status })
     }
-}
-
-/// A closed standard output changes nothing: the exit status still tells.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stdout(), "{line}");
 }
 
 fn plate(side: usize) -> Plate {
@@ -120,54 +133,6 @@ fn solve_alone(plate: Plate) -> String {
         band.residual = plate.relax(&mut band);
     }
     heat::checksum(plate.own_rows(&band))
-}
-
-/// The job's answer beside the fault-free one. A job that failed has neither.
-struct Comparison {
-    outcome: Outcome,
-    ranks: usize,
-    elapsed: Duration,
-    checksum: Option<String>,
-    expected: Option<String>,
-}
-
-impl Comparison {
-    fn is_correct(&self) -> bool {
-        self.checksum.is_some() && self.checksum == self.expected
-    }
-
-    fn describe(&self) {
-        let (Some(checksum), Some(expected)) = (&self.checksum, &self.expected) else {
-            return say("The solve did not finish.");
-        };
-        let Outcome { death_count, repair_count, .. } = self.outcome;
-        say(format_args!(
-            "Finished in {:.2} s. Processes lost: {death_count}. Repairs: {repair_count}.",
-            self.elapsed.as_secs_f64()
-        ));
-        say(format_args!("  checksum             {checksum}\n  without any fault    {expected}"));
-        say(if self.is_correct() { "The answers are identical." } else { "THE ANSWERS DIFFER." });
-    }
-
-    fn to_json(&self) -> Value {
-        let Outcome { status, cause, death_count, faults, repairs, .. } = &self.outcome;
-        let faults = faults
-            .iter()
-            .map(|(fault, fired)| json!({ "fault": fault.to_string(), "fired": fired }));
-        json!({
-            "version": 1,
-            "checksum": self.checksum,
-            "expected": self.expected,
-            "correct": self.is_correct(),
-            "deaths": death_count,
-            "ranks": self.ranks,
-            "seconds": self.elapsed.as_secs_f64(),
-            "status": status,
-            "error": cause,
-            "faults": faults.collect::<Value>(),
-            "repairs": repairs.iter().map(repair_json).collect::<Value>(),
-        })
-    }
 }
 
 fn repair_json(repair: &Repair) -> Value {

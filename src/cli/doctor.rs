@@ -17,7 +17,7 @@ use ulfm_openmpi::{MPIRUN_FLAGS, check_version};
 use ulfm_respawn::hostlist::HostEntry;
 
 use crate::hosts::HostOptions;
-use crate::text::count;
+use crate::text::{count, say};
 
 pub const RANK_SUBCOMMAND: &str = "doctor-rank";
 
@@ -73,8 +73,8 @@ impl Doctor {
         let mut show = |subject: &str, finding: Finding| {
             is_well &= finding.is_ok();
             match &finding {
-                Ok(text) => say("ok", subject, text),
-                Err(text) => say("FAILED", subject, text),
+                Ok(text) => print_row("ok", subject, text),
+                Err(text) => print_row("FAILED", subject, text),
             }
             finding.is_ok()
         };
@@ -84,7 +84,11 @@ impl Doctor {
         show("this machine", self.kill_and_repair(here, &me, RANKS, 0));
 
         if hosts.is_empty() {
-            say("-", "host list", "none: give --hostfile or --host, or run inside an allocation");
+            print_row(
+                "-",
+                "host list",
+                "none: give --hostfile or --host, or run inside an allocation",
+            );
         } else {
             let slots: usize = hosts.iter().map(|host| host.slots).sum();
             show("host list", Ok(format!("{} with {slots} slots", count(hosts.len(), "host"))));
@@ -92,22 +96,18 @@ impl Doctor {
         }
 
         match self.mpirun.clone().or_else(|| find_on_path("mpirun")) {
-            None => say("-", "Open MPI", "no mpirun on PATH, and `ulfm run` needs none"),
+            None => print_row("-", "Open MPI", "no mpirun on PATH, and `ulfm run` needs none"),
             Some(mpirun) => match self.check_version(&mpirun) {
                 // An MPI that merely happens to be installed is no fault of this machine.
-                Err(cause) if self.mpirun.is_none() => say("-", "Open MPI", &cause),
+                Err(cause) if self.mpirun.is_none() => print_row("-", "Open MPI", &cause),
                 version => {
                     let check = |spares| self.check_mpirun(&mpirun, &me, spares);
                     // The second is tried even if the first fails.
                     if show("Open MPI", version)
                         && show("  respawn", check(0)) | show("  spare ranks", check(1))
                     {
-                        let _ = writeln!(
-                            io::stdout(),
-                            "\nTo run on Open MPI:\n  {} {} -n N PROGRAM",
-                            mpirun.display(),
-                            flags().join(" ")
-                        );
+                        let (mpirun, flags) = (mpirun.display(), flags().join(" "));
+                        say(format_args!("\nTo run on Open MPI:\n  {mpirun} {flags} -n N PROGRAM"));
                     }
                 }
             },
@@ -219,9 +219,8 @@ fn find_on_path(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&path).map(|folder| folder.join(program)).find(|it| it.is_file())
 }
 
-/// A closed standard output changes nothing: the exit status still tells.
-fn say(verdict: &str, subject: &str, text: &str) {
-    let _ = writeln!(io::stdout(), "{verdict:8}{subject:15}{text}");
+fn print_row(verdict: &str, subject: &str, text: &str) {
+    say(format_args!("{verdict:8}{subject:15}{text}"));
 }
 
 /// The job of a check: a sum that needs every rank, repeated until it succeeds.

@@ -12,19 +12,6 @@ use crate::text::{print, read_text};
 const MAX_HOSTFILE_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
-pub struct Hosts {
-    #[command(flatten)]
-    list: HostOptions,
-}
-
-impl Hosts {
-    pub fn execute(self) -> Result<u8, String> {
-        let hosts = self.list.read_required()?;
-        print(|out| hosts.iter().try_for_each(|it| writeln!(out, "{} {}", it.name, it.slots)))
-    }
-}
-
-#[derive(Args)]
 pub struct HostOptions {
     /// A file that lists the hosts [default: the scheduler's allocation, if there is one]
     #[arg(long, value_name = "FILE", alias = "machinefile", conflicts_with = "host")]
@@ -40,6 +27,12 @@ pub struct HostOptions {
 }
 
 impl HostOptions {
+    /// `ulfm hosts`.
+    pub fn list(&self) -> Result<u8, String> {
+        let hosts = self.read_required()?;
+        print(|out| hosts.iter().try_for_each(|it| writeln!(out, "{} {}", it.name, it.slots)))
+    }
+
     /// The hosts that the options or the scheduler name. Empty if neither does.
     pub fn read(&self) -> Result<Vec<HostEntry>, String> {
         let list = if let Some(path) = &self.hostfile {

@@ -1,10 +1,9 @@
 //! `ulfm jobs`, `ulfm ps` and `ulfm kill`.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use clap::Args;
 use ulfm_launch::EXIT_FAILURE;
 use ulfm_launch::record::{Process, Record, State};
 
@@ -36,73 +35,55 @@ pub fn list() -> Result<u8, String> {
     print(|out| write_table(out, head, rows))
 }
 
-#[derive(Args)]
-pub struct Ps {
-    /// A job's id or the start of it, `last`, or a record's file
-    #[arg(value_name = "JOB")]
-    job: OsString,
+pub fn ps(job: &OsStr) -> Result<u8, String> {
+    let record = find_record(job)?;
+    let state = record.state();
+    let mut processes: Vec<_> = record.processes.values().collect();
+    processes.sort_by_key(|process| (process.start.spawn, process.start.rank));
+    let row = |process: &&Process| {
+        let start = &process.start;
+        vec![
+            rank_name(process),
+            start.host.clone(),
+            start.pid.to_string(),
+            format!("{:.3}", start.at),
+            process.exit.as_ref().map_or("-".into(), |exit| format!("{:.3}", exit.at)),
+            describe(process, state),
+        ]
+    };
+    print(|out| {
+        for (name, value) in facts(&record, state) {
+            writeln!(out, "{name:<10} {}", printable(&value))?;
+        }
+        writeln!(out)?;
+        write_table(out, "RANK HOST PID START END STATE", processes.iter().map(row).collect())?;
+        let sizes = record.message_sizes.lines();
+        if !sizes.is_empty() {
+            writeln!(out, "\nMessages sent, by size:\n{}", sizes.join("\n"))?;
+        }
+        Ok(())
+    })
 }
 
-impl Ps {
-    pub fn execute(self) -> Result<u8, String> {
-        let record = find_record(&self.job)?;
-        let state = record.state();
-        let mut processes: Vec<_> = record.processes.values().collect();
-        processes.sort_by_key(|process| (process.start.spawn, process.start.rank));
-        let row = |process: &&Process| {
-            let start = &process.start;
-            vec![
-                rank_name(process),
-                start.host.clone(),
-                start.pid.to_string(),
-                format!("{:.3}", start.at),
-                process.exit.as_ref().map_or("-".into(), |exit| format!("{:.3}", exit.at)),
-                describe(process, state),
-            ]
-        };
-        print(|out| {
-            for (name, value) in facts(&record, state) {
-                writeln!(out, "{name:<10} {}", printable(&value))?;
-            }
-            writeln!(out)?;
-            write_table(out, "RANK HOST PID START END STATE", processes.iter().map(row).collect())?;
-            let sizes = record.message_sizes.lines();
-            if !sizes.is_empty() {
-                writeln!(out, "\nMessages sent, by size:\n{}", sizes.join("\n"))?;
-            }
-            Ok(())
-        })
-    }
-}
-
-#[derive(Args)]
-pub struct Kill {
-    /// A job's id or the start of it, or `last`
-    #[arg(value_name = "JOB")]
-    job: String,
-}
-
-impl Kill {
-    /// It takes no file, since a file from someone else could name any process.
-    pub fn execute(self) -> Result<u8, String> {
-        let record = find_job(&self.job)?;
-        let (id, launcher) = (&record.job.id, &record.job.launcher);
-        let problem = match record.state() {
-            State::Running => match launcher.terminate(KILL_TIME) {
-                Ok(true) => return Ok(0),
-                Ok(false) => format!("job {id} was told to end, and still runs"),
-                Err(cause) => format!("cannot signal the launcher of job {id}: {cause}"),
-            },
-            State::Elsewhere => format!(
-                "job {id} was started on another machine or in another container: \
-                 run `ulfm kill` there, on {}",
-                launcher.host
-            ),
-            state => format!("job {id} is not running: {state}"),
-        };
-        let _ = writeln!(io::stderr(), "ulfm: {}", printable(&problem));
-        Ok(EXIT_FAILURE)
-    }
+/// Takes no file, since a file from someone else could name any process.
+pub fn kill(job: &str) -> Result<u8, String> {
+    let record = find_job(job)?;
+    let (id, launcher) = (&record.job.id, &record.job.launcher);
+    let problem = match record.state() {
+        State::Running => match launcher.terminate(KILL_TIME) {
+            Ok(true) => return Ok(0),
+            Ok(false) => format!("job {id} was told to end, and still runs"),
+            Err(cause) => format!("cannot signal the launcher of job {id}: {cause}"),
+        },
+        State::Elsewhere => format!(
+            "job {id} was started on another machine or in another container: \
+             run `ulfm kill` there, on {}",
+            launcher.host
+        ),
+        state => format!("job {id} is not running: {state}"),
+    };
+    let _ = writeln!(io::stderr(), "ulfm: {}", printable(&problem));
+    Ok(EXIT_FAILURE)
 }
 
 fn write_table(out: &mut dyn Write, head: &str, mut rows: Vec<Vec<String>>) -> io::Result<()> {

@@ -4,8 +4,6 @@ use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use ulfm_respawn::hostlist::HostEntry;
-use ulfm_respawn::placement::working_slots;
 use ulfm_respawn::settings::{Choice, Policy, RepairSettings, UnknownChoice, WhenExhausted};
 
 use crate::hosts::HostOptions;
@@ -44,17 +42,8 @@ fn choice<T: Choice + FromStr<Err = UnknownChoice> + Send + Sync>()
 }
 
 impl LayoutOptions {
-    /// How many ranks `hosts` have room for. `None` if there is no list.
-    pub fn slots(&self, hosts: &[HostEntry]) -> Option<usize> {
-        (!hosts.is_empty()).then(|| working_slots(hosts, self.spare_nodes))
-    }
-
-    pub fn repair_settings(&self) -> RepairSettings {
-        RepairSettings {
-            policy: self.policy,
-            when_exhausted: self.when_exhausted,
-            max_repairs: self.max_repairs,
-            spare_ranks: 0,
-        }
+    pub fn repair_settings(&self, spare_ranks: usize) -> RepairSettings {
+        let Self { policy, when_exhausted, max_repairs, .. } = *self;
+        RepairSettings { policy, when_exhausted, max_repairs, spare_ranks }
     }
 }

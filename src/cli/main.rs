@@ -1,7 +1,6 @@
 //! The `ulfm` command.
 
 mod chaos;
-mod completions;
 mod config;
 mod demo;
 mod doctor;
@@ -20,18 +19,15 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use ulfm_launch::{DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, SUPERVISOR_SUBCOMMAND};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
+use clap_complete::Shell;
+use ulfm_launch::{
+    DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, SUPERVISOR_SUBCOMMAND, run_daemon, run_supervisor,
+};
 
 /// Keeps a parallel job running when its processes die.
 #[derive(Parser)]
 #[command(name = "ulfm", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
 enum Command {
     /// Run a heat solver, kill some of its processes, and check that the answer is unchanged
     Demo(demo::Demo),
@@ -43,7 +39,7 @@ enum Command {
     /// Run a program many times with random faults, and report each wrong, hung or crashed run
     Chaos(chaos::Chaos),
     /// Print each host of a list or of the scheduler's allocation, with its slots
-    Hosts(hosts::Hosts),
+    Hosts(hosts::HostOptions),
     /// Show where ranks would start, and where they would go after each failure
     Plan(plan::Plan),
     /// Check this machine, the hosts and any Open MPI, by killing and repairing a small job on each
@@ -54,64 +50,87 @@ enum Command {
     /// List your jobs, running and ended
     Jobs,
     /// Show the processes of a job, running or ended
-    Ps(jobs::Ps),
+    Ps {
+        /// A job's id or the start of it, `last`, or a record's file
+        job: OsString,
+    },
     /// End a running job
-    Kill(jobs::Kill),
+    Kill {
+        /// A job's id or the start of it, or `last`
+        job: String,
+    },
     /// Draw a job's deaths and repairs as one web page
     Report(report::Report),
     /// Check and measure revoke, agree, shrink and repair in the simulator
     Sim(sim::Sim),
     /// Print the script that makes a shell complete these commands
-    Completions(completions::Completions),
+    Completions {
+        /// The shell to write it for
+        #[arg(value_enum, ignore_case = true)]
+        shell: Shell,
+    },
     /// Serve one node of a job. The launcher starts this
     #[command(name = DAEMON_SUBCOMMAND, hide = true)]
     Daemon { host: String },
     /// Run a daemon, and end whatever it leaves. The launcher starts this on other machines
     #[command(name = SUPERVISOR_SUBCOMMAND, hide = true)]
-    Keeper { host: String },
+    Supervisor { host: String },
 }
 
 fn main() -> ExitCode {
     ulfm_runtime::init_logging();
-    let usage = |cause| (EXIT_USAGE, cause);
-    let command = match parse(std::env::args_os().collect()) {
-        Ok(cli) => cli.command,
-        Err(cause) => return fail(usage(cause)),
-    };
-    let result = match command {
-        Command::Demo(demo) => demo.execute().map_err(usage),
-        Command::DemoRank(rank) => return rank.execute(),
-        Command::Run(run) => run.execute().map_err(usage),
-        Command::Chaos(chaos) => chaos.execute().map_err(usage),
-        Command::Hosts(hosts) => hosts.execute().map_err(usage),
-        Command::Plan(plan) => plan.execute().map_err(usage),
-        Command::Doctor(doctor) => doctor.execute().map_err(usage),
-        Command::DoctorRank => return doctor::be_a_rank(),
-        Command::Jobs => jobs::list().map_err(usage),
-        Command::Ps(ps) => ps.execute().map_err(usage),
-        Command::Kill(kill) => kill.execute().map_err(usage),
-        Command::Report(report) => report.execute().map_err(usage),
-        Command::Sim(sim) => sim.execute().map_err(usage),
-        Command::Completions(completions) => completions.execute(&Cli::command()).map_err(usage),
-        Command::Keeper { host } => ulfm_launch::run_supervisor(&host)
-            .map_err(|cause| (EXIT_FAILURE, format!("the keeper of {host} is ending: {cause}"))),
-        Command::Daemon { host } => ulfm_launch::run_daemon()
-            .map(|()| 0)
-            .map_err(|cause| (EXIT_FAILURE, format!("the daemon of {host} is ending: {cause}"))),
-    };
-    result.map_or_else(fail, ExitCode::from)
+    execute().unwrap_or_else(|cause| fail(EXIT_USAGE, &cause))
 }
 
-fn fail((status, cause): (u8, String)) -> ExitCode {
+/// Gives the exit status, or what is wrong with the command line.
+fn execute() -> Result<ExitCode, String> {
+    let matches = parse(std::env::args_os().collect())?;
+    let node_status = |who: &str, host: &str, result: io::Result<u8>| match result {
+        Ok(status) => Ok(status.into()),
+        Err(cause) => Ok(fail(EXIT_FAILURE, &format!("the {who} of {host} is ending: {cause}"))),
+    };
+    let status = match Command::from_arg_matches(&matches).map_err(|cause| cause.to_string())? {
+        Command::Demo(demo) => demo.execute(),
+        Command::DemoRank(rank) => return Ok(rank.execute()),
+        Command::Run(run) => run.execute(),
+        Command::Chaos(chaos) => chaos.execute(matches.subcommand().expect("there is one").1),
+        Command::Hosts(options) => options.list(),
+        Command::Plan(plan) => plan.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
+        Command::DoctorRank => return Ok(doctor::be_a_rank()),
+        Command::Jobs => jobs::list(),
+        Command::Ps { job } => jobs::ps(&job),
+        Command::Kill { job } => jobs::kill(&job),
+        Command::Report(report) => report.execute(),
+        Command::Sim(sim) => sim.execute(),
+        Command::Completions { shell } => print_completions(shell),
+        Command::Supervisor { host } => return node_status("keeper", &host, run_supervisor(&host)),
+        Command::Daemon { host } => return node_status("daemon", &host, run_daemon().map(|()| 0)),
+    };
+    status.map(ExitCode::from)
+}
+
+fn fail(status: u8, cause: &str) -> ExitCode {
     let _ = writeln!(io::stderr(), "ulfm: {cause}");
     status.into()
 }
 
+fn print_completions(shell: Shell) -> Result<u8, String> {
+    let all = Command::command();
+    // The generator would offer the hidden subcommands too.
+    let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut cli = clap::Command::new("ulfm").version(env!("CARGO_PKG_VERSION")).subcommands(public);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut cli, "ulfm", &mut script);
+    let written = io::stdout().write_all(&script);
+    written.map(|()| 0).map_err(|cause| format!("cannot write the script: {cause}"))
+}
+
 /// Reads the command line, with the config file that it names.
-fn parse(args: Vec<OsString>) -> Result<Cli, String> {
+fn parse(args: Vec<OsString>) -> Result<ArgMatches, String> {
     // An empty variable counts as unset, as it does under `mpirun`.
     let is_empty = |name: &OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
-    let cli = Cli::command().mut_subcommands(|command| {
+    let cli = Command::command().mut_subcommands(|command| {
         command
             .mut_args(|arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg })
     });
@@ -122,5 +141,5 @@ fn parse(args: Vec<OsString>) -> Result<Cli, String> {
         // The subcommand comes first, since `ulfm` has no option that goes with one.
         args.splice(2..2, config::flags(command, given)?);
     }
-    Cli::from_arg_matches(&cli.get_matches_from(args)).map_err(|cause| cause.to_string())
+    Ok(cli.get_matches_from(args))
 }

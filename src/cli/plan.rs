@@ -44,7 +44,7 @@ impl Plan {
         let hosts =
             list.iter().map(|it| Host { name: (*it.name).into(), slots: it.slots, alive: true });
         let mut job = Job {
-            settings: layout.repair_settings(),
+            settings: layout.repair_settings(0),
             hosts: hosts.collect(),
             placement: placement?,
             history: RepairHistory::default(),
@@ -183,11 +183,8 @@ impl Job {
                 _ => format!("{}-{}", run.start, run.end - 1),
             });
             let ranks = runs.collect::<Vec<_>>().join(",");
-            writeln!(
-                out,
-                "{}",
-                format!("  {name:width$}  {slots:5}  {state:7}  {ranks}").trim_end()
-            )?;
+            let row = format!("  {name:width$}  {slots:5}  {state:7}  {ranks}");
+            writeln!(out, "{}", row.trim_end())?;
         }
         Ok(())
     }
@@ -218,11 +215,8 @@ impl Step {
         match &self.outcome {
             Outcome::Replaced => {}
             Outcome::Shrank(cause) => {
-                writeln!(
-                    out,
-                    "  The job shrinks to size {}: {cause}.",
-                    self.after.placement.len()
-                )?;
+                let size = self.after.placement.len();
+                writeln!(out, "  The job shrinks to size {size}: {cause}.")?;
             }
             Outcome::Failed(cause) => return writeln!(out, "  The repair fails: {cause}."),
         }

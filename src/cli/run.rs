@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec, LauncherKind};
-use ulfm_respawn::settings::RepairSettings;
+use ulfm_respawn::placement::working_slots;
 
 use crate::layout::LayoutOptions;
 
@@ -132,8 +132,8 @@ impl RunOptions {
         default_ranks: impl FnOnce(Option<usize>) -> usize,
     ) -> Result<JobSpec, String> {
         let hosts = self.layout.list.read()?;
-        let spare_ranks = self.spare_ranks;
-        let slots = self.layout.slots(&hosts).map(|slots| slots.saturating_sub(spare_ranks));
+        let slots = working_slots(&hosts, self.layout.spare_nodes).saturating_sub(self.spare_ranks);
+        let slots = (!hosts.is_empty()).then_some(slots);
         let ranks = self.layout.ranks.unwrap_or_else(|| default_ranks(slots));
         let default_timeout = Some(JobSpec::DEFAULT_HEARTBEAT_TIMEOUT);
         let env = self.exports.iter().filter_map(|text| export(text).transpose());
@@ -147,7 +147,7 @@ impl RunOptions {
             rsh: self.rsh.clone(),
             launch_timeout: self.launch_timeout.unwrap_or(JobSpec::DEFAULT_LAUNCH_TIMEOUT),
             tcp_only: self.transport == Transport::Tcp,
-            repair: RepairSettings { spare_ranks, ..self.layout.repair_settings() },
+            repair: self.layout.repair_settings(self.spare_ranks),
             env: env.collect::<Result<_, _>>()?,
             binding: match self.bind_to {
                 BindTo::None => Binding::None,

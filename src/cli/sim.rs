@@ -4,12 +4,11 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use ulfm_launch::EXIT_FAILURE;
 use ulfm_sim::{Campaign, Cost, Failure, MAX_RANKS, measure};
 
-use crate::text::print;
+use crate::text::{print, progress_bar};
 
 const DEFAULT_RUNS: u64 = 1000;
 /// Above this many ranks, schedules are run only if `--runs` asks.
@@ -98,11 +97,6 @@ impl Sim {
         findings.costs = measure(ranks, kills, self.seed, progress)?;
         Ok(())
     }
-}
-
-/// It is drawn only if standard error is a terminal, and wiped when it is dropped.
-fn progress_bar(len: u64, template: &str) -> ProgressBar {
-    ProgressBar::new(len).with_style(ProgressStyle::with_template(template).expect("it is valid"))
 }
 
 impl Findings {

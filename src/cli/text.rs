@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use indicatif::{ProgressBar, ProgressStyle};
+
 /// The text of a file of at most `limit` bytes. It is UTF-8, unless a byte-order mark says UTF-16.
 pub fn read_text(path: &Path, limit: u64) -> Result<String, String> {
     let mut bytes = Vec::new();
@@ -26,6 +28,16 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<u8,
         }
         _ => Ok(0),
     }
+}
+
+/// Prints a line. A closed standard output changes nothing: the exit status still tells.
+pub fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+/// The bar is drawn only if standard error is a terminal, and wiped when it is dropped.
+pub fn progress_bar(len: u64, template: &str) -> ProgressBar {
+    ProgressBar::new(len).with_style(ProgressStyle::with_template(template).expect("it is valid"))
 }
 
 pub fn count(count: usize, noun: &str) -> String {

@@ -8,10 +8,11 @@ use ulfm_launch::record::{Process, Record};
 
 use super::command::quote_all;
 use super::judge::{Criteria, Judge, Verdict};
-use super::report::{Finding, Progress, RunResult, Summary, Wait, printable};
+use super::report::{Finding, Progress, RunResult, Summary, Wait};
 use super::runner::{Run, Runner};
 use super::schedule::{Limits, Profile, is_freeze};
 use super::watch::Halt;
+use crate::text::printable;
 
 /// A run is hung after this many fault-free times, and some more.
 const SLOWDOWN: u32 = 10;
@@ -42,15 +43,6 @@ pub struct Campaign {
     fault_free_time: Duration,
 }
 
-/// A run, judged.
-struct Trial {
-    run: Run,
-    verdict: Verdict,
-    reason: Option<String>,
-    /// The faults that fired, in that order.
-    fired: Vec<String>,
-}
-
 impl Campaign {
     /// Makes two fault-free runs. The second shows that the first can be trusted as the reference.
     pub fn calibrate(plan: Plan, runner: Runner, criteria: Criteria) -> Result<Self, Halt> {
@@ -75,13 +67,8 @@ impl Campaign {
 
         let profile = Profile::new(&first.record, lifetime(&first).min(lifetime(&second)));
         let profile = profile.ok_or(Halt::Error("the fault-free run recorded no rank".into()))?;
-        Ok(Self {
-            plan,
-            runner,
-            judge,
-            profile,
-            fault_free_time: first.elapsed.max(second.elapsed),
-        })
+        let fault_free_time = first.elapsed.max(second.elapsed);
+        Ok(Self { plan, runner, judge, profile, fault_free_time })
     }
 
     /// The summary before any run.
@@ -102,7 +89,8 @@ impl Campaign {
         let mut redraws = 0;
         while summary.results.len() < runs && !(fail_fast && summary.bad_runs() > 0) {
             let nth = summary.results.len() as u64 + summary.redrawn;
-            let Some(trial) = self.attempt(&self.profile.draw(limits, seed, nth))? else {
+            let faults = self.profile.draw(limits, seed, nth);
+            let Some(mut result) = self.attempt(summary.results.len() + 1, &faults)? else {
                 (summary.redrawn, redraws) = (summary.redrawn + 1, redraws + 1);
                 if redraws == MAX_REDRAWS {
                     let cause = format!("no fault landed in {redraws} runs: the job is too short");
@@ -112,28 +100,21 @@ impl Campaign {
             };
             redraws = 0;
 
-            let mut result = RunResult {
-                run: summary.results.len() + 1,
-                verdict: trial.verdict,
-                reason: trial.reason.clone(),
-                faults: trial.fired.clone(),
-                seconds: trial.run.elapsed.as_secs_f64(),
-                smallest: trial.verdict.is_bad().then(|| self.finding(&trial, false)),
-            };
-            // A halt in here must not lose the bad run.
-            let cut = result.smallest.as_mut().map(|smallest| {
+            // An interruption while the schedule is minimized must not lose the bad run.
+            let mut minimized = Ok(());
+            if let Some(smallest) = &mut result.smallest {
                 progress.cutting_down(result.run);
-                self.cut_down(trial.verdict, smallest)
-            });
+                minimized = self.cut_down(result.run, result.verdict, smallest);
+            }
             progress.add(&result);
             summary.results.push(result);
-            cut.transpose()?;
+            minimized?;
         }
         Ok(())
     }
 
-    /// Makes a run. `None` if it does not count.
-    fn attempt(&self, faults: &[String]) -> Result<Option<Trial>, Halt> {
+    /// Makes a run, and gives it this `number`. `None` if the run does not count.
+    fn attempt(&self, number: usize, faults: &[String]) -> Result<Option<RunResult>, Halt> {
         let freezes = faults.iter().filter(|fault| is_freeze(fault)).count() as u32;
         let limit = (self.plan.timeout.unwrap_or(SLOWDOWN * self.fault_free_time + SLACK))
             .saturating_add(self.runner.command.detection_time.saturating_mul(2 * freezes));
@@ -143,16 +124,27 @@ impl Campaign {
         // A program that goes bad with no fault at all is not let off.
         let counts = (!fired.is_empty() || verdict.is_bad())
             && self.profile.most_at_once(&run.record) <= self.plan.limits.simultaneous;
-        Ok(counts.then_some(Trial { run, verdict, reason, fired }))
+        let smallest = verdict.is_bad().then(|| Finding {
+            command: self.runner.command.line(&fired),
+            faults: fired.clone(),
+            reproduced: false,
+            reason: reason.clone().unwrap_or_default(),
+            waits: if verdict == Verdict::Hung { waits(&run.record) } else { Vec::new() },
+            stderr: run.stderr_tail,
+        });
+        let (faults, seconds) = (fired, run.elapsed.as_secs_f64());
+        Ok(counts.then_some(RunResult { run: number, verdict, reason, faults, seconds, smallest }))
     }
 
     /// Simplifies the schedule for as long as the verdict stays the same.
-    fn cut_down(&self, verdict: Verdict, smallest: &mut Finding) -> Result<(), Halt> {
+    fn cut_down(&self, run: usize, verdict: Verdict, smallest: &mut Finding) -> Result<(), Halt> {
         let mut reruns = 0..MAX_RERUNS;
         let mut fails = |faults: &[String]| {
             for _ in (0..TRIES).zip(&mut reruns) {
-                if let Some(trial) = self.attempt(faults)?.filter(|it| it.verdict == verdict) {
-                    return Ok::<_, Halt>(Some(self.finding(&trial, true)));
+                if let Some(rerun) = self.attempt(run, faults)?.filter(|it| it.verdict == verdict) {
+                    return Ok::<_, Halt>(
+                        rerun.smallest.map(|it| Finding { reproduced: true, ..it }),
+                    );
                 }
             }
             Ok(None)
@@ -170,21 +162,6 @@ impl Campaign {
             smallest.reproduced = fails(&smallest.faults)?.is_some();
         }
         Ok(())
-    }
-
-    fn finding(&self, trial: &Trial, reproduced: bool) -> Finding {
-        Finding {
-            command: self.runner.command.line(&trial.fired),
-            faults: trial.fired.clone(),
-            reproduced,
-            reason: trial.reason.clone().unwrap_or_default(),
-            waits: if trial.verdict == Verdict::Hung {
-                waits(&trial.run.record)
-            } else {
-                Vec::new()
-            },
-            stderr: trial.run.stderr_tail.clone(),
-        }
     }
 }
 

@@ -5,9 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, Command};
 use ulfm_launch::JobSpec;
 
 use super::schedule::is_freeze;
@@ -21,63 +20,33 @@ const QUICK_NODE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A config file has been turned into flags by now, and chaos has its own use for the rest.
 const NOT_PASSED: [&str; 4] = ["config", "ranks", "seed", "stats"];
 
-/// The options of `ulfm run`, parsed and also as words to pass on.
-pub struct PassedOptions {
-    parsed: RunOptions,
-    words: Vec<OsString>,
-    sets_heartbeat_timeout: bool,
-}
-
-impl PassedOptions {
-    pub fn job(&self, program: &OsStr, default_ranks: usize) -> Result<JobSpec, String> {
-        self.parsed.job(program, |slots| slots.unwrap_or(default_ranks))
-    }
-}
-
-impl Args for PassedOptions {
-    fn augment_args(command: Command) -> Command {
-        RunOptions::augment_args(command)
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        RunOptions::augment_args_for_update(command)
-    }
-}
-
-impl FromArgMatches for PassedOptions {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let is_typed = |id: &str| matches.value_source(id) == Some(ValueSource::CommandLine);
-        let mut words = Vec::new();
-        for option in Self::augment_args(Command::new("run")).get_arguments() {
-            let id = option.get_id().as_str();
-            let name = match (option.get_long(), option.get_short()) {
-                _ if !is_typed(id) || NOT_PASSED.contains(&id) => continue,
-                (Some(long), _) => format!("--{long}"),
-                (None, short) => format!("-{}", short.unwrap_or_default()),
-            };
-            if ["faults", "record"].contains(&id) {
-                let cause = format!("chaos sets {name} itself; give it to `ulfm run` instead");
-                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, cause));
-            }
-            if !option.get_action().takes_values() {
-                words.push(name.into());
-                continue;
-            }
-            for value in matches.get_raw(id).into_iter().flatten() {
-                if value.as_bytes().starts_with(b"-") {
-                    words.push([name.as_ref(), value].join("=".as_ref()));
-                } else {
-                    words.extend([name.clone().into(), value.to_owned()]);
-                }
+/// The options of `ulfm run` that the user has typed, as words to pass on.
+pub fn passed_options(matches: &ArgMatches) -> Result<Vec<OsString>, String> {
+    let mut words = Vec::new();
+    for option in RunOptions::augment_args(Command::new("run")).get_arguments() {
+        let id = option.get_id().as_str();
+        let is_typed = matches.value_source(id) == Some(ValueSource::CommandLine);
+        let name = match (option.get_long(), option.get_short()) {
+            _ if !is_typed || NOT_PASSED.contains(&id) => continue,
+            (Some(long), _) => format!("--{long}"),
+            (None, short) => format!("-{}", short.unwrap_or_default()),
+        };
+        if ["faults", "record"].contains(&id) {
+            return Err(format!("error: chaos sets {name} itself; give it to `ulfm run` instead"));
+        }
+        if !option.get_action().takes_values() {
+            words.push(name.into());
+            continue;
+        }
+        for value in matches.get_raw(id).into_iter().flatten() {
+            if value.as_bytes().starts_with(b"-") {
+                words.push([name.as_ref(), value].join("=".as_ref()));
+            } else {
+                words.extend([name.clone().into(), value.to_owned()]);
             }
         }
-        let parsed = RunOptions::from_arg_matches(matches)?;
-        Ok(Self { parsed, words, sets_heartbeat_timeout: is_typed("heartbeat_timeout") })
     }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|new| *self = new)
-    }
+    Ok(words)
 }
 
 /// All of a run's command line but its faults.
@@ -93,17 +62,17 @@ pub struct RunCommand {
 
 impl RunCommand {
     pub fn new(
-        options: PassedOptions,
+        options: Vec<OsString>,
         job: &JobSpec,
         program: Vec<OsString>,
         input: Option<PathBuf>,
     ) -> Self {
-        let is_default = !options.sets_heartbeat_timeout
-            && job.heartbeat_timeout == Some(JobSpec::DEFAULT_HEARTBEAT_TIMEOUT);
+        // No value can equal this flag: one that starts with `-` is joined to its own flag.
+        let is_default = !options.contains(&"--heartbeat-timeout".into());
         let quick = if job.hosts.is_empty() { QUICK_HEARTBEAT_TIMEOUT } else { QUICK_NODE_TIMEOUT };
         let quick_timeout = is_default.then_some(quick);
         Self {
-            options: [vec!["-n".into(), job.ranks.to_string().into()], options.words].concat(),
+            options: [vec!["-n".into(), job.ranks.to_string().into()], options].concat(),
             quick_timeout,
             detection_time: quick_timeout.or(job.heartbeat_timeout).unwrap_or_default(),
             program,

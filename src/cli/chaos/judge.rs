@@ -17,7 +17,7 @@ const EXCERPT_BYTES: usize = 160;
 const CHECK_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
+#[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Right,
     Refused,
@@ -41,12 +41,6 @@ impl Verdict {
             Self::Hung => "hung",
             Self::Crashed => "crashed",
         }
-    }
-}
-
-impl From<Verdict> for &str {
-    fn from(verdict: Verdict) -> Self {
-        verdict.name()
     }
 }
 

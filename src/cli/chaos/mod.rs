@@ -14,16 +14,17 @@ use std::fs::{self, OpenOptions};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+use clap::{ArgMatches, Args, value_parser};
 use ulfm_launch::EXIT_FAILURE;
 
 use self::campaign::{Campaign, Plan};
-use self::command::{PassedOptions, RunCommand};
+use self::command::{RunCommand, passed_options};
 use self::judge::Criteria;
 use self::report::Progress;
 use self::runner::Runner;
 use self::schedule::Limits;
 use self::watch::Halt;
+use crate::run::RunOptions;
 use crate::text::print;
 
 const DEFAULT_RANKS: usize = 4;
@@ -79,7 +80,7 @@ pub struct Chaos {
     junit: Option<PathBuf>,
 
     #[command(flatten)]
-    options: PassedOptions,
+    options: RunOptions,
 
     /// The program, and then its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
@@ -87,9 +88,10 @@ pub struct Chaos {
 }
 
 impl Chaos {
-    /// Gives the exit status, or why there could be no campaign.
-    pub fn execute(self) -> Result<u8, String> {
-        let job = self.options.job(&self.command[0], DEFAULT_RANKS)?;
+    /// Gives the exit status, or why there could be no campaign. `self` was parsed from `matches`.
+    pub fn execute(self, matches: &ArgMatches) -> Result<u8, String> {
+        let passed = passed_options(matches)?;
+        let job = self.options.job(&self.command[0], |slots| slots.unwrap_or(DEFAULT_RANKS))?;
         if job.ranks < 2 {
             return Err("chaos needs at least 2 ranks, so that one can survive".into());
         }
@@ -111,7 +113,7 @@ impl Chaos {
                 freezes: job.heartbeat_timeout.is_some(),
             },
         };
-        let command = RunCommand::new(self.options, &job, self.command, self.input);
+        let command = RunCommand::new(passed, &job, self.command, self.input);
         let calibrated = Runner::new(command)
             .and_then(|runner| Campaign::calibrate(plan, runner, self.criteria));
         let campaign = match calibrated {

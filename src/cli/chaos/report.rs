@@ -4,11 +4,12 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
 
 use super::judge::Verdict;
+use crate::text::{printable, progress_bar};
 
 /// The version of the JSON. An addition does not raise it.
 const JSON_VERSION: u32 = 1;
@@ -82,12 +83,8 @@ impl Summary {
         let counts =
             Verdict::ALL.map(|verdict| format!("{} {}", self.count(verdict), verdict.name()));
         let (runs, planned) = (self.results.len(), self.planned);
-        writeln!(
-            out,
-            "Faults fired: {}. Runs drawn again: {}.",
-            self.faults_fired(),
-            self.redrawn
-        )?;
+        let (fired, redrawn) = (self.faults_fired(), self.redrawn);
+        writeln!(out, "Faults fired: {fired}. Runs drawn again: {redrawn}.")?;
         writeln!(out, "{runs} of {planned} runs: {}", counts.join(", "))
     }
 
@@ -127,13 +124,6 @@ impl Display for Finding {
     }
 }
 
-/// A program's text, with nothing in it that a terminal would obey.
-pub fn printable(text: &str) -> String {
-    let show =
-        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(show).collect()
-}
-
 /// Shows a campaign as it goes: a bar if standard error is a terminal, and each bad run at once.
 pub struct Progress {
     bar: ProgressBar,
@@ -142,11 +132,8 @@ pub struct Progress {
 
 impl Progress {
     pub fn start(summary: &Summary, describes: bool) -> Self {
-        let style =
-            ProgressStyle::with_template("{bar:30} {pos}/{len} runs, {eta} left  {wide_msg}");
-        let bar = ProgressBar::new(summary.planned as u64);
-        let progress =
-            Self { bar: bar.with_style(style.expect("the template is valid")), describes };
+        let template = "{bar:30} {pos}/{len} runs, {eta} left  {wide_msg}";
+        let progress = Self { bar: progress_bar(summary.planned as u64, template), describes };
         let Summary { seed, fault_free_time, .. } = summary;
         progress.say(format_args!(
             "A fault-free run takes {fault_free_time:.1?}. The seed is {seed}.\n"
@@ -174,11 +161,5 @@ impl Progress {
         if self.describes {
             let _ = self.bar.suspend(|| io::stdout().write_fmt(text));
         }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
     }
 }

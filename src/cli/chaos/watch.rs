@@ -67,22 +67,21 @@ impl Watcher {
     ) -> Result<Ending, Halt> {
         let mut child = Watched::start(command)?;
         let mut patience = Patience::new(limit);
-        let ending = loop {
+        loop {
             let has_exited = has_exited_within(&child.pidfd, TICK);
             if let signal @ 1.. = self.signal.load(SeqCst) {
                 return Err(Halt::Signal(128 | signal as u8));
             }
             if has_flooded() {
-                break Ending::Flooded;
+                return Ok(Ending::Flooded);
             }
             if has_exited {
-                break Ending::Exited(child.end()?);
+                return Ok(Ending::Exited(child.end()?));
             }
             if patience.has_run_out(Usage::of_family(child.pid())) {
-                break Ending::TimedOut(limit);
+                return Ok(Ending::TimedOut(limit));
             }
-        };
-        Ok(ending)
+        }
     }
 }
 

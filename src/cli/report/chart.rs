@@ -133,16 +133,13 @@ fn arrival(timeline: &Timeline<'_>, holders: &[&Process]) -> Option<Html> {
 
 /// A process's death, and where its rank went if it left this node.
 fn departure(timeline: &Timeline<'_>, process: &Process) -> Html {
-    let (start, mut marks) = (&process.start, Vec::new());
-    let elsewhere = |other: &&&Process| other.start.host != start.host;
-    if let Some(death) = &process.death {
-        let title = format!("{:.3} s: {}", death.at, death.message);
-        marks.push(html!(r#"<u class="death" style="--a:{}" title="{}"></u>"#, death.at, title));
-        if let Some(new) = timeline.successors.get(&start.process).filter(elsewhere) {
-            marks.push(note("after", death.at, format!("→ {}", new.start.host)));
-        }
-    }
-    marks.into_iter().collect()
+    let Some(death) = &process.death else { return Html::default() };
+    let title = format!("{:.3} s: {}", death.at, death.message);
+    let successor = timeline.successors.get(&process.start.process);
+    let moved = successor.filter(|new| new.start.host != process.start.host);
+    let moved = moved.map(|new| note("after", death.at, format!("→ {}", new.start.host)));
+    let mark = html!(r#"<u class="death" style="--a:{}" title="{}"></u>"#, death.at, title);
+    html!("{}{}", mark, moved.unwrap_or_default())
 }
 
 fn mark(class: &str, time: &Range<f64>, title: &str) -> Html {

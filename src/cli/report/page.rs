@@ -76,12 +76,9 @@ fn caveats(record: &Record) -> Html {
 
 fn figures(record: &Record, timeline: &Timeline<'_>) -> Html {
     let share = 100.0 * timeline.time_lost / timeline.end;
+    let nodes = count(timeline.nodes.len(), "node");
     let figures = [
-        (
-            "Ranks",
-            record.job.size.to_string(),
-            format!("on {}", count(timeline.nodes.len(), "node")),
-        ),
+        ("Ranks", record.job.size.to_string(), format!("on {nodes}")),
         ("Run time", duration(timeline.end), String::new()),
         ("Deaths", record.deaths.len().to_string(), String::new()),
         ("Nodes lost", record.lost_nodes.len().to_string(), String::new()),
