@@ -8,6 +8,7 @@ use ulfm_core::error::invalid;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::HostId;
 use ulfm_core::point::Phase;
+use ulfm_core::process::Process;
 use ulfm_core::{Comm, Error, ErrorKind, Group, RangeSet, Result, codec};
 
 use crate::plan::{Decision, RepairHistory, decide, shrinks_without_room};
@@ -159,7 +160,7 @@ impl<'a> RepairState<'a> {
     fn note_losses(&self, survivors: &Comm) -> RangeSet {
         let lost = self.ranks.difference(survivors.group()).ranks_in(self.ranks);
         let lost: RangeSet = lost.into_iter().map(|rank| rank as u64).collect();
-        let hosts = self.former_hosts(&lost);
+        let hosts = hosts_of(self.broken.process(), self.ranks, lost.iter());
         RepairHistory::with(self.broken.process(), |history| history.note_losses(hosts));
         lost
     }
@@ -172,9 +173,10 @@ impl<'a> RepairState<'a> {
         let process = self.broken.process();
         let (settings, hosts) = (RepairSettings::of(process), process.environment().hosts());
         let history = RepairHistory::with(process, |history| history.clone());
-        let in_use = hosts_of(survivors, 0..survivors.size() as u64);
+        let in_use = hosts_of(process, survivors.group(), 0..survivors.size() as u64);
+        let former_hosts = hosts_of(process, self.ranks, lost.iter());
 
-        let children = match decide(settings, &history, &hosts, in_use, &self.former_hosts(lost)) {
+        let children = match decide(settings, &history, &hosts, in_use, &former_hosts) {
             Decision::Replace(new_hosts) => {
                 self.targets = new_hosts;
                 let child = |(rank, &host): (u64, &HostId)| ChildSpec {
@@ -223,11 +225,6 @@ impl<'a> RepairState<'a> {
         Ok(())
     }
 
-    fn former_hosts(&self, lost: &RangeSet) -> Vec<HostId> {
-        let environment = self.broken.process().environment();
-        lost.iter().map(|rank| environment.host_of(self.ranks.member(rank as usize))).collect()
-    }
-
     /// Tells whether to try again. Only the root has `targets`, and counts. A spawn on a host that
     /// has since died is not counted, as the next plan avoids that host.
     fn count_spawn_error(&mut self, targets: &[HostId]) -> bool {
@@ -243,10 +240,9 @@ impl<'a> RepairState<'a> {
     }
 }
 
-/// The host of each of these ranks.
-fn hosts_of(comm: &Comm, ranks: impl Iterator<Item = u64>) -> Vec<HostId> {
-    let environment = comm.process().environment();
-    ranks.map(|rank| environment.host_of(comm.group().member(rank as usize))).collect()
+/// The host of each of these ranks of `group`.
+fn hosts_of(process: &Process, group: &Group, ranks: impl Iterator<Item = u64>) -> Vec<HostId> {
+    ranks.map(|rank| process.environment().host_of(group.member(rank as usize))).collect()
 }
 
 /// What a repair tells its replacements.
@@ -299,7 +295,7 @@ async fn split(merged: &Comm, lost: &RangeSet, timer: &mut PhaseTimer<'_>) -> Re
 async fn commit(repaired: Comm, lost: &RangeSet, timer: &mut PhaseTimer<'_>) -> Result<Comm> {
     timer.enter(Phase::Commit);
     repaired.agree(0).await?;
-    let new_hosts = hosts_of(&repaired, lost.iter());
+    let new_hosts = hosts_of(repaired.process(), repaired.group(), lost.iter());
     RepairHistory::with(repaired.process(), |history| history.note_repair(new_hosts));
     Ok(repaired)
 }

@@ -32,23 +32,16 @@ impl<T> Deref for Entry<T> {
 /// Something that happened. A `process` is a number that no other process of the job has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each event's comment covers its fields")]
 pub enum Event {
     /// The first line.
     Job(Box<Header>),
     /// A process was started.
     Start(Start),
     /// A process joined the job.
-    Join {
-        /// Which.
-        process: u64,
-    },
-    /// A spare rank took over a lost one.
-    Takeover {
-        /// The spare.
-        process: u64,
-        /// The rank that it now holds.
-        rank: usize,
-    },
+    Join { process: u64 },
+    /// A spare took over `rank`, which had been lost.
+    Takeover { process: u64, rank: usize },
     /// An injected fault struck.
     Fault(FiredFault),
     /// A process was lost.
@@ -57,34 +50,17 @@ pub enum Event {
     NodeLost(NodeLoss),
     /// A repair was completed.
     Repair(Repair),
-    /// What a process was waiting for when a signal ended the job.
-    Waits {
-        /// Which.
-        process: u64,
-        /// Each unfinished operation, in words.
-        waits: Vec<String>,
-    },
-    /// The sizes of the messages that a process sent in its life.
-    Sizes {
-        /// Which.
-        process: u64,
-        /// First the empty messages. Then, at `k`, those of 2ᵏ⁻¹ to 2ᵏ − 1 bytes.
-        counts: Vec<u64>,
-    },
-    /// How often a process had reached each point of `--fault` when it began to finalize.
-    Visits {
-        /// Which.
-        process: u64,
-        /// By the point's name.
-        counts: BTreeMap<String, u64>,
-    },
+    /// A process's unfinished operations, in words, when a signal ended the job.
+    Waits { process: u64, waits: Vec<String> },
+    /// How many messages a process sent in its life. `counts[0]` is for the empty ones, and
+    /// `counts[k]` for those of 2ᵏ⁻¹ to 2ᵏ − 1 bytes.
+    Sizes { process: u64, counts: Vec<u64> },
+    /// How often a process had reached each point of `--fault`, by name, when it began to finalize.
+    Visits { process: u64, counts: BTreeMap<String, u64> },
     /// Nothing is left of a process.
     Exit(Exit),
-    /// Some lines could not be written.
-    Gap {
-        /// How many.
-        lines: u64,
-    },
+    /// This many lines could not be written.
+    Gap { lines: u64 },
     /// The last line.
     End(End),
     /// An event of a later release.
