@@ -23,7 +23,7 @@ pub fn node_rows(table: &mut Table) {
     table.row(&name, RANKS, times(cut), Target::Under(TIMEOUT_MS + 100.0));
 }
 
-/// Each fault gives a time from just before it struck.
+/// Each fault gives the time just before it was injected.
 fn crash(cluster: &Cluster) -> f64 {
     let pids = cluster.order("pids n2");
     let pids: Vec<_> = pids.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect();

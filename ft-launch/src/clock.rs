@@ -1,10 +1,10 @@
-//! Waiting in such a way that time in which this process did not run hardly counts.
+//! Timeouts that hardly count the time in which this process was stopped or starved.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// A pause, however long, uses up one of these parts of a wait.
+/// A timeout is this many sleeps, so a pause of any length uses up only one of them.
 const STEPS: u32 = 8;
 
 /// Waits until this process has run for about `time`.

@@ -1,9 +1,9 @@
 //! How two daemons prove to each other that they hold the job's key.
 //!
-//! 1. The caller sends its [`Call`], a nonce, and a tag over both. The tag proves little, as it
-//!    could be a replay, but it sets the job's own connections apart from strangers' at once.
-//! 2. The answerer sends a nonce of its own, and a tag over all so far.
-//! 3. The caller sends a tag over the same.
+//! 1. The connecting daemon sends its [`ConnectRequest`], a nonce, and a tag over both. This could
+//!    be a replay, but it lets the other daemon drop most foreign connections at once.
+//! 2. The accepting daemon sends a nonce of its own, and a tag over the request and both nonces.
+//! 3. The connecting daemon sends a tag over the same.
 //!
 //! Each tag is an HMAC-SHA-256 that starts with its step, so none can stand in for another. Every
 //! message has a fixed length, so nothing past the handshake is read.
@@ -21,15 +21,15 @@ use ulfm_core::id::{HostId, ProcId};
 
 const TAG_BYTES: usize = 32;
 const NONCE_BYTES: usize = 16;
-const CALL_BYTES: usize = 4 * size_of::<u64>() + NONCE_BYTES;
+const REQUEST_BYTES: usize = 4 * size_of::<u64>() + NONCE_BYTES;
 
-/// Stands for the ranks of a call that has none.
-const NOBODY: u64 = u64::MAX;
+/// Stands for each rank in the request of a probe, which has no ranks.
+const NO_RANK: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
 enum Step {
-    Call,
-    Answer,
+    Request,
+    Response,
     Confirm,
 }
 
@@ -59,80 +59,82 @@ fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-/// Who calls whom.
+/// What a daemon opens a connection for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Call {
+pub struct ConnectRequest {
     pub from: HostId,
     pub to: HostId,
     /// The rank that dialled, and the one that it wants. `None` for a probe.
     pub ranks: Option<(ProcId, ProcId)>,
 }
 
-impl Call {
-    /// The caller's side.
-    pub async fn make(
+impl ConnectRequest {
+    /// The connecting daemon's side of the handshake.
+    pub async fn connect(
         self,
         key: &Key,
         stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        let (caller, callee) = self.ranks.map_or((NOBODY, NOBODY), |(from, to)| (from.0, to.0));
+        let (from_rank, to_rank) =
+            self.ranks.map_or((NO_RANK, NO_RANK), |(from, to)| (from.0, to.0));
         let mut transcript = Vec::new();
-        for word in [self.from as u64, self.to as u64, caller, callee] {
+        for word in [self.from as u64, self.to as u64, from_rank, to_rank] {
             transcript.put_u64(word);
         }
         transcript.extend(random::<NONCE_BYTES>()?);
-        stream.write_all(&[&transcript[..], &Step::Call.tag(key, &transcript)].concat()).await?;
+        stream.write_all(&[&transcript[..], &Step::Request.tag(key, &transcript)].concat()).await?;
 
-        let mut answer = [0; NONCE_BYTES + TAG_BYTES];
-        stream.read_exact(&mut answer).await?;
-        let (nonce, tag) = answer.split_at(NONCE_BYTES);
+        let mut response = [0; NONCE_BYTES + TAG_BYTES];
+        stream.read_exact(&mut response).await?;
+        let (nonce, tag) = response.split_at(NONCE_BYTES);
         transcript.extend(nonce);
-        Step::Answer.verify(key, &transcript, tag)?;
+        Step::Response.verify(key, &transcript, tag)?;
         stream.write_all(&Step::Confirm.tag(key, &transcript)).await
     }
 }
 
-/// A call that a holder of the key once made to this host.
+/// A request for this host with a valid tag. It may still be a replay.
 pub struct PendingHandshake {
-    call: Call,
+    request: ConnectRequest,
     transcript: Vec<u8>,
 }
 
 impl PendingHandshake {
-    /// The first half of the answerer's side. It writes nothing, so a stranger learns nothing.
-    pub async fn hear(
+    /// Step 1 at the accepting daemon. It writes nothing, so a peer without the key learns nothing.
+    pub async fn read_request(
         key: &Key,
         me: HostId,
         stream: &mut (impl AsyncRead + Unpin),
     ) -> io::Result<Self> {
-        let mut message = [0; CALL_BYTES + TAG_BYTES];
+        let mut message = [0; REQUEST_BYTES + TAG_BYTES];
         stream.read_exact(&mut message).await?;
-        let (transcript, tag) = message.split_at(CALL_BYTES);
-        Step::Call.verify(key, transcript, tag)?;
+        let (transcript, tag) = message.split_at(REQUEST_BYTES);
+        Step::Request.verify(key, transcript, tag)?;
         let mut words = transcript;
-        let [from, to, caller, callee] = std::array::from_fn(|_| words.get_u64());
+        let [from, to, from_rank, to_rank] = std::array::from_fn(|_| words.get_u64());
         if to != me as u64 {
-            return Err(io::Error::other("the call is for another host"));
+            return Err(io::Error::other("the request is for another host"));
         }
-        let ranks = (caller != NOBODY).then_some((ProcId(caller), ProcId(callee)));
+        let ranks = (from_rank != NO_RANK).then_some((ProcId(from_rank), ProcId(to_rank)));
         Ok(Self {
-            call: Call { from: from as HostId, to: me, ranks },
+            request: ConnectRequest { from: from as HostId, to: me, ranks },
             transcript: transcript.into(),
         })
     }
 
-    /// The second half.
-    pub async fn answer(
+    /// Steps 2 and 3 at the accepting daemon.
+    pub async fn accept(
         mut self,
         key: &Key,
         stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    ) -> io::Result<Call> {
+    ) -> io::Result<ConnectRequest> {
         let nonce = random::<NONCE_BYTES>()?;
         self.transcript.extend(nonce);
-        stream.write_all(&[&nonce[..], &Step::Answer.tag(key, &self.transcript)].concat()).await?;
+        let tag = Step::Response.tag(key, &self.transcript);
+        stream.write_all(&[&nonce[..], &tag].concat()).await?;
         let mut tag = [0; TAG_BYTES];
         stream.read_exact(&mut tag).await?;
-        Step::Confirm.verify(key, &self.transcript, &tag).map(|()| self.call)
+        Step::Confirm.verify(key, &self.transcript, &tag).map(|()| self.request)
     }
 }
 
@@ -143,62 +145,69 @@ mod tests {
 
     use super::*;
 
-    const CALL: Call = Call { from: 1, to: 2, ranks: Some((ProcId(7), ProcId(9))) };
+    const REQUEST: ConnectRequest =
+        ConnectRequest { from: 1, to: 2, ranks: Some((ProcId(7), ProcId(9))) };
 
-    /// What host `me` makes of the bytes of `input`, and what it says.
-    fn answer(key: &Key, me: HostId, input: &[u8]) -> (io::Result<Call>, Vec<u8>) {
+    /// The result of accepting the bytes of `input` at host `me`, and what that host writes.
+    fn respond(key: &Key, me: HostId, input: &[u8]) -> (io::Result<ConnectRequest>, Vec<u8>) {
         let mut stream = join(input, Vec::new());
-        let answered = async {
-            PendingHandshake::hear(key, me, &mut stream).await?.answer(key, &mut stream).await
+        let accepted = async {
+            PendingHandshake::read_request(key, me, &mut stream)
+                .await?
+                .accept(key, &mut stream)
+                .await
         };
-        (answered.now_or_never().unwrap(), stream.into_inner().1)
+        (accepted.now_or_never().unwrap(), stream.into_inner().1)
     }
 
-    /// The first message of a call, and what its maker thinks of `answer`.
-    fn call(key: &Key, answer: &[u8]) -> (Vec<u8>, io::Result<()>) {
-        let mut stream = join(answer, Vec::new());
-        let made = CALL.make(key, &mut stream).now_or_never().unwrap();
-        (stream.into_inner().1, made)
+    /// The first message of a handshake, and the connecting side's result if `response` follows.
+    fn request_with(key: &Key, response: &[u8]) -> (Vec<u8>, io::Result<()>) {
+        let mut stream = join(response, Vec::new());
+        let connected = REQUEST.connect(key, &mut stream).now_or_never().unwrap();
+        (stream.into_inner().1, connected)
     }
 
     #[tokio::test]
     async fn holders_of_the_key_connect_and_read_nothing_more() {
-        for call in [CALL, Call { ranks: None, ..CALL }] {
+        for request in [REQUEST, ConnectRequest { ranks: None, ..REQUEST }] {
             let (key, (mut near, mut far)) = (random_key().unwrap(), duplex(1024));
-            let calling = async {
-                call.make(&key, &mut near).await?;
+            let connecting = async {
+                request.connect(&key, &mut near).await?;
                 near.write_u8(42).await
             };
-            let answering = async {
-                PendingHandshake::hear(&key, 2, &mut far).await?.answer(&key, &mut far).await
+            let accepting = async {
+                PendingHandshake::read_request(&key, 2, &mut far)
+                    .await?
+                    .accept(&key, &mut far)
+                    .await
             };
-            assert_eq!(tokio::try_join!(calling, answering).unwrap().1, call);
+            assert_eq!(tokio::try_join!(connecting, accepting).unwrap().1, request);
             assert_eq!(far.read_u8().await.unwrap(), 42);
         }
     }
 
     #[test]
-    fn another_key_another_host_or_a_changed_call_gets_no_answer() {
+    fn another_key_another_host_or_a_changed_request_gets_no_response() {
         let key = random_key().unwrap();
-        let first = call(&key, &[]).0;
-        assert!(!answer(&key, 2, &first).1.is_empty());
-        assert!(answer(&random_key().unwrap(), 2, &first).1.is_empty());
-        assert!(answer(&key, 3, &first).1.is_empty());
+        let first = request_with(&key, &[]).0;
+        assert!(!respond(&key, 2, &first).1.is_empty());
+        assert!(respond(&random_key().unwrap(), 2, &first).1.is_empty());
+        assert!(respond(&key, 3, &first).1.is_empty());
         for at in 0..first.len() {
             let mut changed = first.clone();
             changed[at] ^= 1;
-            assert!(answer(&key, 2, &changed).1.is_empty());
+            assert!(respond(&key, 2, &changed).1.is_empty());
         }
     }
 
     #[test]
     fn a_replayed_message_proves_nothing() {
         let key = random_key().unwrap();
-        let first = call(&key, &[]).0;
-        let second = answer(&key, 2, &first).1;
-        assert!(call(&key, &second).1.is_err());
-        let transcript = [&first[..CALL_BYTES], &second[..NONCE_BYTES]].concat();
+        let first = request_with(&key, &[]).0;
+        let second = respond(&key, 2, &first).1;
+        assert!(request_with(&key, &second).1.is_err());
+        let transcript = [&first[..REQUEST_BYTES], &second[..NONCE_BYTES]].concat();
         let third = Step::Confirm.tag(&key, &transcript);
-        assert!(answer(&key, 2, &[&first[..], &third].concat()).0.is_err());
+        assert!(respond(&key, 2, &[&first[..], &third].concat()).0.is_err());
     }
 }

@@ -19,7 +19,7 @@ pub const HISTORY_LEN: usize = 1024;
 pub struct Outcome {
     /// The job's exit status.
     pub status: u8,
-    /// The class of its end.
+    /// Why it ended, as the record puts it.
     pub reason: Reason,
     /// Why the job failed or was cut short. It has been printed.
     pub cause: Option<String>,
@@ -81,7 +81,7 @@ fn blame(recovery: &Option<FailedRecovery>, error: Option<&str>) -> Option<Reaso
 /// A completed repair.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repair {
-    /// What its reporter said.
+    /// What the survivor that reported the repair said.
     pub summary: RepairSummary,
     /// The time since the first of its deaths, if it had any.
     pub since_death: Option<Duration>,

@@ -109,8 +109,8 @@ pub fn has_exited_within(pidfd: &impl AsFd, time: Duration) -> bool {
     poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Timespec::try_from(time).ok().as_ref()) == Ok(1)
 }
 
-/// A pidfd for `pid`, if it or an ancestor passes `test`. The test follows the opening, so a signal
-/// through the pidfd cannot reach a stranger that has taken the id.
+/// A pidfd for `pid`, if it or an ancestor passes `test`. The pidfd is opened before the test, so a
+/// signal through it cannot reach an unrelated process that has reused the id.
 pub fn open_descendant(pid: Pid, test: impl Fn(Stat) -> bool) -> Option<OwnedFd> {
     let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
     Stat::of_process(pid)?.lineage().any(test).then_some(pidfd)

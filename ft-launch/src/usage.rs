@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use crate::procfs::{self, Stat};
 
-/// One look at a family of processes.
+/// A sample of what a process and its descendants use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// What they have used so far, with the children that they have reaped.
@@ -17,8 +17,8 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// That of `root` and all its descendants.
-    pub fn of_family(root: Pid) -> Self {
+    /// The usage of `root` and all its descendants.
+    pub fn of_tree(root: Pid) -> Self {
         let mut children = HashMap::<_, Vec<_>>::new();
         procfs::processes().for_each(|stat| children.entry(stat.parent).or_default().push(stat));
         let (mut unseen, mut ticks, mut is_busy) =

@@ -53,7 +53,7 @@ impl Source {
         self.0.poll_read_ready(cx).map(drop)
     }
 
-    /// Ready each time that the kernel signals something to read, whether or not it is then read.
+    /// Ready once for each readiness event from the kernel, even if nothing is then read.
     pub fn poll_signalled(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.0.poll_read_ready(cx).map(|guard| _ = guard.map(|mut it| it.clear_ready()))
     }
@@ -70,8 +70,8 @@ impl Source {
         }
     }
 
-    /// Appends what has been written so far, whether or not the runtime has noticed it. A writer
-    /// that goes on cannot prolong this.
+    /// Appends what the other end has written so far, whether or not the runtime has noticed it.
+    /// The amount is fixed first, so a writer that keeps writing cannot prolong the call.
     pub fn drain(&self, bytes: &mut BytesMut) {
         let goal = bytes.len() + rustix::io::ioctl_fionread(&self.0).unwrap_or(0) as usize;
         while bytes.len() < goal && matches!(self.read(bytes), Ok(1..)) {}

@@ -80,7 +80,7 @@ fn read(text: String, directory: &Path) -> Result<Vec<(String, Vec<OsString>)>, 
 
 /// Reads TOML, in which `True` and `FALSE` pass too.
 fn parse(mut text: String) -> Result<Table, String> {
-    /// Each costs another pass over the file.
+    /// How many such words are put in lower case. Each costs another pass over the file.
     const MAX_RESPELLINGS: usize = 32;
     let is_boolean = |word: &str| ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(word));
     for _ in 0..MAX_RESPELLINGS {

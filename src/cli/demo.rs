@@ -52,7 +52,7 @@ impl Demo {
                 plate.side.to_string().into(),
                 pace.to_string().into(),
             ],
-            faults: self.options.faults()?.unwrap_or_else(|| own_kills(ranks)),
+            faults: self.options.faults()?.unwrap_or_else(|| default_faults(ranks)),
             capture_stdout: true,
             tag_output: false,
             ..job
@@ -107,9 +107,9 @@ fn plate(side: usize) -> Plate {
     Plate { side, steps: STEPS }
 }
 
-/// One rank, then rank 0, then one more with another in the middle of its repair. They strike at
-/// steps rather than times, so that they fire on a machine of any speed.
-fn own_kills(ranks: usize) -> Vec<Fault> {
+/// Kills one rank, then rank 0, then one more, and another in the middle of that repair. The faults
+/// fire at steps rather than times, so that all fire on a machine of any speed.
+fn default_faults(ranks: usize) -> Vec<Fault> {
     let at =
         |rank: usize, quarter: u32| format!("kill:rank={rank}@loop.step#{}", quarter * STEPS / 4);
     let kills = [

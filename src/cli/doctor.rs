@@ -69,9 +69,9 @@ impl Doctor {
     pub fn execute(self) -> Result<u8, String> {
         let me = std::env::current_exe().map_err(|cause| format!("cannot find myself: {cause}"))?;
         let hosts = self.list.read()?;
-        let mut is_well = true;
+        let mut all_passed = true;
         let mut show = |subject: &str, finding: Finding| {
-            is_well &= finding.is_ok();
+            all_passed &= finding.is_ok();
             match &finding {
                 Ok(text) => print_row("ok", subject, text),
                 Err(text) => print_row("FAILED", subject, text),
@@ -102,7 +102,7 @@ impl Doctor {
                 Err(cause) if self.mpirun.is_none() => print_row("-", "Open MPI", &cause),
                 version => {
                     let check = |spares| self.check_mpirun(&mpirun, &me, spares);
-                    // The second is tried even if the first fails.
+                    // `|` runs the second check even if the first fails.
                     if show("Open MPI", version)
                         && show("  respawn", check(0)) | show("  spare ranks", check(1))
                     {
@@ -112,7 +112,7 @@ impl Doctor {
                 }
             },
         }
-        Ok(if is_well { 0 } else { EXIT_FAILURE })
+        Ok(if all_passed { 0 } else { EXIT_FAILURE })
     }
 
     /// Runs a rank on every host, spares included.
@@ -157,7 +157,7 @@ impl Doctor {
         launcher.args(["-n", &(ranks + spares).to_string()]).arg(me).arg(RANK_SUBCOMMAND);
         SETTINGS.iter().for_each(|name| _ = launcher.env_remove(name));
         launcher.env(ENV_FAULT, FAULT).env("ULFM_SPARE_RANKS", spares.to_string());
-        // These jobs are not to turn up in `ulfm jobs`.
+        // Keeps these jobs out of `ulfm jobs`.
         let records = tempfile::tempdir().map_err(|cause| cause.to_string())?;
         launcher.env("XDG_STATE_HOME", records.path());
         let (ending, result, errors) = self.run(launcher)?;
@@ -171,11 +171,11 @@ impl Doctor {
         Err(lines.take(SHOWN_LINES).fold(problem, |text, line| format!("{text}\n{:10}{line}", "")))
     }
 
-    /// What was wrong with the way in which `command` ended, and its two outputs.
+    /// Runs `command`. Gives what was wrong with its exit, if anything, and its stdout and stderr.
     fn run(&self, mut command: Command) -> Result<(Option<String>, String, String), String> {
         let program = OsString::from(command.get_program());
         let mut attempt = || {
-            // Not pipes, which a process that is left over could hold open.
+            // Files rather than pipes, which a leftover process could hold open.
             let (mut stdout, mut stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
             command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
             let (mut child, started) = (command.spawn()?, Instant::now());
@@ -208,7 +208,7 @@ fn contents(file: &mut std::fs::File) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// With them, `mpirun` finds room for a replacement or a spare even if every slot is taken.
+/// The flags with which `mpirun` starts a replacement or a spare even if every slot is taken.
 fn flags() -> Vec<&'static str> {
     let as_root = geteuid().is_root().then_some("--allow-run-as-root");
     MPIRUN_FLAGS.split(' ').chain(["--map-by", ":OVERSUBSCRIBE"]).chain(as_root).collect()
@@ -224,7 +224,7 @@ fn print_row(verdict: &str, subject: &str, text: &str) {
 }
 
 /// The job of a check: a sum that needs every rank, repeated until it succeeds.
-pub fn be_a_rank() -> ExitCode {
+pub fn run_rank() -> ExitCode {
     ulfm::run(async |mut comm| {
         let mut took = Duration::ZERO;
         loop {

@@ -53,7 +53,7 @@ impl HostOptions {
         Ok(list.hosts)
     }
 
-    /// For a command that has nothing to say without a list.
+    /// Like [`read`](Self::read), for a command that needs a list.
     pub fn read_required(&self) -> Result<Vec<HostEntry>, String> {
         Some(self.read()?).filter(|hosts| !hosts.is_empty()).ok_or_else(|| {
             "no host list: give --hostfile or --host, or run inside a scheduler's allocation".into()

@@ -87,7 +87,7 @@ pub fn kill(job: &str) -> Result<u8, String> {
 }
 
 fn write_table(out: &mut dyn Write, head: &str, mut rows: Vec<Vec<String>>) -> io::Result<()> {
-    /// A longer cell pushes its neighbours aside.
+    /// A longer cell shifts the rest of its row, and does not widen its column.
     const MAX_WIDTH: usize = 64;
 
     rows.insert(0, head.split(' ').map(str::to_owned).collect());

@@ -97,7 +97,7 @@ fn execute() -> Result<ExitCode, String> {
         Command::Hosts(options) => options.list(),
         Command::Plan(plan) => plan.execute(),
         Command::Doctor(doctor) => doctor.execute(),
-        Command::DoctorRank => return Ok(doctor::be_a_rank()),
+        Command::DoctorRank => return Ok(doctor::run_rank()),
         Command::Jobs => jobs::list(),
         Command::Ps { job } => jobs::ps(&job),
         Command::Kill { job } => jobs::kill(&job),

@@ -1,4 +1,4 @@
-//! The flags of `mpirun` that job scripts carry: each becomes one of ours, or is ignored aloud.
+//! The flags of `mpirun` in job scripts: each becomes one of ours, or is ignored with a warning.
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -53,7 +53,7 @@ impl Plan {
         let start = job.clone();
         let (mut steps, mut status) = (Vec::new(), 0);
         for failure in failures {
-            let step = job.suffer(&failure);
+            let step = job.apply_failure(&failure);
             let step = step.map_err(|cause| format!("--fail {}: {cause}", quoted(&failure)))?;
             let is_fatal = matches!(step.outcome, Outcome::Failed(_));
             steps.push(step);
@@ -76,7 +76,7 @@ impl Plan {
     }
 }
 
-/// A job on paper.
+/// The state of a job that is only planned.
 #[derive(Clone)]
 struct Job {
     settings: RepairSettings,
@@ -102,10 +102,10 @@ enum Outcome {
 }
 
 impl Job {
-    fn suffer(&mut self, failure: &str) -> Result<Step, String> {
+    fn apply_failure(&mut self, failure: &str) -> Result<Step, String> {
         let mut named = RangeSet::new();
         for item in failure.split(',') {
-            self.strike(&item.trim().to_ascii_lowercase(), &mut named)?;
+            self.mark_lost(&item.trim().to_ascii_lowercase(), &mut named)?;
         }
         let (lost, survivors): (Vec<_>, Vec<_>) = (self.placement.iter().copied().enumerate())
             .partition(|&(rank, host)| named.contains(rank as u64) || !self.hosts[host].alive);
@@ -114,7 +114,7 @@ impl Job {
     }
 
     /// Adds a rank to `named`, or marks a host as dead.
-    fn strike(&mut self, item: &str, named: &mut RangeSet) -> Result<(), String> {
+    fn mark_lost(&mut self, item: &str, named: &mut RangeSet) -> Result<(), String> {
         if let Ok(rank) = item.strip_prefix("rank=").unwrap_or(item).parse::<usize>() {
             let last = self.placement.len() - 1;
             if rank > last {
@@ -161,12 +161,12 @@ impl Job {
         for (rank, &host) in self.placement.iter().enumerate() {
             ranks[host].insert(rank as u64);
         }
-        let shuns = self.settings.policy == Policy::SpareNode;
+        let avoids_suspects = self.settings.policy == Policy::SpareNode;
         (0..).zip(&self.hosts).zip(ranks).map(move |((id, host), ranks)| {
             let has_lost = self.history.suspects.contains(id);
             let state = match host.alive {
                 false => "dead",
-                true if has_lost && shuns => "suspect",
+                true if has_lost && avoids_suspects => "suspect",
                 true if has_lost || !ranks.is_empty() => "working",
                 true => "spare",
             };

@@ -75,23 +75,23 @@ pub fn facts(record: &Record, state: State) -> Vec<(&'static str, String)> {
         ("Variables", job.command.variables.join(" ")),
         ("Started", format!("{} by {}", date(job.time), job.user)),
         ("Launcher", format!("process {} on {}", job.launcher.pid, job.launcher.host)),
-        ("Warning", flaws(record)),
+        ("Warning", omissions(record)),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
-/// What keeps a record from telling the whole story. Empty if nothing does.
-pub fn flaws(record: &Record) -> String {
-    let flaw =
+/// Which lines of the record are missing or not understood, in words. Empty if none are.
+pub fn omissions(record: &Record) -> String {
+    let omission =
         |lines: u64, what| (lines > 0).then(|| format!("{} {what}", count(lines as usize, "line")));
-    let flaws = [
-        flaw(record.missing_lines, "missing from the record"),
-        flaw(
+    let omissions = [
+        omission(record.missing_lines, "missing from the record"),
+        omission(
             record.unknown_lines,
             "of the record passed over, with events that this ulfm does not know",
         ),
     ];
-    flaws.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    omissions.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 /// What a process is doing, or how it ended.
@@ -121,7 +121,7 @@ pub fn describe(process: &Process, job: State) -> String {
     text
 }
 
-/// As `--tag-output` writes it.
+/// The process's rank, as `--tag-output` writes it.
 pub fn rank_name(process: &Process) -> String {
     let rank = process.start.rank;
     match process.start.spawn {

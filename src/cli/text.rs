@@ -30,7 +30,7 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<u8,
     }
 }
 
-/// Prints a line. A closed standard output changes nothing: the exit status still tells.
+/// Prints a line. A write error is ignored: the exit status still gives the result.
 pub fn say(line: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }
@@ -58,7 +58,7 @@ pub fn date(time: f64) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
-/// Keeps text from a record from giving orders to the terminal.
+/// Escapes control characters, so that text from a record or a program cannot drive the terminal.
 pub fn printable(text: &str) -> String {
     let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     text.chars().map(escape).collect()

@@ -30,7 +30,7 @@ impl ConnectionBroker {
         self.held.entry(rank).or_default().push_back((peer, connection));
     }
 
-    /// Drops what is held for the dead, or from them.
+    /// Closes the held connections to and from the `dead`.
     pub fn disconnect(&mut self, dead: &RangeSet) {
         self.held.retain(|rank, connections| {
             connections.retain(|(peer, _)| !dead.contains(peer.0));

@@ -11,7 +11,8 @@ use crate::wire::Source;
 pub struct Input {
     pub reader: PipeReader,
     writer: Option<Source>,
-    /// One message for each time that rank 0 came here, since the launcher waits for each to be taken.
+    /// Input that the pipe has not taken yet. The launcher waits for each chunk to be taken, so
+    /// this holds at most one chunk for each time that rank 0 was placed on this node.
     pending: BytesMut,
     ended: bool,
 }
@@ -31,7 +32,9 @@ impl Input {
     pub fn push(&mut self, bytes: &[u8]) {
         self.ended |= bytes.is_empty();
         self.pending.extend_from_slice(bytes);
-        self.writer.take_if(|_| self.ended && self.pending.is_empty());
+        if self.ended && self.pending.is_empty() {
+            self.writer = None;
+        }
     }
 
     /// Ready once for each push, when the pipe has taken it.
@@ -40,7 +43,9 @@ impl Input {
             return Poll::Pending;
         };
         ready!(writer.poll_write(cx, &mut self.pending));
-        self.writer.take_if(|_| self.ended);
+        if self.ended {
+            self.writer = None;
+        }
         Poll::Ready(())
     }
 }

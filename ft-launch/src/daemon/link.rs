@@ -13,39 +13,40 @@ use ulfm_core::id::ProcId;
 use crate::greeting::{greeting, this_machine};
 use crate::wire::{Source, put_frame, take_message};
 
-/// How much of each output stream may be on its way before the ranks' pipes are left to fill.
+/// The credit of each output stream: how much may be unwritten at the launcher before the daemon
+/// stops reading the ranks' pipes.
 const WINDOW_BYTES: isize = 1 << 20;
 
-/// An ended process's last output is sent whatever the credit. Beyond this debt no process is
-/// started, which bounds the debt.
-const MAX_DEBT_BYTES: isize = 16 << 20;
+/// An exited process's last output is sent even without credit. To bound that, no process is
+/// started while the credit is this far below zero.
+const MAX_OVERDRAFT_BYTES: isize = 16 << 20;
 
-/// A daemon that is stuck for this long, as on a dead file system, stops beating.
+/// Heartbeats stop if the main thread is stuck for this long, as on a dead file system.
 const MAX_STALL: Duration = Duration::from_secs(60);
 
-/// The stream, and the credit that keeps output from crowding it.
+/// The stream, with the flow control that keeps output from delaying other reports.
 pub struct Link {
     reader: Source,
     inbox: BytesMut,
-    /// How many reads have brought something.
+    /// How many reads have returned data. Each counts as a heartbeat of the launcher.
     pub reads: u64,
-    outlet: Arc<Outlet>,
+    shared: Arc<SharedWriter>,
     credit: [isize; 2],
 }
 
-/// The writing side, which the thread that beats shares.
-struct Outlet {
+/// The writing side, which the main thread and the heartbeat thread share.
+struct SharedWriter {
     writer: Source,
     outbox: Mutex<Outbox>,
 }
 
 struct Outbox {
     bytes: BytesMut,
-    /// For how long only the thread that beats has been here.
+    /// The time since the main thread last flushed, as the heartbeat thread counts it.
     stall: Duration,
 }
 
-impl Outlet {
+impl SharedWriter {
     fn lock(&self) -> MutexGuard<'_, Outbox> {
         self.outbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -67,16 +68,16 @@ impl Link {
         let reader = Source::new(io::stdin().as_fd().try_clone_to_owned()?)?;
         let writer = Source::new(io::stdout().as_fd().try_clone_to_owned()?)?;
         let outbox = Outbox { bytes: greeting(&this_machine())[..].into(), stall: Duration::ZERO };
-        let outlet = Arc::new(Outlet { writer, outbox: Mutex::new(outbox) });
-        Ok(Self { reader, inbox: BytesMut::new(), reads: 0, outlet, credit: [WINDOW_BYTES; 2] })
+        let shared = Arc::new(SharedWriter { writer, outbox: Mutex::new(outbox) });
+        Ok(Self { reader, inbox: BytesMut::new(), reads: 0, shared, credit: [WINDOW_BYTES; 2] })
     }
 
-    /// Beats from a thread, since starting a process can block the daemon for seconds.
-    pub fn start_beating(&self, interval: Duration) -> io::Result<()> {
-        let outlet = self.outlet.clone();
+    /// Sends heartbeats from a thread, since starting a process can block the daemon for seconds.
+    pub fn start_heartbeats(&self, interval: Duration) -> io::Result<()> {
+        let shared = self.shared.clone();
         let beat = move || loop {
             thread::sleep(interval);
-            outlet.beat(interval);
+            shared.beat(interval);
         };
         thread::Builder::new().name("beat".into()).spawn(beat).map(drop)
     }
@@ -112,13 +113,13 @@ impl Link {
     }
 
     fn flush(&self, cx: &mut Context<'_>) {
-        let mut outbox = self.outlet.lock();
+        let mut outbox = self.shared.lock();
         outbox.stall = Duration::ZERO;
-        let _ = self.outlet.writer.poll_write(cx, &mut outbox.bytes);
+        let _ = self.shared.writer.poll_write(cx, &mut outbox.bytes);
     }
 
     pub fn report(&mut self, report: Report) {
-        put_frame(&report, &mut self.outlet.lock().bytes);
+        put_frame(&report, &mut self.shared.lock().bytes);
     }
 
     pub fn report_output(&mut self, id: ProcId, stream: Stream, bytes: Vec<u8>) {
@@ -136,7 +137,7 @@ impl Link {
         self.credit[stream as usize] > 0
     }
 
-    pub fn is_deep_in_debt(&self) -> bool {
-        self.credit.iter().any(|&credit| credit < -MAX_DEBT_BYTES)
+    pub fn is_overdrawn(&self) -> bool {
+        self.credit.iter().any(|&credit| credit < -MAX_OVERDRAFT_BYTES)
     }
 }

@@ -59,7 +59,7 @@ impl<'a> LocalNode<'a> {
         let network = Network::new(settings.uses_tcp())?;
         let starter = Starter::new(&settings, slots.segment.as_fd())?;
         if settings.heartbeat_timeout.is_some() {
-            link.start_beating(beat_interval(settings.heartbeat_timeout))?;
+            link.start_heartbeats(beat_interval(settings.heartbeat_timeout))?;
         }
         Ok(Self {
             link,

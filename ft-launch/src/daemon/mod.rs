@@ -142,7 +142,7 @@ impl Daemon<'_> {
     }
 
     fn can_start(&self) -> bool {
-        self.agent.can_start() && !self.node.link.is_deep_in_debt()
+        self.agent.can_start() && !self.node.link.is_overdrawn()
     }
 
     fn handle_timeout(&mut self) -> io::Result<()> {

@@ -16,7 +16,7 @@ use crate::wire::Source;
 /// The daemon's child, which leads a process group, and under a wrapper the process that joined.
 pub struct ProcessGroup {
     leader: Pid,
-    /// Once this is set, the leader's id and its group's may be anyone's.
+    /// Set once the leader is reaped. The kernel may then reuse its process id and its group's id.
     leader_exit: Option<Exit>,
     wrapped: Option<Wrapped>,
 }

@@ -36,7 +36,7 @@ pub struct MinFd(RawFd);
 
 impl MinFd {
     fn lift(self, fd: impl AsFd) -> io::Result<OwnedFd> {
-        // The kernel calls a minimum at the limit invalid.
+        // The kernel gives EINVAL if the minimum is at the limit, which also means too many files.
         Ok(rustix::io::fcntl_dupfd_cloexec(fd, self.0).map_err(|_| Errno::MFILE)?)
     }
 
@@ -72,7 +72,7 @@ impl Starter {
         let most = DESCRIPTORS_PER_PROCESS * MAX_PROCESSES as u64;
         let highest = own_limit.current.map_or(most, |limit| limit.min(most)) - 1;
         drop(rustix::io::fcntl_dupfd_cloexec(segment, highest as RawFd));
-        // Every child of the daemon is a rank, so this can stay.
+        // Every child of the daemon is a rank, so all may inherit the segment.
         rustix::io::fcntl_setfd(segment, FdFlags::empty())?;
         let spare: io::Result<Vec<_>> =
             (0..LOW_DESCRIPTORS).map(|_| segment.try_clone_to_owned()).collect();
@@ -130,7 +130,8 @@ impl Starter {
             sched_setaffinity(None, &one)?;
         }
         let spawned = setrlimit(Resource::Nofile, self.user_limit).map(|()| child.spawn());
-        // Both were in force a moment ago, and a child that has started must not be forgotten.
+        // Errors are ignored: both settings were in force a moment ago, and the caller must learn
+        // of a child that has started.
         let _ = setrlimit(Resource::Nofile, self.own_limit);
         if let Some((all, _)) = &self.binding {
             let _ = sched_setaffinity(None, all);

@@ -23,18 +23,18 @@ const SWEEP_WIDTH: usize = 64;
 /// How long ssh or srun is given to pass on the end of its input, and then again for SIGTERM.
 const RELAY_GRACE: Duration = Duration::from_millis(500);
 
-/// It leads a session of its own. That keeps the terminal's signals from the job, and marks the
-/// job's processes so that they can be found if the daemon is killed.
+/// The child leads a session of its own. That keeps the terminal's signals from the job, and marks
+/// the job's processes so that they can be found if the daemon is killed.
 pub struct Child {
-    /// Unreaped, it keeps its id, so no other session can have it.
+    /// Reaped last of all, so that no other session can get its id while this one is swept.
     process: std::process::Child,
     pidfd: Source,
-    /// Whether it only relays the stream of a daemon elsewhere.
+    /// Whether the child is ssh or srun, which only relays the stream of a daemon elsewhere.
     pub is_relay: bool,
 }
 
 impl Child {
-    /// Also gives its standard input and output. `file_limit` is the user's own.
+    /// Gives the child, with its standard input and output. `file_limit` is the user's own.
     pub fn start(
         mut command: Command,
         is_relay: bool,
@@ -51,7 +51,7 @@ impl Child {
                 Ok(())
             });
         }
-        // One that cannot reach its host would outlast a killed launcher.
+        // A relay that cannot reach its host would otherwise outlive a killed launcher.
         if is_relay {
             end_with_parent(&mut command);
         }
@@ -67,7 +67,7 @@ impl Child {
         Pid::from_child(&self.process)
     }
 
-    /// How it ended.
+    /// How the child ended.
     pub fn poll_exit(&self, cx: &mut Context<'_>) -> Poll<Cause> {
         ready!(self.pidfd.poll_readable(cx));
         Poll::Ready(self.exit().unwrap_or(Cause::Unknown))
@@ -80,19 +80,19 @@ impl Child {
         code.or(status.terminating_signal().map(Cause::Signal))
     }
 
-    /// Whether it is a daemon that would be heard from if it got a processor.
+    /// Whether the child is a local daemon that is silent only because it waits for a processor.
     pub fn is_starved(&self) -> bool {
         !self.is_relay && procfs::threads(self.pid()).any(|thread| thread.is_runnable())
     }
 
-    /// Ends it, if need be, with whatever it leaves on this machine. Close its input first.
+    /// Ends the child and whatever it leaves on this machine. Close its input first.
     pub fn end(mut self) {
         if self.is_relay && !has_exited_within(&self.pidfd, RELAY_GRACE) {
             let _ = process::kill_process(self.pid(), Signal::TERM);
             has_exited_within(&self.pidfd, RELAY_GRACE);
         }
         let deadline = Instant::now() + SWEEP_TIME;
-        // A daemon goes last: while it lives it adopts orphans, which keeps them within reach.
+        // The daemon is killed last: while it lives it adopts orphans, so the sweep can find them.
         if !self.is_relay && self.exit().is_none() {
             sweep_session(self.pid(), Some(self.pid()), deadline);
         }
@@ -106,13 +106,13 @@ impl Child {
 /// Has the process of `command` get SIGTERM when the thread that starts it ends.
 pub fn end_with_parent(command: &mut Command) -> &mut Command {
     let parent = process::getpid();
-    let follow = move || {
+    let set_death_signal = move || {
         process::set_parent_process_death_signal(Some(Signal::TERM))?;
         // A parent that has died already sends nothing.
         if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(follow) }
+    unsafe { command.pre_exec(set_death_signal) }
 }
 
 /// Kills the members of a session and their descendants, but for `spared`, and waits until they have
@@ -122,12 +122,12 @@ fn sweep_session(session: Pid, spared: Option<Pid>, deadline: Instant) {
     loop {
         let live =
             procfs::processes().filter(|stat| !stat.has_exited() && Some(stat.pid) != spared);
-        let mut doomed: Vec<_> = live.filter(|stat| stat.lineage().any(member)).collect();
-        // Those who left the session go first, while their parents still show whose they are.
-        doomed.sort_by_cached_key(|&stat| std::cmp::Reverse(stat.lineage().position(member)));
+        let mut victims: Vec<_> = live.filter(|stat| stat.lineage().any(member)).collect();
+        // Processes that left the session are killed first, while their parents link them to it.
+        victims.sort_by_cached_key(|&stat| std::cmp::Reverse(stat.lineage().position(member)));
         let mut killed_any = false;
-        for some in doomed.chunks(SWEEP_WIDTH) {
-            let pidfds = some.iter().filter_map(|stat| procfs::open_descendant(stat.pid, member));
+        for batch in victims.chunks(SWEEP_WIDTH) {
+            let pidfds = batch.iter().filter_map(|stat| procfs::open_descendant(stat.pid, member));
             let killed: Vec<_> =
                 pidfds.filter(|fd| process::pidfd_send_signal(fd, Signal::KILL).is_ok()).collect();
             for pidfd in killed {

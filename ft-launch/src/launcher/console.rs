@@ -21,15 +21,16 @@ const MAX_WAITING_MESSAGES: usize = 1 << 14;
 /// The most standard output that is captured.
 const MAX_CAPTURE_BYTES: usize = 1 << 30;
 
-/// What comes back from writing.
+/// What a writer thread reports to the launcher.
 pub enum Receipt {
-    /// Something has been written, so this can go to a daemon.
+    /// An item has been written, so its order can now go to the daemon of this host.
     Written((HostId, Order)),
-    /// Standard output takes no more. The rest is dropped.
+    /// A write to standard output has failed. Later output is dropped.
     Failed(io::Error),
 }
 
-/// Bytes to write. Each holds credit, a process or a permit until it is written, which bounds them.
+/// Bytes to write. The queue is bounded: until it is written, each item holds a daemon's credit, a
+/// rank that waits to proceed, or a permit for one of the launcher's messages.
 struct Item {
     stream: Stream,
     bytes: Vec<u8>,
@@ -40,7 +41,7 @@ struct Item {
 pub struct Console {
     /// One writer for each stream, or one for both if they are the same file, to keep their order.
     writers: Vec<mpsc::Sender<Item>>,
-    /// For each writer, who left its last line unfinished.
+    /// For each writer, the process and stream whose last line has no newline yet.
     open_lines: [Option<(ProcId, Stream)>; 2],
     receipts: UnboundedSender<Receipt>,
     message_permits: Arc<Semaphore>,
@@ -73,7 +74,7 @@ impl Console {
 
     pub fn say(&mut self, message: &str) {
         if let Ok(permit) = self.message_permits.clone().try_acquire_owned() {
-            let mut bytes = self.take_turn(None, Stream::Stderr);
+            let mut bytes = self.close_open_line(None, Stream::Stderr);
             bytes.extend(format!("ulfm: {message}\n").bytes());
             self.write(Item { stream: Stream::Stderr, bytes, then: None, _permit: Some(permit) });
         }
@@ -111,7 +112,7 @@ impl Console {
         if let Some(&last) = lines.last() {
             let (author, writer) = (Some((process, stream)), self.writer(stream));
             let continues = self.open_lines[writer] == author;
-            bytes = self.take_turn(author, stream);
+            bytes = self.close_open_line(author, stream);
             if tag.is_empty() {
                 bytes.extend_from_slice(lines);
             } else {
@@ -128,7 +129,7 @@ impl Console {
     }
 
     /// The newline, if any, that keeps `author` off a line that someone else left unfinished.
-    fn take_turn(&mut self, author: Option<(ProcId, Stream)>, stream: Stream) -> Vec<u8> {
+    fn close_open_line(&mut self, author: Option<(ProcId, Stream)>, stream: Stream) -> Vec<u8> {
         let open = self.open_lines[self.writer(stream)].take();
         if open.is_some() && open != author { vec![b'\n'] } else { Vec::new() }
     }
@@ -137,7 +138,7 @@ impl Console {
         stream as usize % self.writers.len()
     }
 
-    /// Sending fails only when nobody is left to care.
+    /// Sending fails only when the launcher is ending.
     fn write(&mut self, item: Item) {
         let Some(captured) = self.captured.as_mut().filter(|_| item.stream == Stream::Stdout)
         else {
@@ -150,7 +151,9 @@ impl Console {
         } else {
             captured.extend(item.bytes);
         }
-        let _ = item.then.map(|order| self.receipts.send(Receipt::Written(order)));
+        if let Some(order) = item.then {
+            let _ = self.receipts.send(Receipt::Written(order));
+        }
     }
 
     /// Lets the writers finish, and gives what was captured.
@@ -173,11 +176,13 @@ fn write_items(items: mpsc::Receiver<Item>, receipts: &UnboundedSender<Receipt>)
                 }
             }
         }
-        let _ = then.map(|order| receipts.send(Receipt::Written(order)));
+        if let Some(order) = then {
+            let _ = receipts.send(Receipt::Written(order));
+        }
     }
 }
 
-/// It also copes with a file that another program has made non-blocking.
+/// Also works on a file that another program has made non-blocking.
 fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match rustix::io::write(fd, bytes) {

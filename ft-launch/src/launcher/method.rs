@@ -13,14 +13,14 @@ use crate::daemon::{DAEMON_SUBCOMMAND, SUPERVISOR_SUBCOMMAND};
 use crate::greeting::this_machine;
 use crate::spec::{JobSpec, LauncherKind};
 
-/// No terminal, which would change the data, and no question, which nobody could answer.
+/// ssh must allocate no terminal, which would change the data, and must never prompt.
 const SSH: &str = "ssh -T -x -o BatchMode=yes";
 
 pub struct LaunchMethod {
     kind: LauncherKind,
     /// This program. Every host must have it at the same path.
     ulfm: PathBuf,
-    /// The words of ssh, or of what stands for it. There is at least one.
+    /// The command line of ssh, or of `--rsh`. It has at least one word.
     rsh: Vec<String>,
     this_machine: String,
 }
@@ -50,12 +50,13 @@ impl LaunchMethod {
         (self.kind == LauncherKind::Slurm && hosts.len() > 1).then(slurm::no_kill_warning).flatten()
     }
 
-    /// The command, and whether it only leads to the daemon.
+    /// The command, and whether it is a relay (ssh or srun) rather than the daemon itself.
     pub fn command(&self, host: &HostEntry) -> (Command, bool) {
-        let keeper = [self.ulfm.as_os_str(), SUPERVISOR_SUBCOMMAND.as_ref(), host.name.as_ref()];
+        let supervisor =
+            [self.ulfm.as_os_str(), SUPERVISOR_SUBCOMMAND.as_ref(), host.name.as_ref()];
         match self.kind {
-            LauncherKind::Slurm => (slurm::srun(&host.name, keeper), true),
-            LauncherKind::Ssh if !self.is_here(host) => (self.ssh(host, keeper), true),
+            LauncherKind::Slurm => (slurm::srun(&host.name, supervisor), true),
+            LauncherKind::Ssh if !self.is_here(host) => (self.ssh(host, supervisor), true),
             LauncherKind::Ssh | LauncherKind::Local => {
                 let mut daemon = Command::new(&self.ulfm);
                 daemon.args([DAEMON_SUBCOMMAND, &host.name]);

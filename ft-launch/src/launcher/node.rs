@@ -31,18 +31,18 @@ pub enum NodeEvent {
 
 pub struct Node {
     pub child: Child,
-    /// What a message calls the child.
+    /// The child's name in an error message.
     title: String,
     keyed_waker: Arc<KeyedWaker<HostId>>,
-    /// Each is `None` once it has ended.
+    /// The two directions of the stream. Each is `None` once it is closed.
     reader: Option<Source>,
     writer: Option<Source>,
     inbox: BytesMut,
     outbox: BytesMut,
     pub has_greeted: bool,
-    /// Whether it has answered its settings, and so beats.
+    /// Whether the daemon has reported that it is ready, and so sends heartbeats.
     pub is_ready: bool,
-    /// Whether it has yet to answer [`Order::Suspend`].
+    /// Whether the daemon has yet to answer [`Order::Suspend`].
     pub is_suspending: bool,
 }
 
@@ -118,7 +118,7 @@ impl Node {
         self.parse(events)?;
         // Part of a long report is a sign of life too.
         events.push_back(NodeEvent::Report(Report::Beat));
-        // A relay can be slow to exit. Its status matters only if the daemon never came.
+        // A relay can be slow to exit, so its status is awaited only if the daemon was never ready.
         let is_cut = self.child.is_relay && self.reader.is_none() && self.writer.is_some();
         match exit {
             Poll::Ready(cause) => Err(format!("{} {cause}", self.title)),

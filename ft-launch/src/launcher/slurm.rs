@@ -10,11 +10,11 @@ pub fn job_id() -> Option<String> {
     env::var("SLURM_JOB_ID").ok().filter(|id| !id.is_empty())
 }
 
-/// A step of its own for each host, so that Slurm ends nothing else when one is lost.
+/// Each host gets a job step of its own, so that Slurm ends nothing else when one is lost.
 pub fn srun(host: &str, words: [&OsStr; 3]) -> Command {
     let mut srun = Command::new("srun");
     srun.args(["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", &format!("--nodelist={host}")]);
-    // The ranks are the daemon's children, so it needs all of the node's share.
+    // The ranks are the daemon's children, so the step needs all the job's cores on the node.
     srun.args(["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--job-name=ulfm"]);
     // Otherwise Slurm holds the stream back until a newline.
     srun.args(["--unbuffered", "--quiet"]).args(words);

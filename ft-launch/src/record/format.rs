@@ -42,7 +42,7 @@ pub enum Event {
     Join { process: u64 },
     /// A spare took over `rank`, which had been lost.
     Takeover { process: u64, rank: usize },
-    /// An injected fault struck.
+    /// An injected fault fired.
     Fault(FiredFault),
     /// A process was lost.
     Death(Death),
@@ -57,7 +57,7 @@ pub enum Event {
     Sizes { process: u64, counts: Vec<u64> },
     /// How often a process had reached each point of `--fault`, by name, when it began to finalize.
     Visits { process: u64, counts: BTreeMap<String, u64> },
-    /// Nothing is left of a process.
+    /// A process has exited, with its whole process group.
     Exit(Exit),
     /// This many lines could not be written.
     Gap { lines: u64 },
@@ -89,11 +89,11 @@ pub struct Header {
     pub hosts: Vec<RecordedHost>,
     /// The faults that were asked for.
     pub faults: Vec<String>,
-    /// What chose their victims.
+    /// The seed that chose their victims.
     pub seed: u64,
 }
 
-/// One process, among all that any machine has run.
+/// Identifies a launcher across machines, reboots and reused process ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LauncherId {
     /// Its machine's name.
@@ -143,7 +143,7 @@ pub struct RecordedHost {
 /// The start of a process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
-    /// Which.
+    /// The process's number.
     pub process: u64,
     /// The rank that it holds or takes over.
     pub rank: usize,
@@ -162,12 +162,12 @@ pub struct Start {
     pub command: Option<Box<Invocation>>,
 }
 
-/// An injected fault that struck.
+/// An injected fault that fired.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FiredFault {
     /// The fault as it was asked for, such as `kill:rank=any@every=1s`.
     pub fault: String,
-    /// A fault that repeats this one strike, such as `kill:rank=3@2s`.
+    /// A fault that repeats just this injection, such as `kill:rank=3@2s`.
     pub replay: String,
     /// The victim, unless it was a node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -179,7 +179,7 @@ pub struct FiredFault {
 /// The loss of a process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Death {
-    /// Which.
+    /// The process's number.
     pub process: u64,
     /// A word for how it died, such as `signal`, `panic` or `frozen`.
     pub cause: String,
@@ -223,7 +223,7 @@ pub struct PhaseTime {
 /// The end of a process. With neither a code nor a signal, its status is not known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
-    /// Which.
+    /// The process's number.
     pub process: u64,
     /// The code that it exited with.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -56,25 +56,26 @@ impl LauncherId {
         }
         match positive_pid(self.pid) {
             _ if self.namespace != here.namespace => State::Elsewhere,
-            Some(pid) if self.is(pid) => State::Running,
+            Some(pid) if self.is_running_as(pid) => State::Running,
             _ => State::LauncherDied,
         }
     }
 
-    fn is(&self, pid: Pid) -> bool {
+    fn is_running_as(&self, pid: Pid) -> bool {
         Stat::of_process(pid).is_some_and(|it| it.start_ticks == self.ticks && !it.has_exited())
     }
 
     /// Sends SIGTERM to the launcher, if it runs here, and tells whether it has exited in `time`.
     pub fn terminate(&self, time: Duration) -> io::Result<bool> {
         let pid = positive_pid(self.pid).ok_or(Errno::SRCH)?;
-        // The check follows the opening, so a signal through the pidfd cannot reach a stranger.
+        // The pidfd is opened before the check, so its signal cannot reach a process that reused
+        // the id.
         let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
         if self.state() != State::Running {
             return Err(Errno::SRCH.into());
         }
         pidfd_send_signal(&pidfd, Signal::TERM)?;
-        // It may be suspended, or have exited already.
+        // A suspended launcher must run to handle SIGTERM. This fails if it has exited already.
         let _ = pidfd_send_signal(&pidfd, Signal::CONT);
         Ok(has_exited_within(&pidfd, time))
     }

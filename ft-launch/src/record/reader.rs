@@ -27,7 +27,7 @@ pub struct Record {
     pub job: Entry<Header>,
     /// Each process that was started, by its number.
     pub processes: BTreeMap<u64, Process>,
-    /// The injected faults that struck, in order.
+    /// The injected faults that fired, in order.
     pub faults: Vec<Entry<FiredFault>>,
     /// The deaths, in the order in which they were reported.
     pub deaths: Vec<Entry<Death>>,
@@ -37,7 +37,7 @@ pub struct Record {
     pub repairs: Vec<Entry<Repair>>,
     /// The sum of every [`Event::Sizes`]. Empty without `--stats`.
     pub message_sizes: MessageSizes,
-    /// How the job ended, if its launcher lived to say.
+    /// How the job ended. `None` while it runs, or if its launcher died.
     pub end: Option<Entry<End>>,
     /// How many lines are known to be missing, with a last line that was cut short.
     pub missing_lines: u64,
@@ -179,7 +179,7 @@ impl Record {
         Ok(())
     }
 
-    /// A process is unknown if its start fell into a gap.
+    /// Does nothing for a process whose `start` line is among those that are missing.
     fn update(&mut self, process: u64, change: impl FnOnce(&mut Process)) {
         if let Some(process) = self.processes.get_mut(&process) {
             change(process);

@@ -21,7 +21,8 @@ impl Sink {
         Self { file: empty_file, len: 0 }
     }
 
-    /// Opens a file that the user named. Of what may be there, only an old record is replaced.
+    /// Opens a file that the user named. Only an empty file or an ended job's record is
+    /// overwritten.
     pub fn replace(path: &Path) -> io::Result<Self> {
         if fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() > 0) {
             let refusal = match Record::read(path).map(|record| record.state()) {
@@ -31,7 +32,7 @@ impl Sink {
             };
             refusal.map_or(Ok(()), |cause| Err(io::Error::new(ErrorKind::AlreadyExists, cause)))?;
         }
-        // Otherwise a pipe with no reader would hold up the job.
+        // Without `O_NONBLOCK`, opening a pipe that has no reader would hold up the job.
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
         let mut options = File::options();
         let file = options.append(true).create(true).mode(0o600).custom_flags(flags).open(path)?;
@@ -50,7 +51,10 @@ impl Sink {
 
     /// Writes all of `lines` or none.
     pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
-        self.file.write_all(lines).inspect_err(|_| _ = self.file.set_len(self.len))?;
+        if let Err(cause) = self.file.write_all(lines) {
+            let _ = self.file.set_len(self.len);
+            return Err(cause);
+        }
         self.len += lines.len() as u64;
         Ok(())
     }

@@ -18,7 +18,7 @@ const KEPT_RECORDS: usize = 200;
 const KEPT_BYTES: u64 = 256 << 20;
 
 /// Pruning waits for this many records, so that few jobs pay for it.
-const CROWDED: usize = 256;
+const PRUNE_THRESHOLD: usize = 256;
 
 /// How long a job on another machine may record nothing and still be taken to be running.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -86,12 +86,12 @@ impl Store {
         Ok(self.0.join(format!("{id}{SUFFIX}")))
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
-        self.jobs().is_ok_and(|jobs| jobs.len() > CROWDED)
+    pub(super) fn needs_pruning(&self) -> bool {
+        self.jobs().is_ok_and(|jobs| jobs.len() > PRUNE_THRESHOLD)
     }
 
-    /// Removes the oldest records of jobs that are over, and links to nothing. Others may be doing
-    /// the same, so a failure to remove is no news.
+    /// Removes the oldest records of jobs that are over, and dangling links. Other launchers may be
+    /// pruning too, so a failure to remove is ignored.
     pub(super) fn prune(&self) {
         let mut found = Vec::new();
         for job in self.jobs().unwrap_or_default() {
@@ -113,7 +113,7 @@ impl Store {
 }
 
 impl StoredJob {
-    /// Its record. `None` if that is not begun, is gone, or has been reused by another job.
+    /// Its record. `None` if the file is still empty, is gone, or has been reused by another job.
     pub fn read(&self) -> Result<Option<Record>, String> {
         if !fs::metadata(&self.path).is_ok_and(|it| it.is_file() && it.len() > 0) {
             return Ok(None);

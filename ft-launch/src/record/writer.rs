@@ -17,7 +17,7 @@ use super::store::{self, Store};
 use crate::signals;
 use crate::spec::JobSpec;
 
-/// How much may wait for the disk. Later lines are dropped.
+/// How many bytes may wait for the disk. Later lines are dropped.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
 /// Past this, a record takes only its last line.
@@ -37,14 +37,14 @@ pub(crate) struct Recorder {
     /// The lines dropped since the last that was accepted.
     dropped: u64,
     latest: Duration,
-    /// What first went wrong. It is sent once the last line has had its chance.
-    verdict: mpsc::Receiver<Option<String>>,
+    /// The first problem with the record. The thread sends it after trying to write the last line.
+    warning: mpsc::Receiver<Option<String>>,
 }
 
 struct Line {
     text: Vec<u8>,
     at: Duration,
-    /// How many were dropped just before it.
+    /// How many lines were dropped just before this one.
     dropped: u64,
 }
 
@@ -55,20 +55,20 @@ impl Recorder {
         let header = header(spec, command)?;
         let (id, waiting_bytes) = (header.id.clone(), Arc::<AtomicUsize>::default());
         let header = encode(Duration::ZERO, Event::Job(Box::new(header)));
-        let ((lines, queue), (report, verdict)) = (mpsc::channel(), mpsc::channel());
+        let ((lines, queue), (warning_sender, warning)) = (mpsc::channel(), mpsc::channel());
         let waiting = waiting_bytes.clone();
         thread::Builder::new().name("record".into()).spawn(move || {
             // Under `ulimit -f` a write must fail, and not kill the launcher.
             signals::block(nix::sys::signal::SIGXFSZ);
-            let trouble = match open_sink(&id, named) {
-                Ok((sink, store)) => WriterThread { sink, header, lost: 0, trouble: None }
+            let problem = match open_sink(&id, named) {
+                Ok((sink, store)) => WriterThread { sink, header, lost: 0, problem: None }
                     .run(&queue, &waiting, store),
                 Err(cause) => Some(format!("the job has no record: {cause}")),
             };
-            let _ = report.send(trouble);
+            let _ = warning_sender.send(problem);
         })?;
         let latest = Duration::ZERO;
-        Ok(Self { lines, waiting_bytes, accepted_bytes: 0, dropped: 0, latest, verdict })
+        Ok(Self { lines, waiting_bytes, accepted_bytes: 0, dropped: 0, latest, warning })
     }
 
     /// Adds a line, or drops it. It never waits.
@@ -91,47 +91,47 @@ impl Recorder {
         self.write(self.latest, Event::End(end));
         drop(self.lines);
         let late = |_| Some("the job's record may be incomplete: its disk is too slow".to_owned());
-        self.verdict.recv_timeout(CLOSING_TIME).unwrap_or_else(late)
+        self.warning.recv_timeout(CLOSING_TIME).unwrap_or_else(late)
     }
 }
 
 /// The file of `--record`, or the lack of space that kept it from being made.
-type Named = (PathBuf, io::Result<Sink>);
+type NamedSink = (PathBuf, io::Result<Sink>);
 
-fn open_named(path: &Path) -> io::Result<Named> {
+fn open_named(path: &Path) -> io::Result<NamedSink> {
     match Sink::replace(path) {
         Err(cause)
             if !matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
         {
-            Err(naming(path, &cause))
+            Err(error_at(path, &cause))
         }
         sink => Ok((path.to_owned(), sink)),
     }
 }
 
 /// Where to write, and the store that lists the job, if one does.
-fn open_sink(id: &str, named: Option<Named>) -> io::Result<(Sink, Option<Store>)> {
+fn open_sink(id: &str, named: Option<NamedSink>) -> io::Result<(Sink, Option<Store>)> {
     let Some((path, sink)) = named else {
         let store = Store::of_user()?;
-        let file = store.create(id).map_err(|cause| naming(store.path(), &cause))?;
+        let file = store.create(id).map_err(|cause| error_at(store.path(), &cause))?;
         return Ok((Sink::new(file), Some(store)));
     };
-    let sink = sink.map_err(|cause| naming(&path, &cause))?;
+    let sink = sink.map_err(|cause| error_at(&path, &cause))?;
     Ok((sink, Store::of_user().ok().filter(|it| path.is_file() && it.link(id, &path).is_ok())))
 }
 
-fn naming(path: &Path, cause: &io::Error) -> io::Error {
+fn error_at(path: &Path, cause: &io::Error) -> io::Error {
     io::Error::other(format!("cannot record to {}: {cause}", path.display()))
 }
 
-/// The thread's end of the record.
+/// The writer thread's state.
 struct WriterThread {
     sink: Sink,
     /// The first line, until it is written.
     header: Vec<u8>,
     /// The lines lost since the last that was written.
     lost: u64,
-    trouble: Option<String>,
+    problem: Option<String>,
 }
 
 impl WriterThread {
@@ -142,15 +142,19 @@ impl WriterThread {
         store: Option<Store>,
     ) -> Option<String> {
         self.write(&[]);
-        store.iter().filter(|store| store.is_crowded()).for_each(Store::prune);
+        if let Some(store) = store.as_ref().filter(|store| store.needs_pruning()) {
+            store.prune();
+        }
         while let Ok(first) = queue.recv() {
             // These count as waiting until they are written, which bounds the batch.
             let batch: Vec<_> = iter::once(first).chain(queue.try_iter()).collect();
             self.write(&batch);
             waiting_bytes.fetch_sub(batch.iter().map(|line| line.text.len()).sum(), Relaxed);
         }
-        store.iter().filter(|_| self.sink.len() > LARGE_RECORD_BYTES).for_each(Store::prune);
-        self.trouble.map(|cause| format!("the job's record is incomplete: {cause}"))
+        if let Some(store) = store.filter(|_| self.sink.len() > LARGE_RECORD_BYTES) {
+            store.prune();
+        }
+        self.problem.map(|cause| format!("the job's record is incomplete: {cause}"))
     }
 
     /// A full disk may have room again later, so each batch is tried.
@@ -158,7 +162,7 @@ impl WriterThread {
         let (mut bytes, mut gap) = (self.header.clone(), self.lost);
         for line in batch {
             if line.dropped > 0 {
-                self.trouble.get_or_insert("it grew too large, or too fast for its disk".into());
+                self.problem.get_or_insert("it grew too large, or too fast for its disk".into());
             }
             if let lines @ 1.. = mem::take(&mut gap) + line.dropped {
                 bytes.extend(encode(line.at, Event::Gap { lines }));
@@ -169,7 +173,7 @@ impl WriterThread {
             Ok(()) => (self.header, self.lost) = (Vec::new(), gap),
             Err(cause) => {
                 self.lost += batch.iter().map(|line| 1 + line.dropped).sum::<u64>();
-                self.trouble.get_or_insert(cause.to_string());
+                self.problem.get_or_insert(cause.to_string());
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The course of a campaign: fault-free runs, runs with faults, and cutting the bad ones down.
+//! A campaign: fault-free runs, then runs with faults, and minimizing the schedule of each bad run.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -6,24 +6,24 @@ use std::time::Duration;
 
 use ulfm_launch::record::{Process, Record};
 
+use super::checker::{Checker, Criteria, Verdict};
 use super::command::quote_all;
-use super::judge::{Criteria, Judge, Verdict};
 use super::report::{Finding, Progress, RunResult, Summary, Wait};
 use super::runner::{Run, Runner};
 use super::schedule::{Limits, Profile, is_freeze};
-use super::watch::Halt;
+use super::watch::Abort;
 use crate::text::printable;
 
-/// A run is hung after this many fault-free times, and some more.
+/// By default a run is hung after `SLOWDOWN` times the fault-free time, plus `SLACK`.
 const SLOWDOWN: u32 = 10;
 const SLACK: Duration = Duration::from_secs(5);
 
-/// How many runs in a row may fail to count before the campaign gives up.
+/// How many schedules in a row may be discarded before the campaign gives up.
 const MAX_REDRAWS: u32 = 100;
 
 /// How often a schedule is tried before it is taken not to fail. Races decide most bad runs.
 const TRIES: u32 = 3;
-/// The most runs that are spent on cutting one schedule down.
+/// The most runs that are spent on minimizing one schedule.
 const MAX_RERUNS: u32 = 100;
 
 /// What the user asked for.
@@ -38,37 +38,37 @@ pub struct Plan {
 pub struct Campaign {
     plan: Plan,
     runner: Runner,
-    judge: Judge,
+    checker: Checker,
     profile: Profile,
     fault_free_time: Duration,
 }
 
 impl Campaign {
     /// Makes two fault-free runs. The second shows that the first can be trusted as the reference.
-    pub fn calibrate(plan: Plan, runner: Runner, criteria: Criteria) -> Result<Self, Halt> {
+    pub fn calibrate(plan: Plan, runner: Runner, criteria: Criteria) -> Result<Self, Abort> {
         let limit = plan.timeout.unwrap_or(Duration::MAX);
-        let demand_right = |judge: &Judge, run: &Run, complaint: &str| {
-            let Some(reason) = judge.judge(run, &runner, limit)?.1 else { return Ok(()) };
+        let require_right = |checker: &Checker, run: &Run, complaint: &str| {
+            let Some(reason) = checker.check(run, &runner, limit)?.1 else { return Ok(()) };
             for line in &run.stderr_tail {
                 let _ = writeln!(io::stderr(), "  | {}", printable(line));
             }
-            Err(Halt::Error(format!("{complaint}: {}", printable(&reason))))
+            Err(Abort::Error(format!("{complaint}: {}", printable(&reason))))
         };
         let first = runner.run(&["--stats"], &[], limit)?;
-        runner.expect_last_output()?;
-        let judge = Judge::new(criteria, &first);
-        demand_right(&judge, &first, "the fault-free run failed")?;
+        runner.keep_as_expected()?;
+        let checker = Checker::new(criteria, &first);
+        require_right(&checker, &first, "the fault-free run failed")?;
         let second = runner.run(&[], &[], limit)?;
-        demand_right(&judge, &second, "two fault-free runs differ, so give --check")?;
-        if judge.is_blind() {
+        require_right(&checker, &second, "two fault-free runs differ, so give --check")?;
+        if checker.has_no_reference() {
             let warning = "the program prints nothing, so only --check can find a wrong run";
             let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
         }
 
         let profile = Profile::new(&first.record, lifetime(&first).min(lifetime(&second)));
-        let profile = profile.ok_or(Halt::Error("the fault-free run recorded no rank".into()))?;
+        let profile = profile.ok_or(Abort::Error("the fault-free run recorded no rank".into()))?;
         let fault_free_time = first.elapsed.max(second.elapsed);
-        Ok(Self { plan, runner, judge, profile, fault_free_time })
+        Ok(Self { plan, runner, checker, profile, fault_free_time })
     }
 
     /// The summary before any run.
@@ -84,7 +84,7 @@ impl Campaign {
     }
 
     /// Adds runs to `summary` until enough count.
-    pub fn run(&self, summary: &mut Summary, progress: &Progress) -> Result<(), Halt> {
+    pub fn run(&self, summary: &mut Summary, progress: &Progress) -> Result<(), Abort> {
         let Plan { runs, seed, fail_fast, limits, .. } = self.plan;
         let mut redraws = 0;
         while summary.results.len() < runs && !(fail_fast && summary.bad_runs() > 0) {
@@ -94,7 +94,7 @@ impl Campaign {
                 (summary.redrawn, redraws) = (summary.redrawn + 1, redraws + 1);
                 if redraws == MAX_REDRAWS {
                     let cause = format!("no fault landed in {redraws} runs: the job is too short");
-                    return Err(Halt::Error(cause));
+                    return Err(Abort::Error(cause));
                 }
                 continue;
             };
@@ -103,8 +103,8 @@ impl Campaign {
             // An interruption while the schedule is minimized must not lose the bad run.
             let mut minimized = Ok(());
             if let Some(smallest) = &mut result.smallest {
-                progress.cutting_down(result.run);
-                minimized = self.cut_down(result.run, result.verdict, smallest);
+                progress.show_minimizing(result.run);
+                minimized = self.minimize(result.run, result.verdict, smallest);
             }
             progress.add(&result);
             summary.results.push(result);
@@ -114,14 +114,14 @@ impl Campaign {
     }
 
     /// Makes a run, and gives it this `number`. `None` if the run does not count.
-    fn attempt(&self, number: usize, faults: &[String]) -> Result<Option<RunResult>, Halt> {
+    fn attempt(&self, number: usize, faults: &[String]) -> Result<Option<RunResult>, Abort> {
         let freezes = faults.iter().filter(|fault| is_freeze(fault)).count() as u32;
         let limit = (self.plan.timeout.unwrap_or(SLOWDOWN * self.fault_free_time + SLACK))
             .saturating_add(self.runner.command.detection_time.saturating_mul(2 * freezes));
         let run = self.runner.run(&[], faults, limit)?;
-        let (verdict, reason) = self.judge.judge(&run, &self.runner, limit)?;
+        let (verdict, reason) = self.checker.check(&run, &self.runner, limit)?;
         let fired: Vec<_> = run.record.faults.iter().map(|it| it.fault.clone()).collect();
-        // A program that goes bad with no fault at all is not let off.
+        // A run counts if a fault fired or it went bad anyway, unless too many failures overlapped.
         let counts = (!fired.is_empty() || verdict.is_bad())
             && self.profile.most_at_once(&run.record) <= self.plan.limits.simultaneous;
         let smallest = verdict.is_bad().then(|| Finding {
@@ -137,12 +137,12 @@ impl Campaign {
     }
 
     /// Simplifies the schedule for as long as the verdict stays the same.
-    fn cut_down(&self, run: usize, verdict: Verdict, smallest: &mut Finding) -> Result<(), Halt> {
+    fn minimize(&self, run: usize, verdict: Verdict, smallest: &mut Finding) -> Result<(), Abort> {
         let mut reruns = 0..MAX_RERUNS;
         let mut fails = |faults: &[String]| {
             for _ in (0..TRIES).zip(&mut reruns) {
                 if let Some(rerun) = self.attempt(run, faults)?.filter(|it| it.verdict == verdict) {
-                    return Ok::<_, Halt>(
+                    return Ok::<_, Abort>(
                         rerun.smallest.map(|it| Finding { reproduced: true, ..it }),
                     );
                 }

@@ -12,12 +12,13 @@ use ulfm_launch::JobSpec;
 use super::schedule::is_freeze;
 use crate::run::RunOptions;
 
-/// A job stands still until its freeze is found. The daemon tells a starved rank from a frozen one,
-/// so a short timeout is safe on one host. It also bounds a node's silence, which needs more.
+/// Shorter heartbeat timeouts for runs with a freeze, which stand still until it is detected. The
+/// daemon tells a starved rank from a frozen one, so a short timeout is safe on one host. With a
+/// host list the timeout also bounds a node's silence, which needs longer.
 const QUICK_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(250);
 const QUICK_NODE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A config file has been turned into flags by now, and chaos has its own use for the rest.
+/// Not passed to `ulfm run`: the config file has been turned into flags, and chaos sets the rest.
 const NOT_PASSED: [&str; 4] = ["config", "ranks", "seed", "stats"];
 
 /// The options of `ulfm run` that the user has typed, as words to pass on.

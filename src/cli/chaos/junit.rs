@@ -1,6 +1,6 @@
 //! A campaign as JUnit XML: a test case for each run.
 
-use super::judge::Verdict;
+use super::checker::Verdict;
 use super::report::{RunResult, Summary};
 
 pub fn xml(summary: &Summary) -> String {

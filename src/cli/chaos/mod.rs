@@ -1,8 +1,8 @@
-//! `ulfm chaos`: runs a program again and again with random faults, and judges each run.
+//! `ulfm chaos`: runs a program again and again with random faults, and checks each run.
 
 mod campaign;
+mod checker;
 mod command;
-mod judge;
 mod junit;
 mod report;
 mod runner;
@@ -18,12 +18,12 @@ use clap::{ArgMatches, Args, value_parser};
 use ulfm_launch::EXIT_FAILURE;
 
 use self::campaign::{Campaign, Plan};
+use self::checker::Criteria;
 use self::command::{RunCommand, passed_options};
-use self::judge::Criteria;
 use self::report::Progress;
 use self::runner::Runner;
 use self::schedule::Limits;
-use self::watch::Halt;
+use self::watch::Abort;
 use crate::run::RunOptions;
 use crate::text::print;
 
@@ -118,8 +118,8 @@ impl Chaos {
             .and_then(|runner| Campaign::calibrate(plan, runner, self.criteria));
         let campaign = match calibrated {
             Ok(campaign) => campaign,
-            Err(Halt::Signal(status)) => return Ok(status),
-            Err(Halt::Error(cause)) => return Err(cause),
+            Err(Abort::Signal(status)) => return Ok(status),
+            Err(Abort::Error(cause)) => return Err(cause),
         };
 
         // What was found is reported even if the campaign is cut short.
@@ -134,8 +134,8 @@ impl Chaos {
         match ended {
             Ok(()) if summary.bad_runs() > 0 => Ok(EXIT_FAILURE),
             Ok(()) => Ok(0),
-            Err(Halt::Signal(status)) => Ok(status),
-            Err(Halt::Error(cause)) => Err(cause),
+            Err(Abort::Signal(status)) => Ok(status),
+            Err(Abort::Error(cause)) => Err(cause),
         }
     }
 }

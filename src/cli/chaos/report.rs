@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
 
-use super::judge::Verdict;
+use super::checker::Verdict;
 use crate::text::{printable, progress_bar};
 
 /// The version of the JSON. An addition does not raise it.
@@ -32,7 +32,7 @@ pub struct RunResult {
     pub run: usize,
     pub verdict: Verdict,
     pub reason: Option<String>,
-    /// Those that fired.
+    /// The faults that fired.
     pub faults: Vec<String>,
     pub seconds: f64,
     /// For a bad run, the simplest run that was found with the same verdict.
@@ -48,7 +48,7 @@ pub struct Finding {
     pub reproduced: bool,
     pub reason: String,
     pub waits: Vec<Wait>,
-    /// The last lines.
+    /// The last lines of the run's standard error.
     pub stderr: Vec<String>,
 }
 
@@ -127,13 +127,14 @@ impl Display for Finding {
 /// Shows a campaign as it goes: a bar if standard error is a terminal, and each bad run at once.
 pub struct Progress {
     bar: ProgressBar,
-    describes: bool,
+    prints_findings: bool,
 }
 
 impl Progress {
-    pub fn start(summary: &Summary, describes: bool) -> Self {
+    pub fn start(summary: &Summary, prints_findings: bool) -> Self {
         let template = "{bar:30} {pos}/{len} runs, {eta} left  {wide_msg}";
-        let progress = Self { bar: progress_bar(summary.planned as u64, template), describes };
+        let progress =
+            Self { bar: progress_bar(summary.planned as u64, template), prints_findings };
         let Summary { seed, fault_free_time, .. } = summary;
         progress.say(format_args!(
             "A fault-free run takes {fault_free_time:.1?}. The seed is {seed}.\n"
@@ -142,7 +143,7 @@ impl Progress {
         progress
     }
 
-    pub fn cutting_down(&self, run: usize) {
+    pub fn show_minimizing(&self, run: usize) {
         self.bar.set_message(format!("looking for the fewest faults that break run {run}"));
     }
 
@@ -156,9 +157,9 @@ impl Progress {
         self.bar.inc(1);
     }
 
-    /// A closed standard output changes nothing: the exit status still tells.
+    /// A write error is ignored: the exit status still gives the result.
     fn say(&self, text: fmt::Arguments<'_>) {
-        if self.describes {
+        if self.prints_findings {
             let _ = self.bar.suspend(|| io::stdout().write_fmt(text));
         }
     }

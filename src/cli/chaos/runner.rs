@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use ulfm_launch::record::Record;
 
 use super::command::RunCommand;
-use super::watch::{Ending, Halt, Watcher};
+use super::watch::{Abort, Ending, Watcher};
 
 /// A run that has written more to one stream is ended.
 pub const MAX_OUTPUT_BYTES: u64 = 256 << 20;
@@ -49,15 +49,16 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(command: RunCommand) -> Result<Self, Halt> {
+    pub fn new(command: RunCommand) -> Result<Self, Abort> {
         let watcher = Watcher::new()?;
         let scratch = TempDir::with_prefix("ulfm-chaos-")?;
         Ok(Self { command, ulfm: std::env::current_exe()?, scratch, watcher, runs: Cell::new(0) })
     }
 
     /// `options` are for `ulfm run`, and must not change what the job does.
-    pub fn run(&self, options: &[&str], faults: &[String], limit: Duration) -> Result<Run, Halt> {
-        // `ulfm jobs` keeps a link to each record. Those to nothing push no other job off its list.
+    pub fn run(&self, options: &[&str], faults: &[String], limit: Duration) -> Result<Run, Abort> {
+        // Each record gets a new name, so the store's link to it dangles once it is removed. A
+        // dangling link is pruned first, and so pushes no real job out of `ulfm jobs`.
         let number = self.runs.replace(self.runs.get() + 1);
         let record_path = self.path(&format!("record-{number}"));
         let mut command = Command::new(&self.ulfm);
@@ -66,12 +67,13 @@ impl Runner {
         command.stdout(File::create(self.path(STDOUT))?).stderr(File::create(self.path(STDERR))?);
 
         let started = Instant::now();
-        let has_flooded = || self.is_too_large(STDOUT) || self.is_too_large(STDERR);
-        let ending = self.watcher.run(&mut command, limit, has_flooded)?;
+        let wrote_too_much = || self.is_too_large(STDOUT) || self.is_too_large(STDERR);
+        let ending = self.watcher.run(&mut command, limit, wrote_too_much)?;
         let (elapsed, stderr_tail) = (started.elapsed(), self.tail(STDERR)?);
         let record = Record::read(&record_path).map_err(|cause| {
-            let said = stderr_tail.last().map(|line| line.trim_start_matches("ulfm: ").to_owned());
-            Halt::Error(said.filter(|_| !record_path.exists()).unwrap_or(cause))
+            let message =
+                stderr_tail.last().map(|line| line.trim_start_matches("ulfm: ").to_owned());
+            Abort::Error(message.filter(|_| !record_path.exists()).unwrap_or(cause))
         })?;
         fs::remove_file(record_path)?;
         let mut stdout = Vec::new();
@@ -79,13 +81,17 @@ impl Runner {
         Ok(Run { ending, elapsed, record, stdout, stderr_tail })
     }
 
-    /// Makes the last run's output the one that checks are told of.
-    pub fn expect_last_output(&self) -> io::Result<()> {
+    /// Keeps the last run's output as the file that [`ENV_EXPECTED`] names to `--check`.
+    pub fn keep_as_expected(&self) -> io::Result<()> {
         fs::copy(self.path(STDOUT), self.path(EXPECTED)).map(drop)
     }
 
     /// Gives the last run's output to a shell command, and gives that command's own last line.
-    pub fn check(&self, script: &OsStr, limit: Duration) -> Result<(Ending, Option<String>), Halt> {
+    pub fn run_check(
+        &self,
+        script: &OsStr,
+        limit: Duration,
+    ) -> Result<(Ending, Option<String>), Abort> {
         let output = File::create(self.path(CHECK_OUTPUT))?;
         let mut command = Command::new("sh");
         command.arg("-c").arg(script).env(ENV_EXPECTED, self.path(EXPECTED)).process_group(0);
@@ -94,14 +100,14 @@ impl Runner {
         Ok((ending, self.tail(CHECK_OUTPUT)?.pop()))
     }
 
-    fn input(&self) -> Result<Stdio, Halt> {
+    fn input(&self) -> Result<Stdio, Abort> {
         let Some(path) = &self.command.input else { return Ok(Stdio::null()) };
         let open = || match fs::metadata(path)?.is_file() {
             true => File::open(path),
             false => Err(io::Error::other("each run reads it again, so it must be a plain file")),
         };
         let file = open().map_err(|cause| format!("cannot read {}: {cause}", path.display()));
-        file.map(Stdio::from).map_err(Halt::Error)
+        file.map(Stdio::from).map_err(Abort::Error)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -122,7 +128,7 @@ impl Runner {
 
 /// Leaves out the frames of a Rust backtrace, which would push its panic's message out of sight.
 fn last_lines(text: &str) -> Vec<String> {
-    // Frames are told by their form, since other processes' lines may come between them.
+    // Frames are recognized by their form, since other processes' lines may come between them.
     let is_frame = |line: &str| {
         let numbered = line.trim_start().split_once(": ");
         line.starts_with("             at ")

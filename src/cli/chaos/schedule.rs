@@ -9,13 +9,13 @@ use ulfm_core::point::{Operation, Phase, Point, Stage};
 use ulfm_launch::Label;
 use ulfm_launch::record::{Entry, FiredFault, Record};
 
-// How often each choice is made, where it can be.
+// The probability of each choice, where it is possible.
 const FREEZE: f64 = 0.15;
 const WHOLE_NODE: f64 = 0.25;
 const BY_THE_CLOCK: f64 = 0.3;
-/// A fault strikes before the last one has been repaired,
+/// A fault fires before the previous one has been repaired.
 const OVERLAP: f64 = 0.7;
-/// and then at the same moment, rather than inside the recovery.
+/// Such a fault fires at the same moment as the first, rather than inside the recovery.
 const SAME_MOMENT: f64 = 0.3;
 
 /// The share of the fault-free time that a failure is taken to last, if no repair ends it.
@@ -29,7 +29,7 @@ pub struct Limits {
     pub freezes: bool,
 }
 
-/// Where the fault-free run gives faults a chance.
+/// What the fault-free run shows of the times and points at which a fault can fire.
 pub struct Profile {
     /// From the ranks' start to their end.
     seconds: f64,
@@ -46,7 +46,7 @@ struct Rank {
 }
 
 impl Rank {
-    /// What `--fault` calls it, and its node.
+    /// The rank and its node, as targets of `--fault`.
     fn targets(&self) -> [String; 2] {
         [format!("rank={}", self.number), format!("node={}", self.host)]
     }
@@ -101,18 +101,18 @@ impl Profile {
         let mut burst: Vec<(&Rank, Moment)> = Vec::new();
         for _ in 0..random.random_range(1..=limits.faults) {
             let overlaps = burst.len() < limits.simultaneous && random.random_bool(OVERLAP);
-            let follower = overlaps.then(|| self.follow(&burst, random)).flatten();
-            let (rank, moment) = follower.unwrap_or_else(|| {
+            let overlapping = overlaps.then(|| self.draw_overlapping(&burst, random)).flatten();
+            let (rank, moment) = overlapping.unwrap_or_else(|| {
                 burst.clear();
-                self.lead(random)
+                self.draw_first(random)
             });
             burst.push((rank, moment));
 
             let freezes = random.random_bool(FREEZE) && limits.freezes;
             let action = if freezes { "freeze" } else { "kill" };
             let [alone, node] = rank.targets();
-            let strikes_node = random.random_bool(WHOLE_NODE) && self.has_several_hosts;
-            let target = if strikes_node { node } else { alone };
+            let hits_node = random.random_bool(WHOLE_NODE) && self.has_several_hosts;
+            let target = if hits_node { node } else { alone };
             faults.push(match moment {
                 Moment::Micros(micros) => format!("{action}:{target}@{micros}us"),
                 Moment::Visit(point, visit) => format!("{action}:{target}@{point}#{visit}"),
@@ -121,8 +121,8 @@ impl Profile {
         faults
     }
 
-    /// A fault for a job that is well.
-    fn lead(&self, random: &mut StdRng) -> (&Rank, Moment<'_>) {
+    /// A victim and a moment for a fault that is not meant to overlap an earlier one.
+    fn draw_first(&self, random: &mut StdRng) -> (&Rank, Moment<'_>) {
         let rank = &self.ranks[random.random_range(..self.ranks.len())];
         let (by_the_clock, share) = (random.random_bool(BY_THE_CLOCK), random.random::<f64>());
         // By count alone, a point that is reached once would hardly ever be chosen.
@@ -137,7 +137,7 @@ impl Profile {
     }
 
     /// A fault that overlaps with those of `burst`, if there are any.
-    fn follow<'a>(
+    fn draw_overlapping<'a>(
         &'a self,
         burst: &[(&Rank, Moment<'a>)],
         random: &mut StdRng,
@@ -154,11 +154,11 @@ impl Profile {
                 return Some((rank, first));
             }
         }
-        // A rank that is already dead means its replacement.
+        // If the chosen rank is already dead, the fault hits its replacement.
         Some((self.ranks.choose(random)?, Moment::Visit(self.recovery.choose(random)?, 1)))
     }
 
-    /// The schedules that are one step simpler. That with no fault is known not to fail.
+    /// The schedules that are one step simpler, except the empty one, which is known to pass.
     pub fn simpler_than(&self, faults: &[String]) -> Vec<Vec<String>> {
         let with = |at: usize, new: &[String]| [&faults[..at], new, &faults[at + 1..]].concat();
         let places = || 0..faults.len();
@@ -168,14 +168,17 @@ impl Profile {
         fewer.chain(kills).chain(pinned).collect()
     }
 
-    /// For a fault by the clock, one at a point that is about as far into the job.
+    /// Turns a timed fault into one at a point about as far into the job, which replays better.
     fn pin(&self, fault: &str) -> Option<String> {
-        let (blow, when) = fault.rsplit_once('@')?;
+        let (action_and_target, when) = fault.rsplit_once('@')?;
         let share = humantime::parse_duration(when).ok()?.as_secs_f64() / self.seconds;
-        let (_, target) = blow.split_once(':')?;
+        let (_, target) = action_and_target.split_once(':')?;
         let rank = self.ranks.iter().find(|rank| rank.targets().iter().any(|it| it == target))?;
         let (point, &count) = rank.visits.iter().max_by_key(|&(_, count)| count)?;
-        Some(format!("{blow}@{point}#{}", ((share * count as f64) as u64).min(count).max(1)))
+        Some(format!(
+            "{action_and_target}@{point}#{}",
+            ((share * count as f64) as u64).min(count).max(1)
+        ))
     }
 
     /// The most failures that a run had at once. Only its record can tell, since nobody knows

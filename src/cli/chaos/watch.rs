@@ -1,4 +1,4 @@
-//! Watching a child process until it ends, hangs, or the user has had enough.
+//! Watching a child process until it exits or hangs, or a signal ends the campaign.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,23 +12,23 @@ use rustix::process::{self, Pid, PidfdFlags, Signal};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use ulfm_launch::{Usage, end_with_parent, has_exited_within};
 
-/// How often the child is looked at.
+/// How often the child is sampled.
 const TICK: Duration = Duration::from_millis(200);
 
 /// A child that only ever waits for a processor or a disk gets this many times its limit.
-const MOST_SLOWDOWN: u32 = 20;
+const MAX_SLOWDOWN: u32 = 20;
 
 /// How long a child may take to end once it is asked to.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Why a campaign cannot go on.
-pub enum Halt {
-    /// With the exit status that stands for it.
+pub enum Abort {
+    /// SIGINT or SIGTERM, with the exit status for it.
     Signal(u8),
     Error(String),
 }
 
-impl From<io::Error> for Halt {
+impl From<io::Error> for Abort {
     fn from(cause: io::Error) -> Self {
         Self::Error(format!("cannot make a run: {cause}"))
     }
@@ -41,7 +41,7 @@ pub enum Ending {
     /// It was ended because it had not ended in this time.
     TimedOut(Duration),
     /// It was ended because it wrote too much.
-    Flooded,
+    TooMuchOutput,
 }
 
 /// Takes SIGINT and SIGTERM, so that a campaign can still report and clean up.
@@ -63,22 +63,22 @@ impl Watcher {
         &self,
         command: &mut Command,
         limit: Duration,
-        has_flooded: impl Fn() -> bool,
-    ) -> Result<Ending, Halt> {
+        wrote_too_much: impl Fn() -> bool,
+    ) -> Result<Ending, Abort> {
         let mut child = Watched::start(command)?;
-        let mut patience = Patience::new(limit);
+        let mut budget = TimeBudget::new(limit);
         loop {
             let has_exited = has_exited_within(&child.pidfd, TICK);
             if let signal @ 1.. = self.signal.load(SeqCst) {
-                return Err(Halt::Signal(128 | signal as u8));
+                return Err(Abort::Signal(128 | signal as u8));
             }
-            if has_flooded() {
-                return Ok(Ending::Flooded);
+            if wrote_too_much() {
+                return Ok(Ending::TooMuchOutput);
             }
             if has_exited {
                 return Ok(Ending::Exited(child.end()?));
             }
-            if patience.has_run_out(Usage::of_family(child.pid())) {
+            if budget.has_run_out(Usage::of_tree(child.pid())) {
                 return Ok(Ending::TimedOut(limit));
             }
         }
@@ -96,9 +96,10 @@ impl Watched {
     fn start(command: &mut Command) -> io::Result<Self> {
         // A hung job would otherwise outlive a campaign that is killed.
         let mut child = end_with_parent(command).spawn()?;
-        let pidfd = process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty());
-        let pidfd = pidfd.inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
-        Ok(Self { child, pidfd, is_reaped: false })
+        match process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()) {
+            Ok(pidfd) => Ok(Self { child, pidfd, is_reaped: false }),
+            Err(cause) => child.kill().and_then(|()| child.wait()).and(Err(cause.into())),
+        }
     }
 
     fn pid(&self) -> Pid {
@@ -109,11 +110,11 @@ impl Watched {
     fn end(&mut self) -> io::Result<ExitStatus> {
         self.is_reaped = true;
         let _ = process::kill_process(self.pid(), Signal::TERM);
-        let mut patience = Patience::new(GRACE);
+        let mut budget = TimeBudget::new(GRACE);
         while !has_exited_within(&self.pidfd, TICK)
-            && !patience.has_run_out(Usage::of_family(self.pid()))
+            && !budget.has_run_out(Usage::of_tree(self.pid()))
         {}
-        // Until the child is reaped, its id cannot name a stranger's group.
+        // Until the child is reaped, no unrelated process group can have its id.
         let _ = process::kill_process_group(self.pid(), Signal::KILL);
         self.child.kill()?;
         self.child.wait()
@@ -128,31 +129,31 @@ impl Drop for Watched {
     }
 }
 
-/// A time limit that a busy machine does not use up: it counts the time in which a job slept or
-/// ran, but hardly that in which it only wanted to run.
-struct Patience {
+/// A time limit that a busy machine does not use up. It counts the time in which a job slept or
+/// ran, but little of the time in which the job waited for a processor or a disk.
+struct TimeBudget {
     left: Duration,
-    last_look: Instant,
+    last_sample: Instant,
     processor_time: Duration,
 }
 
-impl Patience {
+impl TimeBudget {
     fn new(limit: Duration) -> Self {
-        Self { left: limit, last_look: Instant::now(), processor_time: Duration::ZERO }
+        Self { left: limit, last_sample: Instant::now(), processor_time: Duration::ZERO }
     }
 
     fn has_run_out(&mut self, usage: Usage) -> bool {
-        let elapsed = std::mem::replace(&mut self.last_look, Instant::now()).elapsed();
+        let elapsed = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
         self.spend(elapsed, usage)
     }
 
     fn spend(&mut self, elapsed: Duration, usage: Usage) -> bool {
-        // A look that comes late was itself starved or suspended.
+        // A late sample means that this process was starved or suspended too.
         let elapsed = elapsed.min(2 * TICK);
         let before = std::mem::replace(&mut self.processor_time, usage.processor_time);
         let ran = usage.processor_time.saturating_sub(before);
         let spent =
-            if usage.is_busy { ran.clamp(elapsed / MOST_SLOWDOWN, elapsed) } else { elapsed };
+            if usage.is_busy { ran.clamp(elapsed / MAX_SLOWDOWN, elapsed) } else { elapsed };
         self.left = self.left.saturating_sub(spent);
         self.left.is_zero()
     }
@@ -162,23 +163,23 @@ impl Patience {
 mod tests {
     use super::*;
 
-    /// How many looks a limit of ten ticks lasts.
-    fn looks(elapsed: Duration, is_busy: bool, ran_each_time: Duration) -> u32 {
-        let mut patience = Patience::new(10 * TICK);
-        let usage = |look| Usage { processor_time: look * ran_each_time, is_busy };
-        (1..).find(|&look| patience.spend(elapsed, usage(look))).unwrap()
+    /// How many samples a limit of ten ticks lasts.
+    fn samples(elapsed: Duration, is_busy: bool, ran_each_time: Duration) -> u32 {
+        let mut budget = TimeBudget::new(10 * TICK);
+        let usage = |sample| Usage { processor_time: sample * ran_each_time, is_busy };
+        (1..).find(|&sample| budget.spend(elapsed, usage(sample))).unwrap()
     }
 
     #[test]
     fn a_job_that_sleeps_or_spins_uses_its_time_up() {
-        assert_eq!(looks(TICK, false, Duration::ZERO), 10);
-        assert_eq!(looks(TICK, true, 8 * TICK), 10);
+        assert_eq!(samples(TICK, false, Duration::ZERO), 10);
+        assert_eq!(samples(TICK, true, 8 * TICK), 10);
     }
 
     #[test]
     fn a_starved_or_suspended_job_gets_longer_but_not_for_ever() {
-        assert_eq!(looks(TICK, true, TICK / 10), 100);
-        assert_eq!(looks(TICK, true, Duration::ZERO), 10 * MOST_SLOWDOWN);
-        assert_eq!(looks(3600 * TICK, false, Duration::ZERO), 5);
+        assert_eq!(samples(TICK, true, TICK / 10), 100);
+        assert_eq!(samples(TICK, true, Duration::ZERO), 10 * MAX_SLOWDOWN);
+        assert_eq!(samples(3600 * TICK, false, Duration::ZERO), 5);
     }
 }

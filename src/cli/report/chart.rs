@@ -98,35 +98,35 @@ fn lane(timeline: &Timeline<'_>, holders: &[&Process], is_quiet: bool) -> Html {
         if is_quiet { " quiet" } else { "" },
         rank_name(holders[0]),
         arrival(timeline, holders).unwrap_or_default(),
-        holders.iter().map(|process| life(timeline, process)).collect::<Html>(),
+        holders.iter().map(|process| lifetime_bar(timeline, process)).collect::<Html>(),
         holders.iter().map(|process| departure(timeline, process)).collect::<Html>(),
     )
 }
 
-fn life(timeline: &Timeline<'_>, process: &Process) -> Html {
+fn lifetime_bar(timeline: &Timeline<'_>, process: &Process) -> Html {
     let (start, id) = (&process.start, process.start.process);
     let died_at = process.death.as_ref().map(|death| death.at);
     let end = died_at.or(process.exit.as_ref().map(|exit| exit.at)).unwrap_or(timeline.end);
     let class = match timeline.predecessors.get(&id) {
         Some(old) if old.start.host != start.host => "life moved",
         Some(_) => "life replacement",
-        None if timeline.called_off.contains(&id) => "life discarded",
+        None if timeline.discarded.contains(&id) => "life discarded",
         None if start.spare => "life idle",
         None => "life",
     };
-    let (label, fate) = (process.label(), describe(process, timeline.state));
+    let (label, status) = (process.label(), describe(process, timeline.state));
     let title = format!(
-        "{label}, pid {} on {}, {:.3} to {end:.3} s: {fate}",
+        "{label}, pid {} on {}, {:.3} to {end:.3} s: {status}",
         start.pid, start.host, start.at
     );
-    let silence = timeline.struck_at.get(&id).filter(|&&at| at < end);
+    let silence = timeline.injected_at.get(&id).filter(|&&at| at < end);
     let silence = silence.map(|&at| mark("silent", &(at..end), "struck, and not yet found dead"));
     html!("{}{}", mark(class, &(start.at..end), &title), silence.unwrap_or_default())
 }
 
 /// Where a lane's rank came from, if it started on another node.
 fn arrival(timeline: &Timeline<'_>, holders: &[&Process]) -> Option<Html> {
-    let first = holders.iter().find(|it| !timeline.called_off.contains(&it.start.process))?;
+    let first = holders.iter().find(|it| !timeline.discarded.contains(&it.start.process))?;
     let old = timeline.predecessors.get(&first.start.process)?;
     Some(note("before", holders[0].start.at, format!("from {} →", old.start.host)))
 }

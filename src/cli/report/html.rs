@@ -5,7 +5,7 @@
 pub struct Html(String);
 
 /// Like `format!`, but each argument that is not [`Html`] is escaped. The template cannot capture
-/// variables, which would go round that.
+/// variables, since those would not be escaped.
 macro_rules! html {
     ($template:literal $(, $argument:expr)* $(,)?) => {{
         #[allow(unused_imports, reason = "a template may have no arguments")]

@@ -31,7 +31,7 @@ impl Report {
     pub fn execute(self) -> Result<u8, String> {
         let record = find_record(&self.job)?;
         let page = page::render(&record).into_string();
-        // A record from elsewhere does not get to choose a folder.
+        // The id is sanitized, so that someone else's record cannot choose the output folder.
         let id: String = record.job.id.chars().filter(char::is_ascii_alphanumeric).collect();
         let path = self.output.unwrap_or_else(|| format!("ulfm-{id}.html").into());
         if path == Path::new("-") {
@@ -43,7 +43,7 @@ impl Report {
     }
 }
 
-/// The page tells what the record does, so it starts as private.
+/// The page reveals as much as the record, so a new one is readable only by its owner.
 fn save(path: &Path, page: &str) -> io::Result<()> {
     let mut first = [0];
     if path.is_file() && File::open(path)?.read(&mut first)? == 1 && first == *b"{" {

@@ -9,7 +9,7 @@ use ulfm_launch::record::{Process, Reason, Record, State};
 use super::chart;
 use super::html::{Html, html};
 use super::timeline::{MAX_PROCESSES, MAX_REPAIRS, NOTICE, Outage, Timeline};
-use crate::records::{brief, describe, facts, flaws, rank_name};
+use crate::records::{brief, describe, facts, omissions, rank_name};
 use crate::text::{count, duration};
 
 /// How many rows a list of events or of waits has.
@@ -17,7 +17,7 @@ const MAX_ROWS: usize = 2_000;
 
 pub fn render(record: &Record) -> Html {
     let (timeline, command) = (Timeline::of(record), brief(&record.job.command));
-    let mood = match timeline.state {
+    let state_class = match timeline.state {
         State::Ended(Reason::Finished) => "good",
         State::Running | State::Elsewhere => "open",
         State::Ended(_) | State::LauncherDied => "bad",
@@ -50,7 +50,7 @@ pub fn render(record: &Record) -> Html {
         record.job.id,
         Html::trusted(include_str!("style.css")),
         command,
-        mood,
+        state_class,
         timeline.state,
         record.job.id,
         cause.map(|cause| html!(r#"<p class="bad">{}</p>"#, cause)).unwrap_or_default(),
@@ -65,7 +65,7 @@ pub fn render(record: &Record) -> Html {
 
 fn caveats(record: &Record) -> Html {
     let caveats = [
-        Some(flaws(record)).filter(|flaws| !flaws.is_empty()),
+        Some(omissions(record)).filter(|omissions| !omissions.is_empty()),
         (record.processes.len() > MAX_PROCESSES)
             .then(|| format!("Only the first {MAX_PROCESSES} processes are drawn.")),
         (record.repairs.len() > MAX_REPAIRS)
@@ -155,22 +155,22 @@ fn repairs(timeline: &Timeline<'_>) -> Vec<Html> {
 
 /// Such as `ranks 4-7 moved from n2 to n4`.
 fn losses(timeline: &Timeline<'_>, outage: &Outage<'_>) -> String {
-    let mut ranks_by_way = BTreeMap::<_, Vec<_>>::new();
+    let mut ranks_by_change = BTreeMap::<_, Vec<_>>::new();
     for process in &outage.lost {
         let (from, new) = (&process.start.host, timeline.successors.get(&process.start.process));
-        let mut way = match new.map(|new| &new.start.host) {
+        let mut change = match new.map(|new| &new.start.host) {
             _ if outage.repair.shrank => format!("on {from}, not replaced"),
             Some(to) if to != from => format!("moved from {from} to {to}"),
             _ => format!("on {from}"),
         };
         if new.is_some_and(|new| new.took_over) {
-            way += ", taken over by a spare rank";
+            change += ", taken over by a spare rank";
         }
-        ranks_by_way.entry(way).or_default().push(process.start.rank);
+        ranks_by_change.entry(change).or_default().push(process.start.rank);
     }
-    let describe = |(way, ranks)| format!("{} {way}", name_ranks(ranks));
-    let ways: Vec<_> = ranks_by_way.into_iter().map(describe).collect();
-    if ways.is_empty() { "no rank".into() } else { ways.join("; ") }
+    let describe = |(change, ranks)| format!("{} {change}", name_ranks(ranks));
+    let changes: Vec<_> = ranks_by_change.into_iter().map(describe).collect();
+    if changes.is_empty() { "no rank".into() } else { changes.join("; ") }
 }
 
 fn waits(record: &Record, state: State) -> Vec<Html> {
@@ -182,7 +182,7 @@ fn waits(record: &Record, state: State) -> Vec<Html> {
     asked.into_iter().map(row).collect()
 }
 
-/// The deaths that came with a node's are left to its row.
+/// Deaths that a lost node caused get no rows: the node's row stands for them.
 fn failures(record: &Record) -> Vec<Html> {
     let faults = record.faults.iter().map(|it| (it.at, format!("fault {} fired", it.replay)));
     let nodes = record.lost_nodes.iter().map(|it| (it.at, it.message.clone()));

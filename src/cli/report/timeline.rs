@@ -20,13 +20,13 @@ pub struct Timeline<'a> {
     pub outages: Vec<Outage<'a>>,
     /// How long at least one outage lasted.
     pub time_lost: f64,
-    /// Who took over from whom, and the other way round.
+    /// By a process's number: the next holder of its rank, and the previous one.
     pub successors: HashMap<u64, &'a Process>,
     pub predecessors: HashMap<u64, &'a Process>,
     /// The children of failed attempts at repair. They take over from nobody.
-    pub called_off: HashSet<u64>,
-    /// When an injected fault struck each process that then died.
-    pub struck_at: HashMap<u64, f64>,
+    pub discarded: HashSet<u64>,
+    /// When a fault was injected into each process that then died.
+    pub injected_at: HashMap<u64, f64>,
 }
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub struct Node<'a> {
     pub name: &'a str,
     pub spare: bool,
     pub loss: Option<&'a Entry<NodeLoss>>,
-    /// The holders here of each rank, by spawn and rank.
+    /// The processes that held each rank on this node, by spawn and rank.
     pub lanes: BTreeMap<(Option<u64>, usize), Vec<&'a Process>>,
 }
 
@@ -43,19 +43,19 @@ pub struct Outage<'a> {
     pub repair: &'a Repair,
     pub time: Range<f64>,
     pub lost: Vec<&'a Process>,
-    /// End to end. A phase that several attempts went through is one piece.
+    /// The phases, end to end. A phase that several attempts went through is one piece.
     pub phases: Vec<(&'a str, Range<f64>)>,
 }
 
 impl<'a> Timeline<'a> {
     pub fn of(record: &'a Record) -> Self {
         let state = record.state();
-        let struck_at = strikes(record);
+        let injected_at = injection_times(record);
         let outages: Vec<_> =
-            record.repairs.iter().map(|repair| Outage::of(record, repair, &struck_at)).collect();
+            record.repairs.iter().map(|repair| Outage::of(record, repair, &injected_at)).collect();
         let (mut successors, mut predecessors) = (HashMap::new(), HashMap::new());
-        let (called_off, mut holders) = (called_off(record), HashMap::new());
-        for (&id, new) in record.processes.iter().filter(|(id, _)| !called_off.contains(id)) {
+        let (discarded, mut holders) = (discarded(record), HashMap::new());
+        for (&id, new) in record.processes.iter().filter(|(id, _)| !discarded.contains(id)) {
             if let Some(old) = holders.insert((new.start.spawn, new.start.rank), new) {
                 successors.insert(old.start.process, new);
                 predecessors.insert(id, old);
@@ -71,18 +71,18 @@ impl<'a> Timeline<'a> {
             outages,
             successors,
             predecessors,
-            called_off,
-            struck_at,
+            discarded,
+            injected_at,
         }
     }
 }
 
 impl<'a> Outage<'a> {
-    fn of(record: &'a Record, repair: &'a Entry<Repair>, struck_at: &HashMap<u64, f64>) -> Self {
+    fn of(record: &'a Record, repair: &'a Entry<Repair>, injected_at: &HashMap<u64, f64>) -> Self {
         let lost: Vec<_> = repair.lost.iter().filter_map(|id| record.processes.get(id)).collect();
         let failed_at = |process: &&Process| {
-            let struck = struck_at.get(&process.start.process).copied();
-            struck.or(process.death.as_ref().map(|death| death.at))
+            let injected = injected_at.get(&process.start.process).copied();
+            injected.or(process.death.as_ref().map(|death| death.at))
         };
         let begun = repair.at - repair.phases.iter().map(|phase| phase.seconds).sum::<f64>();
         let mut at = begun.max(0.0);
@@ -97,20 +97,20 @@ impl<'a> Outage<'a> {
     }
 }
 
-fn strikes(record: &Record) -> HashMap<u64, f64> {
+fn injection_times(record: &Record) -> HashMap<u64, f64> {
     let faults = || record.faults.iter();
     let on_process: HashMap<_, _> = faults().filter_map(|it| Some((it.process?, it.at))).collect();
     let on_node: HashMap<_, _> =
         faults().filter(|it| it.process.is_none()).map(|it| (&it.host, it.at)).collect();
-    let strike = |(&id, process): (&u64, &Process)| {
+    let injection = |(&id, process): (&u64, &Process)| {
         process.death.as_ref().filter(|death| death.injected)?;
         Some((id, *on_process.get(&id).or(on_node.get(&process.start.host))?))
     };
-    record.processes.iter().filter_map(strike).collect()
+    record.processes.iter().filter_map(injection).collect()
 }
 
 /// The processes that the launcher ended while the job went on.
-fn called_off(record: &Record) -> HashSet<u64> {
+fn discarded(record: &Record) -> HashSet<u64> {
     let last_start = record.processes.values().next_back().map_or(0.0, |last| last.start.at);
     let went_on_until = record.repairs.last().map_or(0.0, |last| last.at).max(last_start);
     let exits = record.processes.values().filter_map(|process| process.exit.as_ref());

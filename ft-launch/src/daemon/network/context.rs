@@ -13,7 +13,7 @@ use ulfm_core::id::{HostId, ProcId};
 
 use crate::daemon::starter::MinFd;
 
-/// What the network has for the daemon.
+/// What the network's thread sends to the daemon's main thread.
 pub enum NetworkEvent {
     /// A connection for a rank of this node. Each is one that a rank of the job asked for.
     Connected { rank: ProcId, peer: ProcId, socket: OwnedFd },
@@ -21,7 +21,7 @@ pub enum NetworkEvent {
     Report(Report),
 }
 
-/// What every call needs.
+/// What every connection needs.
 pub struct NetworkContext {
     pub key: Key,
     pub me: HostId,
@@ -33,13 +33,13 @@ pub struct NetworkContext {
 
 impl NetworkContext {
     /// Sending fails only when the daemon is ending.
-    pub fn tell(&self, event: NetworkEvent) {
+    pub fn send_event(&self, event: NetworkEvent) {
         let _ = self.events.send(event);
     }
 
     pub fn hand_over(&self, rank: ProcId, peer: ProcId, stream: TcpStream) {
         if let Ok(socket) = stream.into_std() {
-            self.tell(NetworkEvent::Connected { rank, peer, socket: socket.into() });
+            self.send_event(NetworkEvent::Connected { rank, peer, socket: socket.into() });
         }
     }
 }
@@ -48,7 +48,7 @@ pub fn new_socket(address: IpAddr, min_fd: MinFd) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
-    // Accepted sockets inherit it.
+    // Accepted sockets inherit this option from the listener.
     sockopt::set_tcp_nodelay(&socket, true)?;
     Ok(min_fd.lift_if_possible(socket))
 }

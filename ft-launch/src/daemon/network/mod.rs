@@ -1,10 +1,10 @@
-//! The daemon's calls to and from other daemons.
+//! The daemon's TCP connections to and from other daemons.
 //!
-//! They have a thread of their own, so that a daemon that is busy starting processes neither
+//! They are made on a thread of their own, so that a daemon that is busy starting processes neither
 //! delays a connection nor seems cut off.
 
-mod answering;
-mod calling;
+mod acceptor;
+mod connector;
 mod context;
 
 use std::collections::HashMap;
@@ -20,12 +20,12 @@ use ulfm_control::liveness::link_timeout;
 use ulfm_control::protocol::{Address, Key, Settings};
 use ulfm_core::id::{HostId, ProcId};
 
-use self::calling::Peer;
+use self::connector::Peer;
 pub use self::context::NetworkEvent;
 use self::context::{NetworkContext, new_socket};
 use super::starter::MinFd;
 
-/// The kernel lowers it to `net.core.somaxconn`.
+/// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 1 << 16;
 
 pub struct Network {
@@ -75,9 +75,9 @@ impl Network {
             let _context = runtime.enter();
             TcpListener::from_std(socket)?
         };
-        let answering = answering::answer_calls(listener, context.clone());
+        let accepting = acceptor::accept_connections(listener, context.clone());
         let handle = runtime.handle().clone();
-        thread::Builder::new().name("network".into()).spawn(move || runtime.block_on(answering))?;
+        thread::Builder::new().name("network".into()).spawn(move || runtime.block_on(accepting))?;
         self.running = Some((handle, context));
         Ok(port)
     }
@@ -93,7 +93,7 @@ impl Network {
         self.peers.entry(host).or_insert_with(new).dial(rank, peer);
     }
 
-    /// Stops calling a host.
+    /// Stops connecting to a host that is lost.
     pub fn forget(&mut self, host: HostId) {
         self.peers.remove(&host);
         self.addresses.get_mut(host).map(Option::take);

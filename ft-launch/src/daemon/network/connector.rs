@@ -1,4 +1,4 @@
-//! Calling another daemon, and telling the launcher for as long as it does not answer.
+//! Connecting to another daemon, and telling the launcher while that daemon does not respond.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,19 +17,20 @@ use ulfm_core::id::{HostId, ProcId};
 
 use super::context::{NetworkContext, NetworkEvent, new_socket};
 use crate::clock::within;
-use crate::handshake::Call;
+use crate::handshake::ConnectRequest;
 
-/// How many calls to one host are under way at a time.
-const MAX_CALLS: usize = 32;
+/// How many connections to one host may be in the making at a time.
+const MAX_CONNECTING: usize = 32;
 
-/// The waits before calling again double from the first to the last.
+/// The wait between attempts to connect doubles from the first of these to the last.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LAST_RETRY: Duration = Duration::from_millis(100);
 
-/// How many times a probe beats within the timeout.
+/// How many heartbeats a probe sends within the link timeout.
 const PROBE_BEATS: u32 = 2;
 
-/// A host that ranks of this one have dialled. Dropping it ends its calls and its probe.
+/// A host that this node's ranks have dialled. Dropping it cancels its probe and its pending
+/// connects.
 pub struct Peer {
     link: Arc<PeerLink>,
     tasks: JoinSet<()>,
@@ -37,9 +38,9 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(host: HostId, address: Address, context: Arc<NetworkContext>) -> Self {
-        let (resolved, overdue_state) = Default::default();
-        let calls = Semaphore::new(MAX_CALLS);
-        let link = Arc::new(PeerLink { host, address, context, resolved, calls, overdue_state });
+        let (resolved, overdue) = Default::default();
+        let permits = Semaphore::new(MAX_CONNECTING);
+        let link = Arc::new(PeerLink { host, address, context, resolved, permits, overdue });
         let mut tasks = JoinSet::new();
         if host != link.context.me {
             tasks.spawn(link.clone().probe());
@@ -51,8 +52,8 @@ impl Peer {
         while self.tasks.try_join_next().is_some() {}
         let link = self.link.clone();
         self.tasks.spawn(async move {
-            let _turn = link.calls.acquire().await;
-            let stream = link.expect(link.call(Some((rank, peer)))).await;
+            let _permit = link.permits.acquire().await;
+            let stream = link.watch_overdue(link.connect(Some((rank, peer)))).await;
             link.context.hand_over(rank, peer, stream);
         });
     }
@@ -63,28 +64,29 @@ struct PeerLink {
     address: Address,
     context: Arc<NetworkContext>,
     resolved: OnceCell<Vec<SocketAddr>>,
-    calls: Semaphore,
-    overdue_state: Mutex<Overdue>,
+    permits: Semaphore,
+    overdue: Mutex<Overdue>,
 }
 
 #[derive(Default)]
 struct Overdue {
-    /// How many answers are overdue.
-    overdue: usize,
+    /// How many responses are overdue.
+    count: usize,
     /// Why the last try failed, if it did.
     cause: Option<io::Error>,
 }
 
 impl PeerLink {
-    fn overdue_state(&self) -> MutexGuard<'_, Overdue> {
-        self.overdue_state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn overdue(&self) -> MutexGuard<'_, Overdue> {
+        self.overdue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Ranks do not beat, so only this notices a link that has gone silent.
+    /// Exchanges heartbeats with the other daemon. Ranks send none over their own connections, so
+    /// only this notices a link that has gone silent.
     async fn probe(self: Arc<Self>) {
         let mut stream: Option<TcpStream> = None;
         loop {
-            // The first wait also keeps the probe out of the way of a repair's calls.
+            // Sleeping first also keeps the probe from competing with a repair's connects.
             sleep(self.context.timeout / PROBE_BEATS).await;
             let beat = async {
                 if let Some(mut open) = stream.take()
@@ -93,49 +95,49 @@ impl PeerLink {
                 {
                     return open;
                 }
-                self.call(None).await
+                self.connect(None).await
             };
-            stream = Some(self.expect(beat).await);
+            stream = Some(self.watch_overdue(beat).await);
         }
     }
 
-    /// Waits for `answer`, and has the launcher know while it is overdue.
-    async fn expect<T>(&self, answer: impl Future<Output = T>) -> T {
-        let mut answer = pin!(answer);
-        if let Some(answer) = within(self.context.timeout, &mut answer).await {
-            return answer;
+    /// Waits for `response`. The launcher is told that the host is unreachable while any is
+    /// overdue.
+    async fn watch_overdue<T>(&self, response: impl Future<Output = T>) -> T {
+        let mut response = pin!(response);
+        if let Some(response) = within(self.context.timeout, &mut response).await {
+            return response;
         }
         self.count_overdue(1);
-        let answer = answer.await;
+        let response = response.await;
         self.count_overdue(-1);
-        answer
+        response
     }
 
     fn count_overdue(&self, change: isize) {
-        let mut overdue_state = self.overdue_state();
-        let before = overdue_state.overdue;
-        overdue_state.overdue = before.saturating_add_signed(change);
+        let mut overdue = self.overdue();
+        let before = overdue.count;
+        overdue.count = before.saturating_add_signed(change);
         if before == 0 {
-            let cause =
-                overdue_state.cause.as_ref().map_or("no answer".into(), io::Error::to_string);
+            let cause = overdue.cause.as_ref().map_or("no answer".into(), io::Error::to_string);
             let cause = format!("port {}: {cause}", self.address.port);
-            self.context.tell(NetworkEvent::Report(Report::Unreachable(self.host, cause)));
-        } else if overdue_state.overdue == 0 {
-            self.context.tell(NetworkEvent::Report(Report::Reachable(self.host)));
+            self.context.send_event(NetworkEvent::Report(Report::Unreachable(self.host, cause)));
+        } else if overdue.count == 0 {
+            self.context.send_event(NetworkEvent::Report(Report::Reachable(self.host)));
         }
     }
 
-    /// Calls until it gets through.
-    async fn call(&self, ranks: Option<(ProcId, ProcId)>) -> TcpStream {
-        let call = Call { from: self.context.me, to: self.host, ranks };
+    /// Tries until a handshake succeeds.
+    async fn connect(&self, ranks: Option<(ProcId, ProcId)>) -> TcpStream {
+        let request = ConnectRequest { from: self.context.me, to: self.host, ranks };
         let mut wait = FIRST_RETRY;
         loop {
-            match self.try_call(call).await {
+            match self.try_connect(request).await {
                 Ok(stream) => {
-                    self.overdue_state().cause = None;
+                    self.overdue().cause = None;
                     return stream;
                 }
-                Err(cause) => self.overdue_state().cause = Some(cause),
+                Err(cause) => self.overdue().cause = Some(cause),
             }
             sleep(wait).await;
             wait = LAST_RETRY.min(wait * 2);
@@ -143,14 +145,14 @@ impl PeerLink {
     }
 
     /// A name's addresses are tried together, since some may lead nowhere.
-    async fn try_call(&self, call: Call) -> io::Result<TcpStream> {
+    async fn try_connect(&self, request: ConnectRequest) -> io::Result<TcpStream> {
         let addresses = self.resolved.get_or_try_init(|| self.resolve()).await?;
-        let connect = async |&address: &SocketAddr| {
+        let open = async |&address: &SocketAddr| {
             let socket = new_socket(address.ip(), self.context.min_fd)?;
             TcpSocket::from_std_stream(socket.into()).connect(address).await
         };
-        let (mut stream, _) = select_ok(addresses.iter().map(|it| Box::pin(connect(it)))).await?;
-        call.make(&self.context.key, &mut stream).await?;
+        let (mut stream, _) = select_ok(addresses.iter().map(|it| Box::pin(open(it)))).await?;
+        request.connect(&self.context.key, &mut stream).await?;
         Ok(stream)
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use ulfm_launch::record::{Death, Reason, Record};
 
 use super::runner::{MAX_OUTPUT_BYTES, Run, Runner};
-use super::watch::{Ending, Halt};
+use super::watch::{Abort, Ending};
 
 /// How much of a line that differs is shown.
 const EXCERPT_BYTES: usize = 160;
@@ -45,7 +45,7 @@ impl Verdict {
 }
 
 /// A verdict and, unless it is `Right`, the reason.
-pub type Judgement = (Verdict, Option<String>);
+pub type Assessment = (Verdict, Option<String>);
 
 // What makes a run right or refused. A doc comment would replace the command's own help.
 #[derive(Args)]
@@ -64,85 +64,85 @@ pub struct Criteria {
     refusal_status: Vec<u8>,
 }
 
-pub struct Judge {
+pub struct Checker {
     criteria: Criteria,
     expected: Vec<u8>,
-    /// A program that loses processes even with no fault is not blamed for that.
-    crashes_anyway: bool,
+    /// Whether the fault-free run lost a process too. Such deaths are then not counted as crashes.
+    crashes_without_faults: bool,
 }
 
-impl Judge {
+impl Checker {
     pub fn new(criteria: Criteria, fault_free: &Run) -> Self {
-        let crashes_anyway = own_crash(&fault_free.record).is_some();
-        Self { criteria, expected: fault_free.stdout.clone(), crashes_anyway }
+        let crashes_without_faults = own_crash(&fault_free.record).is_some();
+        Self { criteria, expected: fault_free.stdout.clone(), crashes_without_faults }
     }
 
-    /// Whether it has nothing to tell a wrong run by.
-    pub fn is_blind(&self) -> bool {
+    /// Whether no run can be found wrong: there is no `--check`, and no expected output.
+    pub fn has_no_reference(&self) -> bool {
         self.criteria.check.is_none() && self.expected.is_empty()
     }
 
     /// `run` must be the last that `runner` made, and had `limit` to end in.
-    pub fn judge(&self, run: &Run, runner: &Runner, limit: Duration) -> Result<Judgement, Halt> {
+    pub fn check(&self, run: &Run, runner: &Runner, limit: Duration) -> Result<Assessment, Abort> {
         let because = |verdict, reason: String| Ok((verdict, Some(reason)));
         let status = match run.ending {
             Ending::Exited(status) => status,
             Ending::TimedOut(limit) => {
                 return because(Verdict::Hung, format!("it had not ended after {limit:.1?}"));
             }
-            Ending::Flooded => {
+            Ending::TooMuchOutput => {
                 let most = MAX_OUTPUT_BYTES >> 20;
                 return because(Verdict::Wrong, format!("it printed more than {most} MiB"));
             }
         };
         let Some(end) = &run.record.end else {
             if status.code().is_some() {
-                return Err(Halt::Error("a job's record has no end: is the disk full?".into()));
+                return Err(Abort::Error("a job's record has no end: is the disk full?".into()));
             }
             return because(Verdict::Crashed, format!("the launcher died of {status}"));
         };
-        let said = end.message.clone().unwrap_or_else(|| end.reason.to_string());
-        match (end.reason, own_crash(&run.record).filter(|_| !self.crashes_anyway)) {
-            (Reason::NotStarted | Reason::Interrupted, _) => Err(Halt::Error(said)),
-            (Reason::Finished, crash) => match (self.fault_in_output(run, runner, limit)?, crash) {
-                (Some(fault), _) => because(Verdict::Wrong, fault),
+        let message = end.message.clone().unwrap_or_else(|| end.reason.to_string());
+        match (end.reason, own_crash(&run.record).filter(|_| !self.crashes_without_faults)) {
+            (Reason::NotStarted | Reason::Interrupted, _) => Err(Abort::Error(message)),
+            (Reason::Finished, crash) => match (self.output_error(run, runner, limit)?, crash) {
+                (Some(error), _) => because(Verdict::Wrong, error),
                 (None, Some(crash)) => because(Verdict::Crashed, crash.message.clone()),
                 (None, None) => Ok((Verdict::Right, None)),
             },
             (_, Some(crash)) => because(Verdict::Crashed, crash.message.clone()),
             (Reason::StateLost | Reason::NoRoom | Reason::NobodyTold | Reason::NoRankLeft, _) => {
-                because(Verdict::Refused, said)
+                because(Verdict::Refused, message)
             }
             (Reason::Aborted | Reason::Error, _)
                 if self.criteria.refusal_status.contains(&end.status) =>
             {
-                because(Verdict::Refused, said)
+                because(Verdict::Refused, message)
             }
-            _ => because(Verdict::Crashed, said),
+            _ => because(Verdict::Crashed, message),
         }
     }
 
-    fn fault_in_output(
+    fn output_error(
         &self,
         run: &Run,
         runner: &Runner,
         limit: Duration,
-    ) -> Result<Option<String>, Halt> {
+    ) -> Result<Option<String>, Abort> {
         let Some(script) = &self.criteria.check else {
             return Ok(difference(&self.expected, &run.stdout, self.criteria.any_order));
         };
-        match runner.check(script, limit.max(CHECK_LIMIT))? {
+        match runner.run_check(script, limit.max(CHECK_LIMIT))? {
             (Ending::Exited(status), _) if status.success() => Ok(None),
-            (Ending::Exited(status), said) => {
-                let said = said.map(|line| format!(": {line}")).unwrap_or_default();
-                Ok(Some(format!("the check failed ({status}){said}")))
+            (Ending::Exited(status), message) => {
+                let message = message.map(|line| format!(": {line}")).unwrap_or_default();
+                Ok(Some(format!("the check failed ({status}){message}")))
             }
-            _ => Err(Halt::Error("the --check command does not end".into())),
+            _ => Err(Abort::Error("the --check command does not end".into())),
         }
     }
 }
 
-/// The first death that the program brought on itself. A repair may well have hidden it.
+/// The first death that no fault or lost node caused. A repair may have hidden it.
 fn own_crash(record: &Record) -> Option<&Death> {
     let is_on_lost_node = |death: &Death| {
         let host = record.processes.get(&death.process).map(|process| &process.start.host);
