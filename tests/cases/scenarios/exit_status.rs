@@ -158,7 +158,10 @@ async fn crashes_with_progress_between_them_are_no_loop(world: Comm) -> Result<(
     let step = async |comm: &Comm, steps: &mut u32| {
         comm.barrier().await?;
         own_steps += 1;
-        assert!(comm.rank() != 1 || own_steps <= 2, "each holder of rank 1 lasts two steps");
+        // A crash races with the commit of the step before, so a replacement resumes at the step
+        // that crashed or one earlier. Either way it passes that step, and crashes two steps later.
+        let is_due = own_steps > 2 && steps.is_multiple_of(2);
+        assert!(comm.rank() != 1 || !is_due, "rank 1 crashes at every second step");
         *steps += 1;
         Ok(if *steps < 16 { ulfm::Step::Again } else { ulfm::Step::Done })
     };
