@@ -32,13 +32,13 @@ impl Attributes {
         self.0.borrow().iter().find(|(keyval, _)| keyval.key == key).copied()
     }
 
-    pub fn set(&self, comm: RawComm, keyval: Keyval, value: Value) -> Result<()> {
+    pub fn set(&self, comm: RawComm, keyval: Keyval, value: Value) -> Result {
         self.delete(comm, keyval.key)?;
         self.0.borrow_mut().push((keyval, value));
         Ok(())
     }
 
-    pub fn delete(&self, comm: RawComm, key: c_int) -> Result<()> {
+    pub fn delete(&self, comm: RawComm, key: c_int) -> Result {
         let Some((keyval, value)) = self.find(key) else { return Ok(()) };
         if let Some(delete) = keyval.delete {
             // SAFETY: the program gave this function for exactly this call.
@@ -53,7 +53,7 @@ impl Attributes {
     }
 
     /// Gives a duplicate of `comm` the attributes whose keyvals say so.
-    pub fn copy_to(&self, comm: RawComm, duplicate: &Self) -> Result<()> {
+    pub fn copy_to(&self, comm: RawComm, duplicate: &Self) -> Result {
         let originals = self.0.borrow().clone();
         for (keyval, original) in originals {
             let Keyval { key, copy: Some(copy), extra, .. } = keyval else { continue };
@@ -72,7 +72,7 @@ impl Attributes {
     }
 }
 
-fn run_callback(callback: impl FnOnce() -> c_int) -> Result<()> {
+fn run_callback(callback: impl FnOnce() -> c_int) -> Result {
     let code = calling_back(callback);
     ensure(code == 0, Class(code), "an attribute's callback failed")
 }

@@ -29,6 +29,11 @@ impl Address {
 pub struct Raw(pub Address, pub c_int, pub Handle<Datatype>);
 
 impl Raw {
+    /// The same count and datatype, at another address.
+    pub fn at(self, address: Address) -> Self {
+        Self(address, self.1, self.2)
+    }
+
     #[inline(always)]
     pub fn check(self) -> Result<Buffer> {
         self.check_repeated(1)
@@ -193,10 +198,7 @@ pub fn copy_of(parts: &[Buffer]) -> Result<Vec<u8>> {
 }
 
 /// Has `fill` produce the data of `parts`, one after another.
-pub async fn receive(
-    parts: &[Buffer],
-    fill: impl AsyncFnOnce(&mut [u8]) -> Result<()>,
-) -> Result<()> {
+pub async fn receive(parts: &[Buffer], fill: impl AsyncFnOnce(&mut [u8]) -> Result) -> Result {
     if let Some(run) = one_run(parts) {
         // SAFETY: the C caller keeps a receive buffer valid, and does not touch it. See `Buffer`.
         return fill(unsafe { &mut *run }).await;

@@ -94,12 +94,12 @@ impl Communicator {
             .ok_or_else(|| MpiError::new(Class::COMM, "it needs an intercommunicator"))
     }
 
-    pub fn check_intra(&self) -> Result<()> {
+    pub fn check_intra(&self) -> Result {
         ensure(self.remote_group().is_none(), Class::COMM, "it does not take an intercommunicator")
     }
 
     /// Deletes the newest first. A callback may set or delete others meanwhile.
-    pub fn delete_attributes(&self) -> Result<()> {
+    pub fn delete_attributes(&self) -> Result {
         while let Some(key) = self.attributes.newest_key() {
             self.attributes.delete(self.handle().raw(), key)?;
         }
@@ -107,7 +107,7 @@ impl Communicator {
     }
 
     /// Ends the handle. The engine frees the communicator once its last operation is complete.
-    pub fn free(&self) -> Result<()> {
+    pub fn free(&self) -> Result {
         self.handle().get_own()?;
         self.delete_attributes()?;
         MpiComm::from_raw(self.errhandler.comm.replace(MpiComm::NULL.raw())).remove()
@@ -119,7 +119,7 @@ pub fn unique_id(comm: &Comm, serial: u64) -> CommId {
     CommId(0).derive(&[comm.group().member(comm.rank()).0, serial])
 }
 
-pub fn define_predefined(mut world: Comm) -> Result<()> {
+pub fn define_predefined(mut world: Comm) -> Result {
     let alone =
         world.establish(unique_id(&world, 0), &world.group().include(&[world.rank()])?, None);
     if let Some(parent) = world.take_parent() {

@@ -4,7 +4,6 @@
 //! anything. A call therefore has two stages. [`guarded`] does the work and drops all that it held.
 //! Then [`Raised::deliver`] calls the handler. The exported function holds only its arguments.
 
-use std::any::type_name;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -15,54 +14,30 @@ use crate::error::{Class, MpiError, Result};
 use crate::error_codes;
 use crate::session::{self, session};
 
-/// Runs a function that works even before `MPI_Init` and after `MPI_Finalize`.
+/// Runs the C function `name`, which works even before `MPI_Init` and after `MPI_Finalize`.
 #[inline(always)]
-pub fn anytime<F: FnOnce() -> Result<()>>(work: F) -> c_int {
-    enter(type_name::<F>(), work)
+pub fn anytime(name: &str, work: impl FnOnce() -> Result) -> c_int {
+    guarded(name, work).map_or(0, Raised::deliver)
 }
 
 /// Runs a function that belongs to no communicator.
 #[inline(always)]
-pub fn call<F: FnOnce() -> Result<()>>(work: F) -> c_int {
-    call_as(type_name::<F>(), work)
-}
-
-/// [`call`], for a caller that states the name of the C function.
-#[inline(always)]
-pub fn call_as(name: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
-    enter(name, || session().and_then(|_| work()))
+pub fn call(name: &str, work: impl FnOnce() -> Result) -> c_int {
+    anytime(name, || session().and_then(|_| work()))
 }
 
 /// Runs a function whose errors go to the handler of `comm`.
 #[inline(always)]
-pub fn on<F>(comm: MpiComm, work: F) -> c_int
-where
-    F: FnOnce(&Rc<Communicator>) -> Result<()>,
-{
-    on_as(type_name::<F>(), comm, work)
-}
-
-/// [`on`], for a caller that states the name of the C function.
-#[inline(always)]
-pub fn on_as<F>(name: &'static str, comm: MpiComm, work: F) -> c_int
-where
-    F: FnOnce(&Rc<Communicator>) -> Result<()>,
-{
-    enter(name, || {
+pub fn on(name: &str, comm: MpiComm, work: impl FnOnce(&Rc<Communicator>) -> Result) -> c_int {
+    anytime(name, || {
         let comm = comm.get().or_else(|error| session().and(Err(error)))?;
         work(&comm).map_err(|error| error.raised_on(&comm.errhandler))
     })
 }
 
-/// `path` is the name of the C function, or the type name of a closure inside that function.
-#[inline(always)]
-fn enter(path: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
-    guarded(path, work).map_or(0, Raised::deliver)
-}
-
 #[inline]
-fn guarded(path: &'static str, work: impl FnOnce() -> Result<()>) -> Option<Raised> {
-    let outcome = AssertUnwindSafe(|| work().err().map(|error| Raised::new(path, error)));
+fn guarded(name: &str, work: impl FnOnce() -> Result) -> Option<Raised> {
+    let outcome = AssertUnwindSafe(|| work().err().map(|error| Raised::new(name, error)));
     // A panic may leave any state inconsistent. The process exits, and its peers see a failure.
     catch_unwind(outcome).unwrap_or_else(|_| session::exit_after_panic())
 }
@@ -77,8 +52,7 @@ struct Raised {
 
 impl Raised {
     #[cold]
-    fn new(path: &str, error: MpiError) -> Self {
-        let function = path.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(path);
+    fn new(function: &str, error: MpiError) -> Self {
         let (code, cause) = (error.class().0, format!("{function}: {}", error.0.message));
         error_codes::set_latest(code, cause);
         let slot =

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use crate::errhandler::ErrhandlerSlot;
 
-pub type Result<T, E = MpiError> = std::result::Result<T, E>;
+pub type Result<T = (), E = MpiError> = std::result::Result<T, E>;
 
 /// An error class. Every code that the library returns is its own class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +112,7 @@ pub fn fail<T>(class: Class, message: impl Display) -> Result<T> {
 }
 
 #[inline]
-pub fn ensure(holds: bool, class: Class, message: impl Display) -> Result<()> {
+pub fn ensure(holds: bool, class: Class, message: impl Display) -> Result {
     if holds { Ok(()) } else { fail(class, message) }
 }
 

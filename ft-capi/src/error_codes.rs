@@ -59,7 +59,7 @@ pub fn explain(code: c_int) -> String {
 }
 
 /// With no `class`, the new code is a class of its own.
-pub fn add_code(class: Option<c_int>, code: Ptr<c_int>) -> Result<()> {
+pub fn add_code(class: Option<c_int>, code: Ptr<c_int>) -> Result {
     ensure(ADDED.borrow().len() < MAX_ADDED_CODES, Class::NO_MEM, "too many error codes")?;
     let next = last_used_code() + 1;
     code.set(next)?;

@@ -1,9 +1,9 @@
 //! The C library: `mpi.h`, `mpi-ext.h` and `ulfm.h`, as a layer over [`ulfm_core::Comm`].
 //!
 //! The headers are the interface; this crate has none for Rust. The exported functions are in
-//! `calls`, and the other modules hold the objects that they work on. Each function hands its work
-//! to `entry`, which keeps panics out of C and runs the error handler. All that the C caller must
-//! guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `single_threaded!`.
+//! `calls`, and the other modules hold the objects that they work on. `exports!` runs each function
+//! through `entry`, which keeps panics out of C and runs the error handler. All that the C caller
+//! must guarantee is stated once, on `pointer::Ptr`, `buffer::Buffer` and `single_threaded!`.
 
 mod abi;
 mod attributes;

@@ -31,12 +31,12 @@ impl<T: Copy> Ptr<T> {
 
     /// Rejects null. A call checks its result pointers so before work that cannot be undone.
     #[inline]
-    pub fn check(self) -> Result<()> {
+    pub fn check(self) -> Result {
         if self.is_null() { fail(Class::ARG, "a pointer argument is null") } else { Ok(()) }
     }
 
     /// Like [`check`](Self::check), but an empty array may be null.
-    pub fn check_array(self, len: usize) -> Result<()> {
+    pub fn check_array(self, len: usize) -> Result {
         if len == 0 { Ok(()) } else { self.check() }
     }
 
@@ -47,7 +47,7 @@ impl<T: Copy> Ptr<T> {
     }
 
     #[inline]
-    pub fn set(self, value: T) -> Result<()> {
+    pub fn set(self, value: T) -> Result {
         self.check().map(|()| self.set_if_wanted(value))
     }
 
@@ -70,7 +70,7 @@ impl<T: Copy> Ptr<T> {
         (0..len).map(|index| self.at(index).get()).collect()
     }
 
-    pub fn fill(self, values: impl IntoIterator<Item = T>) -> Result<()> {
+    pub fn fill(self, values: impl IntoIterator<Item = T>) -> Result {
         values.into_iter().enumerate().try_for_each(|(index, value)| self.at(index).set(value))
     }
 }

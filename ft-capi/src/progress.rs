@@ -140,7 +140,7 @@ pub fn test<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Option<T> {
 }
 
 /// Waits for the sends on `comm`, including those whose requests the program has freed.
-pub fn finish_sends(comm: &Communicator) -> Result<()> {
+pub fn finish_sends(comm: &Communicator) -> Result {
     let requests = TRANSFERS.requests.borrow().clone();
     for request in
         requests.iter().filter(|request| Rc::ptr_eq(&request.errhandler, &comm.errhandler))

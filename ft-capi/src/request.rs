@@ -35,7 +35,7 @@ pub enum State {
     Sending(Sending),
     Receiving(Receiving),
     /// A collective, an agreement or a shrink.
-    Task(LocalBoxFuture<'static, Result<()>>),
+    Task(LocalBoxFuture<'static, Result>),
     Complete(Completion),
 }
 
@@ -120,7 +120,7 @@ impl Request {
     }
 
     /// Frees a request that has been reported complete, or makes a persistent one inactive.
-    pub fn retire(&self, handle: Ptr<Handle<Self>>) -> Result<()> {
+    pub fn retire(&self, handle: Ptr<Handle<Self>>) -> Result {
         self.state.replace(State::Inactive);
         if self.persistent.is_some() { Ok(()) } else { handle.free() }
     }
@@ -131,7 +131,7 @@ impl Request {
     }
 
     /// Starts a persistent request again.
-    pub fn restart(&self) -> Result<()> {
+    pub fn restart(&self) -> Result {
         let is_inactive = matches!(*self.state.borrow(), State::Inactive);
         let Some(args) = self.persistent.as_ref().filter(|_| is_inactive) else {
             return fail(Class::REQUEST, "the request is active, or is not persistent");
@@ -140,7 +140,7 @@ impl Request {
         Ok(())
     }
 
-    pub fn check_not_collective(&self) -> Result<()> {
+    pub fn check_not_collective(&self) -> Result {
         let is_task = matches!(*self.state.borrow(), State::Task(_));
         ensure(!is_task, Class::REQUEST, "a collective request can only be completed")
     }

@@ -150,7 +150,7 @@ impl<T: Object> Handle<T> {
     }
 
     /// Ends the handle. The object lasts for as long as anything still uses it.
-    pub fn remove(self) -> Result<()> {
+    pub fn remove(self) -> Result {
         let _object = self.get_own()?;
         T::table().slots.borrow_mut()[self.index()].1 = None;
         let next = Self(self.0.wrapping_add(1 << GENERATION_SHIFT), PhantomData);
@@ -161,13 +161,13 @@ impl<T: Object> Handle<T> {
 
 impl<T: Object> Ptr<Handle<T>> {
     /// Makes a handle for `object`, and writes it to this result.
-    pub fn give(self, object: impl Into<Rc<T>>) -> Result<()> {
+    pub fn give(self, object: impl Into<Rc<T>>) -> Result {
         self.check()?;
         self.set(Handle::new(object)?)
     }
 
     /// Ends the caller's handle, and sets it to null.
-    pub fn free(self) -> Result<()> {
+    pub fn free(self) -> Result {
         self.get()?.remove()?;
         self.set(Handle::NULL)
     }

@@ -23,20 +23,20 @@ use crate::pointer::{Ptr, natural, rank_among};
 #[derive(Clone)]
 pub struct Completion {
     pub status: Status,
-    pub result: Result<()>,
+    pub result: Result,
 }
 
 impl Completion {
     #[inline]
-    pub fn report(self, status: Ptr<Status>) -> Result<()> {
+    pub fn report(self, status: Ptr<Status>) -> Result {
         status.report(self.status);
         self.result
     }
 }
 
-impl From<Result<()>> for Completion {
+impl From<Result> for Completion {
     #[inline]
-    fn from(result: Result<()>) -> Self {
+    fn from(result: Result) -> Self {
         Self { status: Status::EMPTY, result }
     }
 }

@@ -56,54 +56,47 @@ fn predefined(key: c_int) -> Result<Option<Value>> {
     Ok(Some(place.as_ptr().cast()))
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_create_keyval(
-    copy: Option<CopyFn>,
-    delete: Option<DeleteFn>,
-    result: Ptr<c_int>,
-    extra: Value,
-) -> c_int {
-    call(|| {
+exports!(
+    fn MPI_Comm_create_keyval(
+        copy: Option<CopyFn>,
+        delete: Option<DeleteFn>,
+        result: Ptr<c_int>,
+        extra: Value,
+    ) -> Result {
         let key = NEXT_KEY.get();
         ensure(key < c_int::MAX, Class::NO_MEM, "there are no keyvals left")?;
         result.set(key)?;
         NEXT_KEY.set(key + 1);
         KEYVALS.borrow_mut().insert(key, Keyval { key, copy, delete, extra });
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_free_keyval(key: Ptr<c_int>) -> c_int {
-    call(|| {
+    fn MPI_Comm_free_keyval(key: Ptr<c_int>) -> Result {
         let freed = keyval(key.get()?)?;
         KEYVALS.borrow_mut().remove(&freed.key);
         key.set(0)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_set_attr(comm: MpiComm, key: c_int, value: Value) -> c_int {
-    on(comm, |comm| comm.attributes.set(comm.handle().raw(), keyval(key)?, value))
-}
+    fn MPI_Comm_set_attr(comm: CommRef, key: c_int, value: Value) -> Result {
+        comm.attributes.set(comm.handle().raw(), keyval(key)?, value)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_get_attr(
-    comm: MpiComm,
-    key: c_int,
-    result: Ptr<Value>,
-    flag: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| match predefined(key)?.or(comm.attributes.find(key).map(|(_, value)| value)) {
-        Some(value) => result.set(value).and(flag.set(1)),
-        None => keyval(key).and_then(|_| flag.set(0)),
-    })
-}
+    fn MPI_Comm_get_attr(
+        comm: CommRef,
+        key: c_int,
+        result: Ptr<Value>,
+        flag: Ptr<c_int>,
+    ) -> Result {
+        match predefined(key)?.or(comm.attributes.find(key).map(|(_, value)| value)) {
+            Some(value) => result.set(value).and(flag.set(1)),
+            None => keyval(key).and_then(|_| flag.set(0)),
+        }
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_delete_attr(comm: MpiComm, key: c_int) -> c_int {
-    on(comm, |comm| match comm.attributes.find(key) {
-        Some(_) => comm.attributes.delete(comm.handle().raw(), key),
-        None => keyval(key).map(drop),
-    })
-}
+    fn MPI_Comm_delete_attr(comm: CommRef, key: c_int) -> Result {
+        match comm.attributes.find(key) {
+            Some(_) => comm.attributes.delete(comm.handle().raw(), key),
+            None => keyval(key).map(drop),
+        }
+    }
+);

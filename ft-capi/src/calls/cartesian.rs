@@ -30,7 +30,7 @@ fn grid_of(comm: &Communicator) -> Result<&Grid> {
     comm.grid.as_ref().map_or_else(|| fail(Class::TOPOLOGY, "it has no Cartesian topology"), Ok)
 }
 
-fn write_coordinates(grid: &Grid, rank: usize, room: c_int, out: Ptr<c_int>) -> Result<()> {
+fn write_coordinates(grid: &Grid, rank: usize, room: c_int, out: Ptr<c_int>) -> Result {
     let fits = natural(room, Class::ARG, "the length")? >= grid.0.len();
     ensure(fits, Class::ARG, "the array is shorter than the number of dimensions")?;
     out.fill((0..grid.0.len()).map(|axis| grid.coordinate(rank, axis) as c_int))
@@ -51,9 +51,8 @@ fn balanced_factors(product: usize, count: usize, most: usize) -> Option<Vec<usi
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Dims_create(nodes: c_int, ndims: c_int, dims: Ptr<c_int>) -> c_int {
-    call(|| {
+exports!(
+    fn MPI_Dims_create(nodes: c_int, ndims: c_int, dims: Ptr<c_int>) -> Result {
         let given = dims.to_vec(natural(ndims, Class::DIMS, "the number of dimensions")?)?;
         let mut left = natural(nodes, Class::DIMS, "the number of ranks")?;
         for &len in given.iter().filter(|&&len| len != 0) {
@@ -65,38 +64,31 @@ extern "C-unwind" fn MPI_Dims_create(nodes: c_int, ndims: c_int, dims: Ptr<c_int
             return fail(Class::DIMS, format_args!("no grid of {nodes} has the form {given:?}"));
         };
         open.into_iter().zip(factors).try_for_each(|(at, len)| dims.at(at).set(len as c_int))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_create(
-    comm: MpiComm,
-    ndims: c_int,
-    dims: Ptr<c_int>,
-    periods: Ptr<c_int>,
-    _reorder: c_int,
-    out: NewComm,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Cart_create(
+        comm: CommRef,
+        ndims: c_int,
+        dims: Ptr<c_int>,
+        periods: Ptr<c_int>,
+        _reorder: c_int,
+        out: NewComm,
+    ) -> Result {
         let (grid, rank) = read_grid(comm, ndims, dims, periods)?;
         split(comm, rank.map(|_| 0), 0, Some(grid), out)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_map(
-    comm: MpiComm,
-    ndims: c_int,
-    dims: Ptr<c_int>,
-    periods: Ptr<c_int>,
-    rank: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| rank.set(or_undefined(read_grid(comm, ndims, dims, periods)?.1)))
-}
+    fn MPI_Cart_map(
+        comm: CommRef,
+        ndims: c_int,
+        dims: Ptr<c_int>,
+        periods: Ptr<c_int>,
+        rank: Ptr<c_int>,
+    ) -> Result {
+        rank.set(or_undefined(read_grid(comm, ndims, dims, periods)?.1))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_sub(comm: MpiComm, keep: Ptr<c_int>, out: NewComm) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Cart_sub(comm: CommRef, keep: Ptr<c_int>, out: NewComm) -> Result {
         let (grid, mut kept, mut color) = (grid_of(comm)?, Vec::new(), 0);
         for (at, &axis) in grid.0.iter().enumerate() {
             match keep.at(at).get()? {
@@ -105,55 +97,35 @@ extern "C-unwind" fn MPI_Cart_sub(comm: MpiComm, keep: Ptr<c_int>, out: NewComm)
             }
         }
         split(comm, Some(color), 0, Some(Grid(kept)), out)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Topo_test(comm: MpiComm, kind: Ptr<c_int>) -> c_int {
-    on(comm, |comm| kind.set(if comm.grid.is_some() { CART } else { UNDEFINED }))
-}
+    fn MPI_Topo_test(comm: CommRef, kind: Ptr<c_int>) -> Result {
+        kind.set(if comm.grid.is_some() { CART } else { UNDEFINED })
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cartdim_get(comm: MpiComm, ndims: Ptr<c_int>) -> c_int {
-    on(comm, |comm| ndims.set(grid_of(comm)?.0.len() as c_int))
-}
+    fn MPI_Cartdim_get(comm: CommRef, ndims: Ptr<c_int>) -> Result {
+        ndims.set(grid_of(comm)?.0.len() as c_int)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_get(
-    comm: MpiComm,
-    room: c_int,
-    dims: Ptr<c_int>,
-    periods: Ptr<c_int>,
-    coordinates: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Cart_get(
+        comm: CommRef,
+        room: c_int,
+        dims: Ptr<c_int>,
+        periods: Ptr<c_int>,
+        coordinates: Ptr<c_int>,
+    ) -> Result {
         let grid = grid_of(comm)?;
         write_coordinates(grid, comm.rank(), room, coordinates)?;
         dims.fill(grid.0.iter().map(|axis| axis.len as c_int))?;
         periods.fill(grid.0.iter().map(|axis| axis.periodic.into()))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_coords(
-    comm: MpiComm,
-    rank: c_int,
-    room: c_int,
-    coordinates: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Cart_coords(comm: CommRef, rank: c_int, room: c_int, coordinates: Ptr<c_int>) -> Result {
         let grid = grid_of(comm)?;
         write_coordinates(grid, rank_among(rank, comm.size(), Class::RANK)?, room, coordinates)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_rank(
-    comm: MpiComm,
-    coordinates: Ptr<c_int>,
-    out: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Cart_rank(comm: CommRef, coordinates: Ptr<c_int>, out: Ptr<c_int>) -> Result {
         let mut rank = 0;
         for (at, axis) in grid_of(comm)?.0.iter().enumerate() {
             let Some(coordinate) = axis.wrap(coordinates.at(at).get()?.into()) else {
@@ -162,18 +134,15 @@ extern "C-unwind" fn MPI_Cart_rank(
             rank = rank * axis.len + coordinate;
         }
         out.set(rank as c_int)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cart_shift(
-    comm: MpiComm,
-    direction: c_int,
-    distance: c_int,
-    source: Ptr<c_int>,
-    destination: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Cart_shift(
+        comm: CommRef,
+        direction: c_int,
+        distance: c_int,
+        source: Ptr<c_int>,
+        destination: Ptr<c_int>,
+    ) -> Result {
         let (grid, axis) = (grid_of(comm)?, natural(direction, Class::DIMS, "the direction")?);
         ensure(axis < grid.0.len(), Class::DIMS, format_args!("there is no direction {axis}"))?;
         let (here, stride) = (grid.coordinate(comm.rank(), axis), grid.stride(axis));
@@ -183,5 +152,5 @@ extern "C-unwind" fn MPI_Cart_shift(
         };
         source.set(neighbour(-i64::from(distance)))?;
         destination.set(neighbour(distance.into()))
-    })
-}
+    }
+);

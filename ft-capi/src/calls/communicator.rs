@@ -1,7 +1,5 @@
 //! The local calls on a communicator, and freeing one.
 
-use std::rc::Rc;
-
 use ulfm_core::Group;
 
 use super::group;
@@ -12,45 +10,38 @@ use crate::progress;
 
 const MAX_OBJECT_NAME: usize = 128;
 
-fn release(handle: Ptr<MpiComm>, first: impl FnOnce(&Communicator) -> Result<()>) -> Result<()> {
+fn release(handle: Ptr<MpiComm>, first: impl FnOnce(&Communicator) -> Result) -> Result {
     let comm = handle.get()?.get()?;
     first(&comm).and_then(|()| comm.free()).map_err(|error| error.raised_on(&comm.errhandler))?;
     handle.set(Handle::NULL)
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_rank(comm: MpiComm, rank: Ptr<c_int>) -> c_int {
-    on(comm, |comm| rank.set(comm.rank() as c_int))
-}
+exports!(
+    fn MPI_Comm_rank(comm: CommRef, rank: Ptr<c_int>) -> Result {
+        rank.set(comm.rank() as c_int)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_size(comm: MpiComm, size: Ptr<c_int>) -> c_int {
-    on(comm, |comm| size.set(comm.size() as c_int))
-}
+    fn MPI_Comm_size(comm: CommRef, size: Ptr<c_int>) -> Result {
+        size.set(comm.size() as c_int)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_group(comm: MpiComm, out: Ptr<Handle<Group>>) -> c_int {
-    on(comm, |comm| group::give(out, comm.group().clone()))
-}
+    fn MPI_Comm_group(comm: CommRef, out: Ptr<Handle<Group>>) -> Result {
+        group::give(out, comm.group().clone())
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_test_inter(comm: MpiComm, flag: Ptr<c_int>) -> c_int {
-    on(comm, |comm| flag.set(comm.remote_group().is_some().into()))
-}
+    fn MPI_Comm_test_inter(comm: CommRef, flag: Ptr<c_int>) -> Result {
+        flag.set(comm.remote_group().is_some().into())
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_remote_size(comm: MpiComm, size: Ptr<c_int>) -> c_int {
-    on(comm, |comm| size.set(comm.remote()?.size() as c_int))
-}
+    fn MPI_Comm_remote_size(comm: CommRef, size: Ptr<c_int>) -> Result {
+        size.set(comm.remote()?.size() as c_int)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_remote_group(comm: MpiComm, out: Ptr<Handle<Group>>) -> c_int {
-    on(comm, |comm| group::give(out, comm.remote()?.clone()))
-}
+    fn MPI_Comm_remote_group(comm: CommRef, out: Ptr<Handle<Group>>) -> Result {
+        group::give(out, comm.remote()?.clone())
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_compare(comm: MpiComm, other: MpiComm, result: Ptr<c_int>) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Comm_compare(comm: CommRef, other: MpiComm, result: Ptr<c_int>) -> Result {
         let other = other.get()?;
         let remotes = match (comm.remote_group(), other.remote_group()) {
             (None, None) => IDENT,
@@ -60,30 +51,25 @@ extern "C-unwind" fn MPI_Comm_compare(comm: MpiComm, other: MpiComm, result: Ptr
         // The four results are numbered from the closest likeness to none.
         let closest = if Rc::ptr_eq(comm, &other) { IDENT } else { CONGRUENT };
         result.set(closest.max(remotes).max(group::compare(comm.group(), other.group())))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_set_name(comm: MpiComm, name: Ptr<c_char>) -> c_int {
-    on(comm, |comm| name.text().map(|name| drop(comm.name.replace(name))))
-}
+    fn MPI_Comm_set_name(comm: CommRef, name: Text) -> Result {
+        name.text().map(|name| drop(comm.name.replace(name)))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_get_name(comm: MpiComm, name: Ptr<c_char>, len: Ptr<c_int>) -> c_int {
-    on(comm, |comm| len.set(name.set_text(&comm.name.borrow(), MAX_OBJECT_NAME)?))
-}
+    fn MPI_Comm_get_name(comm: CommRef, name: Text, len: Ptr<c_int>) -> Result {
+        len.set(name.set_text(&comm.name.borrow(), MAX_OBJECT_NAME)?)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_get_parent(result: Ptr<MpiComm>) -> c_int {
-    call(|| result.set(parent().map_or(Handle::NULL, |parent| parent.handle())))
-}
+    fn MPI_Comm_get_parent(result: Ptr<MpiComm>) -> Result {
+        result.set(parent().map_or(Handle::NULL, |parent| parent.handle()))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_free(comm: Ptr<MpiComm>) -> c_int {
-    call(|| release(comm, |_| Ok(())))
-}
+    fn MPI_Comm_free(handle: Ptr<MpiComm>) -> Result {
+        release(handle, |_| Ok(()))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_disconnect(comm: Ptr<MpiComm>) -> c_int {
-    call(|| release(comm, progress::finish_sends))
-}
+    fn MPI_Comm_disconnect(handle: Ptr<MpiComm>) -> Result {
+        release(handle, progress::finish_sends)
+    }
+);

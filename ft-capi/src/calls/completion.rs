@@ -1,10 +1,9 @@
 //! The wait and test families.
 
-use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use super::prelude::*;
-use crate::abi::{Status, UNDEFINED};
+use crate::abi::UNDEFINED;
 use crate::progress::{test, wait};
 use crate::request::{Progress, Request};
 use crate::transfer::Completion;
@@ -51,7 +50,7 @@ impl Entry {
     }
 
     /// Tells the program how the request went, and retires it if it is complete.
-    fn report(&self, out: Ptr<Status>) -> Result<()> {
+    fn report(&self, out: Ptr<Status>) -> Result {
         let Some(request) = self.request.as_ref().filter(|_| self.progress != Progress::Inactive)
         else {
             out.set_if_wanted(Status::EMPTY);
@@ -107,7 +106,7 @@ fn report_any(
     found: Option<usize>,
     index: Ptr<c_int>,
     status: Ptr<Status>,
-) -> Result<()> {
+) -> Result {
     index.set(found.map_or(UNDEFINED, |at| at as c_int))?;
     let Some(at) = found else {
         status.set_if_wanted(Status::EMPTY);
@@ -117,7 +116,7 @@ fn report_any(
 }
 
 /// Reports several requests, each with its own error in its status.
-fn report_each<'a>(entries: impl Iterator<Item = &'a Entry>, statuses: Ptr<Status>) -> Result<()> {
+fn report_each<'a>(entries: impl Iterator<Item = &'a Entry>, statuses: Ptr<Status>) -> Result {
     let mut first: Option<MpiError> = None;
     for (at, entry) in entries.enumerate() {
         let error = entry.report(statuses.at(at)).err();
@@ -132,7 +131,7 @@ fn report_some(
     count: Ptr<c_int>,
     indices: Ptr<c_int>,
     statuses: Ptr<Status>,
-) -> Result<()> {
+) -> Result {
     if entries.iter().all(|entry| entry.progress == Progress::Inactive) {
         return count.set(UNDEFINED);
     }
@@ -142,32 +141,25 @@ fn report_some(
     report_each(found().map(|(entry, _)| entry), statuses)
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Wait(request: Handles, status: Ptr<Status>) -> c_int {
-    call(|| {
+exports!(
+    fn MPI_Wait(request: Handles, status: Ptr<Status>) -> Result {
         let mut entry = Entry::new(request)?;
         wait(|cx| entry.poll(cx));
         entry.report(status)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Test(request: Handles, flag: Ptr<c_int>, status: Ptr<Status>) -> c_int {
-    call(|| {
+    fn MPI_Test(request: Handles, flag: Ptr<c_int>, status: Ptr<Status>) -> Result {
         let mut entry = Entry::new(request)?;
         let found = test(|cx| entry.poll(cx));
         flag.set(entry.is_complete().into())?;
         found.map_or(Ok(()), |()| entry.report(status))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Request_get_status(
-    request: Handle<Request>,
-    flag: Ptr<c_int>,
-    status: Ptr<Status>,
-) -> c_int {
-    call(|| {
+    fn MPI_Request_get_status(
+        request: Handle<Request>,
+        flag: Ptr<c_int>,
+        status: Ptr<Status>,
+    ) -> Result {
         let mut completion = Some(Completion::from(Ok(())));
         if let Some(request) = look_up(request)? {
             completion = test(|cx| match request.advance(cx) {
@@ -177,93 +169,75 @@ extern "C-unwind" fn MPI_Request_get_status(
         }
         flag.set(completion.is_some().into())?;
         completion.map_or(Ok(()), |completion| completion.report(status))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Waitany(
-    count: c_int,
-    requests: Handles,
-    index: Ptr<c_int>,
-    status: Ptr<Status>,
-) -> c_int {
-    call(|| {
+    fn MPI_Waitany(
+        count: c_int,
+        requests: Handles,
+        index: Ptr<c_int>,
+        status: Ptr<Status>,
+    ) -> Result {
         index.check()?;
         let mut entries = Entry::all(count, requests)?;
         let found = wait(|cx| poll_any(&mut entries, cx));
         report_any(&entries, found, index, status)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Testany(
-    count: c_int,
-    requests: Handles,
-    index: Ptr<c_int>,
-    flag: Ptr<c_int>,
-    status: Ptr<Status>,
-) -> c_int {
-    call(|| {
+    fn MPI_Testany(
+        count: c_int,
+        requests: Handles,
+        index: Ptr<c_int>,
+        flag: Ptr<c_int>,
+        status: Ptr<Status>,
+    ) -> Result {
         let mut entries = Entry::all(count, requests)?;
         let Some(found) = test(|cx| poll_any(&mut entries, cx)) else {
             return flag.set(0).and(index.set(UNDEFINED));
         };
         flag.set(found.is_none_or(|at| entries[at].is_complete()).into())?;
         report_any(&entries, found, index, status)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Waitall(count: c_int, requests: Handles, statuses: Ptr<Status>) -> c_int {
-    call(|| {
+    fn MPI_Waitall(count: c_int, requests: Handles, statuses: Ptr<Status>) -> Result {
         let mut entries = Entry::all(count, requests)?;
         wait(|cx| poll_all(&mut entries, cx));
         report_each(entries.iter(), statuses)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Testall(
-    count: c_int,
-    requests: Handles,
-    flag: Ptr<c_int>,
-    statuses: Ptr<Status>,
-) -> c_int {
-    call(|| {
+    fn MPI_Testall(
+        count: c_int,
+        requests: Handles,
+        flag: Ptr<c_int>,
+        statuses: Ptr<Status>,
+    ) -> Result {
         let mut entries = Entry::all(count, requests)?;
         let found = test(|cx| poll_all(&mut entries, cx));
         flag.set(entries.iter().all(Entry::is_complete).into())?;
         found.map_or(Ok(()), |()| report_each(entries.iter(), statuses))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Waitsome(
-    count: c_int,
-    requests: Handles,
-    found: Ptr<c_int>,
-    indices: Ptr<c_int>,
-    statuses: Ptr<Status>,
-) -> c_int {
-    call(|| {
+    fn MPI_Waitsome(
+        count: c_int,
+        requests: Handles,
+        found: Ptr<c_int>,
+        indices: Ptr<c_int>,
+        statuses: Ptr<Status>,
+    ) -> Result {
         let mut entries = Entry::all(count, requests)?;
         found.check().and(indices.check_array(entries.len()))?;
         wait(|cx| poll_some(&mut entries, cx));
         report_some(&entries, found, indices, statuses)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Testsome(
-    count: c_int,
-    requests: Handles,
-    found: Ptr<c_int>,
-    indices: Ptr<c_int>,
-    statuses: Ptr<Status>,
-) -> c_int {
-    call(|| {
+    fn MPI_Testsome(
+        count: c_int,
+        requests: Handles,
+        found: Ptr<c_int>,
+        indices: Ptr<c_int>,
+        statuses: Ptr<Status>,
+    ) -> Result {
         let mut entries = Entry::all(count, requests)?;
         test(|cx| poll_some(&mut entries, cx));
         report_some(&entries, found, indices, statuses)
-    })
-}
+    }
+);

@@ -9,7 +9,6 @@ use super::intercomm;
 use super::prelude::*;
 use crate::abi::UNDEFINED;
 use crate::grid::Grid;
-use crate::progress::block_on;
 
 const TYPE_SHARED: c_int = 221;
 
@@ -20,7 +19,7 @@ pub fn split(
     key: i64,
     grid: Option<Grid>,
     out: NewComm,
-) -> Result<()> {
+) -> Result {
     out.set(Handle::NULL)?;
     let color = color.map(|color| color as u32);
     let part = match comm.remote_group() {
@@ -32,7 +31,7 @@ pub fn split(
     out.set(part.into_handle()?)
 }
 
-fn duplicate(comm: &Communicator, out: NewComm) -> Result<()> {
+fn duplicate(comm: &Communicator, out: NewComm) -> Result {
     out.set(Handle::NULL)?;
     let mut copy = comm.derive(block_on(comm.dup())?);
     copy.grid.clone_from(&comm.grid);
@@ -46,52 +45,34 @@ fn duplicate(comm: &Communicator, out: NewComm) -> Result<()> {
     out.set(copy.handle())
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_dup(comm: MpiComm, out: NewComm) -> c_int {
-    on(comm, |comm| duplicate(comm, out))
-}
+exports!(
+    fn MPI_Comm_dup(comm: CommRef, out: NewComm) -> Result {
+        duplicate(comm, out)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_dup_with_info(
-    comm: MpiComm,
-    info: Handle<Info>,
-    out: NewComm,
-) -> c_int {
-    on(comm, |comm| info.check().and_then(|()| duplicate(comm, out)))
-}
+    fn MPI_Comm_dup_with_info(comm: CommRef, info: Handle<Info>, out: NewComm) -> Result {
+        info.check().and_then(|()| duplicate(comm, out))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_split(
-    comm: MpiComm,
-    color: c_int,
-    key: c_int,
-    out: NewComm,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Comm_split(comm: CommRef, color: c_int, key: c_int, out: NewComm) -> Result {
         let color = (color != UNDEFINED).then(|| natural(color, Class::ARG, "the color"));
         split(comm, color.transpose()?, key.into(), None, out)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_split_type(
-    comm: MpiComm,
-    kind: c_int,
-    key: c_int,
-    info: Handle<Info>,
-    out: NewComm,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Comm_split_type(
+        comm: CommRef,
+        kind: c_int,
+        key: c_int,
+        info: Handle<Info>,
+        out: NewComm,
+    ) -> Result {
         info.check()?;
         ensure([TYPE_SHARED, UNDEFINED].contains(&kind), Class::ARG, "there is no such type")?;
         let host = comm.process().environment().host_of(comm.group().member(comm.rank()));
         split(comm, (kind == TYPE_SHARED).then_some(host), key.into(), None, out)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_create(comm: MpiComm, group: Handle<Group>, out: NewComm) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Comm_create(comm: CommRef, group: Handle<Group>, out: NewComm) -> Result {
         let group = group.get()?;
         let is_subset = group.difference(comm.group()).is_empty();
         ensure(is_subset, Class::GROUP, "the group has members that the communicator lacks")?;
@@ -102,5 +83,5 @@ extern "C-unwind" fn MPI_Comm_create(comm: MpiComm, group: Handle<Group>, out: N
             None => group.translate(0, comm.group()),
         });
         split(comm, color, rank.unwrap_or(0) as i64, None, out)
-    })
-}
+    }
+);

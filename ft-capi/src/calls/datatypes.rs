@@ -1,14 +1,10 @@
 //! Making datatypes.
 
-use std::rc::Rc;
-
 use super::prelude::*;
-use crate::datatype::{Bounds, Datatype, Piece, Type, narrow};
+use crate::datatype::{Bounds, Datatype, Piece, narrow};
 
 const ORDER_C: c_int = 0xc;
 const ORDER_FORTRAN: c_int = 0xf;
-
-type Ints = Ptr<c_int>;
 
 /// `elements` extents of `inner`, in bytes.
 fn scaled(elements: c_int, inner: Type) -> Result<isize> {
@@ -29,7 +25,7 @@ fn blocks(
     count: c_int,
     out: Ptr<Type>,
     describe: impl Fn(usize) -> Result<(c_int, isize, Type)>,
-) -> Result<()> {
+) -> Result {
     let pieces = (0..natural(count, Class::COUNT, "the count")?).map(|at| {
         let (len, offset, inner) = describe(at)?;
         Ok(Piece::block(offset, block_len(len)?, inner.get()?))
@@ -37,104 +33,93 @@ fn blocks(
     out.give(Datatype::of(pieces.collect::<Result<_>>()?)?)
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_contiguous(count: c_int, inner: Type, out: Ptr<Type>) -> c_int {
-    call(|| {
+exports!(
+    fn MPI_Type_contiguous(count: c_int, inner: Type, out: Ptr<Type>) -> Result {
         natural(count, Class::COUNT, "the count")?;
         out.give(vector(1, count, 0, inner)?)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_vector(
-    count: c_int,
-    len: c_int,
-    stride: c_int,
-    inner: Type,
-    out: Ptr<Type>,
-) -> c_int {
-    call(|| out.give(vector(count, len, scaled(stride, inner)?, inner)?))
-}
+    fn MPI_Type_vector(
+        count: c_int,
+        len: c_int,
+        stride: c_int,
+        inner: Type,
+        out: Ptr<Type>,
+    ) -> Result {
+        out.give(vector(count, len, scaled(stride, inner)?, inner)?)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_create_hvector(
-    count: c_int,
-    len: c_int,
-    stride: isize,
-    inner: Type,
-    out: Ptr<Type>,
-) -> c_int {
-    call(|| out.give(vector(count, len, stride, inner)?))
-}
+    fn MPI_Type_create_hvector(
+        count: c_int,
+        len: c_int,
+        stride: isize,
+        inner: Type,
+        out: Ptr<Type>,
+    ) -> Result {
+        out.give(vector(count, len, stride, inner)?)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_indexed(
-    count: c_int,
-    lens: Ints,
-    places: Ints,
-    inner: Type,
-    out: Ptr<Type>,
-) -> c_int {
-    let offset = |at| scaled(places.at(at).get()?, inner);
-    call(|| blocks(count, out, |at| Ok((lens.at(at).get()?, offset(at)?, inner))))
-}
+    fn MPI_Type_indexed(
+        count: c_int,
+        lens: Ints,
+        places: Ints,
+        inner: Type,
+        out: Ptr<Type>,
+    ) -> Result {
+        let offset = |at| scaled(places.at(at).get()?, inner);
+        blocks(count, out, |at| Ok((lens.at(at).get()?, offset(at)?, inner)))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_create_hindexed(
-    count: c_int,
-    lens: Ints,
-    offsets: Ptr<isize>,
-    inner: Type,
-    out: Ptr<Type>,
-) -> c_int {
-    call(|| blocks(count, out, |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, inner))))
-}
+    fn MPI_Type_create_hindexed(
+        count: c_int,
+        lens: Ints,
+        offsets: Ptr<isize>,
+        inner: Type,
+        out: Ptr<Type>,
+    ) -> Result {
+        blocks(count, out, |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, inner)))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_create_indexed_block(
-    count: c_int,
-    len: c_int,
-    places: Ints,
-    inner: Type,
-    out: Ptr<Type>,
-) -> c_int {
-    call(|| blocks(count, out, |at| Ok((len, scaled(places.at(at).get()?, inner)?, inner))))
-}
+    fn MPI_Type_create_indexed_block(
+        count: c_int,
+        len: c_int,
+        places: Ints,
+        inner: Type,
+        out: Ptr<Type>,
+    ) -> Result {
+        blocks(count, out, |at| Ok((len, scaled(places.at(at).get()?, inner)?, inner)))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_create_hindexed_block(
-    count: c_int,
-    len: c_int,
-    offsets: Ptr<isize>,
-    inner: Type,
-    out: Ptr<Type>,
-) -> c_int {
-    call(|| blocks(count, out, |at| Ok((len, offsets.at(at).get()?, inner))))
-}
+    fn MPI_Type_create_hindexed_block(
+        count: c_int,
+        len: c_int,
+        offsets: Ptr<isize>,
+        inner: Type,
+        out: Ptr<Type>,
+    ) -> Result {
+        blocks(count, out, |at| Ok((len, offsets.at(at).get()?, inner)))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_create_struct(
-    count: c_int,
-    lens: Ints,
-    offsets: Ptr<isize>,
-    types: Ptr<Type>,
-    out: Ptr<Type>,
-) -> c_int {
-    let field = |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, types.at(at).get()?));
-    call(|| blocks(count, out, field))
-}
+    fn MPI_Type_create_struct(
+        count: c_int,
+        lens: Ints,
+        offsets: Ptr<isize>,
+        types: Ptr<Type>,
+        out: Ptr<Type>,
+    ) -> Result {
+        let field = |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, types.at(at).get()?));
+        blocks(count, out, field)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_create_subarray(
-    ndims: c_int,
-    sizes: Ints,
-    subsizes: Ints,
-    starts: Ints,
-    order: c_int,
-    inner: Type,
-    out: Ptr<Type>,
-) -> c_int {
-    call(|| {
+    fn MPI_Type_create_subarray(
+        ndims: c_int,
+        sizes: Ints,
+        subsizes: Ints,
+        starts: Ints,
+        order: c_int,
+        inner: Type,
+        out: Ptr<Type>,
+    ) -> Result {
         let ndims = natural(ndims, Class::COUNT, "the number of dimensions")?;
         ensure([ORDER_C, ORDER_FORTRAN].contains(&order), Class::ARG, "there is no such order")?;
         // From the dimension that varies fastest, each is a block of whole rows of the one before.
@@ -151,32 +136,21 @@ extern "C-unwind" fn MPI_Type_create_subarray(
         }
         ensure(ndims > 0, Class::ARG, "the array has no dimension")?;
         out.give(whole)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_create_resized(
-    inner: Type,
-    lower: isize,
-    extent: isize,
-    out: Ptr<Type>,
-) -> c_int {
-    call(|| {
+    fn MPI_Type_create_resized(inner: Type, lower: isize, extent: isize, out: Ptr<Type>) -> Result {
         out.give(Datatype::resized(Piece::block(0, 1, inner.get()?), Bounds { lower, extent })?)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_dup(original: Type, out: Ptr<Type>) -> c_int {
-    call(|| out.give(Datatype::clone(&*original.get()?)))
-}
+    fn MPI_Type_dup(original: Type, out: Ptr<Type>) -> Result {
+        out.give(Datatype::clone(&*original.get()?))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_commit(datatype: Ptr<Type>) -> c_int {
-    call(|| datatype.get()?.get().map(|datatype| datatype.committed.set(true)))
-}
+    fn MPI_Type_commit(datatype: Ptr<Type>) -> Result {
+        datatype.get()?.get().map(|datatype| datatype.committed.set(true))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_free(datatype: Ptr<Type>) -> c_int {
-    call(|| datatype.free())
-}
+    fn MPI_Type_free(datatype: Ptr<Type>) -> Result {
+        datatype.free()
+    }
+);

@@ -9,7 +9,7 @@ use super::prelude::*;
 use super::{group, op};
 use crate::communicator;
 use crate::session::{self, abort, flush_stdout, session};
-use crate::table::{Handle, Object};
+use crate::table::Object;
 use crate::{datatype, progress};
 
 const THREAD_SINGLE: c_int = 0;
@@ -28,7 +28,7 @@ fn this_thread() -> libc::pthread_t {
     unsafe { libc::pthread_self() }
 }
 
-fn initialize(level: c_int) -> Result<()> {
+fn initialize(level: c_int) -> Result {
     let world = session::begin()?;
     datatype::predefined::define_predefined();
     op::define_predefined();
@@ -41,7 +41,7 @@ fn initialize(level: c_int) -> Result<()> {
 }
 
 /// Gives up whatever the program still holds, and waits until no other process needs this one.
-pub fn finalize() -> Result<()> {
+pub fn finalize() -> Result {
     let session = session()?;
     progress::abandon_all();
     flush_stdout();
@@ -59,79 +59,6 @@ fn clock(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_i
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Init(_argc: Ptr<c_int>, _argv: Ptr<c_void>) -> c_int {
-    anytime(|| initialize(THREAD_SINGLE))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Init_thread(
-    _argc: Ptr<c_int>,
-    _argv: Ptr<c_void>,
-    required: c_int,
-    provided: Ptr<c_int>,
-) -> c_int {
-    anytime(|| {
-        let levels = [THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE];
-        ensure(levels.contains(&required), Class::ARG, "there is no such thread level")?;
-        provided.set(required.min(THREAD_SERIALIZED))?;
-        initialize(provided.get()?)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Finalize() -> c_int {
-    call(|| {
-        Communicator::SELF.get()?.delete_attributes()?;
-        Communicator::WORLD.get()?.delete_attributes()?;
-        finalize()
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Abort(_comm: MpiComm, code: c_int) -> c_int {
-    anytime(|| abort(code, None))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Initialized(flag: Ptr<c_int>) -> c_int {
-    anytime(|| flag.set(MAIN_THREAD.get().is_some().into()))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Finalized(flag: Ptr<c_int>) -> c_int {
-    anytime(|| flag.set(session::is_finalized().into()))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Query_thread(provided: Ptr<c_int>) -> c_int {
-    anytime(|| provided.set(THREAD_LEVEL.load(Acquire)))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Is_thread_main(flag: Ptr<c_int>) -> c_int {
-    anytime(|| flag.set((MAIN_THREAD.get() == Some(&this_thread())).into()))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Get_version(version: Ptr<c_int>, subversion: Ptr<c_int>) -> c_int {
-    anytime(|| version.set(3).and(subversion.set(1)))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Get_library_version(text: Ptr<c_char>, len: Ptr<c_int>) -> c_int {
-    let version = concat!("ulfm ", env!("CARGO_PKG_VERSION"));
-    anytime(|| len.set(text.set_text(version.as_bytes(), MAX_LIBRARY_VERSION_STRING)?))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Get_processor_name(name: Ptr<c_char>, len: Ptr<c_int>) -> c_int {
-    call(|| {
-        let host = Communicator::SELF.get()?.host_of(0)?;
-        len.set(name.set_text(host.as_bytes(), MAX_PROCESSOR_NAME)?)
-    })
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn MPI_Wtime() -> f64 {
     clock(libc::clock_gettime)
 }
@@ -142,20 +69,77 @@ extern "C" fn MPI_Wtick() -> f64 {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Alloc_mem(size: isize, _: Handle<Info>, base: Ptr<*mut c_void>) -> c_int {
-    call(|| {
+unsafe extern "C" fn MPI_Free_mem(base: *mut c_void) -> c_int {
+    // SAFETY: the caller passes what `MPI_Alloc_mem` gave it, once.
+    unsafe { libc::free(base) };
+    0
+}
+
+exports!(
+    fn MPI_Finalize() -> Result {
+        Communicator::SELF.get()?.delete_attributes()?;
+        Communicator::WORLD.get()?.delete_attributes()?;
+        finalize()
+    }
+
+    fn MPI_Get_processor_name(name: Text, len: Ptr<c_int>) -> Result {
+        let host = Communicator::SELF.get()?.host_of(0)?;
+        len.set(name.set_text(host.as_bytes(), MAX_PROCESSOR_NAME)?)
+    }
+
+    fn MPI_Alloc_mem(size: isize, _info: Handle<Info>, base: Ptr<*mut c_void>) -> Result {
         base.check()?;
         ensure(size >= 0, Class::ARG, "the size is negative")?;
         // SAFETY: the function has no precondition.
         let memory = unsafe { libc::malloc(size.max(1) as usize) };
         ensure(!memory.is_null(), Class::NO_MEM, format_args!("cannot allocate {size} bytes"))?;
         base.set(memory)
-    })
-}
+    }
+);
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn MPI_Free_mem(base: *mut c_void) -> c_int {
-    // SAFETY: the caller passes what `MPI_Alloc_mem` gave it, once.
-    unsafe { libc::free(base) };
-    0
-}
+exports_anytime!(
+    fn MPI_Init(_argc: Ptr<c_int>, _argv: Ptr<c_void>) -> Result {
+        initialize(THREAD_SINGLE)
+    }
+
+    fn MPI_Init_thread(
+        _argc: Ptr<c_int>,
+        _argv: Ptr<c_void>,
+        required: c_int,
+        provided: Ptr<c_int>,
+    ) -> Result {
+        let levels = [THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE];
+        ensure(levels.contains(&required), Class::ARG, "there is no such thread level")?;
+        provided.set(required.min(THREAD_SERIALIZED))?;
+        initialize(provided.get()?)
+    }
+
+    fn MPI_Abort(_comm: MpiComm, code: c_int) -> Result {
+        abort(code, None)
+    }
+
+    fn MPI_Initialized(flag: Ptr<c_int>) -> Result {
+        flag.set(MAIN_THREAD.get().is_some().into())
+    }
+
+    fn MPI_Finalized(flag: Ptr<c_int>) -> Result {
+        flag.set(session::is_finalized().into())
+    }
+
+    fn MPI_Query_thread(provided: Ptr<c_int>) -> Result {
+        provided.set(THREAD_LEVEL.load(Acquire))
+    }
+
+    fn MPI_Is_thread_main(flag: Ptr<c_int>) -> Result {
+        flag.set((MAIN_THREAD.get() == Some(&this_thread())).into())
+    }
+
+    fn MPI_Get_version(version: Ptr<c_int>, subversion: Ptr<c_int>) -> Result {
+        version.set(3).and(subversion.set(1))
+    }
+
+    fn MPI_Get_library_version(text: Text, len: Ptr<c_int>) -> Result {
+        let version = concat!("ulfm ", env!("CARGO_PKG_VERSION"));
+        len.set(text.set_text(version.as_bytes(), MAX_LIBRARY_VERSION_STRING)?)
+    }
+);

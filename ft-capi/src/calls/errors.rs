@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use super::prelude::*;
+use crate::entry;
 use crate::errhandler::{Action, Callback};
 use crate::error_codes::{add_code, added_index, class_of, explain, set_string};
 use crate::single_threaded::single_threaded;
@@ -51,20 +52,42 @@ fn hold(callback: Callback) -> Result<Handle<Errhandler>> {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_create_errhandler(
-    callback: Option<Callback>,
-    handler: Ptr<Handle<Errhandler>>,
-) -> c_int {
-    anytime(|| {
+extern "C-unwind" fn MPI_Comm_call_errhandler(comm: MpiComm, code: c_int) -> c_int {
+    let mut called = false;
+    let raised = entry::on("MPI_Comm_call_errhandler", comm, |_| {
+        called = true;
+        Err(MpiError::new(Class(code), "raised by the program"))
+    });
+    if called { 0 } else { raised }
+}
+
+exports!(
+    fn MPI_Comm_set_errhandler(comm: CommRef, handler: Handle<Errhandler>) -> Result {
+        action_of(handler).map(|action| comm.errhandler.action.set(action))
+    }
+
+    fn MPI_Comm_get_errhandler(comm: CommRef, handler: Ptr<Handle<Errhandler>>) -> Result {
+        handler.check()?;
+        handler.set(match comm.errhandler.action.get() {
+            Action::Fatal => FATAL,
+            Action::Abort => ABORT,
+            Action::Return => RETURN,
+            Action::Call(callback) => hold(callback)?,
+        })
+    }
+);
+
+exports_anytime!(
+    fn MPI_Comm_create_errhandler(
+        callback: Option<Callback>,
+        handler: Ptr<Handle<Errhandler>>,
+    ) -> Result {
         handler.check()?;
         let Some(callback) = callback else { return fail(Class::ARG, "the function is null") };
         handler.set(hold(callback)?)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Errhandler_free(handle: Ptr<Handle<Errhandler>>) -> c_int {
-    anytime(|| {
+    fn MPI_Errhandler_free(handle: Ptr<Handle<Errhandler>>) -> Result {
         let freed = handle.get()?;
         if let Action::Call(_) = action_of(freed)? {
             let handler = freed.get()?;
@@ -74,69 +97,27 @@ extern "C-unwind" fn MPI_Errhandler_free(handle: Ptr<Handle<Errhandler>>) -> c_i
             }
         }
         handle.set(Handle::NULL)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_set_errhandler(comm: MpiComm, handler: Handle<Errhandler>) -> c_int {
-    on(comm, |comm| action_of(handler).map(|action| comm.errhandler.action.set(action)))
-}
+    fn MPI_Error_class(code: c_int, class: Ptr<c_int>) -> Result {
+        class.set(class_of(code)?)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_get_errhandler(
-    comm: MpiComm,
-    handler: Ptr<Handle<Errhandler>>,
-) -> c_int {
-    on(comm, |comm| {
-        handler.check()?;
-        handler.set(match comm.errhandler.action.get() {
-            Action::Fatal => FATAL,
-            Action::Abort => ABORT,
-            Action::Return => RETURN,
-            Action::Call(callback) => hold(callback)?,
-        })
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_call_errhandler(comm: MpiComm, code: c_int) -> c_int {
-    let mut called = false;
-    let raised = on(comm, |_| {
-        called = true;
-        Err(MpiError::new(Class(code), "raised by the program"))
-    });
-    if called { 0 } else { raised }
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Error_class(code: c_int, class: Ptr<c_int>) -> c_int {
-    anytime(|| class.set(class_of(code)?))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Error_string(code: c_int, text: Ptr<c_char>, len: Ptr<c_int>) -> c_int {
-    anytime(|| {
+    fn MPI_Error_string(code: c_int, text: Text, len: Ptr<c_int>) -> Result {
         class_of(code)?;
         len.set(text.set_text(explain(code).as_bytes(), MAX_ERROR_STRING)?)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Add_error_class(class: Ptr<c_int>) -> c_int {
-    anytime(|| add_code(None, class))
-}
+    fn MPI_Add_error_class(class: Ptr<c_int>) -> Result {
+        add_code(None, class)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Add_error_code(class: c_int, code: Ptr<c_int>) -> c_int {
-    anytime(|| {
+    fn MPI_Add_error_code(class: c_int, code: Ptr<c_int>) -> Result {
         ensure(class_of(class)? == class, Class::ARG, format_args!("{class} is not a class"))?;
         add_code(Some(class), code)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Add_error_string(code: c_int, text: Ptr<c_char>) -> c_int {
-    anytime(|| {
+    fn MPI_Add_error_string(code: c_int, text: Text) -> Result {
         let Some(index) = added_index(code) else {
             return fail(Class::ARG, format_args!("the program did not add the code {code}"));
         };
@@ -144,5 +125,5 @@ extern "C-unwind" fn MPI_Add_error_string(code: c_int, text: Ptr<c_char>) -> c_i
         ensure(text.len() < MAX_ERROR_STRING, Class::ARG, "the string is too long")?;
         set_string(index, String::from_utf8_lossy(&text).into_owned());
         Ok(())
-    })
-}
+    }
+);

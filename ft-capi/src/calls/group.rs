@@ -17,7 +17,7 @@ pub fn define_predefined() {
     EMPTY.define(Group::default());
 }
 
-pub fn give(out: Out, group: Group) -> Result<()> {
+pub fn give(out: Out, group: Group) -> Result {
     if group.is_empty() { out.set(EMPTY) } else { out.give(group) }
 }
 
@@ -29,7 +29,7 @@ pub fn compare(one: &Group, other: &Group) -> c_int {
     }
 }
 
-fn select(group: Handle<Group>, how: Selection, ranks: &[c_int], out: Out) -> Result<()> {
+fn select(group: Handle<Group>, how: Selection, ranks: &[c_int], out: Out) -> Result {
     let group = group.get()?;
     let ranks = ranks.iter().map(|&rank| rank_among(rank, group.size(), Class::RANK));
     let selected = how(&group, &ranks.collect::<Result<Vec<_>>>()?);
@@ -54,25 +54,22 @@ fn expand(group: Handle<Group>, count: c_int, ranges: Ptr<[c_int; 3]>) -> Result
     Ok(ranks)
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_size(group: Handle<Group>, size: Ptr<c_int>) -> c_int {
-    call(|| size.set(group.get()?.size() as c_int))
-}
+exports!(
+    fn MPI_Group_size(group: Handle<Group>, size: Ptr<c_int>) -> Result {
+        size.set(group.get()?.size() as c_int)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_rank(group: Handle<Group>, rank: Ptr<c_int>) -> c_int {
-    call(|| rank.set(or_undefined(Communicator::SELF.get()?.group().translate(0, &*group.get()?))))
-}
+    fn MPI_Group_rank(group: Handle<Group>, rank: Ptr<c_int>) -> Result {
+        rank.set(or_undefined(Communicator::SELF.get()?.group().translate(0, &*group.get()?)))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_translate_ranks(
-    from: Handle<Group>,
-    count: c_int,
-    ranks: Ptr<c_int>,
-    to: Handle<Group>,
-    results: Ptr<c_int>,
-) -> c_int {
-    call(|| {
+    fn MPI_Group_translate_ranks(
+        from: Handle<Group>,
+        count: c_int,
+        ranks: Ptr<c_int>,
+        to: Handle<Group>,
+        results: Ptr<c_int>,
+    ) -> Result {
         let (from, to) = (from.get()?, to.get()?);
         listed(count, ranks)?.into_iter().enumerate().try_for_each(|(at, rank)| {
             results.at(at).set(match rank {
@@ -80,75 +77,52 @@ extern "C-unwind" fn MPI_Group_translate_ranks(
                 _ => or_undefined(from.translate(rank_among(rank, from.size(), Class::RANK)?, &to)),
             })
         })
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_compare(
-    a: Handle<Group>,
-    b: Handle<Group>,
-    out: Ptr<c_int>,
-) -> c_int {
-    call(|| out.set(compare(&*a.get()?, &*b.get()?)))
-}
+    fn MPI_Group_compare(a: Handle<Group>, b: Handle<Group>, out: Ptr<c_int>) -> Result {
+        out.set(compare(&*a.get()?, &*b.get()?))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_union(a: Handle<Group>, b: Handle<Group>, out: Out) -> c_int {
-    call(|| give(out, a.get()?.union(&*b.get()?)))
-}
+    fn MPI_Group_union(a: Handle<Group>, b: Handle<Group>, out: Out) -> Result {
+        give(out, a.get()?.union(&*b.get()?))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_intersection(a: Handle<Group>, b: Handle<Group>, out: Out) -> c_int {
-    call(|| give(out, a.get()?.intersection(&*b.get()?)))
-}
+    fn MPI_Group_intersection(a: Handle<Group>, b: Handle<Group>, out: Out) -> Result {
+        give(out, a.get()?.intersection(&*b.get()?))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_difference(a: Handle<Group>, b: Handle<Group>, out: Out) -> c_int {
-    call(|| give(out, a.get()?.difference(&*b.get()?)))
-}
+    fn MPI_Group_difference(a: Handle<Group>, b: Handle<Group>, out: Out) -> Result {
+        give(out, a.get()?.difference(&*b.get()?))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_incl(
-    of: Handle<Group>,
-    n: c_int,
-    ranks: Ptr<c_int>,
-    out: Out,
-) -> c_int {
-    call(|| select(of, Group::include, &listed(n, ranks)?, out))
-}
+    fn MPI_Group_incl(of: Handle<Group>, n: c_int, ranks: Ptr<c_int>, out: Out) -> Result {
+        select(of, Group::include, &listed(n, ranks)?, out)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_excl(
-    of: Handle<Group>,
-    n: c_int,
-    ranks: Ptr<c_int>,
-    out: Out,
-) -> c_int {
-    call(|| select(of, Group::exclude, &listed(n, ranks)?, out))
-}
+    fn MPI_Group_excl(of: Handle<Group>, n: c_int, ranks: Ptr<c_int>, out: Out) -> Result {
+        select(of, Group::exclude, &listed(n, ranks)?, out)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_range_incl(
-    group: Handle<Group>,
-    count: c_int,
-    ranges: Ptr<[c_int; 3]>,
-    out: Out,
-) -> c_int {
-    call(|| select(group, Group::include, &expand(group, count, ranges)?, out))
-}
+    fn MPI_Group_range_incl(
+        group: Handle<Group>,
+        count: c_int,
+        ranges: Ptr<[c_int; 3]>,
+        out: Out,
+    ) -> Result {
+        select(group, Group::include, &expand(group, count, ranges)?, out)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_range_excl(
-    group: Handle<Group>,
-    count: c_int,
-    ranges: Ptr<[c_int; 3]>,
-    out: Out,
-) -> c_int {
-    call(|| select(group, Group::exclude, &expand(group, count, ranges)?, out))
-}
+    fn MPI_Group_range_excl(
+        group: Handle<Group>,
+        count: c_int,
+        ranges: Ptr<[c_int; 3]>,
+        out: Out,
+    ) -> Result {
+        select(group, Group::exclude, &expand(group, count, ranges)?, out)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Group_free(group: Out) -> c_int {
-    // Any call may yield the empty group, and its caller frees whatever it got.
-    call(|| if group.get()? == EMPTY { group.set(Handle::NULL) } else { group.free() })
-}
+    fn MPI_Group_free(group: Out) -> Result {
+        // Any call may yield the empty group, and its caller frees whatever it got.
+        if group.get()? == EMPTY { group.set(Handle::NULL) } else { group.free() }
+    }
+);

@@ -32,7 +32,7 @@ impl Handle<Info> {
     }
 
     /// Checks the handle, for a call that uses no hint.
-    pub fn check(self) -> Result<()> {
+    pub fn check(self) -> Result {
         self.hint("").map(drop)
     }
 }
@@ -44,7 +44,7 @@ pub fn describe_environment(size: usize) {
     Handle::from_raw(0x131).define(Info(RefCell::new(entries)));
 }
 
-fn read_key(key: Ptr<c_char>) -> Result<Vec<u8>> {
+fn read_key(key: Text) -> Result<Vec<u8>> {
     match key.text() {
         Ok(key) if (1..MAX_KEY).contains(&key.len()) => Ok(key),
         _ => fail(Class::INFO_KEY, format_args!("a key has 1 to {} bytes", MAX_KEY - 1)),
@@ -54,37 +54,29 @@ fn read_key(key: Ptr<c_char>) -> Result<Vec<u8>> {
 /// Sets `flag`, and hands the value to `found` if there is one.
 fn look_up(
     info: Handle<Info>,
-    key: Ptr<c_char>,
+    key: Text,
     flag: Ptr<c_int>,
-    found: impl FnOnce(Vec<u8>) -> Result<()>,
-) -> Result<()> {
+    found: impl FnOnce(Vec<u8>) -> Result,
+) -> Result {
     let value = info.get()?.value(&read_key(key)?);
     flag.set(value.is_some().into())?;
     value.map_or(Ok(()), found)
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_create(info: Ptr<Handle<Info>>) -> c_int {
-    anytime(|| info.give(Info::default()))
-}
+exports_anytime!(
+    fn MPI_Info_create(info: Ptr<Handle<Info>>) -> Result {
+        info.give(Info::default())
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_dup(info: Handle<Info>, copy: Ptr<Handle<Info>>) -> c_int {
-    anytime(|| copy.give(Info::clone(&*info.get()?)))
-}
+    fn MPI_Info_dup(info: Handle<Info>, copy: Ptr<Handle<Info>>) -> Result {
+        copy.give(Info::clone(&*info.get()?))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_free(info: Ptr<Handle<Info>>) -> c_int {
-    anytime(|| info.free())
-}
+    fn MPI_Info_free(info: Ptr<Handle<Info>>) -> Result {
+        info.free()
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_set(
-    info: Handle<Info>,
-    key: Ptr<c_char>,
-    value: Ptr<c_char>,
-) -> c_int {
-    anytime(|| {
+    fn MPI_Info_set(info: Handle<Info>, key: Text, value: Text) -> Result {
         let (info, key) = (info.get_own()?, read_key(key)?);
         let Some(value) = value.text().ok().filter(|value| value.len() < MAX_VALUE) else {
             return fail(Class::INFO_VALUE, format_args!("a value has under {MAX_VALUE} bytes"));
@@ -94,44 +86,35 @@ extern "C-unwind" fn MPI_Info_set(
             None => info.0.borrow_mut().push((key, value)),
         }
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_delete(info: Handle<Info>, key: Ptr<c_char>) -> c_int {
-    anytime(|| {
+    fn MPI_Info_delete(info: Handle<Info>, key: Text) -> Result {
         let (info, key) = (info.get_own()?, read_key(key)?);
         let Some(at) = info.position(&key) else {
             return fail(Class::INFO_NOKEY, format_args!("`{}` is not set", key.escape_ascii()));
         };
         info.0.borrow_mut().remove(at);
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_get(
-    info: Handle<Info>,
-    key: Ptr<c_char>,
-    len: c_int,
-    value: Ptr<c_char>,
-    flag: Ptr<c_int>,
-) -> c_int {
-    anytime(|| {
+    fn MPI_Info_get(
+        info: Handle<Info>,
+        key: Text,
+        len: c_int,
+        value: Text,
+        flag: Ptr<c_int>,
+    ) -> Result {
         let room = natural(len, Class::ARG, "the length")? + 1;
         look_up(info, key, flag, |text| value.set_text(&text, room).map(drop))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_get_string(
-    info: Handle<Info>,
-    key: Ptr<c_char>,
-    len: Ptr<c_int>,
-    value: Ptr<c_char>,
-    flag: Ptr<c_int>,
-) -> c_int {
-    anytime(|| {
+    fn MPI_Info_get_string(
+        info: Handle<Info>,
+        key: Text,
+        len: Ptr<c_int>,
+        value: Text,
+        flag: Ptr<c_int>,
+    ) -> Result {
         let room = natural(len.get()?, Class::ARG, "the length")?;
         look_up(info, key, flag, |text| {
             if room > 0 {
@@ -139,30 +122,25 @@ extern "C-unwind" fn MPI_Info_get_string(
             }
             len.set(text.len() as c_int + 1)
         })
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_get_valuelen(
-    info: Handle<Info>,
-    key: Ptr<c_char>,
-    len: Ptr<c_int>,
-    flag: Ptr<c_int>,
-) -> c_int {
-    anytime(|| look_up(info, key, flag, |text| len.set(text.len() as c_int)))
-}
+    fn MPI_Info_get_valuelen(
+        info: Handle<Info>,
+        key: Text,
+        len: Ptr<c_int>,
+        flag: Ptr<c_int>,
+    ) -> Result {
+        look_up(info, key, flag, |text| len.set(text.len() as c_int))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_get_nkeys(info: Handle<Info>, count: Ptr<c_int>) -> c_int {
-    anytime(|| count.set(info.get()?.0.borrow().len() as c_int))
-}
+    fn MPI_Info_get_nkeys(info: Handle<Info>, count: Ptr<c_int>) -> Result {
+        count.set(info.get()?.0.borrow().len() as c_int)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Info_get_nthkey(info: Handle<Info>, n: c_int, key: Ptr<c_char>) -> c_int {
-    anytime(|| {
+    fn MPI_Info_get_nthkey(info: Handle<Info>, n: c_int, key: Text) -> Result {
         let (info, at) = (info.get()?, natural(n, Class::ARG, "the key's number")?);
         let entries = info.0.borrow();
         ensure(at < entries.len(), Class::ARG, format_args!("there is no key number {n}"))?;
         key.set_text(&entries[at].0, MAX_KEY).map(drop)
-    })
-}
+    }
+);

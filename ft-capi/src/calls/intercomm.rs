@@ -13,7 +13,6 @@ use ulfm_core::{Comm, Group};
 
 use super::prelude::*;
 use crate::communicator::unique_id;
-use crate::progress::block_on;
 use crate::single_threaded::single_threaded;
 
 single_threaded! {
@@ -23,7 +22,7 @@ single_threaded! {
 
 /// How a group's leader reaches the other group's leader.
 struct PeerLeader {
-    comm: std::rc::Rc<Communicator>,
+    comm: Rc<Communicator>,
     peer: usize,
     tag: Tag,
 }
@@ -104,11 +103,7 @@ fn establish(
 }
 
 /// Keeps `inter` if it is `confirmed` that all its members have established it.
-fn keep_if_confirmed(
-    from: &Comm,
-    inter: Communicator,
-    confirmed: Result<()>,
-) -> Result<Communicator> {
+fn keep_if_confirmed(from: &Comm, inter: Communicator, confirmed: Result) -> Result<Communicator> {
     let backend = from.process().backend();
     if let Err(error) = confirmed {
         backend.retract(inter.id());
@@ -139,16 +134,15 @@ pub async fn split(
     keep_if_confirmed(comm, inter?, part.barrier().await.map_err(MpiError::from)).map(Some)
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Intercomm_create(
-    local: MpiComm,
-    leader: c_int,
-    peer_comm: MpiComm,
-    remote_leader: c_int,
-    tag: c_int,
-    out: NewComm,
-) -> c_int {
-    on(local, |local| {
+exports!(
+    fn MPI_Intercomm_create(
+        local: CommRef,
+        leader: c_int,
+        peer_comm: MpiComm,
+        remote_leader: c_int,
+        tag: c_int,
+        out: NewComm,
+    ) -> Result {
         out.set(Handle::NULL)?;
         local.check_intra()?;
         let leader = rank_among(leader, local.size(), Class::RANK)?;
@@ -158,14 +152,11 @@ extern "C-unwind" fn MPI_Intercomm_create(
             Ok(PeerLeader { comm, peer, tag: natural(tag, Class::TAG, "the tag")? as Tag })
         });
         out.set(block_on(create(local, leader, peer_leader.as_ref()))?.into_handle()?)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Intercomm_merge(comm: MpiComm, high: c_int, out: NewComm) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Intercomm_merge(comm: CommRef, high: c_int, out: NewComm) -> Result {
         out.set(Handle::NULL)?;
         comm.remote()?;
         out.set(comm.derive(block_on(comm.merge(high != 0))?).into_handle()?)
-    })
-}
+    }
+);

@@ -1,5 +1,8 @@
 //! The exported functions, by area.
 
+#[macro_use]
+mod export;
+
 mod attributes;
 mod cartesian;
 mod collectives;

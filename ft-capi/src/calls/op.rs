@@ -1,12 +1,10 @@
 //! Operators for reductions.
 
-use std::rc::Rc;
-
 use ulfm_core::backend::Lower;
 
 use super::prelude::*;
-use crate::buffer::{Address, Raw, as_unpacked, copy_of, unpacked};
-use crate::datatype::{Datatype, Type};
+use crate::buffer::{as_unpacked, copy_of, unpacked};
+use crate::datatype::Datatype;
 use crate::errhandler::calling_back;
 use crate::kernels::{Kernel, Predefined, kernel};
 use crate::table::object;
@@ -100,43 +98,33 @@ impl UserReduction {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Op_create(
-    function: Option<Function>,
-    commutes: c_int,
-    op: Ptr<Handle<Operator>>,
-) -> c_int {
-    call(|| match function {
-        Some(function) => op.give(Operator::User { function, commutes: commutes != 0 }),
-        None => fail(Class::ARG, "the function is null"),
-    })
-}
+exports!(
+    fn MPI_Op_create(
+        function: Option<Function>,
+        commutes: c_int,
+        op: Ptr<Handle<Operator>>,
+    ) -> Result {
+        match function {
+            Some(function) => op.give(Operator::User { function, commutes: commutes != 0 }),
+            None => fail(Class::ARG, "the function is null"),
+        }
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Op_free(op: Ptr<Handle<Operator>>) -> c_int {
-    call(|| op.free())
-}
+    fn MPI_Op_free(op: Ptr<Handle<Operator>>) -> Result {
+        op.free()
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Op_commutative(op: Handle<Operator>, flag: Ptr<c_int>) -> c_int {
-    call(|| flag.set((!matches!(*op.get()?, Operator::User { commutes: false, .. })).into()))
-}
+    fn MPI_Op_commutative(op: Handle<Operator>, flag: Ptr<c_int>) -> Result {
+        flag.set((!matches!(*op.get()?, Operator::User { commutes: false, .. })).into())
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Reduce_local(
-    lower: Address,
-    higher: Address,
-    count: c_int,
-    datatype: Type,
-    op: Handle<Operator>,
-) -> c_int {
-    call(|| {
-        let (lower, higher) =
-            (Raw(lower, count, datatype).check()?, [Raw(higher, count, datatype).check()?]);
+    fn MPI_Reduce_local(lower: Address, higher: Raw, op: Handle<Operator>) -> Result {
+        let Raw(.., datatype) = higher;
+        let (lower, higher) = (higher.at(lower).check()?, [higher.check()?]);
         ensure(!lower.starts_with(&higher[0]), Class::BUFFER, "the two buffers are the same")?;
         let (reduction, mut result) = (Reduction::new(op, datatype)?, copy_of(&higher)?);
         reduction.combine(&mut result, &lower.read()?, Lower::Other);
         higher[0].write(&result);
         Ok(())
-    })
-}
+    }
+);

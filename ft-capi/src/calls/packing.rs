@@ -1,13 +1,13 @@
 //! Asking about datatypes, and packing with them.
 
 use super::prelude::*;
-use crate::abi::{Status, or_undefined};
-use crate::buffer::{Address, Buffer, Raw};
-use crate::datatype::{Bounds, Type};
+use crate::abi::or_undefined;
+use crate::buffer::Buffer;
+use crate::datatype::Bounds;
 
 const PACKED: Type = Type::from_raw(0x207);
 
-fn report(bounds: Bounds, lower: Ptr<isize>, extent: Ptr<isize>) -> Result<()> {
+fn report(bounds: Bounds, lower: Ptr<isize>, extent: Ptr<isize>) -> Result {
     lower.set(bounds.lower).and(extent.set(bounds.extent))
 }
 
@@ -21,99 +21,65 @@ fn advance(packed: Address, size: c_int, position: Ptr<c_int>, len: usize) -> Re
     Ok(whole.part(start as isize, len))
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_size(datatype: Type, size: Ptr<c_int>) -> c_int {
-    call(|| size.set(or_undefined(Some(datatype.get()?.size))))
-}
+exports!(
+    fn MPI_Type_size(datatype: Type, size: Ptr<c_int>) -> Result {
+        size.set(or_undefined(Some(datatype.get()?.size)))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_get_extent(of: Type, lower: Ptr<isize>, extent: Ptr<isize>) -> c_int {
-    call(|| report(of.get()?.bounds, lower, extent))
-}
+    fn MPI_Type_get_extent(of: Type, lower: Ptr<isize>, extent: Ptr<isize>) -> Result {
+        report(of.get()?.bounds, lower, extent)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Type_get_true_extent(
-    of: Type,
-    lower: Ptr<isize>,
-    extent: Ptr<isize>,
-) -> c_int {
-    call(|| report(of.get()?.true_bounds, lower, extent))
-}
+    fn MPI_Type_get_true_extent(of: Type, lower: Ptr<isize>, extent: Ptr<isize>) -> Result {
+        report(of.get()?.true_bounds, lower, extent)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Get_address(location: isize, address: Ptr<isize>) -> c_int {
-    anytime(|| address.set(location))
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Get_count(
-    status: Ptr<Status>,
-    datatype: Type,
-    count: Ptr<c_int>,
-) -> c_int {
-    call(|| {
+    fn MPI_Get_count(status: Ptr<Status>, datatype: Type, count: Ptr<c_int>) -> Result {
         let (bytes, size) = (status.get()?.bytes(), datatype.get()?.size);
         let whole =
             if size == 0 { Some(0) } else { bytes.is_multiple_of(size).then(|| bytes / size) };
         count.set(or_undefined(whole))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Get_elements(
-    status: Ptr<Status>,
-    datatype: Type,
-    count: Ptr<c_int>,
-) -> c_int {
-    call(|| count.set(or_undefined(datatype.get()?.values_in(status.get()?.bytes()))))
-}
+    fn MPI_Get_elements(status: Ptr<Status>, datatype: Type, count: Ptr<c_int>) -> Result {
+        count.set(or_undefined(datatype.get()?.values_in(status.get()?.bytes())))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Pack(
-    data: Address,
-    count: c_int,
-    datatype: Type,
-    packed: Address,
-    size: c_int,
-    position: Ptr<c_int>,
-    comm: MpiComm,
-) -> c_int {
-    on(comm, |_| {
-        let data = Raw(data, count, datatype).check()?;
+    fn MPI_Pack(
+        data: Raw,
+        packed: Address,
+        size: c_int,
+        position: Ptr<c_int>,
+        _comm: CommRef,
+    ) -> Result {
+        let data = data.check()?;
         advance(packed, size, position, data.len())?.write(&data.read()?);
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Unpack(
-    packed: Address,
-    size: c_int,
-    position: Ptr<c_int>,
-    data: Address,
-    count: c_int,
-    datatype: Type,
-    comm: MpiComm,
-) -> c_int {
-    on(comm, |_| {
-        let data = Raw(data, count, datatype).check()?;
+    fn MPI_Unpack(
+        packed: Address,
+        size: c_int,
+        position: Ptr<c_int>,
+        data: Raw,
+        _comm: CommRef,
+    ) -> Result {
+        let data = data.check()?;
         data.write(&advance(packed, size, position, data.len())?.read()?);
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Pack_size(
-    count: c_int,
-    datatype: Type,
-    comm: MpiComm,
-    size: Ptr<c_int>,
-) -> c_int {
-    on(comm, |_| {
+    fn MPI_Pack_size(count: c_int, datatype: Type, _comm: CommRef, size: Ptr<c_int>) -> Result {
         let bytes = natural(count, Class::COUNT, "the count")?.checked_mul(datatype.get()?.size);
         match bytes.and_then(|bytes| bytes.try_into().ok()) {
             Some(bytes) => size.set(bytes),
             None => fail(Class::VALUE_TOO_LARGE, "the size does not fit an int"),
         }
-    })
-}
+    }
+);
+
+exports_anytime!(
+    fn MPI_Get_address(location: isize, address: Ptr<isize>) -> Result {
+        address.set(location)
+    }
+);

@@ -1,12 +1,10 @@
 //! Making, starting, cancelling and freeing requests.
 
-use std::rc::Rc;
 use std::task::Poll;
 
 use futures::FutureExt;
 
 use super::prelude::*;
-use crate::abi::Status;
 use crate::progress::{self, poll_once};
 use crate::request::{Request, State, TransferArgs};
 
@@ -14,7 +12,7 @@ use crate::request::{Request, State, TransferArgs};
 pub type NewRequest = Ptr<Handle<Request>>;
 
 /// Starts a send or a receive.
-pub fn start(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result<()> {
+pub fn start(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result {
     out.check()?;
     let request = Request::new(comm, args.post()?, None);
     progress::watch_transfer(&request);
@@ -22,7 +20,7 @@ pub fn start(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result
 }
 
 /// Makes an inactive persistent request.
-pub fn persistent(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result<()> {
+pub fn persistent(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result {
     out.give(Request::new(comm, State::Inactive, Some(args)))
 }
 
@@ -31,8 +29,8 @@ pub fn persistent(comm: &Communicator, args: TransferArgs, out: NewRequest) -> R
 pub fn start_task(
     comm: &Communicator,
     out: NewRequest,
-    task: impl Future<Output = Result<()>> + 'static,
-) -> Result<()> {
+    task: impl Future<Output = Result> + 'static,
+) -> Result {
     const FAILURES: [Class; 2] = [Class::PROC_FAILED, Class::REVOKED];
     out.set(Handle::NULL)?;
     let mut task = task.boxed_local();
@@ -47,13 +45,13 @@ pub fn start_task(
     out.give(request)
 }
 
-fn restart(request: &Rc<Request>) -> Result<()> {
+fn restart(request: &Rc<Request>) -> Result {
     request.restart()?;
     progress::watch_transfer(request);
     Ok(())
 }
 
-fn cancel(request: &Rc<Request>) -> Result<()> {
+fn cancel(request: &Rc<Request>) -> Result {
     request.check_not_collective()?;
     poll_once(|cx| request.advance(cx));
     request.cancel();
@@ -61,35 +59,30 @@ fn cancel(request: &Rc<Request>) -> Result<()> {
 }
 
 /// Runs `work` on a request, with its errors going to the request's communicator.
-fn with(handle: Ptr<Handle<Request>>, work: impl FnOnce(&Rc<Request>) -> Result<()>) -> Result<()> {
+fn with(handle: Ptr<Handle<Request>>, work: impl FnOnce(&Rc<Request>) -> Result) -> Result {
     let request = handle.get()?.get()?;
     work(&request).map_err(|error| error.raised_on(&request.errhandler))
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Start(request: Ptr<Handle<Request>>) -> c_int {
-    call(|| with(request, restart))
-}
+exports!(
+    fn MPI_Start(request: Ptr<Handle<Request>>) -> Result {
+        with(request, restart)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Startall(count: c_int, requests: Ptr<Handle<Request>>) -> c_int {
-    call(|| {
+    fn MPI_Startall(count: c_int, requests: Ptr<Handle<Request>>) -> Result {
         let count = natural(count, Class::ARG, "the number of requests")?;
         (0..count).try_for_each(|at| with(requests.at(at), restart))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Cancel(request: Ptr<Handle<Request>>) -> c_int {
-    call(|| with(request, cancel))
-}
+    fn MPI_Cancel(request: Ptr<Handle<Request>>) -> Result {
+        with(request, cancel)
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Request_free(handle: Ptr<Handle<Request>>) -> c_int {
-    call(|| with(handle, |request| request.check_not_collective().and_then(|()| handle.free())))
-}
+    fn MPI_Request_free(handle: Ptr<Handle<Request>>) -> Result {
+        with(handle, |request| request.check_not_collective().and_then(|()| handle.free()))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Test_cancelled(status: Ptr<Status>, flag: Ptr<c_int>) -> c_int {
-    call(|| flag.set(status.get()?.cancelled))
-}
+    fn MPI_Test_cancelled(status: Ptr<Status>, flag: Ptr<c_int>) -> Result {
+        flag.set(status.get()?.cancelled)
+    }
+);

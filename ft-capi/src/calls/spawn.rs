@@ -11,13 +11,10 @@ use ulfm_core::environment::{ChildSpec, SpawnFailure};
 
 use super::info::Info;
 use super::prelude::*;
-use crate::progress::block_on;
 
 /// Tells a child which of the commands of its spawn it runs.
 const ENV_APPNUM: &str = "ULFM_APPNUM";
 const MAX_CHILDREN: usize = 1 << 16;
-
-type Text = Ptr<c_char>;
 
 /// The value of `MPI_APPNUM`.
 pub fn appnum() -> c_int {
@@ -50,7 +47,7 @@ fn add_children(
     children: &mut Vec<ChildSpec>,
     appnum: usize,
     (program, argv, count, info): (Text, Option<Ptr<Text>>, c_int, Handle<Info>),
-) -> Result<()> {
+) -> Result {
     let count = natural(count, Class::ARG, "the number of processes")?;
     let within_bound = children.len() + count <= MAX_CHILDREN;
     ensure(
@@ -82,8 +79,8 @@ fn spawn(
     root: c_int,
     out: NewComm,
     codes: Ptr<c_int>,
-    describe: impl FnOnce(&mut Vec<ChildSpec>) -> Result<()>,
-) -> Result<()> {
+    describe: impl FnOnce(&mut Vec<ChildSpec>) -> Result,
+) -> Result {
     out.set(Handle::NULL)?;
     comm.check_intra()?;
     let (root, mut children) = (rank_among(root, comm.size(), Class::ROOT)?, Vec::new());
@@ -112,34 +109,32 @@ fn spawn(
     out.set(inter.into_handle()?)
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_spawn(
-    program: Text,
-    argv: Ptr<Text>,
-    count: c_int,
-    info: Handle<Info>,
-    root: c_int,
-    comm: MpiComm,
-    out: NewComm,
-    codes: Ptr<c_int>,
-) -> c_int {
-    let command = (program, Some(argv), count, info);
-    on(comm, |comm| spawn(comm, root, out, codes, |children| add_children(children, 0, command)))
-}
+exports!(
+    fn MPI_Comm_spawn(
+        program: Text,
+        argv: Ptr<Text>,
+        count: c_int,
+        info: Handle<Info>,
+        root: c_int,
+        comm: CommRef,
+        out: NewComm,
+        codes: Ptr<c_int>,
+    ) -> Result {
+        let command = (program, Some(argv), count, info);
+        spawn(comm, root, out, codes, |children| add_children(children, 0, command))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Comm_spawn_multiple(
-    commands: c_int,
-    programs: Ptr<Text>,
-    argvs: Ptr<Ptr<Text>>,
-    counts: Ptr<c_int>,
-    infos: Ptr<Handle<Info>>,
-    root: c_int,
-    comm: MpiComm,
-    out: NewComm,
-    codes: Ptr<c_int>,
-) -> c_int {
-    on(comm, |comm| {
+    fn MPI_Comm_spawn_multiple(
+        commands: c_int,
+        programs: Ptr<Text>,
+        argvs: Ptr<Ptr<Text>>,
+        counts: Ptr<c_int>,
+        infos: Ptr<Handle<Info>>,
+        root: c_int,
+        comm: CommRef,
+        out: NewComm,
+        codes: Ptr<c_int>,
+    ) -> Result {
         spawn(comm, root, out, codes, |children| {
             (0..natural(commands, Class::ARG, "the number of commands")?).try_for_each(|at| {
                 let (program, argv) = (programs.at(at).get()?, argvs.at(at).get().ok());
@@ -150,5 +145,5 @@ extern "C-unwind" fn MPI_Comm_spawn_multiple(
                 )
             })
         })
-    })
-}
+    }
+);

@@ -20,7 +20,7 @@ unsafe impl MpiBinding for Embedded {
     const WORLD: Self::Handle = Communicator::WORLD;
 
     fn call(name: &'static str, work: impl FnOnce() -> Result<()>) -> c_int {
-        entry::call_as(name, || Ok(work()?))
+        entry::call(name, || Ok(work()?))
     }
 
     fn call_on(
@@ -28,7 +28,7 @@ unsafe impl MpiBinding for Embedded {
         handle: Self::Handle,
         work: impl FnOnce(&Comm) -> Result<()>,
     ) -> c_int {
-        entry::on_as(name, handle, |comm| Ok(work(comm)?))
+        entry::on(name, handle, |comm| Ok(work(comm)?))
     }
 
     fn block_on<T>(future: impl Future<Output = T>) -> T {

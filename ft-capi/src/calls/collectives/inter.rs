@@ -29,7 +29,7 @@ async fn exchange_bytes(
     outgoing: Traffic<'_>,
     incoming: Traffic<'_>,
     recv: &mut [u8],
-) -> Result<()> {
+) -> Result {
     let (send_blocks, recv_blocks) = (blocks(comm, outgoing), blocks(comm, incoming));
     let send = &read(outgoing.1)?;
     run(comm, name, Collective::Alltoall { send, send_blocks, recv, recv_blocks }).await
@@ -40,7 +40,7 @@ pub async fn exchange(
     name: Operation,
     outgoing: Traffic<'_>,
     incoming: Traffic<'_>,
-) -> Result<()> {
+) -> Result {
     receive(incoming.1, async |recv| exchange_bytes(comm, name, outgoing, incoming, recv).await)
         .await
 }
@@ -57,7 +57,7 @@ pub async fn reduce(
     outgoing: Traffic<'_>,
     result: Buffer,
     reduction: &Reduction,
-) -> Result<()> {
+) -> Result {
     result.write(&combined(comm, name, outgoing, &result, reduction).await?);
     Ok(())
 }

@@ -9,21 +9,21 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::point::Operation;
 
 use crate::abi::{PROC_NULL, ROOT};
-use crate::buffer::{Address, Buffer, Raw};
+use crate::buffer::Buffer;
 use crate::calls::prelude::*;
-use crate::datatype::Type;
 
-type Types = Ptr<Type>;
-type Ints = Ptr<c_int>;
+/// A buffer's address, each block's count and place, and the datatype or datatypes.
+#[derive(Clone, Copy)]
+struct Varied<T>(Address, Ints, Ints, T);
 
 /// The arguments that describe a buffer with a block for each rank, unchecked.
 #[derive(Clone, Copy)]
 enum BlockArgs {
     Even(Raw),
-    /// With each block's count, and its place in elements.
-    Varied(Address, Ints, Ints, Type),
-    /// With each block's count, its place in bytes, and its type.
-    Mixed(Address, Ints, Ints, Types),
+    /// The places count elements.
+    Uneven(Varied<Type>),
+    /// The places count bytes, and each block has its own datatype.
+    Mixed(Varied<Ptr<Type>>),
 }
 
 /// A buffer with a block for each rank.
@@ -36,9 +36,10 @@ struct Parts {
 
 impl BlockArgs {
     fn address(self) -> Address {
-        let (Self::Even(Raw(address, ..)) | Self::Varied(address, ..) | Self::Mixed(address, ..)) =
-            self;
-        address
+        match self {
+            Self::Even(Raw(address, ..)) => address,
+            Self::Uneven(Varied(address, ..)) | Self::Mixed(Varied(address, ..)) => address,
+        }
     }
 
     fn check(self, comm: &Communicator) -> Result<Parts> {
@@ -52,11 +53,11 @@ impl BlockArgs {
                 let whole = raw.check_repeated(ranks)?;
                 Ok(Parts { blocks: Blocks::Even(whole.len() / ranks), buffers: vec![whole], ranks })
             }
-            Self::Varied(address, counts, places, datatype) => each(&|rank| {
+            Self::Uneven(Varied(address, counts, places, datatype)) => each(&|rank| {
                 let block = Raw(address, counts.at(rank).get()?, datatype).check()?;
                 Ok(block.part(places.at(rank).get()? as isize, block.count()))
             }),
-            Self::Mixed(address, counts, places, types) => each(&|rank| {
+            Self::Mixed(Varied(address, counts, places, types)) => each(&|rank| {
                 let block = Raw(address, counts.at(rank).get()?, types.at(rank).get()?).check()?;
                 Ok(block.shifted(places.at(rank).get()? as isize))
             }),
@@ -114,10 +115,10 @@ fn is_inter(comm: &Communicator) -> bool {
     comm.remote_group().is_some()
 }
 
-fn check_distinct(send: &Buffer, recv: &Buffer) -> Result<()> {
+fn check_distinct(send: &Buffer, recv: &Buffer) -> Result {
     ensure(!send.starts_with(recv), Class::BUFFER, "the two buffers are the same: use MPI_IN_PLACE")
 }
 
-async fn run(comm: &Communicator, name: Operation, operation: Collective<'_>) -> Result<()> {
+async fn run(comm: &Communicator, name: Operation, operation: Collective<'_>) -> Result {
     Ok(comm.run_on_bytes(name, operation).await?)
 }

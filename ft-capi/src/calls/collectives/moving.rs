@@ -1,23 +1,22 @@
 //! The collectives that only move data.
 
 use std::borrow::Cow;
-use std::rc::Rc;
 
 use ulfm_core::backend::{Blocks, Collective};
 use ulfm_core::point::Operation::{Allgather, Alltoall, Barrier, Broadcast, Gather, Scatter};
 
+use super::BlockArgs::{self, Even, Mixed, Uneven};
 use super::inter::{NOTHING, exchange, to_all};
-use super::{BlockArgs, Ints, Parts, Role, Type, Types, check_distinct, is_inter, run};
-use crate::buffer::{Address, Buffer, Raw, copy_of, read, receive, scratch};
+use super::{Parts, Role, Varied, check_distinct, is_inter, run};
+use crate::buffer::{Buffer, copy_of, read, receive, scratch};
 use crate::calls::prelude::*;
 use crate::calls::request::{NewRequest, start_task};
-use crate::progress::block_on;
 
-async fn barrier(comm: Rc<Communicator>) -> Result<()> {
+async fn barrier(comm: Rc<Communicator>) -> Result {
     run(&comm, Barrier, Collective::Barrier).await
 }
 
-async fn broadcast(comm: Rc<Communicator>, data: Raw, root: c_int) -> Result<()> {
+async fn broadcast(comm: Rc<Communicator>, data: Raw, root: c_int) -> Result {
     let comm = &*comm;
     let role = Role::new(comm, root)?;
     if let Role::Idle = role {
@@ -58,7 +57,7 @@ fn unless_in_place(data: Raw) -> Result<Option<Buffer>> {
     (!data.0.is_in_place()).then(|| data.check()).transpose()
 }
 
-async fn gather(comm: &Communicator, send: Raw, recv: BlockArgs, root: c_int) -> Result<()> {
+async fn gather(comm: &Communicator, send: Raw, recv: BlockArgs, root: c_int) -> Result {
     match (Role::new(comm, root)?, is_inter(comm)) {
         (Role::Idle, _) => exchange(comm, Gather, NOTHING, NOTHING).await,
         (Role::Leaf(root), true) => exchange(comm, Gather, (root, &[send.check()?]), NOTHING).await,
@@ -83,7 +82,7 @@ async fn gather(comm: &Communicator, send: Raw, recv: BlockArgs, root: c_int) ->
     }
 }
 
-async fn scatter(comm: &Communicator, send: BlockArgs, recv: Raw, root: c_int) -> Result<()> {
+async fn scatter(comm: &Communicator, send: BlockArgs, recv: Raw, root: c_int) -> Result {
     let (root, parts) = match (Role::new(comm, root)?, is_inter(comm)) {
         (Role::Idle, _) => return exchange(comm, Scatter, NOTHING, NOTHING).await,
         (Role::Leaf(root), true) => {
@@ -108,7 +107,7 @@ async fn scatter(comm: &Communicator, send: BlockArgs, recv: Raw, root: c_int) -
     }
 }
 
-async fn allgather(comm: &Communicator, send: Raw, recv: BlockArgs) -> Result<()> {
+async fn allgather(comm: &Communicator, send: Raw, recv: BlockArgs) -> Result {
     let parts = recv.check(comm)?;
     if is_inter(comm) {
         let outgoing = to_all(comm, send.check()?);
@@ -122,7 +121,7 @@ async fn allgather(comm: &Communicator, send: Raw, recv: BlockArgs) -> Result<()
     receive(&parts.buffers, fill).await
 }
 
-async fn alltoall(comm: &Communicator, send: BlockArgs, recv: BlockArgs) -> Result<()> {
+async fn alltoall(comm: &Communicator, send: BlockArgs, recv: BlockArgs) -> Result {
     let incoming = recv.check(comm)?;
     if is_inter(comm) {
         return exchange(comm, Alltoall, (0, &send.check(comm)?.each()), (0, &incoming.each()))
@@ -143,99 +142,56 @@ async fn alltoall(comm: &Communicator, send: BlockArgs, recv: BlockArgs) -> Resu
     receive(&incoming.buffers, fill).await
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Barrier(comm: MpiComm) -> c_int {
-    on(comm, |comm| block_on(barrier(comm.clone())))
-}
+exports!(
+    fn MPI_Barrier(comm: CommRef) -> Result {
+        block_on(barrier(comm.clone()))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Ibarrier(comm: MpiComm, request: NewRequest) -> c_int {
-    on(comm, |comm| start_task(comm, request, barrier(comm.clone())))
-}
+    fn MPI_Ibarrier(comm: CommRef, out: NewRequest) -> Result {
+        start_task(comm, out, barrier(comm.clone()))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Bcast(
-    data: Address,
-    count: c_int,
-    of: Type,
-    root: c_int,
-    comm: MpiComm,
-) -> c_int {
-    on(comm, |comm| block_on(broadcast(comm.clone(), Raw(data, count, of), root)))
-}
+    fn MPI_Bcast(data: Raw, root: c_int, comm: CommRef) -> Result {
+        block_on(broadcast(comm.clone(), data, root))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Ibcast(
-    data: Address,
-    count: c_int,
-    of: Type,
-    root: c_int,
-    comm: MpiComm,
-    request: NewRequest,
-) -> c_int {
-    on(comm, |comm| start_task(comm, request, broadcast(comm.clone(), Raw(data, count, of), root)))
-}
+    fn MPI_Ibcast(data: Raw, root: c_int, comm: CommRef, out: NewRequest) -> Result {
+        start_task(comm, out, broadcast(comm.clone(), data, root))
+    }
 
-/// Defines collectives from the forms of their send and receive buffers. Each form is the
-/// constructor, with the arguments that it takes from C.
-macro_rules! collectives {
-    ($($name:ident = $run:ident(
-        $send:path [$($s:ident: $s_type:ty),*],
-        $recv:path [$($r:ident: $r_type:ty),*]
-        $(, $root:ident)?
-    );)*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C-unwind" fn $name(
-            $($s: $s_type,)* $($r: $r_type,)* $($root: c_int,)? comm: MpiComm
-        ) -> c_int {
-            on(comm, |comm| block_on($run(comm, $send($($s),*), $recv($($r),*) $(, $root)?)))
-        }
-    )*};
-}
+    fn MPI_Gather(send: Raw, recv: Raw, root: c_int, comm: CommRef) -> Result {
+        block_on(gather(comm, send, Even(recv), root))
+    }
 
-fn even(address: Address, count: c_int, datatype: Type) -> BlockArgs {
-    BlockArgs::Even(Raw(address, count, datatype))
-}
+    fn MPI_Gatherv(send: Raw, recv: Varied<Type>, root: c_int, comm: CommRef) -> Result {
+        block_on(gather(comm, send, Uneven(recv), root))
+    }
 
-collectives! {
-    MPI_Gather = gather(
-        Raw [send: Address, send_count: c_int, send_type: Type],
-        even [recv: Address, recv_count: c_int, recv_type: Type],
-        root
-    );
-    MPI_Gatherv = gather(
-        Raw [send: Address, send_count: c_int, send_type: Type],
-        BlockArgs::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type],
-        root
-    );
-    MPI_Scatter = scatter(
-        even [send: Address, send_count: c_int, send_type: Type],
-        Raw [recv: Address, recv_count: c_int, recv_type: Type],
-        root
-    );
-    MPI_Scatterv = scatter(
-        BlockArgs::Varied [send: Address, send_counts: Ints, send_places: Ints, send_type: Type],
-        Raw [recv: Address, recv_count: c_int, recv_type: Type],
-        root
-    );
-    MPI_Allgather = allgather(
-        Raw [send: Address, send_count: c_int, send_type: Type],
-        even [recv: Address, recv_count: c_int, recv_type: Type]
-    );
-    MPI_Allgatherv = allgather(
-        Raw [send: Address, send_count: c_int, send_type: Type],
-        BlockArgs::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type]
-    );
-    MPI_Alltoall = alltoall(
-        even [send: Address, send_count: c_int, send_type: Type],
-        even [recv: Address, recv_count: c_int, recv_type: Type]
-    );
-    MPI_Alltoallv = alltoall(
-        BlockArgs::Varied [send: Address, send_counts: Ints, send_places: Ints, send_type: Type],
-        BlockArgs::Varied [recv: Address, recv_counts: Ints, recv_places: Ints, recv_type: Type]
-    );
-    MPI_Alltoallw = alltoall(
-        BlockArgs::Mixed [send: Address, send_counts: Ints, send_places: Ints, send_types: Types],
-        BlockArgs::Mixed [recv: Address, recv_counts: Ints, recv_places: Ints, recv_types: Types]
-    );
-}
+    fn MPI_Scatter(send: Raw, recv: Raw, root: c_int, comm: CommRef) -> Result {
+        block_on(scatter(comm, Even(send), recv, root))
+    }
+
+    fn MPI_Scatterv(send: Varied<Type>, recv: Raw, root: c_int, comm: CommRef) -> Result {
+        block_on(scatter(comm, Uneven(send), recv, root))
+    }
+
+    fn MPI_Allgather(send: Raw, recv: Raw, comm: CommRef) -> Result {
+        block_on(allgather(comm, send, Even(recv)))
+    }
+
+    fn MPI_Allgatherv(send: Raw, recv: Varied<Type>, comm: CommRef) -> Result {
+        block_on(allgather(comm, send, Uneven(recv)))
+    }
+
+    fn MPI_Alltoall(send: Raw, recv: Raw, comm: CommRef) -> Result {
+        block_on(alltoall(comm, Even(send), Even(recv)))
+    }
+
+    fn MPI_Alltoallv(send: Varied<Type>, recv: Varied<Type>, comm: CommRef) -> Result {
+        block_on(alltoall(comm, Uneven(send), Uneven(recv)))
+    }
+
+    fn MPI_Alltoallw(send: Varied<Ptr<Type>>, recv: Varied<Ptr<Type>>, comm: CommRef) -> Result {
+        block_on(alltoall(comm, Mixed(send), Mixed(recv)))
+    }
+);

@@ -1,18 +1,16 @@
 //! The collectives that combine data.
 
-use std::rc::Rc;
 use std::slice;
 
 use ulfm_core::backend::{Collective, Combine, Lower, filled};
 use ulfm_core::point::Operation::{self, Allreduce, Reduce, Scan, Scatter};
 
 use super::inter::{self, NOTHING, exchange, to_all};
-use super::{Ints, Role, Type, check_distinct, is_inter, offsets, run};
-use crate::buffer::{Address, Buffer, Raw, copy_of, receive};
+use super::{Role, check_distinct, is_inter, offsets, run};
+use crate::buffer::{Buffer, copy_of, receive};
 use crate::calls::op::{Operator, Reduction};
 use crate::calls::prelude::*;
 use crate::calls::request::{NewRequest, start_task};
-use crate::progress::block_on;
 
 type Op = Handle<Operator>;
 
@@ -20,24 +18,23 @@ type Op = Handle<Operator>;
 #[derive(Clone, Copy)]
 struct Operands {
     send: Address,
-    recv: Address,
-    count: c_int,
-    datatype: Type,
+    /// Its count and datatype also hold for `send`.
+    recv: Raw,
     op: Op,
 }
 
 impl Operands {
     fn reduction(self) -> Result<Reduction> {
-        Reduction::new(self.op, self.datatype)
+        Reduction::new(self.op, self.recv.2)
     }
 
-    fn buffer(self, address: Address) -> Result<Buffer> {
-        Raw(address, self.count, self.datatype).check()
+    fn send(self) -> Result<Buffer> {
+        self.recv.at(self.send).check()
     }
 
-    /// Where the rank's own elements are, at a rank that may use `MPI_IN_PLACE`.
-    fn source(self) -> Address {
-        if self.send.is_in_place() { self.recv } else { self.send }
+    /// The rank's own elements, at a rank that may use `MPI_IN_PLACE`.
+    fn source(self) -> Raw {
+        if self.send.is_in_place() { self.recv } else { self.recv.at(self.send) }
     }
 
     /// Runs a collective that turns this rank's elements into its result, in place if possible.
@@ -46,10 +43,10 @@ impl Operands {
         comm: &Communicator,
         name: Operation,
         make: impl for<'a> FnOnce(Option<&'a [u8]>, &'a mut [u8], Combine<'a>) -> Collective<'a>,
-    ) -> Result<()> {
-        let (reduction, mut recv) = (self.reduction()?, self.buffer(self.recv)?);
+    ) -> Result {
+        let (reduction, mut recv) = (self.reduction()?, self.recv.check()?);
         let combine = |own: &mut [u8], other: &[u8], lower| reduction.combine(own, other, lower);
-        let send = self.buffer(self.source())?;
+        let send = self.source().check()?;
         if !self.send.is_in_place() {
             check_distinct(&send, &recv)?;
         }
@@ -77,16 +74,18 @@ async fn reduce_copy(
     Ok(data)
 }
 
-async fn reduce(comm: &Communicator, operands: Operands, root: c_int) -> Result<()> {
-    let (send, recv) = (|| operands.buffer(operands.send), || operands.buffer(operands.recv));
+async fn reduce(comm: &Communicator, operands: Operands, root: c_int) -> Result {
     match (Role::new(comm, root)?, is_inter(comm)) {
         (Role::Idle, _) => exchange(comm, Reduce, NOTHING, NOTHING).await,
-        (Role::Leaf(root), true) => exchange(comm, Reduce, (root, &[send()?]), NOTHING).await,
+        (Role::Leaf(root), true) => {
+            exchange(comm, Reduce, (root, &[operands.send()?]), NOTHING).await
+        }
         (Role::Root, true) => {
-            inter::reduce(comm, Reduce, NOTHING, recv()?, &operands.reduction()?).await
+            inter::reduce(comm, Reduce, NOTHING, operands.recv.check()?, &operands.reduction()?)
+                .await
         }
         (Role::Leaf(root), false) => {
-            reduce_copy(comm, send()?, &operands.reduction()?, root).await.map(drop)
+            reduce_copy(comm, operands.send()?, &operands.reduction()?, root).await.map(drop)
         }
         (Role::Root, false) => {
             let root = comm.rank();
@@ -101,14 +100,14 @@ async fn reduce(comm: &Communicator, operands: Operands, root: c_int) -> Result<
     }
 }
 
-async fn allreduce(comm: Rc<Communicator>, operands: Operands) -> Result<()> {
+async fn allreduce(comm: Rc<Communicator>, operands: Operands) -> Result {
     if is_inter(&comm) {
-        let outgoing = to_all(&comm, operands.buffer(operands.send)?);
-        let (result, reduction) = (operands.buffer(operands.recv)?, operands.reduction()?);
+        let outgoing = to_all(&comm, operands.send()?);
+        let (result, reduction) = (operands.recv.check()?, operands.reduction()?);
         // Boxed, so that the usual case's future stays small.
         return Box::pin(inter::reduce(&comm, Allreduce, (0, &outgoing), result, &reduction)).await;
     }
-    let width = operands.datatype.get()?.size.max(1);
+    let width = operands.recv.2.get()?.size.max(1);
     operands
         .transform(&comm, Allreduce, |source, data, combine| Collective::Allreduce {
             source,
@@ -119,7 +118,7 @@ async fn allreduce(comm: Rc<Communicator>, operands: Operands) -> Result<()> {
         .await
 }
 
-async fn scan(comm: &Communicator, operands: Operands) -> Result<()> {
+async fn scan(comm: &Communicator, operands: Operands) -> Result {
     comm.check_intra()?;
     operands
         .transform(comm, Scan, |source, data, combine| Collective::Scan {
@@ -131,10 +130,10 @@ async fn scan(comm: &Communicator, operands: Operands) -> Result<()> {
 
 /// An inclusive scan of triples: the reduction of a run of ranks, that of the run without its last
 /// rank, and whether it has more than one.
-async fn exclusive_scan(comm: &Communicator, operands: Operands) -> Result<()> {
+async fn exclusive_scan(comm: &Communicator, operands: Operands) -> Result {
     comm.check_intra()?;
-    let (reduction, send) = (operands.reduction()?, operands.buffer(operands.source())?);
-    let recv = (comm.rank() > 0).then(|| operands.buffer(operands.recv)).transpose()?;
+    let (reduction, send) = (operands.reduction()?, operands.source().check()?);
+    let recv = (comm.rank() > 0).then(|| operands.recv.check()).transpose()?;
     let len = send.len();
     let join = |lower: &[u8], higher: &mut [u8]| {
         let (before, (whole, rest)) = (&lower[..len], higher.split_at_mut(len));
@@ -161,16 +160,16 @@ async fn exclusive_scan(comm: &Communicator, operands: Operands) -> Result<()> {
     Ok(())
 }
 
-/// `operands` has no count. Each rank gets as many elements as `count_of` says.
+/// The count of `operands` is ignored. Each rank gets as many elements as `count_of` says.
 async fn reduce_scatter(
     comm: &Communicator,
     operands: Operands,
     count_of: impl Fn(usize) -> Result<c_int>,
-) -> Result<()> {
+) -> Result {
     let counts = (0..comm.size()).map(|rank| natural(count_of(rank)?, Class::COUNT, "a count"));
     let counts = counts.collect::<Result<Vec<_>>>()?;
-    let Operands { recv, datatype, .. } = operands;
-    let source = if is_inter(comm) { operands.send } else { operands.source() };
+    let Raw(recv, _, datatype) = operands.recv;
+    let source = if is_inter(comm) { operands.send } else { operands.source().0 };
     let send = Raw(source, 1, datatype).check_repeated(counts.iter().sum())?;
     let recv = Raw(recv, count_of(comm.rank())?, datatype).check()?;
     let blocks = offsets(counts.iter().map(|&count| send.part(0, count).len()));
@@ -189,46 +188,40 @@ async fn reduce_scatter(
     receive(slice::from_ref(&recv), fill).await
 }
 
-/// Defines reductions whose arguments are those of [`Operands`], and then the ones named.
-macro_rules! reductions {
-    ($($name:ident($($before:ident)?; $comm:ident; $($after:ident)?) = |$operands:ident| $work:expr;)*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C-unwind" fn $name(
-            send: Address,
-            recv: Address,
-            count: c_int,
-            datatype: Type,
-            op: Op,
-            $($before: c_int,)?
-            $comm: MpiComm,
-            $($after: NewRequest)?
-        ) -> c_int {
-            let $operands = Operands { send, recv, count, datatype, op };
-            on($comm, |$comm| $work)
-        }
-    )*};
-}
+exports!(
+    fn MPI_Reduce(send: Address, recv: Raw, op: Op, root: c_int, comm: CommRef) -> Result {
+        block_on(reduce(comm, Operands { send, recv, op }, root))
+    }
 
-reductions! {
-    MPI_Reduce(root; comm;) = |operands| block_on(reduce(comm, operands, root));
-    MPI_Allreduce(; comm;) = |operands| block_on(allreduce(comm.clone(), operands));
-    MPI_Iallreduce(; comm; out) = |operands| start_task(comm, out, allreduce(comm.clone(), operands));
-    MPI_Scan(; comm;) = |operands| block_on(scan(comm, operands));
-    MPI_Exscan(; comm;) = |operands| block_on(exclusive_scan(comm, operands));
-    MPI_Reduce_scatter_block(; comm;) = |operands| {
-        block_on(reduce_scatter(comm, operands, |_| Ok(operands.count)))
-    };
-}
+    fn MPI_Allreduce(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+        block_on(allreduce(comm.clone(), Operands { send, recv, op }))
+    }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn MPI_Reduce_scatter(
-    send: Address,
-    recv: Address,
-    counts: Ints,
-    datatype: Type,
-    op: Op,
-    comm: MpiComm,
-) -> c_int {
-    let operands = Operands { send, recv, count: 0, datatype, op };
-    on(comm, |comm| block_on(reduce_scatter(comm, operands, |rank| counts.at(rank).get())))
-}
+    fn MPI_Iallreduce(send: Address, recv: Raw, op: Op, comm: CommRef, out: NewRequest) -> Result {
+        start_task(comm, out, allreduce(comm.clone(), Operands { send, recv, op }))
+    }
+
+    fn MPI_Scan(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+        block_on(scan(comm, Operands { send, recv, op }))
+    }
+
+    fn MPI_Exscan(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+        block_on(exclusive_scan(comm, Operands { send, recv, op }))
+    }
+
+    fn MPI_Reduce_scatter_block(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+        block_on(reduce_scatter(comm, Operands { send, recv, op }, |_| Ok(recv.1)))
+    }
+
+    fn MPI_Reduce_scatter(
+        send: Address,
+        recv: Address,
+        counts: Ints,
+        datatype: Type,
+        op: Op,
+        comm: CommRef,
+    ) -> Result {
+        let operands = Operands { send, recv: Raw(recv, 0, datatype), op };
+        block_on(reduce_scatter(comm, operands, |rank| counts.at(rank).get()))
+    }
+);
