@@ -40,10 +40,6 @@ impl Status {
         Self { source, tag, error: MaybeUninit::new(0), bytes, cancelled: 0, unused: [0; 2] }
     }
 
-    pub fn with_error(self, error: MaybeUninit<c_int>) -> Self {
-        Self { error, ..self }
-    }
-
     pub fn bytes(&self) -> usize {
         self.bytes[0] as usize | (self.bytes[1] as usize) << 32
     }
@@ -67,7 +63,7 @@ impl Ptr<Status> {
         if !self.is_null() {
             // SAFETY: a `Ptr` that is not null is valid, and the field need not be initialized.
             let error = unsafe { (*self.raw()).error };
-            self.set_if_wanted(status.with_error(error));
+            self.set_if_wanted(Status { error, ..status });
         }
     }
 

@@ -81,12 +81,8 @@ pub struct Details {
 impl MpiError {
     #[cold]
     pub fn new(class: Class, message: impl Display) -> Self {
-        Self(Box::new(Details {
-            class,
-            message: message.to_string(),
-            in_status: false,
-            errhandler: None,
-        }))
+        let message = message.to_string();
+        Self(Box::new(Details { class, message, in_status: false, errhandler: None }))
     }
 
     pub fn class(&self) -> Class {

@@ -27,19 +27,20 @@ pub enum Scalar {
 /// Combines another rank's elements into this rank's.
 pub type Kernel = fn(&mut [u8], &[u8], Lower);
 
+/// A predefined operator. Its number is its handle.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Predefined {
-    Sum,
+    Sum = 0x21,
     Min,
     Max,
     Prod,
-    BitAnd,
+    BitAnd = 0x28,
     BitOr,
     BitXor,
-    And,
+    And = 0x30,
     Or,
     Xor,
-    MinLoc,
+    MinLoc = 0x38,
     MaxLoc,
 }
 
@@ -47,16 +48,12 @@ type LongOperator = unsafe extern "C" fn(*mut u8, *const u8, *const u8);
 
 unsafe extern "C" {
     #[link_name = "long_double_size"]
-    safe static LONG_DOUBLE_SIZE: usize;
+    pub safe static LONG_DOUBLE_SIZE: usize;
     fn long_double_sum(result: *mut u8, lower: *const u8, higher: *const u8);
     fn long_double_product(result: *mut u8, lower: *const u8, higher: *const u8);
     fn long_complex_sum(result: *mut u8, lower: *const u8, higher: *const u8);
     fn long_complex_product(result: *mut u8, lower: *const u8, higher: *const u8);
     fn long_double_compare(left: *const u8, right: *const u8) -> c_int;
-}
-
-pub fn long_double_size() -> usize {
-    LONG_DOUBLE_SIZE
 }
 
 /// The order of the operands is kept even where it commutes, so that all ranks get the same bits.

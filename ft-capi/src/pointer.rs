@@ -10,15 +10,8 @@ use crate::error::{Class, Result, fail};
 /// is null, or valid for as many `T` as the function's other arguments say, until the operation
 /// is complete. Two may be the same, so no `&mut` is ever formed.
 #[repr(transparent)]
+#[derive(Clone, Copy)]
 pub struct Ptr<T>(*mut T);
-
-impl<T> Clone for Ptr<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Ptr<T> {}
 
 impl<T: Copy> Ptr<T> {
     pub fn raw(self) -> *mut T {

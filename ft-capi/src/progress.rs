@@ -23,16 +23,16 @@ const TRANSFERS_PER_TURN: usize = 32;
 const MISSES_PER_YIELD: u32 = 32;
 
 /// The running requests, and some that have completed since they were last polled.
-struct Queue {
+pub struct Queue {
     requests: RefCell<VecDeque<Rc<Request>>>,
     /// The length at which completed ones are removed: twice what the last removal left.
     prune_at: Cell<usize>,
 }
 
 single_threaded! {
-    static TRANSFERS: Queue = Queue::new();
+    pub static TRANSFERS: Queue = Queue::new();
     /// Nonblocking collectives, agreements and shrinks, which advance only when they are polled.
-    static TASKS: Queue = Queue::new();
+    pub static TASKS: Queue = Queue::new();
     static MISSES: Cell<u32> = Cell::new(0);
 }
 
@@ -46,7 +46,7 @@ impl Queue {
         self.requests.borrow().is_empty()
     }
 
-    fn watch(&self, request: &Rc<Request>) {
+    pub fn watch(&self, request: &Rc<Request>) {
         let mut requests = self.requests.borrow_mut();
         if requests.len() >= self.prune_at.get() {
             requests.iter().for_each(|request| request.is_queued.set(request.is_running()));
@@ -82,32 +82,25 @@ impl Queue {
     }
 }
 
-pub fn watch_transfer(request: &Rc<Request>) {
-    TRANSFERS.watch(request);
-}
-
-pub fn watch_task(request: &Rc<Request>) {
-    TASKS.watch(request);
-}
-
-#[inline]
-fn advance_others(is_waiting: bool, cx: &mut Context<'_>) {
+/// Runs `poll`, and then gives the other requests their turn.
+#[inline(always)]
+fn poll_with_others<T>(
+    poll: &mut impl FnMut(&mut Context<'_>) -> Poll<T>,
+    cx: &mut Context<'_>,
+) -> Poll<T> {
+    let polled = poll(cx);
     TASKS.advance(usize::MAX, cx);
-    if is_waiting {
+    if polled.is_pending() {
         TRANSFERS.advance(TRANSFERS_PER_TURN, cx);
     }
+    polled
 }
 
 /// Waits until `poll` is ready.
 #[inline]
 pub fn wait<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
     let is_alone = TASKS.is_empty() && TRANSFERS.is_empty();
-    let call = poll_fn(|cx| {
-        let polled = poll(cx);
-        advance_others(polled.is_pending(), cx);
-        polled
-    });
-    runtime().block_on_call(call, is_alone)
+    runtime().block_on_call(poll_fn(|cx| poll_with_others(&mut poll, cx)), is_alone)
 }
 
 #[inline]
@@ -123,12 +116,7 @@ pub fn poll_once<T>(mut poll: impl FnMut(&mut Context<'_>) -> T) -> T {
 
 /// Like [`wait`], but gives `None` instead of waiting.
 pub fn test<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Option<T> {
-    let polled = poll_once(|cx| {
-        let polled = poll(cx);
-        advance_others(polled.is_pending(), cx);
-        polled
-    });
-    if let Poll::Ready(output) = polled {
+    if let Poll::Ready(output) = poll_once(|cx| poll_with_others(&mut poll, cx)) {
         MISSES.set(0);
         return Some(output);
     }

@@ -2,9 +2,9 @@
 
 /// Declares globals that only the exported functions use, on their caller's thread.
 macro_rules! single_threaded {
-    ($($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;)*) => {$(
+    ($($(#[$doc:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;)*) => {$(
         $(#[$doc])*
-        static $name: ulfm_toolkit::SingleThreaded<$type> = {
+        $vis static $name: ulfm_toolkit::SingleThreaded<$type> = {
             let value = $value;
             // SAFETY: the library grants `MPI_THREAD_SERIALIZED` at most, so the program must make
             // one MPI call at a time, and order the calls of different threads. Those that MPI lets

@@ -172,26 +172,20 @@ impl Inbound {
 
     #[inline(always)]
     pub fn post(self) -> Receiving {
-        let (mut receiving, filter) = self.begin();
-        receiving.post(filter);
+        let mut receiving = self.begin();
+        receiving.post();
         receiving
     }
 
-    /// A receive that is not posted yet, and the filter to post it with.
+    /// A receive that is not posted yet.
     #[inline]
-    pub fn begin(self) -> (Receiving, Option<Filter>) {
+    pub fn begin(self) -> Receiving {
         let Self { comm, buffer, filter } = self;
         if filter.is_some() {
             comm.process().reached(Point::Operation(Operation::Recv));
         }
-        (
-            Receiving {
-                comm,
-                sink: RecvBuffer { buffer, packed: Vec::new(), has_begun: false },
-                posted: None,
-            },
-            filter,
-        )
+        let sink = RecvBuffer { buffer, packed: Vec::new(), has_begun: false };
+        Receiving { comm, sink, unposted: filter, posted: None }
     }
 }
 
@@ -216,17 +210,18 @@ impl Sink for RecvBuffer {
     }
 }
 
-/// A posted receive. Dropping it cancels it.
+/// A receive. Dropping it cancels it.
 pub struct Receiving {
     comm: Rc<Communicator>,
     sink: RecvBuffer,
+    unposted: Option<Filter>,
     posted: Option<Posted>,
 }
 
 impl Receiving {
     #[inline]
-    fn post(&mut self, filter: Option<Filter>) {
-        if let Some(Filter { source, tag }) = filter {
+    fn post(&mut self) {
+        if let Some(Filter { source, tag }) = self.unposted.take() {
             self.posted =
                 Some(self.comm.process().backend().post_recv(self.comm.id(), source, tag));
         }
@@ -234,18 +229,14 @@ impl Receiving {
 
     /// Polls a blocking receive from [`Inbound::begin`], and posts it only if the fast path misses.
     #[inline(always)]
-    pub fn poll_blocking(
-        &mut self,
-        unposted: &mut Option<Filter>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Completion> {
-        if let Some(Filter { source: Match::Exactly(from), tag }) = *unposted {
+    pub fn poll_blocking(&mut self, cx: &mut Context<'_>) -> Poll<Completion> {
+        if let Some(Filter { source: Match::Exactly(from), tag }) = self.unposted {
             let (backend, id) = (self.comm.process().backend(), self.comm.id());
             if let Some(status) = backend.try_recv_fast(id, from, tag, &mut self.sink) {
                 return Poll::Ready(self.complete(status.into()));
             }
         }
-        self.post(unposted.take());
+        self.post();
         self.poll_to_end(cx)
     }
 

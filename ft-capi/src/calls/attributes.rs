@@ -30,9 +30,7 @@ single_threaded! {
 
 fn keyval(key: c_int) -> Result<Keyval> {
     let keyval = KEYVALS.borrow().get(&key).copied();
-    keyval.ok_or_else(|| {
-        MpiError::new(Class::KEYVAL, format_args!("the program has no keyval {key}"))
-    })
+    keyval.map_or_else(|| fail(Class::KEYVAL, format_args!("the program has no keyval {key}")), Ok)
 }
 
 fn predefined(key: c_int) -> Result<Option<Value>> {

@@ -11,8 +11,8 @@ const CART: c_int = 211;
 fn read_grid(
     comm: &Communicator,
     ndims: c_int,
-    dims: Ptr<c_int>,
-    periods: Ptr<c_int>,
+    dims: Ints,
+    periods: Ints,
 ) -> Result<(Grid, Option<usize>)> {
     comm.check_intra()?;
     let (mut axes, mut size) = (Vec::new(), 1);
@@ -52,7 +52,7 @@ fn balanced_factors(product: usize, count: usize, most: usize) -> Option<Vec<usi
 }
 
 exports!(
-    fn MPI_Dims_create(nodes: c_int, ndims: c_int, dims: Ptr<c_int>) -> Result {
+    fn MPI_Dims_create(nodes: c_int, ndims: c_int, dims: Ints) -> Result {
         let given = dims.to_vec(natural(ndims, Class::DIMS, "the number of dimensions")?)?;
         let mut left = natural(nodes, Class::DIMS, "the number of ranks")?;
         for &len in given.iter().filter(|&&len| len != 0) {
@@ -69,8 +69,8 @@ exports!(
     fn MPI_Cart_create(
         comm: CommRef,
         ndims: c_int,
-        dims: Ptr<c_int>,
-        periods: Ptr<c_int>,
+        dims: Ints,
+        periods: Ints,
         _reorder: c_int,
         out: NewComm,
     ) -> Result {
@@ -81,14 +81,14 @@ exports!(
     fn MPI_Cart_map(
         comm: CommRef,
         ndims: c_int,
-        dims: Ptr<c_int>,
-        periods: Ptr<c_int>,
+        dims: Ints,
+        periods: Ints,
         rank: Ptr<c_int>,
     ) -> Result {
         rank.set(or_undefined(read_grid(comm, ndims, dims, periods)?.1))
     }
 
-    fn MPI_Cart_sub(comm: CommRef, keep: Ptr<c_int>, out: NewComm) -> Result {
+    fn MPI_Cart_sub(comm: CommRef, keep: Ints, out: NewComm) -> Result {
         let (grid, mut kept, mut color) = (grid_of(comm)?, Vec::new(), 0);
         for (at, &axis) in grid.0.iter().enumerate() {
             match keep.at(at).get()? {
@@ -110,9 +110,9 @@ exports!(
     fn MPI_Cart_get(
         comm: CommRef,
         room: c_int,
-        dims: Ptr<c_int>,
-        periods: Ptr<c_int>,
-        coordinates: Ptr<c_int>,
+        dims: Ints,
+        periods: Ints,
+        coordinates: Ints,
     ) -> Result {
         let grid = grid_of(comm)?;
         write_coordinates(grid, comm.rank(), room, coordinates)?;
@@ -120,12 +120,12 @@ exports!(
         periods.fill(grid.0.iter().map(|axis| axis.periodic.into()))
     }
 
-    fn MPI_Cart_coords(comm: CommRef, rank: c_int, room: c_int, coordinates: Ptr<c_int>) -> Result {
+    fn MPI_Cart_coords(comm: CommRef, rank: c_int, room: c_int, coordinates: Ints) -> Result {
         let grid = grid_of(comm)?;
         write_coordinates(grid, rank_among(rank, comm.size(), Class::RANK)?, room, coordinates)
     }
 
-    fn MPI_Cart_rank(comm: CommRef, coordinates: Ptr<c_int>, out: Ptr<c_int>) -> Result {
+    fn MPI_Cart_rank(comm: CommRef, coordinates: Ints, out: Ptr<c_int>) -> Result {
         let mut rank = 0;
         for (at, axis) in grid_of(comm)?.0.iter().enumerate() {
             let Some(coordinate) = axis.wrap(coordinates.at(at).get()?.into()) else {

@@ -1,7 +1,5 @@
 //! The local calls on a communicator, and freeing one.
 
-use ulfm_core::Group;
-
 use super::group;
 use super::prelude::*;
 use crate::abi::{CONGRUENT, IDENT, UNEQUAL};
@@ -25,7 +23,7 @@ exports!(
         size.set(comm.size() as c_int)
     }
 
-    fn MPI_Comm_group(comm: CommRef, out: Ptr<Handle<Group>>) -> Result {
+    fn MPI_Comm_group(comm: CommRef, out: Ptr<MpiGroup>) -> Result {
         group::give(out, comm.group().clone())
     }
 
@@ -37,7 +35,7 @@ exports!(
         size.set(comm.remote()?.size() as c_int)
     }
 
-    fn MPI_Comm_remote_group(comm: CommRef, out: Ptr<Handle<Group>>) -> Result {
+    fn MPI_Comm_remote_group(comm: CommRef, out: Ptr<MpiGroup>) -> Result {
         group::give(out, comm.remote()?.clone())
     }
 

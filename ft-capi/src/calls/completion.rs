@@ -129,7 +129,7 @@ fn report_each<'a>(entries: impl Iterator<Item = &'a Entry>, statuses: Ptr<Statu
 fn report_some(
     entries: &[Entry],
     count: Ptr<c_int>,
-    indices: Ptr<c_int>,
+    indices: Ints,
     statuses: Ptr<Status>,
 ) -> Result {
     if entries.iter().all(|entry| entry.progress == Progress::Inactive) {
@@ -220,7 +220,7 @@ exports!(
         count: c_int,
         requests: Handles,
         found: Ptr<c_int>,
-        indices: Ptr<c_int>,
+        indices: Ints,
         statuses: Ptr<Status>,
     ) -> Result {
         let mut entries = Entry::all(count, requests)?;
@@ -233,7 +233,7 @@ exports!(
         count: c_int,
         requests: Handles,
         found: Ptr<c_int>,
-        indices: Ptr<c_int>,
+        indices: Ints,
         statuses: Ptr<Status>,
     ) -> Result {
         let mut entries = Entry::all(count, requests)?;

@@ -1,10 +1,9 @@
 //! Making a communicator from one other.
 
-use ulfm_core::Group;
 use ulfm_core::comm::CommExt;
 use ulfm_core::group::GroupExt;
 
-use super::info::Info;
+use super::info::MpiInfo;
 use super::intercomm;
 use super::prelude::*;
 use crate::abi::UNDEFINED;
@@ -50,7 +49,7 @@ exports!(
         duplicate(comm, out)
     }
 
-    fn MPI_Comm_dup_with_info(comm: CommRef, info: Handle<Info>, out: NewComm) -> Result {
+    fn MPI_Comm_dup_with_info(comm: CommRef, info: MpiInfo, out: NewComm) -> Result {
         info.check().and_then(|()| duplicate(comm, out))
     }
 
@@ -63,7 +62,7 @@ exports!(
         comm: CommRef,
         kind: c_int,
         key: c_int,
-        info: Handle<Info>,
+        info: MpiInfo,
         out: NewComm,
     ) -> Result {
         info.check()?;
@@ -72,7 +71,7 @@ exports!(
         split(comm, (kind == TYPE_SHARED).then_some(host), key.into(), None, out)
     }
 
-    fn MPI_Comm_create(comm: CommRef, group: Handle<Group>, out: NewComm) -> Result {
+    fn MPI_Comm_create(comm: CommRef, group: MpiGroup, out: NewComm) -> Result {
         let group = group.get()?;
         let is_subset = group.difference(comm.group()).is_empty();
         ensure(is_subset, Class::GROUP, "the group has members that the communicator lacks")?;

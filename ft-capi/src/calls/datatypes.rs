@@ -6,6 +6,9 @@ use crate::datatype::{Bounds, Datatype, Piece, narrow};
 const ORDER_C: c_int = 0xc;
 const ORDER_FORTRAN: c_int = 0xf;
 
+/// Where a new datatype goes.
+type NewType = Ptr<Type>;
+
 /// `elements` extents of `inner`, in bytes.
 fn scaled(elements: c_int, inner: Type) -> Result<isize> {
     narrow(i128::from(elements) * inner.get()?.bounds.extent as i128)
@@ -23,7 +26,7 @@ fn vector(rows: c_int, len: c_int, stride: isize, inner: Type) -> Result<Datatyp
 /// `describe` gives each block's length, its offset in bytes, and its type.
 fn blocks(
     count: c_int,
-    out: Ptr<Type>,
+    out: NewType,
     describe: impl Fn(usize) -> Result<(c_int, isize, Type)>,
 ) -> Result {
     let pieces = (0..natural(count, Class::COUNT, "the count")?).map(|at| {
@@ -34,7 +37,7 @@ fn blocks(
 }
 
 exports!(
-    fn MPI_Type_contiguous(count: c_int, inner: Type, out: Ptr<Type>) -> Result {
+    fn MPI_Type_contiguous(count: c_int, inner: Type, out: NewType) -> Result {
         natural(count, Class::COUNT, "the count")?;
         out.give(vector(1, count, 0, inner)?)
     }
@@ -44,7 +47,7 @@ exports!(
         len: c_int,
         stride: c_int,
         inner: Type,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         out.give(vector(count, len, scaled(stride, inner)?, inner)?)
     }
@@ -54,7 +57,7 @@ exports!(
         len: c_int,
         stride: isize,
         inner: Type,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         out.give(vector(count, len, stride, inner)?)
     }
@@ -64,7 +67,7 @@ exports!(
         lens: Ints,
         places: Ints,
         inner: Type,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         let offset = |at| scaled(places.at(at).get()?, inner);
         blocks(count, out, |at| Ok((lens.at(at).get()?, offset(at)?, inner)))
@@ -75,7 +78,7 @@ exports!(
         lens: Ints,
         offsets: Ptr<isize>,
         inner: Type,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         blocks(count, out, |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, inner)))
     }
@@ -85,7 +88,7 @@ exports!(
         len: c_int,
         places: Ints,
         inner: Type,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         blocks(count, out, |at| Ok((len, scaled(places.at(at).get()?, inner)?, inner)))
     }
@@ -95,7 +98,7 @@ exports!(
         len: c_int,
         offsets: Ptr<isize>,
         inner: Type,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         blocks(count, out, |at| Ok((len, offsets.at(at).get()?, inner)))
     }
@@ -105,7 +108,7 @@ exports!(
         lens: Ints,
         offsets: Ptr<isize>,
         types: Ptr<Type>,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         let field = |at| Ok((lens.at(at).get()?, offsets.at(at).get()?, types.at(at).get()?));
         blocks(count, out, field)
@@ -118,7 +121,7 @@ exports!(
         starts: Ints,
         order: c_int,
         inner: Type,
-        out: Ptr<Type>,
+        out: NewType,
     ) -> Result {
         let ndims = natural(ndims, Class::COUNT, "the number of dimensions")?;
         ensure([ORDER_C, ORDER_FORTRAN].contains(&order), Class::ARG, "there is no such order")?;
@@ -138,11 +141,11 @@ exports!(
         out.give(whole)
     }
 
-    fn MPI_Type_create_resized(inner: Type, lower: isize, extent: isize, out: Ptr<Type>) -> Result {
+    fn MPI_Type_create_resized(inner: Type, lower: isize, extent: isize, out: NewType) -> Result {
         out.give(Datatype::resized(Piece::block(0, 1, inner.get()?), Bounds { lower, extent })?)
     }
 
-    fn MPI_Type_dup(original: Type, out: Ptr<Type>) -> Result {
+    fn MPI_Type_dup(original: Type, out: NewType) -> Result {
         out.give(Datatype::clone(&*original.get()?))
     }
 

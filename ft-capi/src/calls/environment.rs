@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::info::{self, Info};
+use super::info::{self, MpiInfo};
 use super::prelude::*;
 use super::{group, op};
 use crate::communicator;
@@ -87,7 +87,7 @@ exports!(
         len.set(name.set_text(host.as_bytes(), MAX_PROCESSOR_NAME)?)
     }
 
-    fn MPI_Alloc_mem(size: isize, _info: Handle<Info>, base: Ptr<*mut c_void>) -> Result {
+    fn MPI_Alloc_mem(size: isize, _info: MpiInfo, base: Ptr<*mut c_void>) -> Result {
         base.check()?;
         ensure(size >= 0, Class::ARG, "the size is negative")?;
         // SAFETY: the function has no precondition.

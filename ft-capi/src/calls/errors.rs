@@ -17,18 +17,20 @@ pub struct Errhandler {
     holds: Cell<usize>,
 }
 
+type MpiErrhandler = Handle<Errhandler>;
+
 object!(Errhandler, 0x140, ERRHANDLER, "error handler");
 
-const FATAL: Handle<Errhandler> = Handle::from_raw(0x141);
-const ABORT: Handle<Errhandler> = Handle::from_raw(0x142);
-const RETURN: Handle<Errhandler> = Handle::from_raw(0x143);
+const FATAL: MpiErrhandler = Handle::from_raw(0x141);
+const ABORT: MpiErrhandler = Handle::from_raw(0x142);
+const RETURN: MpiErrhandler = Handle::from_raw(0x143);
 
 single_threaded! {
     /// The live handles, so that `MPI_Comm_get_errhandler` can give back the one that was set.
-    static HELD: RefCell<Vec<Handle<Errhandler>>> = RefCell::new(Vec::new());
+    static HELD: RefCell<Vec<MpiErrhandler>> = RefCell::new(Vec::new());
 }
 
-fn action_of(handle: Handle<Errhandler>) -> Result<Action> {
+fn action_of(handle: MpiErrhandler) -> Result<Action> {
     Ok(match handle {
         _ if handle == FATAL => Action::Fatal,
         _ if handle == ABORT => Action::Abort,
@@ -38,7 +40,7 @@ fn action_of(handle: Handle<Errhandler>) -> Result<Action> {
 }
 
 /// The handle for `callback`, with one more reference that the program must free.
-fn hold(callback: Callback) -> Result<Handle<Errhandler>> {
+fn hold(callback: Callback) -> Result<MpiErrhandler> {
     for &handle in HELD.borrow().iter() {
         let handler = handle.get()?;
         if std::ptr::fn_addr_eq(handler.callback, callback) {
@@ -62,11 +64,11 @@ extern "C-unwind" fn MPI_Comm_call_errhandler(comm: MpiComm, code: c_int) -> c_i
 }
 
 exports!(
-    fn MPI_Comm_set_errhandler(comm: CommRef, handler: Handle<Errhandler>) -> Result {
+    fn MPI_Comm_set_errhandler(comm: CommRef, handler: MpiErrhandler) -> Result {
         action_of(handler).map(|action| comm.errhandler.action.set(action))
     }
 
-    fn MPI_Comm_get_errhandler(comm: CommRef, handler: Ptr<Handle<Errhandler>>) -> Result {
+    fn MPI_Comm_get_errhandler(comm: CommRef, handler: Ptr<MpiErrhandler>) -> Result {
         handler.check()?;
         handler.set(match comm.errhandler.action.get() {
             Action::Fatal => FATAL,
@@ -80,14 +82,14 @@ exports!(
 exports_anytime!(
     fn MPI_Comm_create_errhandler(
         callback: Option<Callback>,
-        handler: Ptr<Handle<Errhandler>>,
+        handler: Ptr<MpiErrhandler>,
     ) -> Result {
         handler.check()?;
         let Some(callback) = callback else { return fail(Class::ARG, "the function is null") };
         handler.set(hold(callback)?)
     }
 
-    fn MPI_Errhandler_free(handle: Ptr<Handle<Errhandler>>) -> Result {
+    fn MPI_Errhandler_free(handle: Ptr<MpiErrhandler>) -> Result {
         let freed = handle.get()?;
         if let Action::Call(_) = action_of(freed)? {
             let handler = freed.get()?;

@@ -23,7 +23,7 @@ macro_rules! exports_anytime {
 }
 
 /// Takes the Rust parameters one at a time. Each adds to the C parameters, `$c`, and to the
-/// arguments for the Rust function, `$args`. `$entry` is the function of `entry` that runs the call.
+/// Rust function's arguments, `$args`. `$entry` names the function of `entry` that runs the call.
 macro_rules! export {
     ($fn:tt $entry:tt [$($c:tt)*] [$($args:tt)*] $comm:ident: CommRef $(, $($rest:tt)*)?) => {
         export!($fn [on $comm] [$($c)* $comm: MpiComm,] [$($args)* $comm,] $($($rest)*)?);
@@ -43,10 +43,13 @@ macro_rules! export {
     ($fn:tt $entry:tt [$($c:tt)*] [$($args:tt)*] $plain:ident: $T:ty $(, $($rest:tt)*)?) => {
         export!($fn $entry [$($c)* $plain: $T,] [$($args)* $plain,] $($($rest)*)?);
     };
-    (($name:ident $params:tt $body:block) [$entry:ident $($comm:ident)?] [$($c:tt)*] [$($args:tt)*]) => {
+    // No parameter is left.
+    (($name:ident $params:tt $body:block) [$entry:ident $($comm:ident)?]
+        [$($c:tt)*] [$($args:tt)*]) => {
         #[unsafe(no_mangle)]
         extern "C-unwind" fn $name($($c)*) -> c_int {
             #[inline(always)]
+            #[allow(clippy::too_many_arguments, reason = "MPI fixes them")]
             fn work $params -> Result $body
             $crate::entry::$entry(stringify!($name), $($comm,)? |$($comm)?| work($($args)*))
         }

@@ -1,6 +1,5 @@
 //! The calls that ULFM adds to MPI, which `mpi-ext.h` declares.
 
-use ulfm_core::Group;
 use ulfm_core::group::GroupExt;
 
 use super::group;
@@ -47,7 +46,7 @@ exports!(
         out.check().and_then(|()| start_task(comm, request, shrink(comm.clone(), out)))
     }
 
-    fn MPIX_Comm_get_failed(comm: CommRef, out: Ptr<Handle<Group>>) -> Result {
+    fn MPIX_Comm_get_failed(comm: CommRef, out: Ptr<MpiGroup>) -> Result {
         group::give(out, comm.get_failed())
     }
 
@@ -61,7 +60,7 @@ exports!(
         Ok(())
     }
 
-    fn MPIX_Comm_failure_get_acked(comm: CommRef, out: Ptr<Handle<Group>>) -> Result {
+    fn MPIX_Comm_failure_get_acked(comm: CommRef, out: Ptr<MpiGroup>) -> Result {
         let acknowledged = std::iter::once(0..comm.ack_failed(0));
         group::give(out, comm.get_failed().select(acknowledged))
     }

@@ -8,9 +8,11 @@ use crate::table::object;
 
 object!(Group, 0x108, GROUP, "group");
 
-const EMPTY: Handle<Group> = Handle::from_raw(0x109);
+const EMPTY: MpiGroup = Handle::from_raw(0x109);
 
-type Out = Ptr<Handle<Group>>;
+type Out = Ptr<MpiGroup>;
+/// Triplets of first, last and stride.
+type Ranges = Ptr<[c_int; 3]>;
 type Selection = fn(&Group, &[usize]) -> ulfm_core::Result<Group>;
 
 pub fn define_predefined() {
@@ -29,19 +31,19 @@ pub fn compare(one: &Group, other: &Group) -> c_int {
     }
 }
 
-fn select(group: Handle<Group>, how: Selection, ranks: &[c_int], out: Out) -> Result {
+fn select(group: MpiGroup, how: Selection, ranks: &[c_int], out: Out) -> Result {
     let group = group.get()?;
     let ranks = ranks.iter().map(|&rank| rank_among(rank, group.size(), Class::RANK));
     let selected = how(&group, &ranks.collect::<Result<Vec<_>>>()?);
     give(out, selected.map_err(|cause| MpiError::new(Class::RANK, cause))?)
 }
 
-fn listed(count: c_int, ranks: Ptr<c_int>) -> Result<Vec<c_int>> {
+fn listed(count: c_int, ranks: Ints) -> Result<Vec<c_int>> {
     ranks.to_vec(natural(count, Class::ARG, "the number of ranks")?)
 }
 
-/// The ranks of triplets of first, last and stride.
-fn expand(group: Handle<Group>, count: c_int, ranges: Ptr<[c_int; 3]>) -> Result<Vec<c_int>> {
+/// The ranks that `ranges` name.
+fn expand(group: MpiGroup, count: c_int, ranges: Ranges) -> Result<Vec<c_int>> {
     let (size, mut ranks) = (group.get()?.size(), Vec::new());
     for range in ranges.to_vec(natural(count, Class::ARG, "the number of ranges")?)? {
         let [first, last, stride] = range.map(i64::from);
@@ -55,20 +57,20 @@ fn expand(group: Handle<Group>, count: c_int, ranges: Ptr<[c_int; 3]>) -> Result
 }
 
 exports!(
-    fn MPI_Group_size(group: Handle<Group>, size: Ptr<c_int>) -> Result {
+    fn MPI_Group_size(group: MpiGroup, size: Ptr<c_int>) -> Result {
         size.set(group.get()?.size() as c_int)
     }
 
-    fn MPI_Group_rank(group: Handle<Group>, rank: Ptr<c_int>) -> Result {
+    fn MPI_Group_rank(group: MpiGroup, rank: Ptr<c_int>) -> Result {
         rank.set(or_undefined(Communicator::SELF.get()?.group().translate(0, &*group.get()?)))
     }
 
     fn MPI_Group_translate_ranks(
-        from: Handle<Group>,
+        from: MpiGroup,
         count: c_int,
-        ranks: Ptr<c_int>,
-        to: Handle<Group>,
-        results: Ptr<c_int>,
+        ranks: Ints,
+        to: MpiGroup,
+        results: Ints,
     ) -> Result {
         let (from, to) = (from.get()?, to.get()?);
         listed(count, ranks)?.into_iter().enumerate().try_for_each(|(at, rank)| {
@@ -79,45 +81,35 @@ exports!(
         })
     }
 
-    fn MPI_Group_compare(a: Handle<Group>, b: Handle<Group>, out: Ptr<c_int>) -> Result {
+    fn MPI_Group_compare(a: MpiGroup, b: MpiGroup, out: Ptr<c_int>) -> Result {
         out.set(compare(&*a.get()?, &*b.get()?))
     }
 
-    fn MPI_Group_union(a: Handle<Group>, b: Handle<Group>, out: Out) -> Result {
+    fn MPI_Group_union(a: MpiGroup, b: MpiGroup, out: Out) -> Result {
         give(out, a.get()?.union(&*b.get()?))
     }
 
-    fn MPI_Group_intersection(a: Handle<Group>, b: Handle<Group>, out: Out) -> Result {
+    fn MPI_Group_intersection(a: MpiGroup, b: MpiGroup, out: Out) -> Result {
         give(out, a.get()?.intersection(&*b.get()?))
     }
 
-    fn MPI_Group_difference(a: Handle<Group>, b: Handle<Group>, out: Out) -> Result {
+    fn MPI_Group_difference(a: MpiGroup, b: MpiGroup, out: Out) -> Result {
         give(out, a.get()?.difference(&*b.get()?))
     }
 
-    fn MPI_Group_incl(of: Handle<Group>, n: c_int, ranks: Ptr<c_int>, out: Out) -> Result {
+    fn MPI_Group_incl(of: MpiGroup, n: c_int, ranks: Ints, out: Out) -> Result {
         select(of, Group::include, &listed(n, ranks)?, out)
     }
 
-    fn MPI_Group_excl(of: Handle<Group>, n: c_int, ranks: Ptr<c_int>, out: Out) -> Result {
+    fn MPI_Group_excl(of: MpiGroup, n: c_int, ranks: Ints, out: Out) -> Result {
         select(of, Group::exclude, &listed(n, ranks)?, out)
     }
 
-    fn MPI_Group_range_incl(
-        group: Handle<Group>,
-        count: c_int,
-        ranges: Ptr<[c_int; 3]>,
-        out: Out,
-    ) -> Result {
+    fn MPI_Group_range_incl(group: MpiGroup, count: c_int, ranges: Ranges, out: Out) -> Result {
         select(group, Group::include, &expand(group, count, ranges)?, out)
     }
 
-    fn MPI_Group_range_excl(
-        group: Handle<Group>,
-        count: c_int,
-        ranges: Ptr<[c_int; 3]>,
-        out: Out,
-    ) -> Result {
+    fn MPI_Group_range_excl(group: MpiGroup, count: c_int, ranges: Ranges, out: Out) -> Result {
         select(group, Group::exclude, &expand(group, count, ranges)?, out)
     }
 

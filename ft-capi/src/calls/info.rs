@@ -13,6 +13,8 @@ const MAX_VALUE: usize = 1024;
 #[derive(Clone, Default)]
 pub struct Info(RefCell<Vec<(Vec<u8>, Vec<u8>)>>);
 
+pub type MpiInfo = Handle<Info>;
+
 object!(Info, 0x130, INFO, "info object");
 
 impl Info {
@@ -25,7 +27,7 @@ impl Info {
     }
 }
 
-impl Handle<Info> {
+impl MpiInfo {
     /// The value of `key`. `MPI_INFO_NULL` means no hints.
     pub fn hint(self, key: &str) -> Result<Option<Vec<u8>>> {
         if self == Self::NULL { Ok(None) } else { Ok(self.get()?.value(key.as_bytes())) }
@@ -53,7 +55,7 @@ fn read_key(key: Text) -> Result<Vec<u8>> {
 
 /// Sets `flag`, and hands the value to `found` if there is one.
 fn look_up(
-    info: Handle<Info>,
+    info: MpiInfo,
     key: Text,
     flag: Ptr<c_int>,
     found: impl FnOnce(Vec<u8>) -> Result,
@@ -64,19 +66,19 @@ fn look_up(
 }
 
 exports_anytime!(
-    fn MPI_Info_create(info: Ptr<Handle<Info>>) -> Result {
+    fn MPI_Info_create(info: Ptr<MpiInfo>) -> Result {
         info.give(Info::default())
     }
 
-    fn MPI_Info_dup(info: Handle<Info>, copy: Ptr<Handle<Info>>) -> Result {
+    fn MPI_Info_dup(info: MpiInfo, copy: Ptr<MpiInfo>) -> Result {
         copy.give(Info::clone(&*info.get()?))
     }
 
-    fn MPI_Info_free(info: Ptr<Handle<Info>>) -> Result {
+    fn MPI_Info_free(info: Ptr<MpiInfo>) -> Result {
         info.free()
     }
 
-    fn MPI_Info_set(info: Handle<Info>, key: Text, value: Text) -> Result {
+    fn MPI_Info_set(info: MpiInfo, key: Text, value: Text) -> Result {
         let (info, key) = (info.get_own()?, read_key(key)?);
         let Some(value) = value.text().ok().filter(|value| value.len() < MAX_VALUE) else {
             return fail(Class::INFO_VALUE, format_args!("a value has under {MAX_VALUE} bytes"));
@@ -88,7 +90,7 @@ exports_anytime!(
         Ok(())
     }
 
-    fn MPI_Info_delete(info: Handle<Info>, key: Text) -> Result {
+    fn MPI_Info_delete(info: MpiInfo, key: Text) -> Result {
         let (info, key) = (info.get_own()?, read_key(key)?);
         let Some(at) = info.position(&key) else {
             return fail(Class::INFO_NOKEY, format_args!("`{}` is not set", key.escape_ascii()));
@@ -97,19 +99,13 @@ exports_anytime!(
         Ok(())
     }
 
-    fn MPI_Info_get(
-        info: Handle<Info>,
-        key: Text,
-        len: c_int,
-        value: Text,
-        flag: Ptr<c_int>,
-    ) -> Result {
+    fn MPI_Info_get(info: MpiInfo, key: Text, len: c_int, value: Text, flag: Ptr<c_int>) -> Result {
         let room = natural(len, Class::ARG, "the length")? + 1;
         look_up(info, key, flag, |text| value.set_text(&text, room).map(drop))
     }
 
     fn MPI_Info_get_string(
-        info: Handle<Info>,
+        info: MpiInfo,
         key: Text,
         len: Ptr<c_int>,
         value: Text,
@@ -125,7 +121,7 @@ exports_anytime!(
     }
 
     fn MPI_Info_get_valuelen(
-        info: Handle<Info>,
+        info: MpiInfo,
         key: Text,
         len: Ptr<c_int>,
         flag: Ptr<c_int>,
@@ -133,11 +129,11 @@ exports_anytime!(
         look_up(info, key, flag, |text| len.set(text.len() as c_int))
     }
 
-    fn MPI_Info_get_nkeys(info: Handle<Info>, count: Ptr<c_int>) -> Result {
+    fn MPI_Info_get_nkeys(info: MpiInfo, count: Ptr<c_int>) -> Result {
         count.set(info.get()?.0.borrow().len() as c_int)
     }
 
-    fn MPI_Info_get_nthkey(info: Handle<Info>, n: c_int, key: Text) -> Result {
+    fn MPI_Info_get_nthkey(info: MpiInfo, n: c_int, key: Text) -> Result {
         let (info, at) = (info.get()?, natural(n, Class::ARG, "the key's number")?);
         let entries = info.0.borrow();
         ensure(at < entries.len(), Class::ARG, format_args!("there is no key number {n}"))?;

@@ -18,20 +18,14 @@ pub enum Operator {
     User { function: Function, commutes: bool },
 }
 
+pub type MpiOp = Handle<Operator>;
+
 object!(Operator, 0x20, OP, "operator");
 
 pub fn define_predefined() {
     use Predefined::{And, BitAnd, BitOr, BitXor, Max, MaxLoc, Min, MinLoc, Or, Prod, Sum, Xor};
-    let families: [(usize, &[Predefined]); 4] = [
-        (0x21, &[Sum, Min, Max, Prod]),
-        (0x28, &[BitAnd, BitOr, BitXor]),
-        (0x30, &[And, Or, Xor]),
-        (0x38, &[MinLoc, MaxLoc]),
-    ];
-    for (first, family) in families {
-        for (handle, &op) in (first..).zip(family) {
-            Handle::<Operator>::from_raw(handle).define(Operator::Predefined(op));
-        }
+    for op in [Sum, Min, Max, Prod, BitAnd, BitOr, BitXor, And, Or, Xor, MinLoc, MaxLoc] {
+        MpiOp::from_raw(op as usize).define(Operator::Predefined(op));
     }
 }
 
@@ -53,7 +47,7 @@ pub struct UserReduction {
 unsafe impl Sync for UserReduction {}
 
 impl Reduction {
-    pub fn new(op: Handle<Operator>, handle: Type) -> Result<Self> {
+    pub fn new(op: MpiOp, handle: Type) -> Result<Self> {
         let (op, datatype) = (*op.get()?, handle.get()?);
         match op {
             Operator::Predefined(op) => match datatype.scalar.and_then(|it| kernel(op, it)) {
@@ -99,26 +93,22 @@ impl UserReduction {
 }
 
 exports!(
-    fn MPI_Op_create(
-        function: Option<Function>,
-        commutes: c_int,
-        op: Ptr<Handle<Operator>>,
-    ) -> Result {
+    fn MPI_Op_create(function: Option<Function>, commutes: c_int, op: Ptr<MpiOp>) -> Result {
         match function {
             Some(function) => op.give(Operator::User { function, commutes: commutes != 0 }),
             None => fail(Class::ARG, "the function is null"),
         }
     }
 
-    fn MPI_Op_free(op: Ptr<Handle<Operator>>) -> Result {
+    fn MPI_Op_free(op: Ptr<MpiOp>) -> Result {
         op.free()
     }
 
-    fn MPI_Op_commutative(op: Handle<Operator>, flag: Ptr<c_int>) -> Result {
+    fn MPI_Op_commutative(op: MpiOp, flag: Ptr<c_int>) -> Result {
         flag.set((!matches!(*op.get()?, Operator::User { commutes: false, .. })).into())
     }
 
-    fn MPI_Reduce_local(lower: Address, higher: Raw, op: Handle<Operator>) -> Result {
+    fn MPI_Reduce_local(lower: Address, higher: Raw, op: MpiOp) -> Result {
         let Raw(.., datatype) = higher;
         let (lower, higher) = (higher.at(lower).check()?, [higher.check()?]);
         ensure(!lower.starts_with(&higher[0]), Class::BUFFER, "the two buffers are the same")?;

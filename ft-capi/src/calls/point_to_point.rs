@@ -60,8 +60,8 @@ exports!(
     }
 
     fn MPI_Recv(data: Raw, from: c_int, tag: c_int, comm: CommRef, status: Ptr<Status>) -> Result {
-        let (mut receiving, mut unposted) = Inbound::new(comm, data, from, tag)?.begin();
-        wait(|cx| receiving.poll_blocking(&mut unposted, cx)).report(status)
+        let mut receiving = Inbound::new(comm, data, from, tag)?.begin();
+        wait(|cx| receiving.poll_blocking(cx)).report(status)
     }
 
     fn MPI_Irecv(data: Raw, from: c_int, tag: c_int, comm: CommRef, out: NewRequest) -> Result {

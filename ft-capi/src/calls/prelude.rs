@@ -14,5 +14,6 @@ pub use crate::table::Handle;
 
 /// The communicator that a call works on.
 pub type CommRef<'a> = &'a Rc<Communicator>;
+pub type MpiGroup = Handle<ulfm_core::Group>;
 pub type Ints = Ptr<c_int>;
 pub type Text = Ptr<c_char>;

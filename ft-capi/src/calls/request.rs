@@ -5,7 +5,7 @@ use std::task::Poll;
 use futures::FutureExt;
 
 use super::prelude::*;
-use crate::progress::{self, poll_once};
+use crate::progress::{TASKS, TRANSFERS, poll_once};
 use crate::request::{Request, State, TransferArgs};
 
 /// Where a new request goes.
@@ -15,7 +15,7 @@ pub type NewRequest = Ptr<Handle<Request>>;
 pub fn start(comm: &Communicator, args: TransferArgs, out: NewRequest) -> Result {
     out.check()?;
     let request = Request::new(comm, args.post()?, None);
-    progress::watch_transfer(&request);
+    TRANSFERS.watch(&request);
     out.give(request)
 }
 
@@ -41,13 +41,13 @@ pub fn start_task(
         Poll::Ready(result) => State::Complete(result.into()),
     };
     let request = Request::new(comm, state, None);
-    progress::watch_task(&request);
+    TASKS.watch(&request);
     out.give(request)
 }
 
 fn restart(request: &Rc<Request>) -> Result {
     request.restart()?;
-    progress::watch_transfer(request);
+    TRANSFERS.watch(request);
     Ok(())
 }
 

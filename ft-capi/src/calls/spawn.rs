@@ -9,7 +9,7 @@ use ulfm_core::backend::SpawnRequest;
 use ulfm_core::comm::CommExt;
 use ulfm_core::environment::{ChildSpec, SpawnFailure};
 
-use super::info::Info;
+use super::info::MpiInfo;
 use super::prelude::*;
 
 /// Tells a child which of the commands of its spawn it runs.
@@ -46,15 +46,12 @@ fn deal_hosts(list: &str, count: usize) -> Result<Vec<Arc<str>>> {
 fn add_children(
     children: &mut Vec<ChildSpec>,
     appnum: usize,
-    (program, argv, count, info): (Text, Option<Ptr<Text>>, c_int, Handle<Info>),
+    (program, argv, count, info): (Text, Option<Ptr<Text>>, c_int, MpiInfo),
 ) -> Result {
     let count = natural(count, Class::ARG, "the number of processes")?;
-    let within_bound = children.len() + count <= MAX_CHILDREN;
-    ensure(
-        within_bound,
-        Class::SPAWN,
-        format_args!("a spawn has {MAX_CHILDREN} children at most"),
-    )?;
+    if children.len() + count > MAX_CHILDREN {
+        return fail(Class::SPAWN, format_args!("a spawn has {MAX_CHILDREN} children at most"));
+    }
     let program = program.text()?;
     let args = (0..).map_while(|at| argv?.at(at).get().ok()?.text().ok());
     let child = ChildSpec {
@@ -78,7 +75,7 @@ fn spawn(
     comm: &Communicator,
     root: c_int,
     out: NewComm,
-    codes: Ptr<c_int>,
+    codes: Ints,
     describe: impl FnOnce(&mut Vec<ChildSpec>) -> Result,
 ) -> Result {
     out.set(Handle::NULL)?;
@@ -114,11 +111,11 @@ exports!(
         program: Text,
         argv: Ptr<Text>,
         count: c_int,
-        info: Handle<Info>,
+        info: MpiInfo,
         root: c_int,
         comm: CommRef,
         out: NewComm,
-        codes: Ptr<c_int>,
+        codes: Ints,
     ) -> Result {
         let command = (program, Some(argv), count, info);
         spawn(comm, root, out, codes, |children| add_children(children, 0, command))
@@ -128,21 +125,18 @@ exports!(
         commands: c_int,
         programs: Ptr<Text>,
         argvs: Ptr<Ptr<Text>>,
-        counts: Ptr<c_int>,
-        infos: Ptr<Handle<Info>>,
+        counts: Ints,
+        infos: Ptr<MpiInfo>,
         root: c_int,
         comm: CommRef,
         out: NewComm,
-        codes: Ptr<c_int>,
+        codes: Ints,
     ) -> Result {
         spawn(comm, root, out, codes, |children| {
             (0..natural(commands, Class::ARG, "the number of commands")?).try_for_each(|at| {
                 let (program, argv) = (programs.at(at).get()?, argvs.at(at).get().ok());
-                add_children(
-                    children,
-                    at,
-                    (program, argv, counts.at(at).get()?, infos.at(at).get()?),
-                )
+                let command = (program, argv, counts.at(at).get()?, infos.at(at).get()?);
+                add_children(children, at, command)
             })
         })
     }

@@ -7,7 +7,7 @@ pub mod predefined;
 use std::cell::Cell;
 use std::rc::Rc;
 
-use crate::error::{Class, MpiError, Result, ensure};
+use crate::error::{Class, Result, ensure, fail};
 use crate::kernels::Scalar;
 use crate::table::{Handle, object};
 
@@ -80,9 +80,7 @@ impl Piece {
 }
 
 pub fn narrow(value: i128) -> Result<isize> {
-    value
-        .try_into()
-        .map_err(|_| MpiError::new(Class::VALUE_TOO_LARGE, "the type is larger than memory"))
+    value.try_into().or_else(|_| fail(Class::VALUE_TOO_LARGE, "the type is larger than memory"))
 }
 
 fn hull(spans: impl Iterator<Item = Span>, alignment: usize) -> Result<Bounds> {
@@ -112,11 +110,9 @@ impl Datatype {
     pub fn of(mut pieces: Vec<Piece>) -> Result<Self> {
         pieces.retain(|piece| piece.rows > 0 && piece.len > 0);
         let depth = 1 + pieces.iter().map(|piece| piece.inner.depth).max().unwrap_or(0);
-        ensure(
-            depth <= MAX_DEPTH,
-            Class::TYPE,
-            format_args!("types nest {MAX_DEPTH} deep at most"),
-        )?;
+        if depth > MAX_DEPTH {
+            return fail(Class::TYPE, format_args!("types nest {MAX_DEPTH} deep at most"));
+        }
         let resized = pieces.iter().any(|piece| piece.inner.resized);
         let alignment = pieces.iter().map(|piece| piece.inner.alignment).max().unwrap_or(1);
         let bounding = pieces.iter().filter(|piece| match resized {

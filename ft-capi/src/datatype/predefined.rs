@@ -3,12 +3,11 @@
 use std::rc::Rc;
 
 use super::{Datatype, Piece, Type};
-use crate::kernels::{Scalar, long_double_size};
+use crate::kernels::{LONG_DOUBLE_SIZE, Scalar};
 
 pub fn define_predefined() {
     use Scalar::{Bool, Byte, Complex, LocatedInteger, LocatedReal, Real, Signed, Unsigned};
 
-    let long_double = long_double_size();
     let char = if std::ffi::c_char::MIN == 0 { Unsigned(1) } else { Signed(1) };
     let basic: [(&[usize], Scalar); 17] = [
         (&[0x240, 0x244], Signed(1)),
@@ -21,10 +20,10 @@ pub fn define_predefined() {
         (&[0x20e, 0x20f, 0x259], Unsigned(8)),
         (&[0x210], Real(4)),
         (&[0x214], Real(8)),
-        (&[0x220], Real(long_double)),
+        (&[0x220], Real(LONG_DOUBLE_SIZE)),
         (&[0x212, 0x213], Complex(4)),
         (&[0x216, 0x217], Complex(8)),
-        (&[0x224, 0x225], Complex(long_double)),
+        (&[0x224, 0x225], Complex(LONG_DOUBLE_SIZE)),
         (&[0x238, 0x239], Bool),
         (&[0x247], Byte),
         (&[0x243], char),
@@ -47,7 +46,7 @@ pub fn define_predefined() {
         (0x22a, 8, LocatedInteger),
         (0x22b, 4, LocatedInteger),
         (0x22c, 2, LocatedInteger),
-        (0x22d, long_double, LocatedReal),
+        (0x22d, LONG_DOUBLE_SIZE, LocatedReal),
     ] {
         let field =
             |offset, size| Piece::block(offset, 1, Datatype::basic(size, size, None).into());

@@ -50,20 +50,8 @@ pub fn to_all(comm: &Communicator, buffer: Buffer) -> Vec<Buffer> {
     vec![buffer; comm.peers().size()]
 }
 
-/// Reduces what each rank of the remote group sends into `result`.
-pub async fn reduce(
-    comm: &Communicator,
-    name: Operation,
-    outgoing: Traffic<'_>,
-    result: Buffer,
-    reduction: &Reduction,
-) -> Result {
-    result.write(&combined(comm, name, outgoing, &result, reduction).await?);
-    Ok(())
-}
-
 /// The reduction of what each rank of the remote group sends, which is as long as `like`.
-pub async fn combined(
+pub async fn reduce(
     comm: &Communicator,
     name: Operation,
     outgoing: Traffic<'_>,

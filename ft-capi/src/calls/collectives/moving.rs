@@ -63,13 +63,9 @@ async fn gather(comm: &Communicator, send: Raw, recv: BlockArgs, root: c_int) ->
         (Role::Leaf(root), true) => exchange(comm, Gather, (root, &[send.check()?]), NOTHING).await,
         (Role::Root, true) => exchange(comm, Gather, NOTHING, (0, &recv.check(comm)?.each())).await,
         (Role::Leaf(root), false) => {
-            let (send, blocks) = (send.check()?, Blocks::Even(0));
-            run(
-                comm,
-                Gather,
-                Collective::Gather { root, send: &send.read()?, recv: &mut [], blocks },
-            )
-            .await
+            let (data, blocks) = (send.check()?, Blocks::Even(0));
+            let send = &data.read()?;
+            run(comm, Gather, Collective::Gather { root, send, recv: &mut [], blocks }).await
         }
         (Role::Root, false) => {
             let (root, send, parts) = (comm.rank(), unless_in_place(send)?, recv.check(comm)?);

@@ -8,11 +8,9 @@ use ulfm_core::point::Operation::{self, Allreduce, Reduce, Scan, Scatter};
 use super::inter::{self, NOTHING, exchange, to_all};
 use super::{Role, check_distinct, is_inter, offsets, run};
 use crate::buffer::{Buffer, copy_of, receive};
-use crate::calls::op::{Operator, Reduction};
+use crate::calls::op::{MpiOp, Reduction};
 use crate::calls::prelude::*;
 use crate::calls::request::{NewRequest, start_task};
-
-type Op = Handle<Operator>;
 
 /// The arguments that every reduction has, unchecked.
 #[derive(Clone, Copy)]
@@ -20,7 +18,7 @@ struct Operands {
     send: Address,
     /// Its count and datatype also hold for `send`.
     recv: Raw,
-    op: Op,
+    op: MpiOp,
 }
 
 impl Operands {
@@ -81,8 +79,9 @@ async fn reduce(comm: &Communicator, operands: Operands, root: c_int) -> Result 
             exchange(comm, Reduce, (root, &[operands.send()?]), NOTHING).await
         }
         (Role::Root, true) => {
-            inter::reduce(comm, Reduce, NOTHING, operands.recv.check()?, &operands.reduction()?)
-                .await
+            let (result, reduction) = (operands.recv.check()?, operands.reduction()?);
+            let bytes = inter::reduce(comm, Reduce, NOTHING, &result, &reduction).await;
+            bytes.map(|bytes| result.write(&bytes))
         }
         (Role::Leaf(root), false) => {
             reduce_copy(comm, operands.send()?, &operands.reduction()?, root).await.map(drop)
@@ -105,7 +104,8 @@ async fn allreduce(comm: Rc<Communicator>, operands: Operands) -> Result {
         let outgoing = to_all(&comm, operands.send()?);
         let (result, reduction) = (operands.recv.check()?, operands.reduction()?);
         // Boxed, so that the usual case's future stays small.
-        return Box::pin(inter::reduce(&comm, Allreduce, (0, &outgoing), result, &reduction)).await;
+        let bytes = Box::pin(inter::reduce(&comm, Allreduce, (0, &outgoing), &result, &reduction));
+        return bytes.await.map(|bytes| result.write(&bytes));
     }
     let width = operands.recv.2.get()?.size.max(1);
     operands
@@ -177,7 +177,7 @@ async fn reduce_scatter(
     if is_inter(comm) {
         // Neither group knows the other's counts, so each rank is sent all and keeps its block.
         let outgoing = to_all(comm, send.clone());
-        let all = inter::combined(comm, Reduce, (0, &outgoing), &send, &reduction).await?;
+        let all = inter::reduce(comm, Reduce, (0, &outgoing), &send, &reduction).await?;
         recv.write(&all[blocks.of(comm.rank())]);
         return Ok(());
     }
@@ -189,27 +189,33 @@ async fn reduce_scatter(
 }
 
 exports!(
-    fn MPI_Reduce(send: Address, recv: Raw, op: Op, root: c_int, comm: CommRef) -> Result {
+    fn MPI_Reduce(send: Address, recv: Raw, op: MpiOp, root: c_int, comm: CommRef) -> Result {
         block_on(reduce(comm, Operands { send, recv, op }, root))
     }
 
-    fn MPI_Allreduce(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+    fn MPI_Allreduce(send: Address, recv: Raw, op: MpiOp, comm: CommRef) -> Result {
         block_on(allreduce(comm.clone(), Operands { send, recv, op }))
     }
 
-    fn MPI_Iallreduce(send: Address, recv: Raw, op: Op, comm: CommRef, out: NewRequest) -> Result {
+    fn MPI_Iallreduce(
+        send: Address,
+        recv: Raw,
+        op: MpiOp,
+        comm: CommRef,
+        out: NewRequest,
+    ) -> Result {
         start_task(comm, out, allreduce(comm.clone(), Operands { send, recv, op }))
     }
 
-    fn MPI_Scan(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+    fn MPI_Scan(send: Address, recv: Raw, op: MpiOp, comm: CommRef) -> Result {
         block_on(scan(comm, Operands { send, recv, op }))
     }
 
-    fn MPI_Exscan(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+    fn MPI_Exscan(send: Address, recv: Raw, op: MpiOp, comm: CommRef) -> Result {
         block_on(exclusive_scan(comm, Operands { send, recv, op }))
     }
 
-    fn MPI_Reduce_scatter_block(send: Address, recv: Raw, op: Op, comm: CommRef) -> Result {
+    fn MPI_Reduce_scatter_block(send: Address, recv: Raw, op: MpiOp, comm: CommRef) -> Result {
         block_on(reduce_scatter(comm, Operands { send, recv, op }, |_| Ok(recv.1)))
     }
 
@@ -218,7 +224,7 @@ exports!(
         recv: Address,
         counts: Ints,
         datatype: Type,
-        op: Op,
+        op: MpiOp,
         comm: CommRef,
     ) -> Result {
         let operands = Operands { send, recv: Raw(recv, 0, datatype), op };
