@@ -12,7 +12,8 @@ use ulfm_toolkit::{Class, Result, ensure};
 pub struct MpiComm(*mut c_void);
 
 type Pointer = *mut c_void;
-type OnCopy = extern "C" fn(MpiComm, c_int, Pointer, Pointer, Pointer, &mut c_int) -> c_int;
+/// Only Open MPI calls a copy callback, so its parameters are left out.
+type OnCopy = unsafe extern "C" fn();
 pub type OnFree = extern "C" fn(MpiComm, c_int, Pointer, Pointer) -> c_int;
 
 // SAFETY: these are the signatures of Open MPI 5. Those marked safe take only live handles and
@@ -23,18 +24,14 @@ unsafe extern "C" {
     static mut ompi_mpi_comm_null: c_void;
     static mut ompi_mpi_errors_return: c_void;
 
+    fn OMPI_C_MPI_COMM_NULL_COPY_FN();
     safe fn MPI_Initialized(flag: &mut c_int) -> c_int;
     safe fn MPI_Finalized(flag: &mut c_int) -> c_int;
     safe fn MPI_Query_thread(level: &mut c_int) -> c_int;
     safe fn MPI_Finalize() -> c_int;
     safe fn MPI_Comm_test_inter(comm: MpiComm, flag: &mut c_int) -> c_int;
     safe fn MPIX_Comm_revoke(comm: MpiComm) -> c_int;
-    safe fn MPI_Comm_create_keyval(
-        copy: OnCopy,
-        free: OnFree,
-        key: &mut c_int,
-        _: Pointer,
-    ) -> c_int;
+    safe fn MPI_Comm_create_keyval(_: OnCopy, _: OnFree, key: &mut c_int, _: Pointer) -> c_int;
     safe fn MPI_Comm_set_attr(comm: MpiComm, key: c_int, value: Pointer) -> c_int;
     safe fn MPI_Comm_get_errhandler(comm: MpiComm, handler: &mut Pointer) -> c_int;
     safe fn MPI_Comm_set_errhandler(comm: MpiComm, handler: Pointer) -> c_int;
@@ -91,18 +88,7 @@ pub fn finalize() -> Result<()> {
 
 /// A key for attributes that no copy inherits, and whose deletion calls `on_free`.
 pub fn new_key(on_free: OnFree) -> Result<c_int> {
-    extern "C" fn skip(
-        _: MpiComm,
-        _: c_int,
-        _: Pointer,
-        _: Pointer,
-        _: Pointer,
-        copy: &mut c_int,
-    ) -> c_int {
-        *copy = 0;
-        0
-    }
-    let mut key = 0;
+    let (skip, mut key) = (OMPI_C_MPI_COMM_NULL_COPY_FN, 0);
     check("MPI_Comm_create_keyval", MPI_Comm_create_keyval(skip, on_free, &mut key, null_mut()))?;
     Ok(key)
 }

@@ -89,11 +89,8 @@ impl Runtime {
         let world = mpi.world();
         mpi.set_switches();
         if !mpi.survives_failures() {
-            refuse(
-                &mpi,
-                world,
-                "this job would not survive a failure: add `--with-ft ulfm` to mpirun",
-            );
+            let cause = "this job would not survive a failure: add `--with-ft ulfm` to mpirun";
+            refuse(&mpi, world, cause);
         }
         let start_info = match is_own_child().then(|| mpi.parents()).flatten() {
             None => meet_peers(&mpi, world),

@@ -9,8 +9,8 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 const SONAME: &str = "libmpi.so.40";
 const FIRST_WITH_ULFM: u32 = 5;
 
-/// Any handle. Open MPI's are pointers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Any handle. Open MPI's are pointers. The default is null, for Open MPI to fill in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Raw(*mut c_void);
 
@@ -20,9 +20,6 @@ unsafe impl Send for Raw {}
 unsafe impl Sync for Raw {}
 
 impl Raw {
-    /// What a variable holds until Open MPI has filled it in.
-    pub(crate) const UNSET: Self = Self(std::ptr::null_mut());
-
     /// # Safety
     /// `handle` must be one of Open MPI's, and live whenever this crate is given it.
     pub const unsafe fn new(handle: *mut c_void) -> Self {

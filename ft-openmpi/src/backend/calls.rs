@@ -8,9 +8,8 @@ use ulfm_core::id::CommId;
 use ulfm_core::message::{Channel, Match};
 use ulfm_core::{Error, Result};
 
-use super::context::Context;
+use super::context::{Context, QueuedCall, Reply};
 use super::negotiation::{AGREE, CLOSE, CREATE, Negotiation, Purpose, Step};
-use super::requests::{QueuedCall, Reply};
 use super::state::State;
 
 const MAX_IN_FLIGHT: usize = 4096;

@@ -1,15 +1,19 @@
-//! The backend's state for one communicator.
+//! The backend's state for one communicator, and for each operation that is under way.
 
 use std::collections::VecDeque;
+use std::ffi::c_int;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use ulfm_core::Result;
+use ulfm_core::backend::CallResult;
 use ulfm_core::comm_state::CommState;
-use ulfm_core::engine::matching::Matcher;
+use ulfm_core::engine::matching::{Matcher, Message};
+use ulfm_core::id::CommId;
+use ulfm_core::message::{Channel, Match};
 use ulfm_core::nodes::Nodes;
 
-use super::negotiation::Negotiation;
-use super::requests::{Body, QueuedCall};
+use super::negotiation::{Negotiation, Purpose};
 use crate::library::Handle;
 use crate::mpi::Transfer;
 
@@ -84,4 +88,48 @@ impl DerefMut for Context {
     fn deref_mut(&mut self) -> &mut CommState {
         &mut self.state
     }
+}
+
+pub struct Outgoing {
+    pub comm: CommId,
+    pub channel: Channel,
+    pub member: usize,
+    pub transfer: Transfer,
+    /// Receives the peer's notice that it has matched the body. Open MPI also reports a body as
+    /// sent if its receiver has dropped it because of a revoke.
+    pub ack: Transfer,
+}
+
+pub struct Receive {
+    pub comm: CommId,
+    pub channel: Channel,
+    pub source: Match<usize>,
+    pub message: Option<Message<Body>>,
+}
+
+pub enum Body {
+    Eager(Vec<u8>),
+    Rendezvous { len: usize, body_tag: c_int },
+    Arriving { len: usize, transfer: Box<Transfer> },
+}
+
+impl Body {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Eager(data) => data.len(),
+            Self::Rendezvous { len, .. } | Self::Arriving { len, .. } => *len,
+        }
+    }
+}
+
+pub struct QueuedCall {
+    pub purpose: Purpose,
+    /// Where the outcome goes, while the application waits for it.
+    pub reply: Option<usize>,
+}
+
+pub struct Reply {
+    pub comm: CommId,
+    pub is_creation: bool,
+    pub outcome: Option<Result<CallResult>>,
 }

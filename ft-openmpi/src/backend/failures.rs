@@ -50,11 +50,6 @@ impl State {
         self.contexts.get_mut(comm)
     }
 
-    /// Open MPI is told only when an agreement begins, since nothing else there depends on it.
-    pub(super) fn acknowledge(&mut self, comm: CommId, count: usize) -> usize {
-        self.fresh(comm).map_or(0, |context| context.acknowledge(count))
-    }
-
     pub(super) fn revoke(&mut self, comm: CommId, scope: RevokeScope) {
         let Some(context) = self.contexts.get_mut(comm) else { return };
         if !context.mark_revoked(scope) {

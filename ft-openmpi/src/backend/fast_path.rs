@@ -10,8 +10,8 @@ use std::task::Poll;
 use ulfm_core::backend::Request;
 use ulfm_core::message::{Channel, Envelope, Sink, Status, status};
 
+use super::context::Receive;
 use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME};
-use super::requests::Receive;
 use super::state::State;
 
 /// How often a receive tests for its frame: some microseconds' worth.

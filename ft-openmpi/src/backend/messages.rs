@@ -3,7 +3,6 @@
 //! An eager message is sent at once, and waits at its receiver with no bound but memory, as in
 //! Open MPI. A rendezvous message waits at its sender, in a copy, until a receive matches it.
 
-use std::sync::Arc;
 use std::task::Poll;
 
 use ulfm_core::backend::Request;
@@ -12,11 +11,10 @@ use ulfm_core::engine::matching::{Filter, Message};
 use ulfm_core::error::invalid;
 use ulfm_core::id::CommId;
 use ulfm_core::message::{Channel, Envelope, Match, Sink, Status, Tag, status};
-use ulfm_core::nodes::Nodes;
 use ulfm_core::{ErrorKind, Result};
 
+use super::context::{Body, Outgoing, Receive};
 use super::frame::{Content, EAGER_LIMIT, FRAME_TAG, Frame, MAX_FRAME, ack_tag, body_tag};
-use super::requests::{Body, Outgoing, Receive};
 use super::state::State;
 use crate::mpi::{MAX_BODY_BYTES, Transfer};
 
@@ -26,17 +24,6 @@ const MAX_BACKLOG: usize = 16 << 20;
 const FRAMES_PER_POLL: usize = 256;
 
 impl State {
-    /// The collective's tag, this member's number among how many, and who shares a host.
-    #[allow(clippy::type_complexity)]
-    pub(super) fn begin_collective(
-        &mut self,
-        comm: CommId,
-    ) -> Result<(Tag, (usize, usize), Option<Arc<Nodes>>)> {
-        self.check_interruption(comm, Channel::Collective, Match::Any)?;
-        let context = self.contexts.in_use(comm)?;
-        Ok((context.next_collective_tag(), (context.me(), context.size()), context.nodes.clone()))
-    }
-
     pub(super) fn post_send(
         &mut self,
         Envelope { comm, channel, tag }: Envelope,
@@ -157,33 +144,31 @@ impl State {
         let is_revoked = || context.is_some_and(|context| self.mpi.is_revoked(context.handle));
         if let Some(Message { source: sender, tag, body, .. }) = &mut self.receives[key].message {
             source = (*sender).into();
-            let data = match body {
-                Body::Eager(data) => Some(&data[..]),
+            let mut data = None;
+            match body {
+                Body::Eager(eager) => data = Some(&eager[..]),
                 Body::Arriving { len, transfer } if !self.finalized => {
                     match transfer.test(&self.mpi) {
                         // A revoke can end a transfer half-way, with no error.
-                        Poll::Ready(Ok(())) if is_revoked() => {
-                            broken = Some(None);
-                            None
-                        }
+                        Poll::Ready(Ok(())) if is_revoked() => broken = Some(None),
                         Poll::Ready(Ok(())) if transfer.received().1.len() >= *len => {
                             transfer.mark_reusable();
-                            Some(&transfer.received().1[..*len])
+                            data = Some(&transfer.received().1[..*len]);
                         }
-                        Poll::Ready(outcome) => {
-                            broken = Some(outcome.err());
-                            None
-                        }
-                        Poll::Pending => None,
+                        Poll::Ready(outcome) => broken = Some(outcome.err()),
+                        Poll::Pending => {}
                     }
                 }
-                _ => None,
-            };
+                _ => {}
+            }
             if let Some(data) = data {
-                let rank = context.and_then(|context| context.rank(*sender));
-                let outcome = fill(sink, rank, *tag, data);
+                // Only a collective hears from its own group of an intercommunicator, and it wants
+                // no status.
+                let rank = context.and_then(|context| context.rank(*sender)).unwrap_or(0);
+                let status = status(rank, *tag, data.len());
+                let copied = sink.reserve(data.len()).map(|room| room.copy_from_slice(data));
                 self.receives.remove(key);
-                return Poll::Ready(outcome);
+                return Poll::Ready(copied.map(|()| status));
             }
         }
 
@@ -300,12 +285,8 @@ impl State {
             Some(Message { body: Body::Arriving { transfer, .. }, .. }) => Some(&mut **transfer),
             _ => None,
         });
-        let all = self
-            .sends
-            .iter_mut()
-            .flat_map(|(_, it)| [&mut it.transfer, &mut it.ack])
-            .chain(arriving);
-        (all.filter(|transfer| transfer.is_active()), &self.mpi)
+        let leaving = self.sends.iter_mut().flat_map(|(_, it)| [&mut it.transfer, &mut it.ack]);
+        (leaving.chain(arriving).filter(|transfer| transfer.is_active()), &self.mpi)
     }
 
     pub(super) fn test_bodies(&mut self) {
@@ -343,10 +324,4 @@ impl State {
         self.orphan(frame_recv, 0);
         self.changed = true;
     }
-}
-
-fn fill(sink: &mut dyn Sink, rank: Option<usize>, tag: Tag, data: &[u8]) -> Result<Status> {
-    sink.reserve(data.len())?.copy_from_slice(data);
-    // Only a collective hears from its own group of an intercommunicator, and it wants no status.
-    Ok(status(rank.unwrap_or(0), tag, data.len()))
 }

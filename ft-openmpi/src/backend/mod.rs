@@ -11,7 +11,6 @@ mod fast_path;
 mod frame;
 mod messages;
 mod negotiation;
-mod requests;
 mod shadows;
 mod spawn;
 mod state;
@@ -245,8 +244,13 @@ impl Backend for OpenMpi {
         operation: Collective<'a>,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let (tag, rank_and_size, nodes) = self.with(|state| state.begin_collective(comm))?;
-            CollectiveOp::new(self, comm, tag, rank_and_size, nodes).run(operation).await
+            let begin = |state: &mut State| -> Result<_> {
+                state.check_interruption(comm, Channel::Collective, Match::Any)?;
+                let context = state.contexts.in_use(comm)?;
+                let (tag, place) = (context.next_collective_tag(), (context.me(), context.size()));
+                Ok(CollectiveOp::new(self, comm, tag, place, context.nodes.clone()))
+            };
+            self.with(begin)?.run(operation).await
         })
     }
 
@@ -310,8 +314,9 @@ impl Backend for OpenMpi {
         self.with(|state| state.fresh(comm).map(|it| it.failed_group()).unwrap_or_default())
     }
 
+    /// Open MPI is told only when an agreement begins, since nothing else there depends on it.
     fn acknowledge(&self, comm: CommId, count: usize) -> usize {
-        self.with(|state| state.acknowledge(comm, count))
+        self.with(|state| state.fresh(comm).map_or(0, |context| context.acknowledge(count)))
     }
 
     fn free(&self, comm: CommId) {

@@ -10,8 +10,7 @@ use ulfm_core::backend::CommInfo;
 use ulfm_core::comm_state::{CommState, CommTable, Layout};
 use ulfm_core::id::{CommId, ProcId};
 
-use super::context::Context;
-use super::requests::{Outgoing, Receive, Reply};
+use super::context::{Context, Outgoing, Receive, Reply};
 use crate::job_view::JobView;
 use crate::library::Handle;
 use crate::mpi::{GroupHandle, Mpi, Transfer};

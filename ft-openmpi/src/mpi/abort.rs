@@ -26,8 +26,7 @@ impl JobHandle {
     }
 
     pub(super) fn info(self, entries: &[(&CStr, CString)]) -> Raw {
-        let mut info = Raw::UNSET;
-        must!(self, MPI_Info_create(&mut info));
+        let info = ask!(self, MPI_Info_create());
         for (key, value) in entries {
             must!(self, MPI_Info_set(info, key.as_ptr(), value.as_ptr()));
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::abort::JobHandle;
-use crate::library::{self, Code, Handle, Raw, RawStatus, Symbols};
+use crate::library::{self, Code, Handle, Raw, Symbols};
 
 /// Room for the longest text that any call here writes: a port's name.
 pub const MAX_TEXT: usize = 1024 + 1;
@@ -69,9 +69,7 @@ impl Mpi {
 
     /// This process's rank in `comm`, and its size.
     pub fn rank_and_size(&self, comm: Handle) -> (usize, usize) {
-        let (mut rank, mut size) = (0, 0);
-        must!(self, MPI_Comm_rank(comm.0, &mut rank));
-        must!(self, MPI_Comm_size(comm.0, &mut size));
+        let (rank, size) = (ask!(self, MPI_Comm_rank(comm.0)), ask!(self, MPI_Comm_size(comm.0)));
         (rank as usize, size as usize)
     }
 
@@ -89,10 +87,8 @@ impl Mpi {
 
     /// Lets the library work, when there is no request to test.
     pub fn progress(&self) {
-        let (mut found, mut status) = (0, RawStatus::default());
-        self.without_yield(|| {
-            must!(self, MPI_Iprobe(0, 0, self.symbols.comm_self, &mut found, &mut status))
-        });
+        let mut found = 0;
+        self.without_yield(|| ask!(self, MPI_Iprobe(0, 0, self.symbols.comm_self, &mut found)));
     }
 
     /// Whether `mpirun` has said that there are more processes than cores.
@@ -120,15 +116,12 @@ impl Mpi {
     }
 
     pub fn is_revoked(&self, comm: Handle) -> bool {
-        let mut revoked = 0;
-        must!(self, MPIX_Comm_is_revoked(comm.0, &mut revoked));
-        revoked != 0
+        ask!(self, MPIX_Comm_is_revoked(comm.0)) != 0
     }
 
     /// The ranks of the dead after the first `known`, in the order in which they became known.
     pub fn failed_after(&self, comm: Handle, known: usize) -> Vec<usize> {
-        let mut failed = GroupHandle(Raw::UNSET);
-        must!(self, MPIX_Comm_get_failed(comm.0, &mut failed.0));
+        let failed = GroupHandle(ask!(self, MPIX_Comm_get_failed(comm.0)));
         let mut ranks = Vec::new();
         if self.count(&failed) > known {
             let all = self.members(comm);
@@ -164,8 +157,7 @@ impl Mpi {
 
     /// Blocks until every survivor has the new communicator, so that it is safe to revoke.
     pub fn shrink(&self, comm: Handle) -> Handle {
-        let mut survivors = Handle(Raw::UNSET);
-        must!(self, MPIX_Comm_shrink(comm.0, &mut survivors.0));
+        let survivors = Handle(ask!(self, MPIX_Comm_shrink(comm.0)));
         self.agree(self.return_errors(survivors), 0);
         survivors
     }
@@ -173,16 +165,16 @@ impl Mpi {
     /// A communicator of these ranks, if this process is one. Others may pass disjoint lists.
     pub fn create(&self, comm: Handle, ranks: &[usize]) -> Result<Option<Handle>, Code> {
         let ranks: Vec<_> = ranks.iter().map(|&rank| rank as c_int).collect();
-        let (all, mut chosen, mut new) = (self.members(comm), GroupHandle(Raw::UNSET), Raw::UNSET);
-        must!(self, MPI_Group_incl(all.0, ranks.len() as c_int, ranks.as_ptr(), &mut chosen.0));
-        let outcome = call!(self, MPI_Comm_create(comm.0, chosen.0, &mut new));
+        let (all, mut new) = (self.members(comm), Raw::default());
+        let chosen = ask!(self, MPI_Group_incl(all.0, count_of(&ranks), ranks.as_ptr()));
+        let outcome = call!(self, MPI_Comm_create(comm.0, chosen, &mut new));
         self.release(all);
-        self.release(chosen);
+        self.release(GroupHandle(chosen));
         outcome.map(|()| self.made(new))
     }
 
     pub fn merge(&self, bridge: Handle, high: bool) -> Result<Handle, Code> {
-        let mut merged = Handle(Raw::UNSET);
+        let mut merged = Handle(Raw::default());
         call!(self, MPI_Intercomm_merge(bridge.0, high.into(), &mut merged.0))?;
         Ok(self.return_errors(merged))
     }
@@ -216,15 +208,13 @@ impl Mpi {
     }
 
     pub fn members(&self, comm: Handle) -> GroupHandle {
-        let mut members = GroupHandle(Raw::UNSET);
-        must!(self, MPI_Comm_group(comm.0, &mut members.0));
-        members
+        GroupHandle(ask!(self, MPI_Comm_group(comm.0)))
     }
 
     /// Appends to `members` those of `comm` that it lacks.
     pub fn extend(&self, members: &mut GroupHandle, comm: Handle) {
-        let (more, mut union) = (self.members(comm), GroupHandle(Raw::UNSET));
-        must!(self, MPI_Group_union(members.0, more.0, &mut union.0));
+        let more = self.members(comm);
+        let union = GroupHandle(ask!(self, MPI_Group_union(members.0, more.0)));
         self.release(more);
         self.release(std::mem::replace(members, union));
     }
@@ -233,10 +223,8 @@ impl Mpi {
     pub fn translate(&self, from: &GroupHandle, to: &GroupHandle) -> Vec<Option<usize>> {
         let ranks: Vec<_> = (0..self.count(from) as c_int).collect();
         let (mut found, len) = (ranks.clone(), count_of(&ranks));
-        must!(
-            self,
-            MPI_Group_translate_ranks(from.0, len, ranks.as_ptr(), to.0, found.as_mut_ptr())
-        );
+        let (given, out) = (ranks.as_ptr(), found.as_mut_ptr());
+        must!(self, MPI_Group_translate_ranks(from.0, len, given, to.0, out));
         found.into_iter().map(|rank| rank.try_into().ok()).collect()
     }
 
@@ -250,9 +238,7 @@ impl Mpi {
     }
 
     fn count(&self, members: &GroupHandle) -> usize {
-        let mut size = 0;
-        must!(self, MPI_Group_size(members.0, &mut size));
-        size as usize
+        ask!(self, MPI_Group_size(members.0)) as usize
     }
 
     pub fn release(&self, mut members: GroupHandle) {

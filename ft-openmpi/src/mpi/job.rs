@@ -54,9 +54,7 @@ impl Mpi {
 
     /// The intercommunicator to the processes that spawned this one.
     pub fn parents(&self) -> Option<Handle> {
-        let mut bridge = Raw::UNSET;
-        must!(self, MPI_Comm_get_parent(&mut bridge));
-        self.made(bridge)
+        self.made(ask!(self, MPI_Comm_get_parent()))
     }
 
     /// Starts the `children` of `root`, and blocks until they have initialized.
@@ -66,7 +64,7 @@ impl Mpi {
         let lists: Vec<Vec<_>> = children.iter().map(list).collect();
         let args: Vec<_> = lists.iter().map(|list| list.as_ptr()).collect();
         let infos: Vec<_> = children.iter().map(|child| self.job().info(&child.info)).collect();
-        let (counts, mut bridge) = (vec![1; children.len()], Handle(Raw::UNSET));
+        let (counts, mut bridge) = (vec![1; children.len()], Handle(Raw::default()));
         let outcome = call!(
             self,
             MPI_Comm_spawn_multiple(
@@ -131,8 +129,7 @@ impl Mpi {
     /// Makes a call whose error is expected, and must not reach a C program's handlers.
     fn without_handlers<T>(&self, call: impl FnOnce() -> T) -> T {
         let handlers = [self.symbols.world, self.symbols.comm_self].map(|comm| {
-            let mut handler = Raw::UNSET;
-            must!(self, MPI_Comm_get_errhandler(comm, &mut handler));
+            let handler = ask!(self, MPI_Comm_get_errhandler(comm));
             (self.return_errors(Handle(comm)), handler)
         });
         let outcome = call();

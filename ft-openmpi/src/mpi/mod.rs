@@ -21,6 +21,15 @@ macro_rules! must {
     };
 }
 
+/// [`must`] for a function whose last parameter is its result. It gives that result.
+macro_rules! ask {
+    ($mpi:expr, $function:ident($($argument:expr),*)) => {{
+        let mut result = Default::default();
+        must!($mpi, $function($($argument,)* &mut result));
+        result
+    }};
+}
+
 mod abort;
 mod comm;
 mod job;
