@@ -185,3 +185,26 @@ impl Workload {
         run
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A failure is cut down by running it again with its faults named.
+    #[test]
+    fn the_named_faults_replay_a_random_run() {
+        let campaign = Campaign::new(2..=12, None);
+        for seed in 0..500 {
+            let (setup, workload) = campaign.schedule(seed);
+            let run = |setup: Setup| {
+                let run = workload.run(&Setup { traced: true, ..setup });
+                let mut cluster = run.cluster.lock();
+                let faults = cluster.injector.faults.iter().map(|it| it.0.clone()).collect();
+                (faults, cluster.trace.take().unwrap().tail(usize::MAX))
+            };
+            let (faults, trace) = run(setup.clone());
+            let (_, again) = run(Setup { faults, chaos: Chaos::default(), ..setup });
+            assert!(trace == again, "seed {seed} did not replay");
+        }
+    }
+}

@@ -10,7 +10,7 @@ use ulfm_control::protocol::{self, Order};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::{Operation, Phase, Point};
 
-use crate::cluster::{Cause, Cluster, Event, Id, Role, Setup};
+use crate::cluster::{Cause, Cluster, Id, Role, Setup};
 use crate::injection::{DaemonFailure, Injection, Outage};
 use crate::paths::{Exchange, Path, Says};
 use crate::random::{Random, Stream};
@@ -165,7 +165,7 @@ impl Cluster {
         match delay {
             Some(delay) => {
                 let time = self.epoch().saturating_add(nanos(delay));
-                self.queue.push_first(time, index, Event::Fault(index));
+                self.queue.push_fault(time, index);
             }
             None => self.injector.armed.push(index),
         }
@@ -198,12 +198,8 @@ impl Cluster {
             (Injection::Fault(fault), _) => {
                 let hit = self.hit(&fault, reached);
                 // With nothing else left to happen, the run is a deadlock and must be seen as one.
-                if let (When::Every(period), false) = (fault.when, self.queue.is_empty()) {
-                    self.queue.push_first(
-                        self.now.saturating_add(nanos(period)),
-                        index,
-                        Event::Fault(index),
-                    );
+                if let (When::Every(period), false) = (fault.when, self.queue.is_quiet()) {
+                    self.queue.push_fault(self.now.saturating_add(nanos(period)), index);
                 }
                 hit
             }

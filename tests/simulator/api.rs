@@ -105,6 +105,25 @@ fn a_dead_nodes_ranks_move_to_a_spare_unless_there_is_none() {
 }
 
 #[test]
+fn every_fault_of_the_launcher_can_be_simulated() {
+    let job = Simulation::new(4).host("a", 2).host("b", 2).host("spare", 2);
+    for (fault, dead) in [("freeze:rank=1@loop.step#5", 1), ("freeze:node=any@loop.step#5", 2)] {
+        let check = |outcome: &Outcome| {
+            assert_eq!((outcome.status(), outcome.output()), (0, "40\n"));
+            assert_eq!(outcome.deaths().len(), dead);
+        };
+        job.clone().fault(fault).explore(30, count, check).unwrap();
+    }
+
+    let program = async |world: Comm| -> Result<()> {
+        sim::compute(35 * MS).await;
+        world.shrink().await.map(drop)
+    };
+    let outcome = Simulation::new(5).fault("kill:rank=any@every=10ms").run(program).unwrap();
+    assert!(outcome.deaths().iter().map(|it| it.time()).take(3).eq([10 * MS, 20 * MS, 30 * MS]));
+}
+
+#[test]
 fn the_settings_of_repair_apply() {
     let new_host = |job: Simulation| {
         let program = async |world: Comm| -> Result<()> {

@@ -208,12 +208,11 @@ impl Cluster {
             if self.launcher.verdict.is_some() || self.violation.is_some() {
                 return Turn::Over;
             }
-            let Some((time, event)) = self.queue.pop() else {
-                if self.release_held() {
-                    continue;
-                }
-                return Turn::Stuck;
-            };
+            // A replay knows of timed faults earlier than its run did, so they must not delay this.
+            if self.queue.is_quiet() && self.release_held() {
+                continue;
+            }
+            let Some((time, event)) = self.queue.pop() else { return Turn::Stuck };
             self.now = time;
             if event.is_of_program() {
                 self.events += 1;

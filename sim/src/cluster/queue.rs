@@ -59,7 +59,7 @@ impl Event {
     }
 }
 
-/// Orders at or above this follow [`Queue::push_first`]'s.
+/// Orders at or above this follow [`Queue::push_fault`]'s.
 const ORDINARY: u64 = 1 << 32;
 
 #[derive(Default)]
@@ -68,6 +68,7 @@ pub(crate) struct Queue {
     heap: BinaryHeap<Reverse<(Nanos, u64, usize)>>,
     events: slab::Slab<Event>,
     pushed: u64,
+    faults: usize,
 }
 
 impl Queue {
@@ -77,16 +78,20 @@ impl Queue {
         self.heap.push(Reverse((time, ORDINARY + self.pushed, self.events.insert(event))));
     }
 
-    /// Adds an event whose place does not depend on when it was added.
-    pub fn push_first(&mut self, time: Nanos, order: usize, event: Event) {
-        self.heap.push(Reverse((time, order as u64, self.events.insert(event))));
+    /// Adds a fault, whose place among the events of its time does not depend on when it was added.
+    pub fn push_fault(&mut self, time: Nanos, index: usize) {
+        self.faults += 1;
+        self.heap.push(Reverse((time, index as u64, self.events.insert(Event::Fault(index)))));
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.heap.is_empty()
+    /// Whether nothing is left to happen but timed faults.
+    pub fn is_quiet(&self) -> bool {
+        self.heap.len() == self.faults
     }
 
     pub fn pop(&mut self) -> Option<(Nanos, Event)> {
-        self.heap.pop().map(|Reverse((time, _, key))| (time, self.events.remove(key)))
+        let Reverse((time, order, key)) = self.heap.pop()?;
+        self.faults -= usize::from(order < ORDINARY);
+        Some((time, self.events.remove(key)))
     }
 }
