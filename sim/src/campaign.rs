@@ -8,13 +8,13 @@ use ulfm_core::environment::Host;
 use ulfm_respawn::settings::{Policy, RepairSettings, WhenExhausted};
 
 use crate::check::check_output;
-use crate::cluster::{Cause, Role, SMALL_JOB, Setup};
+use crate::cluster::{Cause, Role};
 use crate::executor::Run;
 use crate::failure::Failure;
 use crate::injection::{DaemonFailure, Injection};
-use crate::injector::Chaos;
 use crate::paths::Path;
 use crate::random::{Random, Stream};
+use crate::setup::{Chaos, SMALL_JOB, Setup};
 use crate::workload::primitives::{self, Step};
 use crate::workload::{judged, repairs, solver};
 

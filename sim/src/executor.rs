@@ -15,9 +15,11 @@ use ulfm_respawn::run_program;
 
 use crate::cluster::environment::{Handle, Stop};
 use crate::cluster::transport::SimTransport;
-use crate::cluster::{Activity, Cause, Id, Setup, Shared, Turn};
-use crate::failure::{FailureKind, Violation};
+use crate::cluster::{Activity, Cause, Shared, Turn};
+use crate::id::Id;
 use crate::inside;
+use crate::setup::Setup;
+use crate::violation::{FailureKind, Violation};
 
 /// How many processes a report of a hang lists.
 const MAX_WAITERS_SHOWN: usize = 64;

@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Display};
 
-use crate::cluster::Setup;
 use crate::executor::Run;
 use crate::injection::Injection;
-use crate::injector::Chaos;
+use crate::setup::{Chaos, Setup};
 use crate::trace::Trace;
+use crate::violation::{FailureKind, Violation};
 
 /// How many of the last events a report shows.
 const EVENTS_SHOWN: usize = 60;
@@ -14,45 +14,6 @@ const EVENTS_SHOWN: usize = 60;
 const RERUN_BUDGET: u64 = 20_000_000;
 /// Up to this many faults, every subset is tried.
 const EXHAUSTIVE_LIMIT: usize = 8;
-
-/// The class of a [`Failure`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum FailureKind {
-    /// Processes wait, and nothing is left to wake them.
-    Deadlock,
-    /// The run used up its events, or a process polled for ever without awaiting.
-    Endless,
-    /// A process panicked, as it does when an assertion fails.
-    Panic,
-    /// The job ended, and a check of it failed.
-    Check,
-}
-
-/// What is wrong with one run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Violation {
-    kind: FailureKind,
-    /// For a check, what it demands.
-    rule: &'static str,
-    details: String,
-}
-
-impl Violation {
-    pub fn new(kind: FailureKind, details: impl Display) -> Self {
-        let rule = match kind {
-            FailureKind::Deadlock => "deadlock",
-            FailureKind::Endless => "no end",
-            FailureKind::Panic => "panic",
-            FailureKind::Check => "check failed",
-        };
-        Self { kind, rule, details: details.to_string() }
-    }
-
-    pub fn check(rule: &'static str, details: impl Display) -> Self {
-        Self { kind: FailureKind::Check, rule, details: details.to_string() }
-    }
-}
 
 /// A run that went wrong. It displays, with `{}` or `{:?}`, as a report: the cause, the seed, the
 /// fewest faults that still make it fail, how to replay it, and its last events.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ulfm_control::fault::{Fault, parse_counted};
 use ulfm_core::id::HostId;
 
-use crate::cluster::Id;
+use crate::id::Id;
 use crate::timing::Nanos;
 
 /// Users can write the first two. The rest are drawn by `ulfm sim`, and replayed by their seed.

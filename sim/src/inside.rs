@@ -8,7 +8,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use crate::cluster::environment::{Handle, Stop};
-use crate::cluster::{Cluster, Id, Shared};
+use crate::cluster::{Cluster, Shared};
+use crate::id::Id;
 use crate::timing::nanos;
 
 thread_local! {

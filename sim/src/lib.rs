@@ -6,26 +6,31 @@
 
 #![forbid(unsafe_code)]
 
+#[macro_use]
+mod violation;
+
 mod campaign;
 mod check;
 mod cluster;
 mod executor;
 mod failure;
+mod id;
 mod injection;
-mod injector;
 mod inside;
 mod measure;
 mod outcome;
 mod paths;
 mod random;
+mod setup;
 mod simulation;
 mod timing;
 mod trace;
 mod workload;
 
 pub use campaign::Campaign;
-pub use failure::{Failure, FailureKind};
+pub use failure::Failure;
 pub use inside::{args, compute, crash, is_active, now, println, var};
 pub use measure::{Cost, measure};
 pub use outcome::{Death, Outcome};
 pub use simulation::{MAX_RANKS, Simulation};
+pub use violation::FailureKind;

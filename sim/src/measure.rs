@@ -7,10 +7,11 @@ use ulfm_core::{Comm, RangeSet, Result};
 
 use crate::campaign::hosts;
 use crate::check::Checker;
-use crate::cluster::{Lap, Setup};
+use crate::cluster::Lap;
 use crate::failure::Failure;
 use crate::inside;
 use crate::random::{Random, Stream};
+use crate::setup::Setup;
 use crate::workload::{judged, pause};
 
 const RANKS_PER_HOST: usize = 32;

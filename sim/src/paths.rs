@@ -8,7 +8,7 @@ use ulfm_core::engine::wire::{Control, Frame};
 use ulfm_core::id::CommId;
 use ulfm_core::point::Phase;
 
-use crate::cluster::Id;
+use crate::id::Id;
 
 /// A rare path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,12 +9,12 @@ use ulfm_control::fault::Capabilities;
 use ulfm_core::Comm;
 use ulfm_core::environment::Host;
 
-use crate::cluster::Setup;
 use crate::executor::{Program, Run, execute, panic_message};
-use crate::failure::{Failure, FailureKind, Violation};
+use crate::failure::Failure;
 use crate::injection::Injection;
-use crate::injector::Chaos;
 use crate::outcome::Outcome;
+use crate::setup::{Chaos, Setup};
+use crate::violation::{FailureKind, Violation};
 
 /// Makes [`Simulation::explore`] run this seed alone.
 const ENV_SEED: &str = "ULFM_SIM_SEED";

@@ -99,7 +99,7 @@ impl ExitReports {
         if !std::mem::replace(&mut self.is_finalized, true) {
             self.report_observed();
             let tolerated = self.tolerated.take().map(|it| it.identities()).unwrap_or_default();
-            self.environment.notify(Notice::Finalized { tolerated: tolerated });
+            self.environment.notify(Notice::Finalized { tolerated });
         }
     }
 }

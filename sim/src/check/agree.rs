@@ -7,8 +7,9 @@ use ulfm_core::comm::CommExt;
 use ulfm_core::group::GroupExt;
 use ulfm_core::{Comm, ErrorKind, Group, RangeSet, Result};
 
-use super::{Answers, Call, Checker, Verdict, members};
+use super::{Answers, Call, Checker, members};
 use crate::cluster::Cluster;
+use crate::violation::Checked;
 
 const FLAG_BITS: usize = u32::BITS as usize;
 
@@ -106,7 +107,7 @@ impl Checker {
 }
 
 impl Agreement {
-    fn check_cause(&self, cluster: &Cluster, group: &Group, flag: u32, raised: bool) -> Verdict {
+    fn check_cause(&self, cluster: &Cluster, group: &Group, flag: u32, raised: bool) -> Checked {
         if self.meets_shrink && raised && flag == 0 {
             return Ok(());
         }

@@ -3,17 +3,7 @@
 //!
 //! Numbered rules are those of the conformance suite.
 
-/// Returns a violation of `rule` unless the condition holds.
-macro_rules! demand {
-    ($holds:expr, $rule:expr, $($details:tt)*) => {
-        if !$holds {
-            return Err($crate::failure::Violation::check($rule, format_args!($($details)*)));
-        }
-    };
-}
-
 mod agree;
-mod control_plane;
 mod repair;
 mod shrink;
 mod solver;
@@ -27,14 +17,12 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
 use ulfm_core::{Comm, Error, ErrorKind, Group};
 
-pub(crate) use self::control_plane::Audit;
 pub(crate) use self::solver::check_output;
-use crate::cluster::{Cluster, Id};
-use crate::failure::Violation;
+use crate::cluster::Cluster;
+use crate::id::Id;
 use crate::inside;
 use crate::paths::Path;
-
-pub(crate) type Verdict<T = ()> = Result<T, Violation>;
+use crate::violation::Checked;
 
 /// A collective call: its communicator, and a number that is the same at every member.
 pub(crate) type Call = (CommId, usize);
@@ -60,7 +48,7 @@ impl Checker {
     fn hear(
         &self,
         event: fmt::Arguments<'_>,
-        check: impl FnOnce(&mut Records, &mut Cluster, Id) -> Verdict,
+        check: impl FnOnce(&mut Records, &mut Cluster, Id) -> Checked,
     ) {
         self.note(event, |records, cluster, id| {
             if cluster.processes[id].is_fenced {
@@ -143,7 +131,7 @@ impl<T: PartialEq + Debug> Answers<T> {
         id: Id,
         answer: T,
         rule: &'static str,
-    ) -> Verdict<bool> {
+    ) -> Checked<bool> {
         for (earlier, holders) in self.0.iter().filter(|(earlier, _)| *earlier != answer) {
             for &other in holders {
                 demand!(

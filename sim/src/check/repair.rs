@@ -8,9 +8,11 @@ use ulfm_core::{Comm, Error, ErrorKind, Group, Result};
 use ulfm_respawn::settings::{Policy, WhenExhausted};
 
 use super::shrink::check_survivors;
-use super::{Answers, Checker, Verdict, members};
-use crate::cluster::{Cluster, Id, Role};
+use super::{Answers, Checker, members};
+use crate::cluster::{Cluster, Role};
+use crate::id::Id;
 use crate::paths::Path;
+use crate::violation::Checked;
 
 /// A repair must outlast this many spawns that fail on live hosts.
 const TOLERATED_SPAWN_FAILURES: usize = 3;
@@ -56,7 +58,7 @@ impl Checker {
     }
 }
 
-fn check_whole(cluster: &mut Cluster, old: &Group, new: &Group) -> Verdict {
+fn check_whole(cluster: &mut Cluster, old: &Group, new: &Group) -> Checked {
     let changes = members(old).zip(members(new)).enumerate().filter(|(_, (was, is))| was != is);
     let changes: Vec<_> = changes.collect();
     let host = |id: Id| cluster.processes[id].host;
@@ -80,7 +82,7 @@ fn check_whole(cluster: &mut Cluster, old: &Group, new: &Group) -> Verdict {
     Ok(())
 }
 
-fn check_smaller(cluster: &mut Cluster, old: &Group, new: &Group) -> Verdict {
+fn check_smaller(cluster: &mut Cluster, old: &Group, new: &Group) -> Checked {
     let settings = cluster.settings;
     let may_shrink = settings.policy == Policy::Shrink
         || (settings.when_exhausted == WhenExhausted::Shrink && is_exhausted(cluster, old));
@@ -90,7 +92,7 @@ fn check_smaller(cluster: &mut Cluster, old: &Group, new: &Group) -> Verdict {
 }
 
 /// Demands that a repair of `group` had a right to end with `error`.
-pub(super) fn check_excuse(cluster: &mut Cluster, group: &Group, error: &Error) -> Verdict {
+pub(super) fn check_excuse(cluster: &mut Cluster, group: &Group, error: &Error) -> Checked {
     let settings = cluster.settings;
     let is_excused = match error.kind() {
         ErrorKind::NoRoom => {

@@ -5,8 +5,10 @@ use ulfm_core::group::GroupExt;
 use ulfm_core::id::ProcId;
 use ulfm_core::{Comm, Group, RangeSet, Result};
 
-use super::{Checker, Verdict, members};
-use crate::cluster::{Cluster, Id};
+use super::{Checker, members};
+use crate::cluster::Cluster;
+use crate::id::Id;
+use crate::violation::Checked;
 
 #[derive(Default)]
 pub(super) struct Shrink {
@@ -34,7 +36,7 @@ impl Checker {
 }
 
 impl Shrink {
-    fn check(&mut self, cluster: &Cluster, id: Id, old: &Group, new: &Group) -> Verdict {
+    fn check(&mut self, cluster: &Cluster, id: Id, old: &Group, new: &Group) -> Checked {
         let holds = |id: Id| new.rank_of(ProcId(id as u64)).is_some();
         let rule = "rule 38: shrink gives one group, which holds all who return";
         demand!(holds(id), rule, "p{id} got {new:?}");
@@ -55,7 +57,7 @@ impl Shrink {
 }
 
 /// Demands that `new` is `old` without some of its dead.
-pub(super) fn check_survivors(cluster: &Cluster, old: &Group, new: &Group) -> Verdict {
+pub(super) fn check_survivors(cluster: &Cluster, old: &Group, new: &Group) -> Checked {
     let mut kept = members(new).peekable();
     let omitted = members(old).filter(|member| kept.next_if_eq(member).is_none());
     let only_dead = omitted.filter(|&member| !cluster.has_died(member)).count() == 0;

@@ -17,7 +17,8 @@ use ulfm_core::nodes::Nodes;
 use ulfm_core::point::Point;
 use ulfm_core::{Group, Result};
 
-use super::{Cluster, Id, Role, Shared};
+use super::{Cluster, Role, Shared};
+use crate::id::Id;
 use crate::paths::Path;
 use crate::timing::Nanos;
 

@@ -13,9 +13,11 @@ use ulfm_core::id::{HostId, ProcId};
 use ulfm_respawn::hostlist::HostEntry;
 
 use super::node::{Health, Upward};
-use super::{Cause, Cluster, Event, Id, Process, Role, Setup};
+use super::{Cause, Cluster, Event, Process, Role};
+use crate::id::Id;
 use crate::paths::Path;
 use crate::random::{Random, Stream};
+use crate::setup::Setup;
 use crate::timing::{Timing, nanos};
 
 pub(crate) struct Launcher {

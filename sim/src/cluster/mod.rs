@@ -12,7 +12,9 @@ macro_rules! trace {
     };
 }
 
+mod audit;
 pub(crate) mod environment;
+mod injector;
 mod launcher;
 mod network;
 mod node;
@@ -27,12 +29,12 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ulfm_control::protocol::Command;
 use ulfm_control::rank_protocol::FromRank;
-use ulfm_core::environment::Host;
 use ulfm_core::id::CommId;
 use ulfm_respawn::settings::RepairSettings;
 
+use self::audit::Audit;
+use self::injector::Injector;
 use self::launcher::Launcher;
 pub(crate) use self::node::Health;
 use self::node::Node;
@@ -43,64 +45,12 @@ use self::process::Presence;
 pub(crate) use self::process::{Activity, Cause, End, Process, Role};
 pub(crate) use self::queue::Event;
 use self::queue::Queue;
-use crate::check::Audit;
-use crate::failure::Violation;
-use crate::injection::Injection;
-use crate::injector::{Chaos, Injector};
+use crate::id::Id;
 use crate::paths::{Path, Watcher};
+use crate::setup::{SMALL_JOB, Setup, default_max_events};
 use crate::timing::{Nanos, Timing};
 use crate::trace::Trace;
-
-/// A process's identity, as an index.
-pub(crate) type Id = usize;
-
-/// Above this many ranks, a process hears of deaths in batches, and of an exit only if it sends to
-/// the one that left. Telling each of each would cost n².
-pub(crate) const SMALL_JOB: usize = 256;
-
-/// All that decides a run, apart from the program.
-#[derive(Clone, Debug)]
-pub(crate) struct Setup {
-    pub seed: u64,
-    pub ranks: usize,
-    /// The ranks fill these in order.
-    pub hosts: Arc<[Host]>,
-    pub command: Command,
-    pub settings: RepairSettings,
-    pub faults: Vec<Injection>,
-    /// Whether the launcher is told of each injected fault, as it is under `--fault`.
-    pub launcher_knows_faults: bool,
-    pub chaos: Chaos,
-    pub max_events: u64,
-    /// Whether the delays are those of a healthy cluster, or the seed's.
-    pub steady: bool,
-    pub traced: bool,
-    /// Whether to count the rare paths, which takes memory for each agreement.
-    pub watched: bool,
-}
-
-impl Setup {
-    pub fn new(seed: u64, ranks: usize, hosts: Arc<[Host]>) -> Self {
-        Self {
-            seed,
-            ranks,
-            hosts,
-            command: Command::default(),
-            settings: RepairSettings::default(),
-            faults: Vec::new(),
-            launcher_knows_faults: true,
-            chaos: Chaos::default(),
-            max_events: default_max_events(ranks),
-            steady: false,
-            traced: false,
-            watched: false,
-        }
-    }
-}
-
-fn default_max_events(ranks: usize) -> u64 {
-    10_000_000 + 10_000 * ranks as u64
-}
+use crate::violation::Violation;
 
 /// What the executor is to do next.
 pub(crate) enum Turn {

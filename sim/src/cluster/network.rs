@@ -11,7 +11,8 @@ use ulfm_core::environment::SpawnResult;
 use ulfm_core::id::{CommId, HostId, ProcId};
 
 use super::process::SLOWDOWN;
-use super::{Cause, Cluster, Event, Id};
+use super::{Cause, Cluster, Event};
+use crate::id::Id;
 use crate::paths::Path;
 use crate::timing::Nanos;
 use crate::trace::Described;

@@ -12,7 +12,8 @@ use ulfm_core::environment::Host;
 use ulfm_core::id::{HostId, ProcId};
 
 use super::node_io::SimNodeIo;
-use super::{Cause, Cluster, Event, Id};
+use super::{Cause, Cluster, Event};
+use crate::id::Id;
 use crate::injection::DaemonFailure;
 use crate::paths::Path;
 use crate::timing::{Nanos, nanos};

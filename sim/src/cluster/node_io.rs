@@ -14,7 +14,8 @@ use ulfm_core::id::{HostId, ProcId};
 use super::network::Arrival;
 use super::node::Upward;
 use super::process::Presence;
-use super::{Cause, Cluster, Event, Id, Process};
+use super::{Cause, Cluster, Event, Process};
+use crate::id::Id;
 use crate::paths::Path;
 
 pub(crate) struct SimNodeIo<'a> {

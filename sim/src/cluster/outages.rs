@@ -6,7 +6,8 @@ use ulfm_core::id::{HostId, ProcId};
 
 use super::network::Arrival;
 use super::node::{Health, Upward};
-use super::{Cluster, Event, Id};
+use super::{Cluster, Event};
+use crate::id::Id;
 use crate::injection::Outage;
 use crate::paths::Path;
 

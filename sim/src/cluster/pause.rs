@@ -6,7 +6,8 @@
 use ulfm_core::Group;
 use ulfm_core::group::GroupExt;
 
-use super::{Activity, Cluster, Id};
+use super::{Activity, Cluster};
+use crate::id::Id;
 use crate::timing::Nanos;
 
 /// What happened between two pauses.

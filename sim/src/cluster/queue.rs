@@ -5,8 +5,8 @@ use std::collections::BinaryHeap;
 
 use ulfm_core::id::HostId;
 
-use super::Id;
 use super::network::Arrival;
+use crate::id::Id;
 use crate::injection::Outage;
 use crate::timing::Nanos;
 

@@ -13,8 +13,9 @@ use ulfm_core::engine::{
 };
 use ulfm_core::id::ProcId;
 
+use super::Cluster;
 use super::environment::{Handle, Stop};
-use super::{Cluster, Id};
+use crate::id::Id;
 use crate::paths::Path;
 
 /// How often a program may look for a frame in vain without awaiting, which lets no time pass.

@@ -8,9 +8,9 @@ use futures::{FutureExt, TryFutureExt};
 use ulfm_core::{Comm, Result};
 
 use crate::check::Checker;
-use crate::cluster::Setup;
 use crate::executor::{Run, execute};
 use crate::inside;
+use crate::setup::Setup;
 
 /// Runs `program` under a new checker.
 pub(crate) fn judged(setup: &Setup, program: impl AsyncFn(Comm, &Checker) -> Result<()>) -> Run {

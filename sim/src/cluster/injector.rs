@@ -10,10 +10,12 @@ use ulfm_control::protocol::{self, Order};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::{Operation, Phase, Point};
 
-use crate::cluster::{Cause, Cluster, Id, Role, Setup};
+use super::{Cause, Cluster, Role};
+use crate::id::Id;
 use crate::injection::{DaemonFailure, Injection, Outage};
 use crate::paths::{Exchange, Path, Says};
 use crate::random::{Random, Stream};
+use crate::setup::{Chaos, Setup};
 use crate::timing::nanos;
 
 /// Up to this many kills always vary in the moments that they wait for.
@@ -23,22 +25,6 @@ const PATIENT_KILLS: usize = 4;
 const REPAIR_MOMENTS: u64 = 40;
 
 const SIGSEGV: i32 = 11;
-
-/// How many random faults a run may have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Chaos {
-    pub kills: usize,
-    pub node_kills: usize,
-    pub outages: usize,
-    /// One kill in so many is a freeze instead.
-    pub freeze: u64,
-    /// One spawn in so many fails.
-    pub spawn_failure: u64,
-    /// About how many moments the run would have with no fault.
-    pub horizon: u64,
-    /// Whether it is known to be no use waiting for a replacement.
-    pub never_spawns: bool,
-}
 
 /// What a random fault hits, and so which moments it waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]

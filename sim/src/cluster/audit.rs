@@ -9,15 +9,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use ulfm_control::job::{Job, Transmit};
 use ulfm_control::protocol::{Exit, Order, Report};
 use ulfm_control::rank_protocol::FromRank;
-use ulfm_control::verdict::Verdict as JobVerdict;
+use ulfm_control::verdict::Verdict;
 use ulfm_core::RangeSet;
 use ulfm_core::environment::Notice;
 use ulfm_core::id::{CommId, HostId};
 
-use super::Verdict;
-use crate::cluster::{Cause, Cluster, Health, Id, Role};
+use super::{Cause, Cluster, Health, Role};
+use crate::id::Id;
 use crate::injection::Outage;
 use crate::paths::Path;
+use crate::violation::Checked;
 
 /// The fewest crashes of one rank that the manual calls a crash loop.
 const CRASH_LOOP: usize = 5;
@@ -149,7 +150,7 @@ impl Cluster {
         self.fail_if(check());
     }
 
-    fn check_eviction(&self, host: HostId) -> Verdict {
+    fn check_eviction(&self, host: HostId) -> Checked {
         let is_one_end = self.outages.begun.iter().any(|outage| match *outage {
             Outage::Link(one, other, _) if one == host => !self.nodes[other].is_evicted,
             Outage::Link(one, other, _) if other == host => !self.nodes[one].is_evicted,
@@ -164,7 +165,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn check_termination(&mut self, id: Id) -> Verdict {
+    fn check_termination(&mut self, id: Id) -> Checked {
         self.audit.terminated.insert(id as u64);
         let is_cut =
             |outage: &Outage| matches!(*outage, Outage::Connection(a, b) if a == id || b == id);
@@ -180,7 +181,7 @@ impl Cluster {
     }
 
     /// Checks the end of a job.
-    pub(crate) fn check_verdict(&mut self, verdict: &JobVerdict, is_stopped: bool) -> Verdict {
+    pub(crate) fn check_verdict(&mut self, verdict: &Verdict, is_stopped: bool) -> Checked {
         let left = self.living().find(|&id| {
             !self.processes[id].is_fenced && self.nodes[self.processes[id].host].is_usable()
         });
@@ -191,7 +192,7 @@ impl Cluster {
         let finishers = || audit.finalized.iter().filter(|&id| !audit.is_idle_spare(id));
         let unaccounted = || ids().filter(|&id| audit.is_unaccounted(id));
         let is_justified = match verdict {
-            JobVerdict::Finished => {
+            Verdict::Finished => {
                 // A child that was still merging may have been abandoned in a repair by hand.
                 let lost = unaccounted().find(|id| !audit.merging.contains(id));
                 demand!(
@@ -202,17 +203,17 @@ impl Cluster {
                 );
                 !audit.has_abort() && finishers().next().is_some()
             }
-            JobVerdict::Aborted { code, .. } => audit.abort == Some(*code),
-            JobVerdict::UnobservedDeath(death) => audit.is_unaccounted(death.who.process.0),
-            JobVerdict::NoRankLeft | JobVerdict::CommandFailed(_) => {
+            Verdict::Aborted { code, .. } => audit.abort == Some(*code),
+            Verdict::UnobservedDeath(death) => audit.is_unaccounted(death.who.process.0),
+            Verdict::NoRankLeft | Verdict::CommandFailed(_) => {
                 finishers().all(|id| audit.terminated.contains(id))
             }
-            JobVerdict::NoNodeLeft => !self.nodes.iter().any(|node| node.is_usable()),
-            JobVerdict::CrashLoop(death, _) => {
+            Verdict::NoNodeLeft => !self.nodes.iter().any(|node| node.is_usable()),
+            Verdict::CrashLoop(death, _) => {
                 let holders = self.processes.iter().filter(|it| it.rank == death.who.label.rank());
                 holders.filter(|it| it.has_died()).count() >= CRASH_LOOP
             }
-            JobVerdict::NotStarted(_) | JobVerdict::HostUnusable(..) => {
+            Verdict::NotStarted(_) | Verdict::HostUnusable(..) => {
                 let usable = self
                     .nodes
                     .iter()
@@ -239,9 +240,9 @@ impl Cluster {
             "{stray:?} got no rank, and was not ended"
         );
         match verdict {
-            JobVerdict::CrashLoop(..) => self.count(Path::CrashLoop),
-            JobVerdict::UnobservedDeath(_) => self.count(Path::UnobservedDeath),
-            JobVerdict::NotStarted(_) => self.count(Path::NotStarted),
+            Verdict::CrashLoop(..) => self.count(Path::CrashLoop),
+            Verdict::UnobservedDeath(_) => self.count(Path::UnobservedDeath),
+            Verdict::NotStarted(_) => self.count(Path::NotStarted),
             _ => {}
         }
         Ok(())
