@@ -19,7 +19,8 @@ fuzz_target!(|text: &str| {
     let list = match second.bytes().next() {
         Some(b'!') => read_inline("--host", first),
         Some(b'?') => {
-            let _ = allocation(|name| (name == "LSB_MCPU_HOSTS").then(|| first.to_owned()), read_file);
+            let lsf = |name: &str| (name == "LSB_MCPU_HOSTS").then(|| first.to_owned());
+            let _ = allocation(lsf, read_file);
             let slurm = |name: &str| {
                 Some(if name.ends_with("LIST") { first } else { &second[1..] }.to_owned())
             };
