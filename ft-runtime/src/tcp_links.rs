@@ -225,7 +225,10 @@ impl TcpLinks {
     /// Closes whatever leads to a dead peer.
     pub fn disconnect(&mut self, peer: ProcId) {
         if self.peers.remove(&peer).is_some() {
-            self.close_connections(peer);
+            let keys = self.connections.iter().filter(|(_, connection)| connection.peer == peer);
+            for key in keys.map(|(key, _)| key).collect::<Vec<_>>() {
+                self.close(key);
+            }
             self.broken.retain(|&(other, _)| other != peer);
         }
     }
@@ -236,12 +239,8 @@ impl TcpLinks {
             ([0; 8], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let mut attached = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        match rustix::net::recvmsg(
-            &self.broker,
-            &mut [IoSliceMut::new(&mut id)],
-            &mut attached,
-            flags,
-        ) {
+        let parts = &mut [IoSliceMut::new(&mut id)];
+        match rustix::net::recvmsg(&self.broker, parts, &mut attached, flags) {
             Ok(packet) if packet.bytes == id.len() => {}
             Err(Errno::AGAIN | Errno::INTR) => return,
             _ => die("the link to the launcher is lost"),
@@ -313,13 +312,9 @@ impl TcpLinks {
     }
 
     fn watch(&self, key: usize, flags: EventFlags) {
-        epoll::modify(
-            &self.epoll,
-            &self.connections[key].socket,
-            EventData::new_u64(key as u64),
-            flags,
-        )
-        .unwrap_or_else(|cause| die(format_args!("cannot watch a connection: {cause}")));
+        let socket = &self.connections[key].socket;
+        epoll::modify(&self.epoll, socket, EventData::new_u64(key as u64), flags)
+            .unwrap_or_else(|cause| die(format_args!("cannot watch a connection: {cause}")));
     }
 
     /// Stops sending to a peer. Most often it has died and that is about to be announced, so the
@@ -335,13 +330,6 @@ impl TcpLinks {
         while let Some(&(peer, _)) = self.broken.front().filter(|(_, due)| *due <= Instant::now()) {
             self.broken.pop_front();
             self.daemon.send(&FromRank::LinkBroken(peer)).unwrap_or_else(|cause| die(cause));
-        }
-    }
-
-    fn close_connections(&mut self, peer: ProcId) {
-        let keys = self.connections.iter().filter(|(_, connection)| connection.peer == peer);
-        for key in keys.map(|(key, _)| key).collect::<Vec<_>>() {
-            self.close(key);
         }
     }
 

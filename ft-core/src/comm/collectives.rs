@@ -28,11 +28,8 @@ impl Comm {
     /// Copies `data` from `root` to every other rank.
     pub async fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
         let data = cast_slice_mut(data);
-        self.run(
-            Operation::Broadcast,
-            self.is_root(root).map(|_| Collective::Broadcast { root, data }),
-        )
-        .await
+        let operation = self.is_root(root).map(|_| Collective::Broadcast { root, data });
+        self.run(Operation::Broadcast, operation).await
     }
 
     /// Copies a serde value from `root` to every other rank.
@@ -57,21 +54,15 @@ impl Comm {
     /// Combines all ranks' `data`, element by element, into `data` at `root`.
     pub async fn reduce<T: Pod>(&self, root: usize, data: &mut [T], op: impl Op<T>) -> Result<()> {
         let (data, combine) = (cast_slice_mut(data), &combiner(op));
-        self.run(
-            Operation::Reduce,
-            self.is_root(root).map(|_| Collective::Reduce { root, data, combine }),
-        )
-        .await
+        let operation = self.is_root(root).map(|_| Collective::Reduce { root, data, combine });
+        self.run(Operation::Reduce, operation).await
     }
 
     /// Combines all ranks' `data`, element by element, into `data` at every rank.
     pub async fn allreduce<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         let (data, width, combine) = (cast_slice_mut(data), size_of::<T>(), &combiner(op));
-        self.run(
-            Operation::Allreduce,
-            Ok(Collective::Allreduce { source: None, data, width, combine }),
-        )
-        .await
+        let operation = Ok(Collective::Allreduce { source: None, data, width, combine });
+        self.run(Operation::Allreduce, operation).await
     }
 
     /// [`allreduce`](Self::allreduce) for a single element.
@@ -159,12 +150,9 @@ impl Comm {
         recv: &mut [T],
         counts: Counts<'_>,
     ) -> Result<()> {
-        let operation = self.blocks_at(root, counts, recv).map(|blocks| Collective::Gather {
-            root,
-            send: cast_slice(send),
-            recv: cast_slice_mut(recv),
-            blocks,
-        });
+        let blocks = self.blocks_at(root, counts, recv);
+        let (send, recv) = (cast_slice(send), cast_slice_mut(recv));
+        let operation = blocks.map(|blocks| Collective::Gather { root, send, recv, blocks });
         self.run(Operation::Gather, operation).await
     }
 
@@ -174,11 +162,9 @@ impl Comm {
         recv: &mut [T],
         counts: Counts<'_>,
     ) -> Result<()> {
-        let operation = self.blocks(counts, recv).map(|blocks| Collective::Allgather {
-            send: cast_slice(send),
-            recv: cast_slice_mut(recv),
-            blocks,
-        });
+        let blocks = self.blocks(counts, recv);
+        let (send, recv) = (cast_slice(send), cast_slice_mut(recv));
+        let operation = blocks.map(|blocks| Collective::Allgather { send, recv, blocks });
         self.run(Operation::Allgather, operation).await
     }
 
@@ -189,12 +175,9 @@ impl Comm {
         counts: Counts<'_>,
         recv: &mut [T],
     ) -> Result<()> {
-        let operation = self.blocks_at(root, counts, send).map(|blocks| Collective::Scatter {
-            root,
-            send: cast_slice(send),
-            blocks,
-            recv: cast_slice_mut(recv),
-        });
+        let blocks = self.blocks_at(root, counts, send);
+        let (send, recv) = (cast_slice(send), cast_slice_mut(recv));
+        let operation = blocks.map(|blocks| Collective::Scatter { root, send, blocks, recv });
         self.run(Operation::Scatter, operation).await
     }
 
@@ -222,9 +205,8 @@ impl Comm {
     }
 
     pub(super) async fn run_checked(&self, operation: Collective<'_>) -> Result<()> {
-        self.check_collective(
-            self.or_revoke(self.backend().collective(self.info.id, operation)).await,
-        )
+        let result = self.or_revoke(self.backend().collective(self.info.id, operation)).await;
+        self.check_collective(result)
     }
 
     /// Raises an error of a collective call, first releasing the peers if only this rank has it.

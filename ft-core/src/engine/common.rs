@@ -10,7 +10,7 @@ use super::context::Context;
 use super::exit_reports::ExitReports;
 use super::peers::Peers;
 use super::transport::{Transport, WakePriority};
-use super::wakes::Wakes;
+use super::wakes::{Parked, Wakes};
 use super::wire::{Control, Frame};
 use crate::backend::CommInfo;
 use crate::comm_state::{CommTable, Layout};
@@ -92,10 +92,16 @@ impl<T: Transport> Common<T> {
         if self.early_frames.is_empty() { None } else { self.early_frames.get_mut(&frame.comm()?) }
     }
 
+    /// Has `waker` woken when `slot` is.
+    #[inline]
+    pub fn park(&mut self, slot: &mut Parked, waker: &Waker) {
+        self.wakes.park(slot, waker, self.peers.transport());
+    }
+
     /// Has `waker` woken by the next unmatched message, failure or revoke on `comm`.
     pub fn watch(&mut self, comm: CommId, waker: &Waker) {
         if let Some(context) = self.comms.get_mut(comm) {
-            context.queues.watch(waker, &mut self.wakes, self.peers.transport());
+            self.wakes.park_among(&mut context.watchers, waker, self.peers.transport());
         }
     }
 

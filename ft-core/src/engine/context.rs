@@ -1,15 +1,23 @@
-//! The engine's state for one communicator.
+//! The engine's state for one communicator, and revoke, as a flood along its agreement tree.
+//!
+//! A member that knows of a revoke tells its neighbours, and any that it gains later through
+//! deaths. The survivors' tree is connected once they all know of those deaths, so a revoke that
+//! reaches one survivor reaches all. It takes O(log n) steps and at most two messages an edge.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use ulfm_agree::{RangeSet, Tree};
+use ulfm_agree::{RangeSet, Rank, Tree};
 
 use super::contribution::{Proposal, Purpose, Vote};
-use super::incoming::Queues;
+use super::incoming::Body;
+use super::matching::Matcher;
+use super::peers::Peers;
 use super::recipe::Creation;
-use super::revoke::RevokeFlood;
 use super::series::Series;
+use super::transport::{Transport, WakePriority};
+use super::wakes::Parked;
+use super::wire::{Channel, Control};
 use crate::comm_state::{CommState, Layout};
 use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
@@ -21,8 +29,11 @@ pub(super) struct Context {
     /// The tree of agreement and revoke. It leaves out the dead members, but not those that count
     /// as failed because they freed the communicator: they still vote.
     pub tree: Tree,
-    pub flood: RevokeFlood,
-    pub queues: Queues,
+    /// The members that have the revoke or have been sent it, in ascending order.
+    informed: Vec<Rank>,
+    matchers: [Matcher<Body>; 2],
+    /// The tasks that probe, or wait for a revoke. Each is here once.
+    pub watchers: Vec<Parked>,
     /// The agreements of agree, shrink and closing.
     pub votes: Series<Vote, Purpose>,
     /// The agreements of dup, split, create, merge and spawn.
@@ -46,8 +57,9 @@ impl Context {
         let mut context = Self {
             tree: Tree::new(member as u64, layout.members.size() as u64, arity),
             state: CommState::new(id, layout, member, origin),
-            flood: RevokeFlood::default(),
-            queues: Queues::default(),
+            informed: Vec::new(),
+            matchers: Default::default(),
+            watchers: Vec::new(),
             votes: Series::new(),
             creations: Series::new(),
             nodes: None,
@@ -73,6 +85,41 @@ impl Context {
     /// The members that are known here to be dead.
     pub fn dead(&self) -> impl Iterator<Item = ProcId> {
         self.processes(self.tree.dead())
+    }
+
+    #[inline]
+    pub fn matcher(&mut self, channel: Channel) -> &mut Matcher<Body> {
+        &mut self.matchers[channel as usize]
+    }
+
+    /// Passes on the revoke that has just been recorded, which came from the member `sender`.
+    /// If the tree has only one level, the member that revokes tells everyone, which saves a step.
+    pub fn start_flood(&mut self, sender: usize, arity: u64, peers: &mut Peers<impl Transport>) {
+        self.informed = vec![sender as Rank];
+        let size = self.size() as Rank;
+        if sender == self.me() && size <= 1 + arity {
+            (0..size).for_each(|member| self.inform(member, peers));
+        }
+        self.spread_flood(peers);
+    }
+
+    /// If the communicator is revoked, tells the neighbours that may not know.
+    pub fn spread_flood(&mut self, peers: &mut Peers<impl Transport>) {
+        if self.revoked().is_some() {
+            let mut neighbours = Vec::new();
+            self.tree.for_each_neighbour(|member| neighbours.push(member));
+            neighbours.into_iter().for_each(|member| self.inform(member, peers));
+        }
+    }
+
+    fn inform(&mut self, member: Rank, peers: &mut Peers<impl Transport>) {
+        if let (Err(at), Some(scope)) = (self.informed.binary_search(&member), self.revoked())
+            && !self.tree.dead().contains(member)
+        {
+            self.informed.insert(at, member);
+            let revoke = Control::Revoke(self.id(), scope);
+            peers.send_control(self.process(member as usize), WakePriority::Urgent, &revoke);
+        }
     }
 }
 

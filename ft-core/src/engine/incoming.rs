@@ -1,13 +1,12 @@
-//! A message on its way to a receive, and the queues in which the two wait for each other.
+//! A message on its way to a receive.
 
-use std::task::Waker;
-
+use super::buffers::Buffers;
 use super::chunks::Chunks;
-use super::matching::Matcher;
-use super::transport::Driver;
-use super::wakes::{Parked, Wakes};
-use super::wire::{Channel, HEADER_LEN, Rts};
+use super::peers::Peers;
+use super::transport::{SpinFor, Transport, WakePriority};
+use super::wire::{self, Control, HEADER_LEN, Rts};
 use crate::id::ProcId;
+use crate::message::Sink;
 
 /// A message's sender and content.
 pub(super) struct Body {
@@ -38,32 +37,45 @@ impl Body {
             Content::ReadAhead(bytes) => bytes.len(),
         }
     }
-}
 
-/// The unmatched messages and receives of one communicator, and the tasks that watch it.
-#[derive(Default)]
-pub(super) struct Queues {
-    matchers: [Matcher<Body>; 2],
-    /// The tasks that probe, or wait for a revoke. Each is here once.
-    watchers: Vec<Parked>,
-}
-
-impl Queues {
-    #[inline]
-    pub fn matcher(&mut self, channel: Channel) -> &mut Matcher<Body> {
-        &mut self.matchers[channel as usize]
+    /// Has the driver spin for the next chunk, and moves that straight to `sink`, which saves a
+    /// copy and half the cache. Tells whether any bytes came.
+    pub fn recv_direct(
+        &mut self,
+        sink: &mut dyn Sink,
+        buffers: &mut Buffers,
+        peers: &mut Peers<impl Transport>,
+    ) -> bool {
+        let Content::Streaming { rts, transfer, chunks } = &mut self.content else { return false };
+        if chunks.is_repeat() || peers.is_dead(self.from) {
+            return false;
+        }
+        let Ok(into) = sink.reserve(rts.len) else { return false };
+        chunks.copy_new(into);
+        let (header, rest) = (wire::chunk_header(*transfer), &mut into[chunks.len()..]);
+        let (transport, from, mut len) = (peers.transport(), self.from, 0);
+        while let Some((more, ends_frame)) =
+            transport.spin(SpinFor::Chunk, |it| it.recv_direct(from, &header, &mut rest[len..]))
+        {
+            len += more;
+            if ends_frame {
+                break;
+            }
+        }
+        if len > 0 {
+            chunks.note_direct(len, buffers);
+            self.request_chunks(peers);
+        }
+        len > 0
     }
 
-    pub fn watch(&mut self, waker: &Waker, wakes: &mut Wakes, driver: &impl Driver) {
-        wakes.park_among(&mut self.watchers, waker, driver);
-    }
-
-    pub fn is_watched(&self) -> bool {
-        !self.watchers.is_empty()
-    }
-
-    #[inline]
-    pub fn wake_watchers(&mut self, wakes: &mut Wakes) {
-        wakes.wake_all(&mut self.watchers);
+    /// Sends a CTS for each chunk that is due.
+    pub fn request_chunks(&mut self, peers: &mut Peers<impl Transport>) {
+        let Content::Streaming { rts, transfer, ref mut chunks } = self.content else { return };
+        let chunk_len = peers.transport().chunk_len(rts.len);
+        while let Some(offset) = chunks.next_request(rts.len, chunk_len) {
+            let cts = Control::Cts { send: rts.send, transfer, offset };
+            peers.send_control(self.from, WakePriority::Urgent, &cts);
+        }
     }
 }

@@ -68,11 +68,8 @@ impl<B> Matcher<B> {
     /// Gives `message` to the oldest receive that accepts it, or else queues it.
     #[inline]
     pub fn deliver(&mut self, message: Message<B>) -> Option<(usize, Message<B>)> {
-        match self
-            .receives
-            .iter()
-            .position(|(filter, _)| filter.accepts(message.source, message.tag))
-        {
+        let accepts = |(filter, _): &(Filter, _)| filter.accepts(message.source, message.tag);
+        match self.receives.iter().position(accepts) {
             Some(at) => self.receives.remove(at).map(|(_, key)| (key, message)),
             None => {
                 let at = self.messages.partition_point(|queued| queued.arrival < message.arrival);

@@ -6,7 +6,7 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `Peers` | The transport, the set of dead processes, and the credit for eager messages |
-//! | `CommTable` | The communicators. Each has its own `Queues`, `RevokeFlood` and two `Series` of agreements |
+//! | `CommTable` | The communicators. Each has its own matchers, revoke flood and two `Series` of agreements |
 //! | `Sends`, `Receives` | Point-to-point requests, and the rendezvous protocol |
 //! | `Replies` | The outcomes of agreements, until the application takes them |
 //! | `ExitReports` | What the launcher must know to decide the exit status |
@@ -35,9 +35,7 @@ mod operations;
 mod peers;
 mod receives;
 mod recipe;
-mod rendezvous;
 mod replies;
-mod revoke;
 mod router;
 mod sends;
 mod series;

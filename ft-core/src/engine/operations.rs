@@ -120,7 +120,7 @@ impl<T: Transport> Engine<T> {
             return None;
         }
         let context = comms.get_mut(comm)?;
-        let is_first_in_line = context.queues.matcher(channel).is_empty();
+        let is_first_in_line = context.matcher(channel).is_empty();
         if !is_first_in_line || context.is_freed() || !context.is_healthy() {
             return None;
         }
@@ -144,27 +144,15 @@ impl<T: Transport> Engine<T> {
     }
 
     #[inline]
-    pub(super) fn post_recv(
-        &mut self,
-        on: (CommId, Channel),
-        source: Match<usize>,
-        tag: Match<Tag>,
-    ) -> Request {
-        self.common.reports.note_work();
-        Request(self.receives.post(on, source, tag, &mut self.common) as u64)
-    }
-
-    #[inline]
     pub(super) fn poll_recv(
         &mut self,
-        request: Request,
+        key: usize,
         sink: &mut dyn Sink,
         waker: &Waker,
     ) -> Poll<Result<Status>> {
-        let key = request.0 as usize;
         let may_spin = self.take_spin_budget(waker);
         if may_spin {
-            self.receives.unpark(key, &mut self.common.wakes);
+            self.common.wakes.clear(self.receives.parked(key));
             self.spin_wait(|engine| engine.receives.is_matched(key));
         }
         // One input at a time: a chunk is copied while it is in the cache, and no look is wasted.
@@ -180,7 +168,7 @@ impl<T: Transport> Engine<T> {
         }
         let (comm, channel, peer) = self.receives.awaited(key);
         let Err(error) = self.check_interruption(comm, channel, peer) else {
-            self.receives.park(key, waker, &mut self.common);
+            self.common.park(self.receives.parked(key), waker);
             return Poll::Pending;
         };
         if error.kind() != ErrorKind::ProcFailedPending {
@@ -189,15 +177,12 @@ impl<T: Transport> Engine<T> {
         Poll::Ready(Err(error))
     }
 
-    pub(super) fn post_vote(
-        &mut self,
-        comm: CommId,
-        operation: Operation,
-        purpose: Purpose,
-    ) -> Result<Request> {
+    pub(super) fn post_vote(&mut self, comm: CommId, purpose: Purpose) -> Result<Request> {
         self.common.comms.in_use(comm)?;
-        let key = self
-            .begin_call(comm, operation, |key, it| voting::enter(comm, purpose, Some(key), it))?;
+        let key = self.replies.next_key();
+        voting::enter(comm, purpose, Some(key), &mut self.common)?;
+        let is_shrink = purpose == Purpose::Shrink;
+        self.replies.add(comm, if is_shrink { Operation::Shrink } else { Operation::Agree });
         self.advance_votes(comm);
         // If the decision comes during this spin, the progress thread never has to stand by.
         if self.transport().take_spin_budget() {
@@ -206,38 +191,18 @@ impl<T: Transport> Engine<T> {
         Ok(Request(key as u64))
     }
 
-    /// Makes a reply and gives its key, if `begin` can begin the agreement that is to answer it.
-    fn begin_call(
-        &mut self,
-        comm: CommId,
-        operation: Operation,
-        begin: impl FnOnce(usize, &mut Common<T>) -> Result<()>,
-    ) -> Result<usize> {
-        let key = self.replies.add(comm, operation);
-        if let Err(error) = begin(key, &mut self.common) {
-            self.replies.remove(key, &mut self.common.wakes);
-            return Err(error);
-        }
-        Ok(key)
-    }
-
     pub(super) fn post_creation(&mut self, comm: CommId, recipe: Recipe) -> Result<Request> {
         self.check_interruption(comm, Channel::Collective, Match::Any)?;
-        let operation = recipe.operation();
-        let key =
-            self.begin_call(comm, operation, |key, it| creating::begin(comm, recipe, key, it))?;
+        let (key, operation) = (self.replies.next_key(), recipe.operation());
+        creating::begin(comm, recipe, key, &mut self.common)?;
+        self.replies.add(comm, operation);
         self.advance_creations(comm);
         Ok(Request(key as u64))
     }
 
-    pub(super) fn poll_call(
-        &mut self,
-        request: Request,
-        waker: &Waker,
-    ) -> Poll<Result<CallResult>> {
-        let key = request.0 as usize;
+    pub(super) fn poll_call(&mut self, key: usize, waker: &Waker) -> Poll<Result<CallResult>> {
         if self.take_spin_budget(waker) {
-            self.replies.unpark(key, &mut self.common.wakes);
+            self.common.wakes.clear(self.replies.parked(key));
             self.spin_wait(|engine| engine.replies.has_outcome(key));
         }
         if !self.replies.has_outcome(key) {
@@ -254,15 +219,14 @@ impl<T: Transport> Engine<T> {
             (comm, _) => self.check_interruption(comm, Channel::Collective, Match::Any),
         };
         if let Err(error) = interruption {
-            self.abandon_call(request);
+            self.abandon_call(key);
             return Poll::Ready(Err(error));
         }
-        self.replies.park(key, waker, &mut self.common);
+        self.common.park(self.replies.parked(key), waker);
         Poll::Pending
     }
 
-    pub(super) fn abandon_call(&mut self, request: Request) {
-        let key = request.0 as usize;
+    pub(super) fn abandon_call(&mut self, key: usize) {
         let (comm, operation) = self.replies.call(key);
         match self.replies.remove(key, &mut self.common.wakes) {
             Some(outcome) => self.disown(operation, &outcome),
@@ -275,7 +239,7 @@ impl<T: Transport> Engine<T> {
         let requests = self.sends.waits().chain(self.receives.waits());
         let mut waits: Vec<_> = requests.chain(self.replies.waits()).collect();
         for context in self.common.comms.iter() {
-            if context.queues.is_watched() {
+            if !context.watchers.is_empty() {
                 waits.push(format!("probe on {:?}", context.id()));
             }
             if self.finalizing.is_some() && context.is_freed() {

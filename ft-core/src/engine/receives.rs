@@ -2,21 +2,25 @@
 //!
 //! The application's buffer is written only while its receive is being polled. Until then a
 //! message waits in a buffer of the engine or, if it is a rendezvous message, at its sender.
+//!
+//! The sender keeps a rendezvous message until the FIN. The receiver sends that only once the
+//! receive has ended or the engine has the whole message, so a cancelled receive loses nothing.
 
 use std::fmt::Display;
-use std::task::Waker;
 
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::buffers::Buffers;
+use super::chunks::Chunks;
 use super::common::Common;
 use super::incoming::{Body, Content};
 use super::matching::{Filter, Message};
 use super::peers::Peers;
-use super::rendezvous::{self, Rendezvous};
-use super::transport::Transport;
+use super::transport::{Transport, WakePriority};
 use super::wakes::{Parked, Wakes};
-use super::wire::{Channel, Envelope, HEADER_LEN, Rts};
+use super::wire::{Channel, Control, Envelope, HEADER_LEN, Rts};
+use crate::backend::Request;
 use crate::error::Result;
 use crate::id::{CommId, ProcId};
 use crate::message::{Match, Sink, Status, Tag};
@@ -41,13 +45,17 @@ impl Receive {
 #[derive(Default)]
 pub(super) struct Receives {
     receives: Slab<Receive>,
-    rendezvous: Rendezvous,
+    /// The receives whose senders cannot go on until the application polls them.
+    unpolled: Vec<usize>,
+    /// The receive that each chunked transfer feeds.
+    transfers: FxHashMap<u64, usize>,
+    last_transfer: u64,
     buffers: Buffers,
     arrivals: u64,
 }
 
 impl Receives {
-    /// Posts a receive from the rank `source`, and gives its key.
+    /// Posts a receive from the rank `source`. The request's number is the receive's key.
     #[inline]
     pub fn post(
         &mut self,
@@ -55,7 +63,8 @@ impl Receives {
         source: Match<usize>,
         tag: Match<Tag>,
         common: &mut Common<impl Transport>,
-    ) -> usize {
+    ) -> Request {
+        common.reports.note_work();
         let filter = Filter { source, tag };
         let mut receive =
             Receive { comm, channel, filter, parked: Parked::Nobody, first_peer: 0, matched: None };
@@ -64,13 +73,13 @@ impl Receives {
         if let Some(context) = common.comms.get_mut(comm) {
             receive.filter.source = context.source(channel, source);
             receive.first_peer = context.member(channel, 0);
-            matched = context.queues.matcher(channel).post(receive.filter, key);
+            matched = context.matcher(channel).post(receive.filter, key);
         }
         entry.insert(receive);
         if let Some(message) = matched {
             self.pair(key, message, common);
         }
-        key
+        Request(key as u64)
     }
 
     #[inline]
@@ -86,13 +95,8 @@ impl Receives {
     }
 
     #[inline]
-    pub fn park(&mut self, key: usize, waker: &Waker, common: &mut Common<impl Transport>) {
-        common.wakes.park(&mut self.receives[key].parked, waker, common.peers.transport());
-    }
-
-    #[inline]
-    pub fn unpark(&mut self, key: usize, wakes: &mut Wakes) {
-        wakes.clear(&mut self.receives[key].parked);
+    pub fn parked(&mut self, key: usize) -> &mut Parked {
+        &mut self.receives[key].parked
     }
 
     /// Ends the receive if its message can be had now.
@@ -123,7 +127,7 @@ impl Receives {
                 (Err(error), _) => Err(error),
                 (Ok(into), Some(exposed)) => {
                     if !common.peers.transport().cma_read(message.body.from, exposed, into) {
-                        self.rendezvous.stream(key, &mut message.body, &mut common.peers);
+                        self.stream(key, &mut common.peers);
                         return None;
                     }
                     Ok(())
@@ -138,7 +142,7 @@ impl Receives {
         Some(result.map(|()| status))
     }
 
-    /// For a poll that has the spin budget: see [`rendezvous::recv_direct`].
+    /// For a poll that has the spin budget: see [`Body::recv_direct`].
     #[inline]
     pub fn recv_direct(
         &mut self,
@@ -149,10 +153,9 @@ impl Receives {
         let Some(body) = self.receives[key].body() else { return false };
         // After a direct read the sender waits for this receive's last poll. Another executor
         // does not say when it is idle, so the engine could not tell that none is coming.
-        let is_busy = common.wakes.has_due()
-            || common.wakes.has_parked_tasks()
-            || self.rendezvous.has_unpolled();
-        !is_busy && rendezvous::recv_direct(body, sink, &mut self.buffers, &mut common.peers)
+        let is_busy =
+            common.wakes.has_due() || common.wakes.has_parked_tasks() || !self.unpolled.is_empty();
+        !is_busy && body.recv_direct(sink, &mut self.buffers, &mut common.peers)
     }
 
     /// Cancels a receive. A message that it had matched is left for the next one.
@@ -163,55 +166,69 @@ impl Receives {
         }
     }
 
-    /// Forgets a receive, and gives back the message that it had matched.
+    /// Forgets a receive, and gives back the message that it had matched, ready for another.
     #[inline]
     pub fn remove<T>(&mut self, key: usize, common: &mut Common<T>) -> Option<Message<Body>> {
         let mut receive = self.receives.remove(key);
         common.wakes.clear(&mut receive.parked);
         let Some(mut message) = receive.matched else {
-            common.comms.get_mut(receive.comm)?.queues.matcher(receive.channel).cancel(key);
+            common.comms.get_mut(receive.comm)?.matcher(receive.channel).cancel(key);
             return None;
         };
-        self.rendezvous.end(key, &mut message.body);
+        match message.body.content {
+            Content::AtSender(_) => self.unpolled.retain(|&other| other != key),
+            Content::Streaming { rts, transfer, .. } => {
+                self.transfers.remove(&transfer);
+                self.unpolled.retain(|&other| other != key);
+                message.body.content = Content::AtSender(rts);
+            }
+            Content::Streamed(ref mut chunks) => chunks.rewind(),
+            Content::Eager(_) | Content::ReadAhead(_) => {}
+        }
         Some(message)
     }
 
     /// Whether any sender waits for the application to poll a receive.
     #[inline]
     pub fn has_unpolled(&self) -> bool {
-        self.rendezvous.has_unpolled()
+        !self.unpolled.is_empty()
     }
 
     /// Reads the messages of those receives into the engine, so that their senders can go on.
     pub fn read_ahead(&mut self, peers: &mut Peers<impl Transport>) {
-        while let Some(key) = self.rendezvous.next_unpolled() {
-            if let Some(body) = self.receives[key].body() {
-                self.rendezvous.read_ahead(key, body, peers);
+        while let Some(key) = self.unpolled.pop() {
+            let Some(body) = self.receives[key].body() else { continue };
+            if let Content::AtSender(Rts { send, len, exposed: Some(exposed) }) = body.content {
+                let mut bytes = vec![0; len];
+                if peers.transport().cma_read(body.from, exposed, &mut bytes) {
+                    body.content = Content::ReadAhead(bytes);
+                    send_fin(body.from, send, peers);
+                    continue;
+                }
             }
+            self.stream(key, peers);
         }
     }
 
-    /// Takes the buffer of `frame`, and leaves another.
-    #[inline]
-    pub fn handle_eager(
-        &mut self,
-        from: ProcId,
-        envelope: Envelope,
-        frame: &mut Vec<u8>,
-        common: &mut Common<impl Transport>,
-    ) {
-        let content = Content::Eager(self.buffers.exchange(frame));
-        self.handle_message(envelope, Body { from, content }, common);
+    /// Asks for the message of the receive `key` in chunks, from its start.
+    fn stream(&mut self, key: usize, peers: &mut Peers<impl Transport>) {
+        self.unpolled.retain(|&other| other != key);
+        let Some(body) = self.receives[key].body() else { return };
+        let (rts, chunks) = match body.content {
+            Content::AtSender(rts) => (rts, Chunks::new(false)),
+            Content::Streaming { rts, .. } => (rts, Chunks::new(true)),
+            _ => return,
+        };
+        self.last_transfer += 1;
+        body.content = Content::Streaming { rts, transfer: self.last_transfer, chunks };
+        self.transfers.insert(self.last_transfer, key);
+        body.request_chunks(peers);
     }
 
-    pub fn handle_rts(
-        &mut self,
-        from: ProcId,
-        envelope: Envelope,
-        rts: Rts,
-        common: &mut Common<impl Transport>,
-    ) {
-        self.handle_message(envelope, Body { from, content: Content::AtSender(rts) }, common);
+    /// Takes the buffer of an eager `frame`, and leaves another.
+    #[inline]
+    pub fn take_eager(&mut self, from: ProcId, frame: &mut Vec<u8>) -> Body {
+        Body { from, content: Content::Eager(self.buffers.exchange(frame)) }
     }
 
     /// May take the buffer of `frame`, and leave another.
@@ -221,21 +238,26 @@ impl Receives {
         frame: &mut Vec<u8>,
         common: &mut Common<impl Transport>,
     ) {
-        let Some(key) = self.rendezvous.receive_of(transfer) else { return };
+        let Some(&key) = self.transfers.get(&transfer) else { return };
         let receive = &mut self.receives[key];
         common.wakes.wake(&mut receive.parked);
-        if let Some(body) = receive.body() {
-            self.rendezvous.handle_chunk(
-                key,
-                body,
-                self.buffers.exchange(frame),
-                &mut common.peers,
-            );
+        let Some(body) = receive.body() else { return };
+        let Content::Streaming { rts, ref mut chunks, .. } = body.content else { return };
+        chunks.push(self.buffers.exchange(frame));
+        if chunks.len() < rts.len {
+            return body.request_chunks(&mut common.peers);
+        }
+        self.transfers.remove(&transfer);
+        if chunks.has_gaps() {
+            self.unpolled.push(key);
+        } else {
+            body.content = Content::Streamed(std::mem::take(chunks));
+            send_fin(body.from, rts.send, &mut common.peers);
         }
     }
 
     #[inline]
-    fn handle_message(
+    pub fn handle_message(
         &mut self,
         Envelope { comm, channel, tag }: Envelope,
         body: Body,
@@ -261,9 +283,9 @@ impl Receives {
     ) {
         match common.comms.get_mut(comm) {
             Some(context) if context.accepts_messages() => {
-                match context.queues.matcher(channel).deliver(message) {
+                match context.matcher(channel).deliver(message) {
                     Some((key, message)) => self.pair(key, message, common),
-                    None => context.queues.wake_watchers(&mut common.wakes),
+                    None => common.wakes.wake_all(&mut context.watchers),
                 }
             }
             _ => self.discard(comm, message.body, common),
@@ -274,10 +296,12 @@ impl Receives {
     #[inline]
     fn pair(&mut self, key: usize, message: Message<Body>, common: &mut Common<impl Transport>) {
         let receive = &mut self.receives[key];
-        let body = &mut receive.matched.insert(message).body;
         common.wakes.wake(&mut receive.parked);
-        if let Content::AtSender(_) = body.content {
-            self.rendezvous.begin(key, body, &mut common.peers);
+        match receive.matched.insert(message).body.content {
+            // The read waits for the receive's poll, to go straight to the application's buffer.
+            Content::AtSender(Rts { exposed: Some(_), .. }) => self.unpolled.push(key),
+            Content::AtSender(_) => self.stream(key, &mut common.peers),
+            _ => {}
         }
     }
 
@@ -289,7 +313,7 @@ impl Receives {
         common: &mut Common<impl Transport>,
     ) {
         if let Some(context) = common.comms.get_mut(comm) {
-            for message in context.queues.matcher(channel).remove_from(source) {
+            for message in context.matcher(channel).remove_from(source) {
                 self.discard(comm, message.body, common);
             }
         }
@@ -313,7 +337,7 @@ impl Receives {
                 self.buffers.recycle(frame);
             }
             Content::AtSender(rts) | Content::Streaming { rts, .. } => {
-                rendezvous::send_fin(from, rts.send, peers);
+                send_fin(from, rts.send, peers);
             }
             Content::Streamed(chunks) => chunks.recycle(&mut self.buffers),
             Content::ReadAhead(_) => {}
@@ -351,6 +375,10 @@ pub(super) fn status(message: &Message<Body>, first_peer: usize) -> Status {
 fn copy(bytes: &[u8], sink: &mut dyn Sink) -> Result<()> {
     sink.reserve(bytes.len())?.copy_from_slice(bytes);
     Ok(())
+}
+
+fn send_fin(to: ProcId, send: u64, peers: &mut Peers<impl Transport>) {
+    peers.send_control(to, WakePriority::Data, &Control::Fin { send });
 }
 
 fn or_any(value: Match<impl Display>) -> String {

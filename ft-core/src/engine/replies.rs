@@ -3,12 +3,10 @@
 //! The agreement goes on whether or not the application still waits, because other members depend
 //! on it.
 
-use std::task::Waker;
-
 use slab::Slab;
 
 use super::common::Common;
-use super::transport::Transport;
+use super::series::Decision;
 use super::wakes::{Parked, Wakes};
 use crate::backend::CallResult;
 use crate::error::Result;
@@ -30,10 +28,14 @@ struct Reply {
 pub(super) struct Replies(Slab<Reply>);
 
 impl Replies {
-    /// Makes a reply, and gives its key.
-    pub fn add(&mut self, comm: CommId, operation: Operation) -> usize {
+    /// The key of the reply that [`add`](Self::add) makes next.
+    pub fn next_key(&self) -> usize {
+        self.0.vacant_key()
+    }
+
+    pub fn add(&mut self, comm: CommId, operation: Operation) {
         let (parked, reveals) = Default::default();
-        self.0.insert(Reply { comm, operation, parked, outcome: None, reveals })
+        self.0.insert(Reply { comm, operation, parked, outcome: None, reveals });
     }
 
     /// The communicator on which the call waits, and what call it is.
@@ -46,20 +48,18 @@ impl Replies {
         self.0[key].outcome.is_some()
     }
 
-    /// The call goes on to wait for an agreement on another communicator.
-    pub fn move_to(&mut self, key: usize, comm: CommId) {
-        self.0[key].comm = comm;
-    }
-
-    /// Sets the deaths that the application observes by taking the outcome.
-    pub fn reveal(&mut self, key: usize, dead: &[ProcId]) {
-        dead.clone_into(&mut self.0[key].reveals);
-    }
-
-    /// Leaves an outcome for the application.
-    pub fn answer(&mut self, key: usize, outcome: Result<CallResult>, wakes: &mut Wakes) {
-        self.0[key].outcome = Some(outcome);
-        wakes.wake(&mut self.0[key].parked);
+    /// Takes what `decision` has for the application. After a shrink's decision the call goes on
+    /// to wait for an agreement on the new communicator.
+    pub fn answer(&mut self, key: usize, decision: &mut Decision, wakes: &mut Wakes) {
+        let reply = &mut self.0[key];
+        if decision.reveals_dead {
+            reply.reveals.clone_from(&decision.dead);
+        }
+        reply.comm = decision.shrunk.unwrap_or(reply.comm);
+        if let Some((_, outcome)) = decision.outcome.take() {
+            reply.outcome = Some(outcome);
+            wakes.wake(&mut reply.parked);
+        }
     }
 
     /// Hands the outcome to the application and ends the call, if there is an outcome.
@@ -81,12 +81,8 @@ impl Replies {
         reply.outcome
     }
 
-    pub fn park(&mut self, key: usize, waker: &Waker, common: &mut Common<impl Transport>) {
-        common.wakes.park(&mut self.0[key].parked, waker, common.peers.transport());
-    }
-
-    pub fn unpark(&mut self, key: usize, wakes: &mut Wakes) {
-        wakes.clear(&mut self.0[key].parked);
+    pub fn parked(&mut self, key: usize) -> &mut Parked {
+        &mut self.0[key].parked
     }
 
     /// Wakes every call on `comm`.

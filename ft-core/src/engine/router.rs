@@ -1,13 +1,10 @@
 //! The engine itself, and the routing of frames and membership events to its parts.
 
-use std::sync::Arc;
-
 use super::common::Common;
-use super::context::Context;
+use super::incoming::{Body, Content};
 use super::peers::{Input, Peers};
 use super::receives::Receives;
 use super::replies::Replies;
-use super::revoke::send_retraction;
 use super::sends::Sends;
 use super::series::Decision;
 use super::transport::{MembershipEvent, Transport, WakePriority};
@@ -16,13 +13,12 @@ use super::wire::{Channel, Control, Frame};
 use super::{creating, voting};
 use crate::backend::{CallResult, RevokeScope};
 use crate::comm_state::Layout;
-use crate::environment::Environment;
 use crate::error::{ErrorKind, Result};
+use crate::group::GroupExt;
 use crate::id::{CommId, ProcId};
-use crate::launcher::{BootstrapInfo, Notice, SpawnFailure, SpawnResult};
+use crate::launcher::{Notice, SpawnFailure, SpawnResult};
 use crate::message::Match;
 use crate::point::Operation;
-use crate::process::Start;
 
 /// The protocols of one process, as a state machine with no I/O of its own.
 ///
@@ -47,17 +43,10 @@ pub struct Engine<T> {
 }
 
 impl<T: Transport> Engine<T> {
-    pub(super) fn new(
-        transport: T,
-        environment: Arc<dyn Environment>,
-        bootstrap: BootstrapInfo,
-    ) -> (Self, Start) {
-        let (common, start) = Common::new(transport, environment, bootstrap);
+    pub(super) fn new(common: Common<T>) -> Self {
         let (sends, receives, replies, finalizing, frame, inputs_handled) = Default::default();
         let interest = WakePriority::Urgent;
-        let engine =
-            Self { common, sends, receives, replies, finalizing, frame, interest, inputs_handled };
-        (engine, start)
+        Self { common, sends, receives, replies, finalizing, frame, interest, inputs_handled }
     }
 
     /// The transport.
@@ -194,7 +183,10 @@ impl<T: Transport> Engine<T> {
             return;
         }
         match frame {
-            Frame::Eager(envelope) => self.receives.handle_eager(from, envelope, bytes, common),
+            Frame::Eager(envelope) => {
+                let body = self.receives.take_eager(from, bytes);
+                self.receives.handle_message(envelope, body, common);
+            }
             Frame::Chunk(transfer) => self.receives.handle_chunk(transfer, bytes, common),
             Frame::Control(control) => self.handle_control(from, control),
         }
@@ -204,7 +196,10 @@ impl<T: Transport> Engine<T> {
     fn handle_control(&mut self, from: ProcId, control: Control) {
         let common = &mut self.common;
         match control {
-            Control::Rts(envelope, rts) => self.receives.handle_rts(from, envelope, rts, common),
+            Control::Rts(envelope, rts) => {
+                let body = Body { from, content: Content::AtSender(rts) };
+                self.receives.handle_message(envelope, body, common);
+            }
             Control::Cts { send, transfer, offset } => {
                 if let Err(comm) = self.sends.handle_cts(send, transfer, offset, &mut common.peers)
                 {
@@ -252,7 +247,7 @@ impl<T: Transport> Engine<T> {
             self.wake_operations(comm);
             if let Some(context) = self.common.comms.get_mut(comm) {
                 // The deaths have changed the tree, and so this member's neighbours.
-                context.flood.spread(&context.state, &context.tree, &mut self.common.peers);
+                context.spread_flood(&mut self.common.peers);
                 context.creations.protocol.handle_deaths(&context.tree);
                 context.votes.protocol.handle_deaths(&context.tree);
             }
@@ -268,7 +263,7 @@ impl<T: Transport> Engine<T> {
         self.receives.wake_on(comm, wakes);
         self.replies.wake_on(comm, wakes);
         if let Some(context) = comms.get_mut(comm) {
-            context.queues.wake_watchers(wakes);
+            wakes.wake_all(&mut context.watchers);
         }
     }
 
@@ -286,8 +281,7 @@ impl<T: Transport> Engine<T> {
                 continue;
             }
             tracing::debug!(%me, ?comm, ?scope, %from, "revoked");
-            let Context { flood, state, tree, .. } = context;
-            flood.start(sender, arity, state, tree, &mut self.common.peers);
+            context.start_flood(sender, arity, &mut self.common.peers);
             self.end_traffic(comm);
             self.sends.drop_abandoned_on(comm);
             if scope == RevokeScope::WithDerived {
@@ -318,18 +312,14 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    fn handle_decision(&mut self, comm: CommId, decision: Decision) {
+    fn handle_decision(&mut self, comm: CommId, mut decision: Decision) {
         if let Some(made) = decision.revoke {
             self.revoke(made, RevokeScope::WithDerived);
         }
-        if let (Some(key), true) = (decision.reply, decision.reveals_dead) {
-            self.replies.reveal(key, &decision.dead);
-        }
-        match (decision.reply, decision.outcome, decision.shrunk) {
-            (Some(key), Some((_, it)), _) => self.replies.answer(key, it, &mut self.common.wakes),
-            (None, Some((operation, outcome)), _) => self.disown(operation, &outcome),
-            (Some(key), None, Some(shrunk)) => self.replies.move_to(key, shrunk),
-            _ => {}
+        if let Some(key) = decision.reply {
+            self.replies.answer(key, &mut decision, &mut self.common.wakes);
+        } else if let Some((operation, outcome)) = &decision.outcome {
+            self.disown(*operation, outcome);
         }
         if let Some(shrunk) = decision.shrunk {
             self.advance_votes(shrunk);
@@ -405,10 +395,16 @@ impl<T: Transport> Engine<T> {
         }
     }
 
-    /// Revokes an established communicator that some members may lack.
+    /// Revokes an established communicator that some members may lack. Every live member is told
+    /// directly, because a flood would stop at one that has not established the communicator.
     pub(super) fn retract(&mut self, comm: CommId) {
         let Some(context) = self.common.comms.get(comm) else { return };
-        send_retraction(context, &mut self.common.peers);
+        let (Layout { members, boundary }, peers) = (context.layout(), &mut self.common.peers);
+        let (me, living) = (peers.me(), members.identities().difference(peers.dead()));
+        let retraction = Control::Retract(comm, members.clone(), *boundary);
+        for other in living.iter().map(ProcId).filter(|&other| other != me) {
+            peers.send_control(other, WakePriority::Urgent, &retraction);
+        }
         self.revoke(comm, RevokeScope::Alone);
     }
 

@@ -5,8 +5,6 @@
 //! matched it. So a receiver's memory is bounded whatever its peers do. The receiver then reads
 //! the message in place, or asks for each chunk with a clear to send (CTS), and ends with a FIN.
 
-use std::task::Waker;
-
 use rustc_hash::FxHashMap;
 
 use super::common::Common;
@@ -72,9 +70,8 @@ impl Sends {
         (!matches!(send.content, Content::Finished)).then_some((send.envelope, send.member))
     }
 
-    pub fn park(&mut self, number: u64, waker: &Waker, common: &mut Common<impl Transport>) {
-        let send = self.sends.get_mut(&number).expect("the send is being polled");
-        common.wakes.park(&mut send.parked, waker, common.peers.transport());
+    pub fn parked(&mut self, number: u64) -> &mut Parked {
+        &mut self.sends.get_mut(&number).expect("the send is being polled").parked
     }
 
     /// Ends a send. Its buffer goes back to the application, so a read under way must fail.

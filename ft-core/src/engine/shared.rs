@@ -28,7 +28,6 @@ use crate::group::Group;
 use crate::id::CommId;
 use crate::launcher::BootstrapInfo;
 use crate::message::{Match, Sink, Status, Tag};
-use crate::point::Operation;
 use crate::process::Start;
 
 /// An [`Engine`] that the application's threads and the progress thread take turns to drive.
@@ -41,8 +40,8 @@ impl<T: Transport> SharedEngine<T> {
         environment: Arc<dyn Environment>,
         bootstrap: BootstrapInfo,
     ) -> (Arc<Self>, Start) {
-        let (engine, start) = Engine::new(transport, environment, bootstrap);
-        (Arc::new(Self(Mutex::new(engine))), start)
+        let (common, start) = Common::new(transport, environment, bootstrap);
+        (Arc::new(Self(Mutex::new(Engine::new(common)))), start)
     }
 
     /// The process's world communicator.
@@ -121,7 +120,7 @@ impl<T: Transport> CollectiveTransport for SharedEngine<T> {
         let on = (comm, Channel::Collective);
         self.with(|engine| match engine.try_recv_fast(on, from, tag.into(), sink) {
             Some(_) => None,
-            None => Some(engine.post_recv(on, from.into(), tag.into())),
+            None => Some(engine.receives.post(on, from.into(), tag.into(), &mut engine.common)),
         })
     }
 }
@@ -150,7 +149,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
             if let Some((envelope, member)) = engine.sends.awaited(request.0) {
                 result = engine.check_interruption(envelope.comm, envelope.channel, member.into());
                 if result.is_ok() {
-                    engine.sends.park(request.0, cx.waker(), &mut engine.common);
+                    engine.common.park(engine.sends.parked(request.0), cx.waker());
                     return Poll::Pending;
                 }
             }
@@ -174,7 +173,9 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn post_recv(&self, comm: CommId, from: Match<usize>, tag: Match<Tag>) -> Request {
-        self.with(|engine| engine.post_recv((comm, Channel::User), from, tag))
+        self.with(|engine| {
+            engine.receives.post((comm, Channel::User), from, tag, &mut engine.common)
+        })
     }
 
     fn poll_recv(
@@ -183,7 +184,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
         sink: &mut dyn Sink,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
-        self.with(|engine| engine.poll_recv(request, sink, cx.waker()))
+        self.with(|engine| engine.poll_recv(request.0 as usize, sink, cx.waker()))
     }
 
     fn abandon_recv(&self, request: Request) {
@@ -202,9 +203,7 @@ impl<T: Transport> Backend for SharedEngine<T> {
             let context = engine.common.comms.in_use(comm)?;
             let source = context.source(Channel::User, from);
             let first_peer = context.member(Channel::User, 0);
-            if let Some(message) =
-                context.queues.matcher(Channel::User).peek(Filter { source, tag })
-            {
+            if let Some(message) = context.matcher(Channel::User).peek(Filter { source, tag }) {
                 return Poll::Ready(Ok(receives::status(message, first_peer)));
             }
             engine.check_interruption(comm, Channel::User, source).map_err(probe_error)?;
@@ -227,12 +226,10 @@ impl<T: Transport> Backend for SharedEngine<T> {
         self.with(|engine| {
             engine.common.reports.note_call();
             match call {
-                Call::Agree { flag } => {
-                    engine.post_vote(comm, Operation::Agree, Purpose::Agree { flag })
-                }
+                Call::Agree { flag } => engine.post_vote(comm, Purpose::Agree { flag }),
                 Call::Shrink => {
                     engine.common.reports.note_work();
-                    engine.post_vote(comm, Operation::Shrink, Purpose::Shrink)
+                    engine.post_vote(comm, Purpose::Shrink)
                 }
                 Call::Dup => engine.post_creation(comm, Recipe::Dup),
                 Call::Split { color, key } => {
@@ -248,11 +245,11 @@ impl<T: Transport> Backend for SharedEngine<T> {
     }
 
     fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<CallResult>> {
-        self.with(|engine| engine.poll_call(request, cx.waker()))
+        self.with(|engine| engine.poll_call(request.0 as usize, cx.waker()))
     }
 
     fn abandon_call(&self, request: Request) {
-        self.with(|engine| engine.abandon_call(request));
+        self.with(|engine| engine.abandon_call(request.0 as usize));
     }
 
     fn spawn(
@@ -350,8 +347,8 @@ impl<T: Transport> Backend for SharedEngine<T> {
 
     fn agree_unobserved(&self, comm: CommId, flag: u32) {
         self.with(|engine| {
-            if let Ok(request) = engine.post_vote(comm, Operation::Agree, Purpose::Agree { flag }) {
-                engine.abandon_call(request);
+            if let Ok(request) = engine.post_vote(comm, Purpose::Agree { flag }) {
+                engine.abandon_call(request.0 as usize);
             }
         });
     }
@@ -366,13 +363,12 @@ impl<T: Transport> Backend for SharedEngine<T> {
                 engine.common.comms.defer_free_all();
             }
             engine.progress();
-            let Common { peers, comms, wakes, reports, .. } = &mut engine.common;
             let parked = engine.finalizing.get_or_insert_default();
-            if !comms.is_empty() {
-                wakes.park(parked, cx.waker(), peers.transport());
+            if !engine.common.comms.is_empty() {
+                engine.common.park(parked, cx.waker());
                 return Poll::Pending;
             }
-            reports.report_finalized();
+            engine.common.reports.report_finalized();
             Poll::Ready(())
         })
     }

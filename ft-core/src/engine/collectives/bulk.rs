@@ -117,11 +117,8 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
                 let (earlier, later) = partials.split_at_mut(before.len() * len);
                 let into =
                     before.len().checked_sub(1).map_or(&mut *own, |at| &mut earlier[at * len..]);
-                combine(
-                    into,
-                    &later[..len],
-                    if previous < last { Lower::Own } else { Lower::Other },
-                );
+                let lower = if previous < last { Lower::Own } else { Lower::Other };
+                combine(into, &later[..len], lower);
                 open.pop();
             }
         }

@@ -48,14 +48,26 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
                 Box::pin(self.allreduce_long(source, data, width, combine)).await
             }
             Collective::Scan { data, combine } => self.scan(data, combine).await,
+            Collective::Gather { root, send, .. } if self.me != root => self.send(root, send).await,
             Collective::Gather { root, send, recv, blocks } => {
-                self.gather(root, send, recv, &blocks).await
+                copy_own(send, &mut recv[blocks.of(root)])?;
+                for rank in (0..self.size).filter(|&rank| rank != root) {
+                    self.recv(rank, &mut recv[blocks.of(rank)]).await?;
+                }
+                Ok(())
             }
             Collective::Allgather { send, recv, blocks } => {
                 self.allgather(send, recv, &blocks).await
             }
+            Collective::Scatter { root, recv, .. } if self.me != root => {
+                self.recv(root, recv).await
+            }
             Collective::Scatter { root, send, blocks, recv } => {
-                self.scatter(root, send, &blocks, recv).await
+                copy_own(&send[blocks.of(root)], recv)?;
+                for rank in (0..self.size).filter(|&rank| rank != root) {
+                    self.send(rank, &send[blocks.of(rank)]).await?;
+                }
+                Ok(())
             }
             Collective::Alltoall { send, send_blocks, recv, recv_blocks } => {
                 // Boxed, so that the other collectives' futures stay small.
@@ -188,23 +200,6 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
         Ok(())
     }
 
-    async fn gather(
-        &self,
-        root: usize,
-        send: &[u8],
-        recv: &mut [u8],
-        blocks: &Blocks,
-    ) -> Result<()> {
-        if self.me != root {
-            return self.send(root, send).await;
-        }
-        copy_own(send, &mut recv[blocks.of(root)])?;
-        for rank in (0..self.size).filter(|&rank| rank != root) {
-            self.recv(rank, &mut recv[blocks.of(rank)]).await?;
-        }
-        Ok(())
-    }
-
     async fn allgather(&self, send: &[u8], recv: &mut [u8], blocks: &Blocks) -> Result<()> {
         copy_own(send, &mut recv[blocks.of(self.me)])?;
         for child in self.by_rank(self.me).children() {
@@ -216,23 +211,6 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
         self.broadcast(0, recv).await
     }
 
-    async fn scatter(
-        &self,
-        root: usize,
-        send: &[u8],
-        blocks: &Blocks,
-        recv: &mut [u8],
-    ) -> Result<()> {
-        if self.me != root {
-            return self.recv(root, recv).await;
-        }
-        copy_own(&send[blocks.of(root)], recv)?;
-        for rank in (0..self.size).filter(|&rank| rank != root) {
-            self.send(rank, &send[blocks.of(rank)]).await?;
-        }
-        Ok(())
-    }
-
     async fn alltoall(
         &self,
         send: &[u8],
@@ -240,14 +218,8 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
         mut recv: &mut [u8],
         recv_blocks: &Blocks,
     ) -> Result<()> {
-        let mut parts: Vec<(usize, &mut [u8])> = (0..self.size)
-            .map(|rank| {
-                (
-                    rank,
-                    recv.split_off_mut(..recv_blocks.of(rank).len()).expect("the blocks fill it"),
-                )
-            })
-            .collect();
+        let part = |rank| recv.split_off_mut(..recv_blocks.of(rank).len()).expect("blocks fill it");
+        let mut parts: Vec<(usize, &mut [u8])> = (0..self.size).map(part).enumerate().collect();
         // At distance d, a rank sends to the one d above and receives from the one d below.
         parts.rotate_left(self.me + 1);
         parts.reverse();
