@@ -80,11 +80,12 @@ impl Tree {
         }
     }
 
-    /// Visits the parent, the children and the adopted members.
-    pub fn for_each_neighbour(&self, mut visit: impl FnMut(Rank)) {
-        self.parent().into_iter().for_each(&mut visit);
-        self.for_each_child(&mut visit);
-        self.for_each_adopted(visit);
+    /// The parent, the children and the adopted members.
+    pub fn neighbours(&self) -> Vec<Rank> {
+        let mut neighbours = Vec::from_iter(self.parent());
+        self.for_each_child(|child| neighbours.push(child));
+        self.for_each_adopted(|adopted| neighbours.push(adopted));
+        neighbours
     }
 
     fn descend(&self, from: Rank, visit: &mut impl FnMut(Rank)) {

@@ -32,9 +32,8 @@ impl Comm {
     pub async fn create(&self, group: &Group) -> Result<Option<Self>> {
         self.check_intra(Operation::Create)?;
         if !group.difference(self.group()).is_empty() {
-            self.check_collective(Err(invalid(
-                "the group has members that the communicator lacks",
-            )))?;
+            let error = invalid("the group has members that the communicator lacks");
+            return self.check_collective(Err(error));
         }
         self.construct(Operation::Create, Call::Create { group: group.clone() }).await
     }

@@ -1,7 +1,6 @@
 //! The communicator: the one type that a program talks through.
 
 mod collectives;
-mod conclusion;
 mod construct;
 mod point_to_point;
 mod ulfm;

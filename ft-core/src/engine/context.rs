@@ -106,9 +106,7 @@ impl Context {
     /// If the communicator is revoked, tells the neighbours that may not know.
     pub fn spread_flood(&mut self, peers: &mut Peers<impl Transport>) {
         if self.revoked().is_some() {
-            let mut neighbours = Vec::new();
-            self.tree.for_each_neighbour(|member| neighbours.push(member));
-            neighbours.into_iter().for_each(|member| self.inform(member, peers));
+            self.tree.neighbours().into_iter().for_each(|member| self.inform(member, peers));
         }
     }
 

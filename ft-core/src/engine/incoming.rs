@@ -1,12 +1,14 @@
 //! A message on its way to a receive.
 
 use super::buffers::Buffers;
-use super::chunks::Chunks;
 use super::peers::Peers;
 use super::transport::{SpinFor, Transport, WakePriority};
 use super::wire::{self, Control, HEADER_LEN, Rts};
 use crate::id::ProcId;
 use crate::message::Sink;
+
+/// How many CTS frames for one message may be unanswered.
+const CTS_IN_FLIGHT: usize = 2;
 
 /// A message's sender and content.
 pub(super) struct Body {
@@ -47,7 +49,7 @@ impl Body {
         peers: &mut Peers<impl Transport>,
     ) -> bool {
         let Content::Streaming { rts, transfer, chunks } = &mut self.content else { return false };
-        if chunks.is_repeat() || peers.is_dead(self.from) {
+        if chunks.is_repeat || peers.is_dead(self.from) {
             return false;
         }
         let Ok(into) = sink.reserve(rts.len) else { return false };
@@ -63,7 +65,10 @@ impl Body {
             }
         }
         if len > 0 {
-            chunks.note_direct(len, buffers);
+            // The receive's buffer has all the earlier bytes too.
+            chunks.frames.drain(..).for_each(|frame| buffers.recycle(frame));
+            chunks.len += len;
+            (chunks.copied, chunks.has_gaps) = ((0, chunks.len), true);
             self.request_chunks(peers);
         }
         len > 0
@@ -73,9 +78,68 @@ impl Body {
     pub fn request_chunks(&mut self, peers: &mut Peers<impl Transport>) {
         let Content::Streaming { rts, transfer, ref mut chunks } = self.content else { return };
         let chunk_len = peers.transport().chunk_len(rts.len);
-        while let Some(offset) = chunks.next_request(rts.len, chunk_len) {
-            let cts = Control::Cts { send: rts.send, transfer, offset };
+        let last_due = chunks.len + (CTS_IN_FLIGHT - 1) * chunk_len;
+        while chunks.requested <= last_due && chunks.requested < rts.len.max(1) {
+            let cts = Control::Cts { send: rts.send, transfer, offset: chunks.requested };
+            chunks.requested += chunk_len;
             peers.send_control(self.from, WakePriority::Urgent, &cts);
         }
+    }
+}
+
+/// The chunks so far of a rendezvous message that could not be read in place.
+///
+/// A chunk is kept in its frame until the receive ends, so that a cancelled receive loses nothing.
+#[derive(Default)]
+pub(super) struct Chunks {
+    frames: Vec<Vec<u8>>,
+    /// How many bytes of the message have come.
+    len: usize,
+    /// How many bytes have been asked for.
+    requested: usize,
+    /// How many of `frames`, and how many bytes, the present receive has in its buffer.
+    copied: (usize, usize),
+    has_gaps: bool,
+    /// Whether the message is coming again because it had gaps, and so must have none.
+    is_repeat: bool,
+}
+
+impl Chunks {
+    pub fn new(is_repeat: bool) -> Box<Self> {
+        Box::new(Self { is_repeat, ..Self::default() })
+    }
+
+    /// How many bytes of the message have come.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether some bytes went straight to the receive's buffer, and so are in no frame here. Only
+    /// the sender then has the whole message.
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps
+    }
+
+    pub fn push(&mut self, frame: Vec<u8>) {
+        self.len += frame.len() - HEADER_LEN;
+        self.frames.push(frame);
+    }
+
+    /// Copies the chunks that have come since the last call, so that copying overlaps the transfer.
+    pub fn copy_new(&mut self, into: &mut [u8]) {
+        for frame in &self.frames[self.copied.0..] {
+            let (start, payload) = (self.copied.1, &frame[HEADER_LEN..]);
+            into[start..][..payload.len()].copy_from_slice(payload);
+            self.copied = (self.copied.0 + 1, start + payload.len());
+        }
+    }
+
+    /// The chunks are to go to another receive, whose buffer has none of them.
+    pub fn rewind(&mut self) {
+        self.copied = (0, 0);
+    }
+
+    pub fn recycle(self, buffers: &mut Buffers) {
+        self.frames.into_iter().for_each(|frame| buffers.recycle(frame));
     }
 }

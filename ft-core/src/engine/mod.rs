@@ -22,7 +22,6 @@
 //! 4. `ExitReports` notes that the application has observed the death, to tell the launcher.
 
 mod buffers;
-mod chunks;
 pub mod collectives;
 mod common;
 mod context;

@@ -12,9 +12,8 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::buffers::Buffers;
-use super::chunks::Chunks;
 use super::common::Common;
-use super::incoming::{Body, Content};
+use super::incoming::{Body, Chunks, Content};
 use super::matching::{Filter, Message};
 use super::peers::Peers;
 use super::transport::{Transport, WakePriority};

@@ -117,7 +117,7 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
 
     /// Leaves the result in `data` at rank 0, and partial results elsewhere.
     async fn reduce_to_zero(&self, data: &mut [u8], combine: Combine<'_>) -> Result<()> {
-        let mut scratch = Scratch::default();
+        let mut scratch = Scratch::EMPTY;
         for child in self.by_rank(self.me).children() {
             let other = scratch.of(data.len());
             self.recv(child, other).await?;
@@ -171,7 +171,7 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
             self.reduce_to_zero(data, combine).await?;
             return self.broadcast(0, data).await;
         }
-        let mut scratch = Scratch::default();
+        let mut scratch = Scratch::EMPTY;
         let other = scratch.of(data.len());
         for level in 0..self.size.trailing_zeros() {
             let peer = self.me ^ (1 << level);

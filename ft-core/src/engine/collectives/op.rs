@@ -60,13 +60,9 @@ impl Sink for Exact<'_> {
 /// Room for another rank's elements. A few of them need no allocation.
 pub(super) struct Scratch([u8; 64], Vec<u8>);
 
-impl Default for Scratch {
-    fn default() -> Self {
-        Self([0; 64], Vec::new())
-    }
-}
-
 impl Scratch {
+    pub const EMPTY: Self = Self([0; 64], Vec::new());
+
     pub fn of(&mut self, len: usize) -> &mut [u8] {
         self.0.get_mut(..len).unwrap_or_else(|| {
             self.1.resize(len, 0);

@@ -20,7 +20,7 @@ impl<C: CollectiveTransport> CollectiveOp<'_, C> {
         data: &mut [u8],
         combine: Combine<'_>,
     ) -> Result<()> {
-        let (mut stride, len, mut scratch) = (1, data.len(), Scratch::default());
+        let (mut stride, len, mut scratch) = (1, data.len(), Scratch::EMPTY);
         while stride < self.size {
             let first = self.me - self.me % (stride * RADIX);
             let team = (first..self.size.min(first + stride * RADIX)).step_by(stride);
