@@ -126,7 +126,7 @@ pub enum Report {
 }
 
 /// What a daemon must know of the whole job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// The job's hosts, by identity.
     pub hosts: Arc<[Host]>,

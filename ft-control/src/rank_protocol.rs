@@ -90,8 +90,8 @@ pub enum FromRank {
         /// The text.
         text: String,
     },
-    /// The rank wants a connection to this peer, and asks once. Both get their end on the
-    /// switchboard, whenever the peer starts. If the peer is dead, nothing comes.
+    /// The rank wants a connection to this peer, and asks once. Both get their end from their
+    /// daemons' connection brokers, whenever the peer starts. If the peer is dead, nothing comes.
     Dial(ProcId),
     /// A connection to this peer broke, and a while later the peer has still not been announced
     /// dead. Frames may be lost, so one of the two must be.

@@ -87,26 +87,8 @@ impl fmt::Display for Injection {
         match self {
             Self::Fault(fault) => write!(f, "{fault:#}"),
             Self::FailSpawn(count) => write!(f, "fail:spawn#{count}"),
-            Self::Outage(outage, time) => write!(f, "cut:{outage}@{}ns", time.as_nanos()),
-            Self::Daemon(host, orders, DaemonFailure::Exits) => {
-                write!(f, "kill:daemon={host}@order#{orders}")
-            }
-            Self::Daemon(host, orders, DaemonFailure::Hangs) => {
-                write!(f, "freeze:daemon={host}@order#{orders}")
-            }
-            Self::CrashingRank(rank) => write!(f, "crash:rank={rank}@init"),
-        }
-    }
-}
-
-impl fmt::Display for Outage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Launcher(host) => write!(f, "link=launcher/{host}"),
-            Self::Node(host) => write!(f, "link=all/{host}"),
-            Self::Link(one, other, None) => write!(f, "link={one}/{other}"),
-            Self::Link(one, other, Some(lasts)) => write!(f, "link={one}/{other},for={lasts}ns"),
-            Self::Connection(one, other) => write!(f, "connection=p{one}/p{other}"),
+            // These cannot be typed, so they need no grammar.
+            _ => f.write_str(&format!("{self:?}").replace(' ', "")),
         }
     }
 }

@@ -88,7 +88,7 @@ impl Outcome {
         &self.deaths
     }
 
-    /// The faults given to [`Simulation::fault`](crate::Simulation::fault) that never struck.
+    /// The faults given to [`Simulation::fault`](crate::Simulation::fault) that never fired.
     pub fn unfired_faults(&self) -> &[String] {
         &self.unfired
     }

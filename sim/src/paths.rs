@@ -10,117 +10,67 @@ use ulfm_core::point::Phase;
 
 use crate::id::Id;
 
-/// A rare path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Path {
-    PartialDecision,
-    AdoptedDecision,
-    LateDecision,
-    LostDecision,
-    ChangedParent,
-    AnswerAfterClose,
-    EarlyRevoke,
-    DeathIn(Phase),
-    ReplacementDeath,
-    Takeover,
-    SpareDeath,
-    NodeDeath,
-    RefusedSpawn,
-    DismissedChild,
-    FailedCmaRead,
-    MovedRank,
-    ShrunkJob,
-    FailedRepair,
-    LostState,
-    LoneSurvivor,
-    FastReceive,
-    SpinWait,
-    LaterChunk,
-    DirectChunk,
-    BufferedFrame,
-    HostFailedAtStart,
-    NotStarted,
-    FrozenRank,
-    SilentNode,
-    LinkEviction,
-    WithdrawnComplaint,
-    FencedRank,
-    FencedRankRanOn,
-    ExpiredLease,
-    CrashLoop,
-    UnobservedDeath,
+/// Declares the rare paths, each with the name that `ulfm sim` shows.
+macro_rules! paths {
+    ($($path:ident = $name:literal,)*) => {
+        /// A rare path.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Path {
+            $($path,)*
+            DeathIn(Phase),
+        }
+
+        impl Path {
+            pub fn all() -> impl Iterator<Item = Self> {
+                [$(Self::$path),*].into_iter().chain(Phase::ALL.iter().copied().map(Self::DeathIn))
+            }
+
+            pub fn name(self) -> String {
+                match self {
+                    $(Self::$path => $name.to_owned(),)*
+                    Self::DeathIn(phase) => format!("death in repair.{phase}"),
+                }
+            }
+        }
+    };
 }
 
-impl Path {
-    pub fn all() -> impl Iterator<Item = Self> {
-        use Path::*;
-        [
-            PartialDecision,
-            AdoptedDecision,
-            LateDecision,
-            LostDecision,
-            ChangedParent,
-            AnswerAfterClose,
-            EarlyRevoke,
-        ]
-        .into_iter()
-        .chain(Phase::ALL.iter().copied().map(DeathIn))
-        .chain([ReplacementDeath, Takeover, SpareDeath])
-        .chain([NodeDeath, RefusedSpawn, DismissedChild, FailedCmaRead])
-        .chain([MovedRank, ShrunkJob, FailedRepair, LostState, LoneSurvivor])
-        .chain([FastReceive, SpinWait, LaterChunk, DirectChunk, BufferedFrame])
-        .chain([
-            HostFailedAtStart,
-            NotStarted,
-            FrozenRank,
-            SilentNode,
-            LinkEviction,
-            WithdrawnComplaint,
-        ])
-        .chain([FencedRank, FencedRankRanOn, ExpiredLease, CrashLoop, UnobservedDeath])
-    }
-
-    pub fn name(self) -> String {
-        let name = match self {
-            Self::PartialDecision => "root died after a partial decision",
-            Self::AdoptedDecision => "new root adopted an old decision",
-            Self::LateDecision => "decision came after news of its sender's death",
-            Self::LostDecision => "outcome died with all who had it",
-            Self::ChangedParent => "contribution went to a second parent",
-            Self::AnswerAfterClose => "question about a forgotten communicator",
-            Self::EarlyRevoke => "revoke came ahead of its communicator",
-            Self::DeathIn(phase) => return format!("death in repair.{phase}"),
-            Self::ReplacementDeath => "replacement died",
-            Self::Takeover => "spare rank took over",
-            Self::SpareDeath => "idle spare rank died",
-            Self::NodeDeath => "node died",
-            Self::RefusedSpawn => "spawn failed",
-            Self::DismissedChild => "child of an abandoned spawn was ended",
-            Self::FailedCmaRead => "read of an exposed message failed",
-            Self::MovedRank => "rank moved to another host",
-            Self::ShrunkJob => "repair went on smaller",
-            Self::FailedRepair => "repair gave up",
-            Self::LostState => "every holder of a state died",
-            Self::LoneSurvivor => "all but one of 8 or more ranks died",
-            Self::FastReceive => "message was received with no request",
-            Self::SpinWait => "spin inside a poll found its answer",
-            Self::LaterChunk => "message came in several chunks",
-            Self::DirectChunk => "chunk went straight to its buffer",
-            Self::BufferedFrame => "call ended with frames read ahead",
-            Self::HostFailedAtStart => "host failed at start-up",
-            Self::NotStarted => "too few hosts came up",
-            Self::FrozenRank => "frozen rank was killed",
-            Self::SilentNode => "node was lost for its silence",
-            Self::LinkEviction => "one end of a cut link was evicted",
-            Self::WithdrawnComplaint => "cut link came back",
-            Self::FencedRank => "rank was killed for a broken connection",
-            Self::FencedRankRanOn => "rank of an evicted node ran on",
-            Self::ExpiredLease => "cut-off node ended its own ranks",
-            Self::CrashLoop => "crash loop was stopped",
-            Self::UnobservedDeath => "unobserved death failed the job",
-        };
-        name.to_owned()
-    }
+paths! {
+    PartialDecision = "root died after a partial decision",
+    AdoptedDecision = "new root adopted an old decision",
+    LateDecision = "decision came after news of its sender's death",
+    LostDecision = "outcome died with all who had it",
+    ChangedParent = "contribution went to a second parent",
+    AnswerAfterClose = "question about a forgotten communicator",
+    EarlyRevoke = "revoke came ahead of its communicator",
+    ReplacementDeath = "replacement died",
+    Takeover = "spare rank took over",
+    SpareDeath = "idle spare rank died",
+    NodeDeath = "node died",
+    RefusedSpawn = "spawn failed",
+    AbandonedChild = "child of an abandoned spawn was ended",
+    FailedCmaRead = "read of an exposed message failed",
+    MovedRank = "rank moved to another host",
+    ShrunkJob = "repair went on smaller",
+    FailedRepair = "repair gave up",
+    LostState = "every holder of a state died",
+    LoneSurvivor = "all but one of 8 or more ranks died",
+    FastReceive = "message was received with no request",
+    SpinWait = "spin inside a poll found its answer",
+    LaterChunk = "message came in several chunks",
+    DirectChunk = "chunk went straight to its buffer",
+    BufferedFrame = "call ended with frames read ahead",
+    HostFailedAtStart = "host failed at start-up",
+    NotStarted = "too few hosts came up",
+    FrozenRank = "frozen rank was killed",
+    SilentNode = "node was lost for its silence",
+    LinkEviction = "one end of a cut link was evicted",
+    WithdrawnComplaint = "cut link came back",
+    FencedRank = "rank was killed for a broken connection",
+    FencedRankRanOn = "rank of an evicted node ran on",
+    ExpiredLease = "cut-off node ended its own ranks",
+    CrashLoop = "crash loop was stopped",
+    UnobservedDeath = "unobserved death failed the job",
 }
 
 /// One agreement: its communicator, whether it makes another, and its number.

@@ -51,22 +51,6 @@ fn spec(ranks: usize, faults: &str) -> Spec {
     Spec { ranks, faults: Fault::parse_list(faults).unwrap(), seed: 0 }
 }
 
-fn settings() -> Settings {
-    let (me, command, binding, repair) = Default::default();
-    let (heartbeat_timeout, launcher_timeout, tcp_only, stats) = Default::default();
-    Settings {
-        hosts: [].into(),
-        me,
-        command,
-        heartbeat_timeout,
-        launcher_timeout,
-        binding,
-        tcp_only,
-        repair,
-        stats,
-    }
-}
-
 fn machine(name: &str) -> Machine {
     Machine { identity: "boot".into(), name: name.into() }
 }
@@ -88,7 +72,7 @@ impl Harness {
             ranks: spec.ranks,
             hosts: hosts.into(),
             spare_nodes: 0,
-            settings: Settings { command, ..settings() },
+            settings: Settings { command, ..Settings::default() },
             key: Key([0; 32]),
             is_local: false,
             link_timeout: Duration::from_millis(LINK_TIMEOUT_MILLIS),

@@ -107,9 +107,10 @@ pub trait Driver {
 }
 
 /// How long a frame can wait while its receiver's application is busy with something else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WakePriority {
     /// Not at all: other processes depend on the receiver acting on it.
+    #[default]
     Urgent,
     /// Until the receiver takes part in an agreement.
     Agreement,

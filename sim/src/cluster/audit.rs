@@ -170,7 +170,7 @@ impl Cluster {
         let is_cut =
             |outage: &Outage| matches!(*outage, Outage::Connection(a, b) if a == id || b == id);
         if self.audit.is_unwanted(id as u64) {
-            self.count(Path::DismissedChild);
+            self.count(Path::AbandonedChild);
         } else if self.outages.begun.iter().any(is_cut) {
             self.count(Path::FencedRank);
         } else {

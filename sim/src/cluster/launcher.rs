@@ -40,15 +40,11 @@ impl Launcher {
     pub(super) fn new(setup: &Setup, timing: &Timing) -> Self {
         let timeout = Duration::from_nanos(timing.heartbeat_timeout);
         let settings = Settings {
-            hosts: [].into(),
-            me: 0,
             command: setup.command.clone(),
             heartbeat_timeout: Some(timeout),
             launcher_timeout: Some(timeout * timing.lease),
-            binding: Default::default(),
-            tcp_only: false,
             repair: setup.settings,
-            stats: false,
+            ..Settings::default()
         };
         let job = Job::new(JobConfig {
             ranks: setup.ranks,

@@ -58,6 +58,7 @@ struct Link {
 }
 
 /// One process's end of the network.
+#[derive(Default)]
 pub(super) struct Port {
     pub interest: WakePriority,
     /// See [`Lap::steps`](super::Lap::steps).
@@ -81,27 +82,6 @@ pub(super) struct Port {
     /// Copies of the buffers that it has exposed, by address.
     exposed: FxHashMap<u64, Vec<u8>>,
     exposed_epoch: u64,
-}
-
-impl Default for Port {
-    fn default() -> Self {
-        Self {
-            interest: WakePriority::Urgent,
-            depth: 0,
-            handled: 0,
-            caught_up: 0,
-            catching_up: false,
-            may_spin: false,
-            inbox: VecDeque::new(),
-            buffered: 0,
-            near_miss: false,
-            sent: 0,
-            links: FxHashMap::default(),
-            known_crashes: RangeSet::new(),
-            exposed: FxHashMap::default(),
-            exposed_epoch: 0,
-        }
-    }
 }
 
 impl Port {

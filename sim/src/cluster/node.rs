@@ -19,8 +19,9 @@ use crate::paths::Path;
 use crate::timing::{Nanos, nanos};
 
 /// The truth about a node, which the launcher learns later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Health {
+    #[default]
     Up,
     /// The node runs, but nothing passes between its daemon and the launcher.
     CutOff,
@@ -34,6 +35,7 @@ pub(crate) enum Upward {
     End,
 }
 
+#[derive(Default)]
 pub(crate) struct Node {
     pub health: Health,
     pub is_evicted: bool,
@@ -58,21 +60,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub(super) fn new(hosts: Arc<[Host]>) -> Self {
-        Self {
-            health: Health::Up,
-            is_evicted: false,
-            residents: Vec::new(),
-            hosts,
-            announced: RangeSet::new(),
-            deaths: Vec::new(),
-            announced_crashes: Vec::new(),
-            agent: None,
-            uplink: VecDeque::new(),
-            downlink: VecDeque::new(),
-            orders_read: 0,
-            is_start_scheduled: false,
-            is_timer_scheduled: false,
-        }
+        Self { hosts, ..Self::default() }
     }
 
     /// Whether the job can go on using the node.

@@ -55,14 +55,14 @@ impl Cluster {
             }
             _ => return false,
         }
-        trace!(self, "the network CUTS {outage}");
+        trace!(self, "the network CUTS {outage:?}");
         self.outages.begun.push(outage);
         self.outages.active.push(outage);
         true
     }
 
     pub(super) fn end_outage(&mut self, outage: Outage) {
-        trace!(self, "the network restores {outage}");
+        trace!(self, "the network restores {outage:?}");
         self.outages.active.retain(|&other| other != outage);
         for (from, to) in std::mem::take(&mut self.outages.complaints) {
             if self.outages.active.iter().any(|it| it.parts_hosts(from, to)) {

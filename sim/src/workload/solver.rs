@@ -22,7 +22,7 @@ pub(crate) struct Settings {
 
 /// Its constant is the cells' weights, and its state the steps taken and the cells.
 struct Solver<'a> {
-    /// The group of the latest stretch of work.
+    /// The group that it last worked on.
     group: &'a RefCell<Group>,
 }
 
