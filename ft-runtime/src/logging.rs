@@ -10,7 +10,9 @@ pub fn init_logging() {
     let Some(directives) = std::env::var("RUST_LOG").ok().filter(is_ours) else { return };
     match directives.parse::<Targets>() {
         Ok(targets) => {
-            let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+            // Another crate of the program may turn the colours on, and logs often go to a file.
+            let lines =
+                tracing_subscriber::fmt::layer().with_ansi(false).with_writer(std::io::stderr);
             let _ = tracing_subscriber::registry().with(lines).with(targets).try_init();
         }
         Err(cause) => eprintln!("ulfm: ignoring RUST_LOG={directives}: {cause}"),
