@@ -205,7 +205,7 @@ impl<'a> RepairState<'a> {
         const WORTH_RETRYING: u32 = 2;
 
         tracing::debug!(self.attempts, ?error, "an attempt at repair failed");
-        let targets = std::mem::take(&mut self.targets);
+        let (targets, earlier_errors) = (std::mem::take(&mut self.targets), self.spawn_errors);
         let flag = match error.kind() {
             _ if error.is_failure() => WORTH_RETRYING,
             ErrorKind::Spawn if self.count_spawn_error(&targets) => SAME_ERROR | WORTH_RETRYING,
@@ -213,6 +213,11 @@ impl<'a> RepairState<'a> {
         };
         let agreed = self.broken.agree(flag).await;
         let agreed = agreed.or_else(|error: Error| error.agreed_flag().ok_or(error))?;
+        // A survivor that sees a death discards the spawn, and the launcher may then refuse it.
+        // That says nothing about whether replacements can start.
+        if agreed & SAME_ERROR == 0 {
+            self.spawn_errors = earlier_errors;
+        }
 
         let settings = RepairSettings::of(self.broken.process());
         if agreed != SAME_ERROR {

@@ -1,10 +1,12 @@
 //! Orders of events that once broke a promise.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::pin;
 
 use ulfm_core::{Comm, Error, Result};
 use ulfm_respawn::repair;
-use ulfm_sim::{Simulation, crash};
+use ulfm_sim::{Outcome, Simulation, crash};
 use ulfm_state::{Resilient, Step};
 
 #[test]
@@ -68,4 +70,41 @@ fn an_error_that_dies_with_its_rank_is_met_again() {
         assert_eq!((outcome.cause(), outcome.deaths().len()), (Some("at rank 1: bad input"), 1))
     })
     .unwrap();
+}
+
+/// A parent that hears of the death first discards the spawn, and the launcher then refuses it.
+#[test]
+fn a_spawn_that_a_death_calls_off_is_no_failure_to_start() {
+    let (last_poll, all_fired) = (Cell::new(0), Cell::new(false));
+    let program = async |world: Comm| -> Result<()> {
+        if world.is_replacement() {
+            return Ok(());
+        }
+        // Rank 3 dies after one of its polls, with all that it sent in that poll under way.
+        let mut repairing = pin!(repair(&world));
+        let mut polls = 0;
+        poll_fn(|cx| {
+            polls += 1;
+            let polled = repairing.as_mut().poll(cx);
+            if world.rank() == 3 && polls == last_poll.get() {
+                crash();
+            }
+            polled
+        })
+        .await
+        .map(drop)
+    };
+    let job = Simulation::new(4).host("a", 2).host("b", 2).fault("kill:process=1@init");
+    let job = (1..=3).fold(job, |job, spawn| job.fault(&format!("fail:spawn#{spawn}")));
+    let check = |outcome: &Outcome| {
+        all_fired.set(
+            all_fired.get() | (outcome.deaths().len() == 2 && outcome.unfired_faults().is_empty()),
+        );
+        assert!(!outcome.cause().is_some_and(|it| it.contains("from starting")), "{outcome:?}");
+    };
+    for poll in 2..8 {
+        last_poll.set(poll);
+        job.explore(200, program, check).unwrap();
+    }
+    assert!(all_fired.get());
 }
