@@ -27,6 +27,12 @@ pub enum Event {
     NodeLost(LostNode),
     /// A repair was completed. It comes after the deaths that it repaired.
     Repaired(RepairSummary),
+    /// A restart must wait this long, until the ranks of this lost node are certainly dead.
+    AwaitingLease(Arc<str>, Duration),
+    /// The next generation is about to start.
+    Restarted(Restart),
+    /// Something went wrong that does not end the job by itself.
+    Warning(String),
     /// Nothing is left of a process.
     Exited {
         /// Which.
@@ -44,6 +50,23 @@ pub enum Event {
     Visits(ProcId, BTreeMap<Point, u64>),
     /// How many messages of each size a process sent.
     Sizes(ProcId, Vec<u64>),
+}
+
+/// The start of a generation after the first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Restart {
+    /// Which restart it is, from 1.
+    pub count: u64,
+    /// How many ranks start.
+    pub ranks: usize,
+    /// Whether those are fewer than before.
+    pub shrank: bool,
+    /// Each rank that has a new host, with that host.
+    pub moved: Vec<(usize, Arc<str>)>,
+    /// The processes whose deaths ended the last generation.
+    pub lost: Vec<ProcId>,
+    /// When the first of them died.
+    pub failed_at: Duration,
 }
 
 /// Something about the hosts that the user should know at start-up.
@@ -119,7 +142,7 @@ pub enum Cause {
     Signal(i32),
     /// It exited with this code, without finalizing.
     Exit(u8),
-    /// It exited with this code, in a job that nobody joined.
+    /// It exited with this code, before anybody had joined the job.
     Failed(u8),
     /// Of a panic.
     Panic,
@@ -129,6 +152,8 @@ pub enum Cause {
     NodeLost,
     /// A connection to it broke, so the launcher had it killed.
     CutOff,
+    /// Its node's PMIx server crashed or hung, so its daemon killed it.
+    ServerLost,
     /// Its wrapper script took its status first.
     Unknown,
 }

@@ -125,7 +125,7 @@ impl Injector {
 
     /// Acts on the reports that are about faults.
     pub fn handle_report(&mut self, job: &mut Job, now: Duration, host: HostId, report: &Report) {
-        self.set_time(job, now);
+        self.now = job.age(now);
         match *report {
             _ if !job.hosts()[host].alive => {}
             Report::FromRank(id, FromRank::Reached(fault)) => self.handle_trigger(job, fault, id),
@@ -182,7 +182,7 @@ impl Injector {
         if job.started_at().is_none() {
             return;
         }
-        self.set_time(job, now);
+        self.now = job.age(now);
         // A named node need not run anything.
         for fault in 0..self.plans.len() {
             if let Some(host) =
@@ -219,10 +219,6 @@ impl Injector {
     /// Each fault, in the order given, with how often it has hit.
     pub fn counts(&self) -> impl Iterator<Item = (&Fault, u64)> {
         self.plans.iter().map(|plan| (&plan.fault, plan.fired))
-    }
-
-    fn set_time(&mut self, job: &Job, now: Duration) {
-        self.now = job.started_at().map_or(Duration::ZERO, |start| now.saturating_sub(start));
     }
 
     fn may_hit(&self, process: &Process) -> bool {

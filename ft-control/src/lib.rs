@@ -2,7 +2,7 @@
 //!
 //! | Module | Runs in | Decides |
 //! |---|---|---|
-//! | [`job`] | The launcher | Placement, spawns, evictions and the exit status |
+//! | [`job`] | The launcher | Placement, spawns, evictions, restarts, the answers to [`pmi`], and the exit status |
 //! | [`liveness`] | Both | When silence means failure |
 //! | [`node`] | Each daemon | When a rank starts, is dead, and is announced to the node's ranks |
 //! | [`injector`] | The launcher, beside the job | When `--fault` fires, and at whom |
@@ -28,7 +28,9 @@ pub mod fault;
 pub mod injector;
 pub mod job;
 pub mod liveness;
+pub mod mode;
 pub mod node;
+pub mod pmi;
 pub mod protocol;
 pub mod rank_protocol;
 pub mod status;

@@ -36,6 +36,18 @@ pub fn launcher_timeout(heartbeat_timeout: Duration) -> Duration {
     heartbeat_timeout.saturating_mul(5).max(Duration::from_secs(5))
 }
 
+/// In a job that may restart, how long after the launcher's last sign of life the kernel kills a
+/// daemon and its ranks. It does so even if the daemon is stopped, and cannot end its lease itself.
+pub fn watchdog_time(lease: Duration) -> Duration {
+    lease.saturating_add(lease / 10)
+}
+
+/// How long after its eviction a node's ranks are certainly dead. The daemon notices a sign of life
+/// up to one [`beat_interval`] late, and the rest is for the kernel to kill the ranks.
+pub fn fencing_time(lease: Duration) -> Duration {
+    watchdog_time(lease).saturating_add(lease / 10)
+}
+
 /// The time for which its owner has run. A watcher that was itself stopped or starved must not
 /// blame others for the silence, so a gap between two readings counts as two steps at most.
 pub(crate) struct RunClock {

@@ -17,7 +17,12 @@ use ulfm_core::id::{CommId, HostId, ProcId};
 use ulfm_respawn::settings::RepairSettings;
 
 use crate::fault::Action;
+use crate::mode::{Mpi, OnFailure};
+use crate::pmi::{Call, Reply, Request, World};
 use crate::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, Trigger};
+
+/// Raised whenever an [`Order`] or a [`Report`] changes. Only the launcher and its daemons compare it.
+pub const LINK_PROTOCOL: u32 = 3;
 
 /// The longest message. It leaves room around the longest that a rank can send.
 pub const MAX_LINK_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
@@ -72,6 +77,15 @@ pub enum Order {
     Suspend,
     /// Undo `Suspend`.
     Resume,
+    /// Report every process that is dying, and then answer with `Present`.
+    RollCall(u64),
+    /// The processes with these identities were a generation, and have all exited. Remove whatever
+    /// they have left, and answer with `Cleared`.
+    Clear(Range<u64>),
+    /// Another MPI's world is about to start.
+    World(World),
+    /// The answer to a `Request`.
+    Reply(Call, Reply),
 }
 
 /// From a daemon to the launcher.
@@ -123,6 +137,18 @@ pub enum Report {
     InputTaken,
     /// Every process has been stopped.
     Suspended,
+    /// The answer to a `RollCall`.
+    Present(u64),
+    /// Nothing is left of the last generation.
+    Cleared,
+    /// The ranks of another MPI need something of the launcher.
+    Request(Call, Request),
+    /// A process has been killed because the node's PMIx server crashed or hung.
+    ServerLost(ProcId),
+    /// A process uses an MPI that the job does not serve. The text says what to do.
+    WrongMpi(String),
+    /// Something that the user should know.
+    Warning(String),
 }
 
 /// What a daemon must know of the whole job.
@@ -146,12 +172,41 @@ pub struct Settings {
     pub repair: RepairSettings,
     /// Whether the sizes of messages are counted.
     pub stats: bool,
+    /// How ranks find each other.
+    pub mpi: Mpi,
+    /// Whether the program might use another MPI than that, which must then be caught.
+    pub is_mpi_uncertain: bool,
+    /// What a failure does.
+    pub on_failure: OnFailure,
+    /// Tells this job from others, in the names that its MPI is given. It is no secret.
+    pub tag: u64,
+    /// Whether the user has asked for one machine to play every host.
+    pub is_local: bool,
+    /// The launcher's variables, for ranks that do not inherit them. A command's own come on top.
+    pub forwarded_env: BTreeMap<OsString, OsString>,
 }
 
 impl Settings {
     /// Whether the daemons must listen for each other.
     pub fn uses_tcp(&self) -> bool {
         self.tcp_only || self.hosts.len() > 1
+    }
+
+    /// Whether survivors are told of a death. If not, a death ends the generation.
+    pub fn notifies(&self) -> bool {
+        self.on_failure == OnFailure::Notify && self.mpi.has_ulfm()
+    }
+
+    /// Whether a failure may lead to a restart. Under Open MPI's ULFM one does if it comes before
+    /// `MPI_Init` has returned, which that MPI does not survive.
+    pub fn may_restart(&self) -> bool {
+        self.on_failure == OnFailure::Restart || (self.mpi.is_hosted() && self.notifies())
+    }
+
+    /// Whether the ranks are told of a process's end. Our own runtime needs to hear of those that
+    /// finalized too, and Open MPI would take that for a death.
+    pub fn announces_end(&self, has_finalized: bool) -> bool {
+        if has_finalized { !self.mpi.is_hosted() } else { self.notifies() }
     }
 }
 

@@ -9,6 +9,12 @@ pub const EXIT_USAGE: u8 = 2;
 /// The signal that fences a process. POSIX fixes its number.
 pub const SIGKILL: i32 = 9;
 
+/// The signal by which a program aborts itself.
+pub const SIGABRT: i32 = 6;
+
+/// The status of a Rust program that panics.
+pub const EXIT_PANIC: u8 = 101;
+
 /// The signal whose status a job takes when the reader of its output has left.
 pub const SIGPIPE: i32 = 13;
 

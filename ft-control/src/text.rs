@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use humantime::format_duration;
 
 use crate::event::{Cause, Death, Label, LossCause, LostNode, StartUpNotice, Who};
-use crate::verdict::Verdict;
+use crate::verdict::{Obstacle, Verdict};
 
 /// Displays as `signal 9 (SIGKILL)`.
 pub struct SignalName(pub i32);
@@ -62,6 +62,7 @@ impl Display for Cause {
             Self::Frozen => f.write_str("was frozen, and has been killed"),
             Self::NodeLost => f.write_str("was lost with its node"),
             Self::CutOff => f.write_str("lost a connection, and has been killed"),
+            Self::ServerLost => f.write_str("lost its PMIx server, and has been killed"),
             Self::Unknown => f.write_str("ended without finalizing"),
         }
     }
@@ -105,6 +106,25 @@ impl Display for StartUpNotice {
     }
 }
 
+impl Display for Obstacle {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if *self != Self::NotAsked {
+            f.write_str("it cannot restart: ")?;
+        }
+        match self {
+            Self::NotAsked => f.write_str("only `--on-failure restart` would have restarted it"),
+            Self::NoRoom(cause) => write!(f, "{cause}"),
+            Self::InputTooLong(bytes) => write!(
+                f,
+                "only {} MiB of standard input are kept for rank 0. Have the program open the file",
+                bytes >> 20
+            ),
+            Self::TooManyProcesses(most) => write!(f, "a job can start only {most} processes"),
+            Self::StartFailed(cause) => f.write_str(cause),
+        }
+    }
+}
+
 impl Display for Verdict {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -115,6 +135,9 @@ impl Display for Verdict {
             Self::Aborted { who, code, .. } => write!(f, "{who} aborted the job with code {code}"),
             Self::ExitCode { who, code, .. } => write!(f, "{who} {}", Cause::Failed(*code)),
             Self::CommandFailed(death) => write!(f, "the job failed: {death}"),
+            Self::NotRestarted(death, obstacle) => {
+                write!(f, "the job failed: {death}, and {obstacle}")
+            }
             Self::UnobservedDeath(death) => {
                 write!(f, "the result cannot be trusted: {death}, and no survivor was told")
             }

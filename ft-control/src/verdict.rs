@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use ulfm_core::ErrorKind;
+use ulfm_respawn::plan::NoRoom;
 
 use crate::event::{Cause, Death, LossCause, Who};
-use crate::status::{EXIT_FAILURE, EXIT_USAGE, SIGKILL, SIGPIPE, exit_status, signal_status};
+use crate::status::{
+    EXIT_FAILURE, EXIT_PANIC, EXIT_USAGE, SIGKILL, SIGPIPE, exit_status, signal_status,
+};
 
 /// Why a job ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,11 +35,14 @@ pub enum Verdict {
         /// The last failed recovery before then.
         after: Option<FailedRecovery>,
     },
-    /// No process ever joined, as under `ulfm run hostname`, and this one was the first to fail.
+    /// This process was the first to fail, in a job that nobody joined, as under `ulfm run hostname`.
+    /// Or the program ended the process itself, in a job whose survivors are not notified.
     CommandFailed(Death),
+    /// This failure ended the job, which could not be restarted.
+    NotRestarted(Death, Obstacle),
     /// No survivor observed this death, so part of the result may be missing.
     UnobservedDeath(Death),
-    /// One rank died like this so many times in a row, with no progress in between.
+    /// One rank, or one generation after another, died like this so many times in a row, with no progress in between.
     CrashLoop(Death, u32),
     /// Every rank ended without finalizing.
     NoRankLeft,
@@ -58,6 +64,21 @@ pub enum Verdict {
     OutputFailed(String),
 }
 
+/// Why a job was not restarted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The user has not asked for restarts, and the job's MPI has no ULFM.
+    NotAsked,
+    /// The planner has no place for the lost ranks.
+    NoRoom(NoRoom),
+    /// Rank 0 has been sent more standard input than the launcher keeps, which is this many bytes.
+    InputTooLong(usize),
+    /// The job has started as many processes as it can, which is this many.
+    TooManyProcesses(u64),
+    /// The ranks could not be started again, for this reason.
+    StartFailed(String),
+}
+
 /// A recovery that gave up. The program may go on to fail because of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FailedRecovery {
@@ -76,12 +97,16 @@ impl Verdict {
             Self::Finished => 0,
             Self::Aborted { code, .. } => exit_status(code),
             Self::ExitCode { code, .. } => code,
-            Self::CommandFailed(Death { cause, .. }) => match cause {
-                Cause::Failed(code) => code,
+            Self::CommandFailed(Death { cause, .. })
+            | Self::NotRestarted(Death { cause, .. }, Obstacle::NotAsked) => match cause {
+                Cause::Exit(0) => EXIT_FAILURE,
+                Cause::Failed(code) | Cause::Exit(code) => code,
+                Cause::Panic => EXIT_PANIC,
                 Cause::Signal(signal) => signal_status(signal),
                 _ => signal_status(SIGKILL),
             },
             Self::UnobservedDeath(_)
+            | Self::NotRestarted(..)
             | Self::CrashLoop(..)
             | Self::NoRankLeft
             | Self::NoNodeLeft

@@ -30,7 +30,8 @@ pub enum Notice {
     /// The sender, a child of the application, has begun to merge with its parents. Or, if `false`,
     /// it has gone on to send, receive or shrink.
     Merging(bool),
-    /// The deaths of these processes were raised to the sender, or shrunk away by it.
+    /// The deaths of these processes were raised to the sender, or shrunk away by it. A rank of
+    /// another MPI, which cannot name them, sends the empty set.
     FailureObserved(RangeSet),
     /// The sender was a spare rank, and now holds this one.
     TookOver(usize),

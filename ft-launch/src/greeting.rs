@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use bytes::{Buf, BytesMut};
-use ulfm_control::protocol::Machine;
+use ulfm_control::protocol::{LINK_PROTOCOL, Machine};
 use ulfm_control::rank_protocol::PROTOCOL;
 
 /// What the line starts with, in every version. Its next word is the version.
@@ -50,7 +50,7 @@ pub fn take_greeting(bytes: &mut BytesMut) -> Result<Option<Machine>, String> {
 }
 
 fn version() -> String {
-    format!("{}+{PROTOCOL}", env!("CARGO_PKG_VERSION"))
+    format!("{}+{PROTOCOL}.{LINK_PROTOCOL}", env!("CARGO_PKG_VERSION"))
 }
 
 #[cfg(test)]

@@ -33,6 +33,10 @@ enum Step {
     Confirm,
 }
 
+pub fn random_tag() -> io::Result<u64> {
+    random().map(u64::from_le_bytes)
+}
+
 pub fn random_key() -> io::Result<Key> {
     random().map(Key)
 }

@@ -13,6 +13,7 @@ mod greeting;
 mod handshake;
 mod keyed_waker;
 mod launcher;
+mod mpi_choice;
 mod outcome;
 mod procfs;
 mod program;
@@ -22,13 +23,17 @@ mod spec;
 mod usage;
 mod wire;
 
-pub use daemon::{DAEMON_SUBCOMMAND, SUPERVISOR_SUBCOMMAND, run_daemon, run_supervisor};
+pub use daemon::{
+    DAEMON_SUBCOMMAND, PMIX_SUBCOMMAND, SUPERVISOR_SUBCOMMAND, run_daemon, run_supervisor,
+};
 pub use launcher::{end_with_parent, launch};
 pub use outcome::{Outcome, Repair, name_ranks};
 pub use procfs::has_exited_within;
-pub use spec::{JobSpec, LauncherKind};
+pub use spec::{JobSpec, LauncherKind, MpiKind};
 pub use ulfm_control::event::Label;
 pub use ulfm_control::fault::{ENV_FAULT, Fault};
+pub use ulfm_control::mode::OnFailure;
 pub use ulfm_control::protocol::Binding;
 pub use ulfm_control::status::{EXIT_FAILURE, EXIT_USAGE};
+pub use ulfm_pmi::pmix::run_server as run_pmix_server;
 pub use usage::Usage;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use ulfm_control::fault::Fault;
-use ulfm_control::verdict::{FailedRecovery, Verdict};
+use ulfm_control::verdict::{FailedRecovery, Obstacle, Verdict};
 use ulfm_core::ErrorKind;
 use ulfm_core::environment::RepairSummary;
 
@@ -27,6 +27,8 @@ pub struct Outcome {
     pub death_count: u64,
     /// How many repairs were completed.
     pub repair_count: u64,
+    /// How often the job was restarted.
+    pub restart_count: u64,
     /// The latest `HISTORY_LEN` repairs.
     pub repairs: VecDeque<Repair>,
     /// Each fault of the job, in the order given, and how often it fired.
@@ -54,6 +56,8 @@ fn reason(verdict: &Verdict) -> Reason {
         }
         Verdict::ExitCode { after, .. } => blame(after, None).unwrap_or(Reason::Error),
         Verdict::CommandFailed(_) => Reason::Error,
+        Verdict::NotRestarted(_, Obstacle::NoRoom(_)) => Reason::NoRoom,
+        Verdict::NotRestarted(..) => Reason::NotRestarted,
         Verdict::UnobservedDeath(_) => Reason::NobodyTold,
         Verdict::CrashLoop(..) => Reason::CrashLoop,
         Verdict::NoRankLeft | Verdict::NoNodeLeft => Reason::NoRankLeft,

@@ -1,6 +1,7 @@
 //! What `/proc` says about processes.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ pub struct Stat {
     pub used_ticks: u64,
     /// The status that `wait` will give. It is 0 until the process starts to exit.
     pub wait_status: i32,
+    /// Whether SIGKILL has been sent to it, and it has yet to run.
+    is_killed: bool,
 }
 
 impl Stat {
@@ -52,6 +55,7 @@ impl Stat {
             start_ticks: fields.get(22 - 3)?.parse().ok()?,
             used_ticks: fields.get(14 - 3..=17 - 3)?.iter().flat_map(|it| it.parse::<u64>()).sum(),
             wait_status: number(52).unwrap_or(0),
+            is_killed: number(31).is_some_and(|pending| pending & 1 << (libc::SIGKILL - 1) != 0),
         })
     }
 
@@ -66,6 +70,14 @@ impl Stat {
 
     pub fn is_stopped(&self) -> bool {
         self.state == 'T'
+    }
+
+    /// Whether it has been killed, or has begun to exit with a failure, or has exited.
+    pub fn is_dying(&self) -> bool {
+        // The status of a process that is stopped or traced gives the signal that stopped it.
+        self.is_killed
+            || self.has_exited()
+            || (self.wait_status != 0 && !matches!(self.state, 'T' | 't'))
     }
 
     /// Whether every thread has exited.
@@ -95,6 +107,15 @@ pub fn processes() -> impl Iterator<Item = Stat> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| {
         Stat::of_process(positive_pid(entry.file_name().to_str()?.parse().ok()?)?)
+    })
+}
+
+/// Whether a process has mapped a file whose name starts in one of these ways.
+pub fn has_mapped(pid: Pid, starts: &[&str]) -> bool {
+    let maps = fs::File::open(format!("/proc/{}/maps", pid.as_raw_pid())).into_iter();
+    maps.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok)).any(|line| {
+        let name = line.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        starts.iter().any(|start| name.starts_with(start.as_bytes()))
     })
 }
 

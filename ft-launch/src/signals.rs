@@ -7,6 +7,7 @@
 //! meanwhile makes the kernel discard it, so the launcher cannot stop after it was continued.
 
 use std::future::poll_fn;
+use std::os::fd::AsRawFd;
 use std::task::Poll;
 use std::{io, mem, ptr};
 
@@ -103,6 +104,16 @@ pub fn block(signal: Signal) {
 /// Unblocks every signal in the calling thread. It is safe between `fork` and `exec`.
 pub fn unblock_all() {
     let _ = SigSet::empty().thread_set_mask();
+}
+
+/// Chooses the signal that the kernel sends for an event on `file`, instead of SIGIO.
+pub fn set_io_signal(file: &impl AsRawFd, signal: i32) -> io::Result<()> {
+    const F_SETSIG: i32 = 10;
+    // SAFETY: the command takes an integer, and only changes the open file.
+    match unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, signal) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 fn is_ignored(signal: Signal) -> bool {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ulfm_control::fault::{Capabilities, Fault};
+use ulfm_control::mode::{Mpi, OnFailure};
 use ulfm_control::protocol::Binding;
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_respawn::placement::place;
@@ -35,6 +36,16 @@ pub struct JobSpec {
     pub launch_timeout: Duration,
     /// Whether ranks use TCP even within a host.
     pub tcp_only: bool,
+    /// Which MPI the program uses.
+    pub mpi: MpiKind,
+    /// What a failure does.
+    pub on_failure: OnFailure,
+    /// Whether Open MPI's ULFM is turned on.
+    pub with_ulfm: bool,
+    /// Open MPI's parameters, each with its value.
+    pub mca: Vec<(String, String)>,
+    /// The files of `mpirun --tune`, which a job of Open MPI refuses and any other ignores.
+    pub tuning_files: Vec<String>,
     /// How repairs are done.
     pub repair: RepairSettings,
     /// Variables to set on top of the launcher's own.
@@ -70,6 +81,19 @@ pub enum LauncherKind {
     Slurm,
 }
 
+/// Which MPI a program uses. The comments below are the help of `--mpi`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum MpiKind {
+    /// Tell from the libraries that the program loads
+    Auto,
+    /// ulfm's own runtime
+    Embedded,
+    /// MPICH, Intel MPI or MVAPICH
+    Pmi,
+    /// Open MPI
+    Pmix,
+}
+
 impl JobSpec {
     /// The default of [`heartbeat_timeout`](Self::heartbeat_timeout).
     pub const DEFAULT_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -102,10 +126,29 @@ impl JobSpec {
                 "the heartbeat timeout must be at least {MIN_HEARTBEAT_TIMEOUT:?}, or `off`"
             ));
         }
+        if self.on_failure == OnFailure::Restart && spares > 0 {
+            return Err("`--on-failure restart` has no use for spare ranks: hold back hosts with --spare-nodes".into());
+        }
         let names: Vec<_> = self.hosts.iter().map(|host| host.name.as_str()).collect();
         let no_list = "needs a host list: give --hostfile or --host";
         let hosts = if names.is_empty() { Err(no_list) } else { Ok(&names[..]) };
         let capabilities = Capabilities { ranks, hosts, is_simulated: false };
         self.faults.iter().try_for_each(|fault| fault.validate(&capabilities))
+    }
+
+    /// Refuses what only our own library, inside the ranks, could carry out.
+    pub(crate) fn check_mpi(&self, mpi: &Mpi) -> Result<(), String> {
+        if !mpi.is_hosted() {
+            return Ok(());
+        }
+        // Under Open MPI's ULFM the program may be one of ours.
+        let at_a_point = self.faults.iter().find(|fault| fault.when.delay().is_none());
+        let flag = match at_a_point.filter(|_| !mpi.has_ulfm()) {
+            Some(fault) => format!("--fault {fault}, which is not timed,"),
+            None if self.repair.spare_ranks > 0 && !mpi.has_ulfm() => "--spare-ranks".to_owned(),
+            None if self.tcp_only => "--transport tcp".to_owned(),
+            None => return Ok(()),
+        };
+        Err(format!("{flag} needs ulfm's own runtime, and the program uses another MPI"))
     }
 }

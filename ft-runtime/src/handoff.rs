@@ -19,6 +19,9 @@ use ulfm_control::rank_protocol::PROTOCOL;
 /// The variable that holds a rank's [`Handoff`].
 pub const ENV_CONTROL: &str = "ULFM_CONTROL";
 
+/// The variable that holds the value of `--mpi`, in the ranks of another MPI only.
+pub const ENV_MPI: &str = "ULFM_MPI";
+
 /// The descriptors that a rank inherits, each with its inode number, by which the rank checks
 /// that nothing closed it on the way. It displays as the value of [`ENV_CONTROL`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

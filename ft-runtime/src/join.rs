@@ -19,7 +19,7 @@ use ulfm_respawn::settings::RepairSettings;
 use crate::daemon_link::{DaemonLink, read_message};
 use crate::environment::RankEnvironment;
 use crate::executor::Executor;
-use crate::handoff::ENV_CONTROL;
+use crate::handoff::{ENV_CONTROL, ENV_MPI};
 use crate::os::flush_stdout;
 use crate::progress_thread;
 use crate::segment::{Occupant, Segment};
@@ -44,6 +44,11 @@ impl Runtime {
         }
         let Admission { socket, broker, segment, welcome } = match std::env::var_os(ENV_CONTROL) {
             Some(handoff) => meet_daemon(&handoff.to_string_lossy())?,
+            None if std::env::var_os(ENV_MPI).is_some() => {
+                return Err(io::Error::other(
+                    "this program is built on ulfm's own runtime: use `--mpi embedded`",
+                ));
+            }
             None => job_of_one()?,
         };
         // The kernel and the progress thread use the segment until the process is gone.

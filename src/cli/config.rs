@@ -21,7 +21,7 @@ const VERSION: i64 = 1;
 const CONFIG: &str = "config";
 
 /// The keys whose values are the user's own text, in which letter case counts.
-const VERBATIM: [&str; 3] = ["x", "rsh", "host"];
+const VERBATIM: [&str; 4] = ["x", "rsh", "host", "mca"];
 
 /// The flags that the config file of a command line stands for, if it names one. Left out are
 /// those that `command` does not have, and those that the command line overrides.

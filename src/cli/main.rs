@@ -22,7 +22,8 @@ use std::process::ExitCode;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 use ulfm_launch::{
-    DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, SUPERVISOR_SUBCOMMAND, run_daemon, run_supervisor,
+    DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, PMIX_SUBCOMMAND, SUPERVISOR_SUBCOMMAND,
+    run_daemon, run_pmix_server, run_supervisor,
 };
 
 /// Keeps a parallel job running when its processes die.
@@ -75,6 +76,9 @@ enum Command {
     /// Run a daemon, and end whatever it leaves. The launcher starts this on other machines
     #[command(name = SUPERVISOR_SUBCOMMAND, hide = true)]
     Supervisor { host: String },
+    /// Serve one node's ranks of Open MPI. The daemon starts this
+    #[command(name = PMIX_SUBCOMMAND, hide = true)]
+    PmixServer,
 }
 
 fn main() -> ExitCode {
@@ -105,6 +109,13 @@ fn execute() -> Result<ExitCode, String> {
         Command::Sim(sim) => sim.execute(),
         Command::Completions { shell } => print_completions(shell),
         Command::Supervisor { host } => return node_status("keeper", &host, run_supervisor(&host)),
+        Command::PmixServer => {
+            return node_status(
+                "PMIx server",
+                "a node",
+                run_pmix_server().map(|never| match never {}),
+            );
+        }
         Command::Daemon { host } => return node_status("daemon", &host, run_daemon().map(|()| 0)),
     };
     status.map(ExitCode::from)

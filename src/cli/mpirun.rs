@@ -6,23 +6,29 @@ use std::io::{self, Write};
 use clap::{Arg, Command};
 
 /// `mpirun`'s name for a flag, and ours.
-const RENAMED: [(&str, &str); 6] = [
+const RENAMED: [(&str, &str); 7] = [
     ("c", "np"),
     ("n", "np"),
     ("H", "host"),
     ("hosts", "host"),
     ("f", "hostfile"),
     ("machinefile", "hostfile"),
+    ("am", "tune"),
 ];
 
-/// Flags that mean nothing here, how many values each takes, and why.
-const IGNORED: [(&[&str], usize, &str); 7] = [
+/// Flags that take a name and a value: ours, and what goes in front of the name.
+const PARAMETERS: [(&[&str], &str); 2] =
+    [(&["mca", "gmca", "omca"], "--mca="), (&["pmixmca"], "-xPMIX_MCA_")];
+
+/// Flags that mean nothing to a command that lacks them, how many values each takes, and why.
+const IGNORED: [(&[&str], usize, &str); 8] = [
     (&["with-ft"], 1, "fault tolerance is always on"),
     (&["enable-recovery"], 0, "fault tolerance is always on"),
     (&["oversubscribe"], 0, "ranks may always outnumber cores, but not a host list's slots"),
     (&["allow-run-as-root"], 0, "root needs no permission"),
-    (&["mca", "gmca", "omca", "pmixmca", "prtemca"], 2, "it tunes Open MPI"),
-    (&["am", "tune"], 1, "it tunes Open MPI"),
+    (&["mca", "gmca", "omca", "pmixmca"], 2, "it tunes Open MPI"),
+    (&["prtemca"], 2, "it tunes mpirun"),
+    (&["tune"], 1, "it tunes Open MPI"),
     (&["map-by", "rank-by"], 1, "ranks fill the hosts' slots in order"),
 ];
 
@@ -40,7 +46,23 @@ pub fn translate(cli: &Command, args: Vec<OsString>) -> Result<Vec<OsString>, St
         let (flag, attached) = text.split_at(text.find('=').unwrap_or(text.len()));
         let (name, given) = (flag.trim_start_matches('-'), usize::from(!attached.is_empty()));
 
-        if let Some((_, values, why)) = IGNORED.iter().find(|(names, ..)| names.contains(&name)) {
+        let name = RENAMED.iter().find(|(theirs, _)| *theirs == name).map_or(name, |it| it.1);
+        let ours = long(command, name);
+        if let Some((_, start)) = PARAMETERS.iter().find(|(names, _)| names.contains(&name))
+            && long(command, "mca").is_some()
+        {
+            let mut next = || args.next().ok_or_else(|| format!("`{flag}` lacks a value"));
+            let mut parameter =
+                attached.strip_prefix('=').map_or_else(&mut next, |it| Ok(it.into()))?;
+            if !parameter.as_encoded_bytes().contains(&b'=') {
+                parameter = [parameter, next()?].join("=".as_ref());
+            }
+            result.push([start.into(), parameter].join("".as_ref()));
+            continue;
+        }
+        if let Some((_, values, why)) = IGNORED.iter().find(|(names, ..)| names.contains(&name))
+            && ours.is_none()
+        {
             let mut words = text.to_owned();
             for _ in given..*values {
                 let value = args.next().ok_or_else(|| format!("`{flag}` lacks a value"))?;
@@ -49,8 +71,6 @@ pub fn translate(cli: &Command, args: Vec<OsString>) -> Result<Vec<OsString>, St
             let _ = writeln!(io::stderr(), "ulfm: warning: ignoring `{words}`: {why}");
             continue;
         }
-        let name = RENAMED.iter().find(|(theirs, _)| *theirs == name).map_or(name, |it| it.1);
-        let ours = long(command, name);
         let takes_value =
             ours.or_else(|| short(command, name)).is_some_and(|it| it.get_action().takes_values());
         result.push(if ours.is_some() { format!("--{name}{attached}").into() } else { arg });

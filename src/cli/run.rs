@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec, LauncherKind};
+use ulfm_launch::{Binding, ENV_FAULT, Fault, JobSpec, LauncherKind, MpiKind, OnFailure};
 use ulfm_respawn::placement::working_slots;
 
 use crate::layout::LayoutOptions;
@@ -36,6 +36,26 @@ impl Run {
 pub struct RunOptions {
     #[command(flatten)]
     layout: LayoutOptions,
+
+    /// What a failure does to the job
+    #[arg(long, value_name = "WHAT", value_enum, ignore_case = true, default_value_t = Reaction::Notify)]
+    on_failure: Reaction,
+
+    /// Which MPI the program uses
+    #[arg(long, value_name = "WHICH", value_enum, ignore_case = true, default_value_t = MpiKind::Auto)]
+    mpi: MpiKind,
+
+    /// Turn on Open MPI's ULFM. ulfm's own runtime always has it
+    #[arg(long, value_name = "WHAT", value_enum, ignore_case = true, default_value_t = WithFt::No)]
+    with_ft: WithFt,
+
+    /// Set a parameter of Open MPI (also --mca NAME VALUE). May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_parameter)]
+    mca: Vec<(String, String)>,
+
+    /// A file of parameters for mpirun
+    #[arg(long, hide = true)]
+    tune: Vec<String>,
 
     /// Also start K idle processes, which take over lost ranks with no spawn
     #[arg(long, value_name = "K", default_value_t = 0, env = "ULFM_SPARE_RANKS")]
@@ -89,6 +109,34 @@ pub struct RunOptions {
     /// Count messages by their size, for the record and for a chart at the end
     #[arg(long)]
     stats: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Reaction {
+    /// Tell the survivors, which repair the job. If their MPI has no ULFM, end it
+    Notify,
+    /// Kill every rank, replace lost nodes by spares, and start the program again
+    Restart,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum WithFt {
+    #[value(aliases = ["mpi", "yes", "true", "1"])]
+    Ulfm,
+    #[value(aliases = ["none", "false", "0"])]
+    No,
+}
+
+fn parse_parameter(text: &str) -> Result<(String, String), &'static str> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+    };
+    let pair = text
+        .split_once('=')
+        .map(|(name, value)| (name.trim(), value))
+        .filter(|(name, _)| is_name(name));
+    pair.map(|(name, value)| (name.into(), value.into()))
+        .ok_or("give a name and a value, such as pml=ob1")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -147,6 +195,14 @@ impl RunOptions {
             rsh: self.rsh.clone(),
             launch_timeout: self.launch_timeout.unwrap_or(JobSpec::DEFAULT_LAUNCH_TIMEOUT),
             tcp_only: self.transport == Transport::Tcp,
+            mpi: self.mpi,
+            on_failure: match self.on_failure {
+                Reaction::Notify => OnFailure::Notify,
+                Reaction::Restart => OnFailure::Restart,
+            },
+            with_ulfm: self.with_ft == WithFt::Ulfm,
+            mca: self.mca.clone(),
+            tuning_files: self.tune.clone(),
             repair: self.layout.repair_settings(self.spare_ranks),
             env: env.collect::<Result<_, _>>()?,
             binding: match self.bind_to {

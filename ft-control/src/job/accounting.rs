@@ -12,6 +12,9 @@
 //! the result cannot depend on the process: an idle spare, a child of an abandoned spawn, or any
 //! rank once the result has been agreed.
 //!
+//! In a generation whose survivors are not notified, every death ends the generation, and
+//! `teardown.rs` decides what follows.
+//!
 //! A job that no process joins runs no MPI program, and takes the status of its first failure.
 //! The launcher still turns a 0 into a failure if it cannot write the last of the output.
 
@@ -24,7 +27,7 @@ use ulfm_core::{ErrorKind, RangeSet};
 
 use super::context::Context;
 use super::crash_loop::CrashLoop;
-use super::processes::{Process, Stage, keys};
+use super::processes::{Process, keys};
 use crate::event::{Cause, Death, Event, Label, Who};
 use crate::fault::Action;
 use crate::protocol::Exit;
@@ -58,10 +61,24 @@ impl ExitAccounting {
         &mut self.crash_loop
     }
 
-    /// A process has joined. Tells whether it is the first.
-    pub fn note_join(&mut self, cx: &mut Context) -> bool {
-        self.early_exits.drain(..).for_each(|death| emit_death(cx, death));
-        !std::mem::replace(&mut self.anyone_joined, true)
+    pub fn has_anyone_joined(&self) -> bool {
+        self.anyone_joined
+    }
+
+    /// A process has joined. Gives the earlier exits, which are deaths now.
+    pub fn note_join(&mut self, cx: &mut Context) -> Vec<Death> {
+        self.anyone_joined = true;
+        self.early_exits.iter().for_each(|death| emit_death(cx, death.clone()));
+        std::mem::take(&mut self.early_exits)
+    }
+
+    pub fn is_tolerated(&self, id: ProcId) -> bool {
+        self.tolerated.contains(id.0)
+    }
+
+    /// The verdict on the first rank that finalized and then exited with a code other than 0.
+    pub fn first_exit_code(&self) -> Option<&Verdict> {
+        self.first_exit_code.as_ref()
     }
 
     /// A survivor has observed these deaths. That does not account for a process that died after
@@ -115,13 +132,14 @@ impl ExitAccounting {
         Verdict::Aborted { who, code, error, after: self.failed_recovery.clone() }
     }
 
-    /// Counts an exit as a normal end or a death. Gives a verdict if the job must stop at once.
+    /// Counts an exit as a normal end or a death. Gives the death, unless it may yet be the normal
+    /// end of a plain command.
     pub fn handle_exit(
         &mut self,
         cx: &mut Context,
         process: &Process,
         exit: Exit,
-    ) -> Option<Verdict> {
+    ) -> Option<Death> {
         let (id, who, finalized) = (process.id(), process.who(&cx.nodes), process.has_finalized());
         let injected = self.injected.remove(&id);
         let killed_at = injected.filter(|(action, _)| *action == Action::Kill).map(|(_, at)| at);
@@ -145,27 +163,27 @@ impl ExitAccounting {
         if !is_observed && !self.tolerated.contains(id.0) {
             self.unaccounted.insert(id, death.clone());
         }
-        let streak = self.crash_loop.count(&death, process.stage() >= Stage::Joined);
-        let verdict = streak.map(|times| Verdict::CrashLoop(death.clone(), times));
-        if self.anyone_joined {
-            emit_death(cx, death);
-        } else {
-            self.handle_early_exit(cx, death);
+        if !self.anyone_joined {
+            return self.handle_early_exit(cx, death);
         }
-        verdict
+        emit_death(cx, death.clone());
+        Some(death)
     }
 
     /// Until someone joins, an exit with a code may be the normal end of a plain command.
-    fn handle_early_exit(&mut self, cx: &mut Context, death: Death) {
-        let Cause::Exit(code) = death.cause else {
-            self.first_early_failure.get_or_insert_with(|| death.clone());
-            return emit_death(cx, death);
+    fn handle_early_exit(&mut self, cx: &mut Context, death: Death) -> Option<Death> {
+        let failure = match death.cause {
+            Cause::Exit(code) => {
+                self.early_exits.push(death.clone());
+                (code != 0).then_some(Death { cause: Cause::Failed(code), ..death })?
+            }
+            _ => {
+                emit_death(cx, death.clone());
+                death
+            }
         };
-        if code != 0 {
-            let failure = Death { cause: Cause::Failed(code), ..death.clone() };
-            self.first_early_failure.get_or_insert(failure);
-        }
-        self.early_exits.push(death);
+        self.first_early_failure.get_or_insert_with(|| failure.clone());
+        Some(failure)
     }
 
     /// The verdict on a job that ran to its end, by the rules at the top of this file.

@@ -101,7 +101,7 @@ impl Bootstrap {
         let on_one_machine = self.is_on_one_machine(cx);
         if !on_one_machine {
             self.evict_false_spares(cx, &working);
-        } else if !cx.config.is_local && cx.nodes.live().count() > 1 {
+        } else if !cx.config.settings.is_local && cx.nodes.live().count() > 1 {
             cx.emit(Event::StartUp(StartUpNotice::OneMachine));
         }
         if cx.config.settings.uses_tcp() {

@@ -1,12 +1,14 @@
-//! What every part of a job works with: the configuration, the nodes, the time and the listeners.
+//! What every part of a job works with, and what outlives a generation.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use ulfm_core::environment::Host;
 use ulfm_respawn::hostlist::HostEntry;
+use ulfm_respawn::plan::RepairHistory;
 
 use super::membership::Membership;
+use super::stdin::StdinRoute;
 use crate::event::Event;
 use crate::protocol::{Key, Settings};
 
@@ -23,8 +25,6 @@ pub struct JobConfig {
     pub settings: Settings,
     /// What the daemons prove to each other.
     pub key: Key,
-    /// Whether the user has asked for one machine to play every host.
-    pub is_local: bool,
     /// How long a broken link may take to come back before one of its ends is evicted.
     pub link_timeout: Duration,
     /// The most processes that a host can run at a time, whatever its slots.
@@ -40,6 +40,13 @@ pub struct Context {
     pub now: Duration,
     /// Each with its time. The driver empties it after each input.
     pub events: VecDeque<(Duration, Event)>,
+    pub stdin: StdinRoute,
+    /// The restarts, and the repairs of another MPI's ranks, as the planner counts them.
+    pub history: RepairHistory,
+    /// How many roll calls there have been.
+    pub roll_calls: u64,
+    /// Whether some process has printed the job's result.
+    pub has_printed: bool,
 }
 
 impl Context {
@@ -51,7 +58,20 @@ impl Context {
         };
         config.settings.hosts = config.hosts.iter().map(host).collect();
         let nodes = Membership::new(config.settings.hosts.clone());
-        Self { config, nodes, now: Duration::ZERO, events: VecDeque::new() }
+        Self {
+            stdin: StdinRoute::new(config.settings.may_restart()),
+            config,
+            nodes,
+            now: Duration::ZERO,
+            events: VecDeque::new(),
+            history: RepairHistory::default(),
+            roll_calls: 0,
+            has_printed: false,
+        }
+    }
+
+    pub fn warn(&mut self, text: String) {
+        self.emit(Event::Warning(text));
     }
 
     pub fn emit(&mut self, event: Event) {

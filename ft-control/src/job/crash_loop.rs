@@ -1,6 +1,7 @@
-//! Noticing that replacing a rank does not help.
+//! Noticing that replacing a rank, or restarting the job, does not help.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use crate::event::{Cause, Death, Label};
 use crate::status::SIGKILL;
@@ -10,6 +11,19 @@ const CRASH_LIMIT: u32 = 5;
 
 /// The same for SIGKILL and freezes, which are what people send to test a job.
 const KILL_LIMIT: u32 = 25;
+
+/// A generation that lives no longer than this is taken to have made no progress.
+const SHORT_LIFE: Duration = Duration::from_secs(60);
+
+/// How many deaths like this one in a row stop the job. `None` if the program is not to blame.
+fn limit(death: &Death) -> Option<u32> {
+    match death.cause {
+        _ if death.injected => None,
+        Cause::NodeLost => None,
+        Cause::Signal(SIGKILL) | Cause::Frozen | Cause::CutOff => Some(KILL_LIMIT),
+        _ => Some(CRASH_LIMIT),
+    }
+}
 
 /// A rank's number, and whether it is a rank among the children of an application's spawn. The
 /// children of successive spawns share their keys, so that respawning by hand is counted too.
@@ -43,16 +57,43 @@ impl CrashLoop {
 
     /// Counts a death, and gives the length of its streak if that must stop the job.
     pub fn count(&mut self, death: &Death, had_joined: bool) -> Option<u32> {
-        let from_outside =
-            matches!(death.cause, Cause::Signal(SIGKILL) | Cause::Frozen | Cause::CutOff);
-        let is_blameless = death.injected || death.cause == Cause::NodeLost;
-        if is_blameless || (from_outside && had_joined && !self.reports_progress) {
+        let limit = limit(death)?;
+        if limit == KILL_LIMIT && had_joined && !self.reports_progress {
             return None;
         }
         let (cause, length) =
             self.streaks.entry(rank_key(death.who.label)).or_insert((death.cause, 0));
         *length = if *cause == death.cause { *length + 1 } else { 1 };
         *cause = death.cause;
-        (*length >= if from_outside { KILL_LIMIT } else { CRASH_LIMIT }).then_some(*length)
+        (*length >= limit).then_some(*length)
+    }
+}
+
+/// Counts the generations that have failed since the job last made progress.
+///
+/// An unchanged program does not report its progress. But a failure that recurs from the same
+/// restart file takes about as long each time, and unrelated failures seldom do.
+#[derive(Default)]
+pub struct RestartLoop {
+    /// How many generations in a row a crash ended, and how many anything ended that is counted.
+    crashes: u32,
+    failures: u32,
+    last_lifetime: Duration,
+}
+
+impl RestartLoop {
+    /// Counts the death that ended a generation, and gives the length of its streak if that must
+    /// stop the job. `progressed` is whether the program reported progress.
+    pub fn count(&mut self, death: &Death, lifetime: Duration, progressed: bool) -> Option<u32> {
+        let is_like_last = lifetime / 2 <= self.last_lifetime && self.last_lifetime / 2 <= lifetime;
+        if progressed || (lifetime > SHORT_LIFE && !is_like_last) {
+            (self.crashes, self.failures) = (0, 0);
+        }
+        let limit = limit(death)?;
+        self.last_lifetime = lifetime;
+        self.failures += 1;
+        self.crashes += u32::from(limit == CRASH_LIMIT);
+        let length = if limit == CRASH_LIMIT { self.crashes } else { self.failures };
+        (length >= limit).then_some(length)
     }
 }

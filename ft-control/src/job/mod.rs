@@ -1,19 +1,24 @@
 //! Every decision of the launcher, as a state machine with no I/O.
 //!
-//! [`Job`] holds what concerns the nodes: start-up, membership and broken links. Its `Generation`
-//! holds what concerns the processes: their life cycle, spawns, and in `accounting` the exit status.
+//! [`Job`] holds what concerns the nodes: start-up, membership, broken links and restarts. Its
+//! `Generation` holds what concerns the processes: their life cycle, spawns, in `hosted` the requests
+//! of another MPI's ranks, and in `accounting` the exit status.
 
 mod accounting;
 mod bootstrap;
 mod context;
 mod crash_loop;
 mod generation;
+mod hosted;
 mod link_failures;
 mod membership;
 mod processes;
+mod restart;
+mod roll_call;
 mod spawn_placement;
 mod spawns;
 mod stdin;
+mod teardown;
 mod worlds;
 
 use std::collections::BTreeSet;
@@ -27,14 +32,17 @@ use self::bootstrap::{Bootstrap, DaemonStage};
 use self::context::Context;
 pub use self::context::JobConfig;
 use self::generation::Generation;
+use self::hosted::Caller;
 use self::link_failures::LinkFailures;
 pub use self::membership::{Transmit, is_loopback};
 pub use self::processes::{Process, ProcessTable, Stage};
+use self::restart::{FailedGeneration, Restarts};
+pub use self::stdin::MAX_KEPT_INPUT_BYTES;
 use crate::event::{Cause, Event, LossCause, LostNode};
 use crate::fault::Action;
 use crate::protocol::{Machine, Order, Report};
 use crate::rank_protocol::FromRank;
-use crate::verdict::Verdict;
+use crate::verdict::{Obstacle, Verdict};
 
 /// How long the ranks of an interrupted job have to say what they wait for. Only a frozen one takes
 /// all of that time.
@@ -52,6 +60,7 @@ pub struct Job {
     phase: Phase,
     generation: Generation,
     link_failures: LinkFailures,
+    restarts: Restarts,
     /// The driver's time when the first ranks had all started.
     started_at: Option<Duration>,
 }
@@ -61,6 +70,9 @@ enum Phase {
     Bootstrap(Bootstrap),
     /// Processes run, or are being killed.
     Running,
+    /// Every process of a failed generation has exited or been lost. The next starts once these hosts
+    /// have removed what is left, and the evicted hosts are fenced.
+    Restarting { failed: FailedGeneration, awaited: BTreeSet<HostId> },
     /// A signal has ended the job. A job that someone ends has often hung, so these ranks are first
     /// asked what they wait for.
     Inquiry { awaited: BTreeSet<ProcId>, until: Duration },
@@ -74,12 +86,16 @@ impl Job {
             cx: Context::new(config),
             generation: Generation::default(),
             link_failures: LinkFailures::default(),
+            restarts: Restarts::default(),
             started_at: None,
         }
     }
 
     /// The daemon of `host` has greeted. It `is_remote` if ssh or srun carries its stream.
     pub fn handle_arrival(&mut self, host: HostId, machine: Machine, is_remote: bool) {
+        if is_remote {
+            self.restarts.note_remote(host);
+        }
         if let Phase::Bootstrap(bootstrap) = &mut self.phase {
             bootstrap.configure(&mut self.cx, host, machine, is_remote);
         }
@@ -126,7 +142,19 @@ impl Job {
             Report::Ended(id) => generation.handle_end(cx, id),
             Report::Exited(id, exit) => generation.handle_exit(cx, id, exit),
             Report::Sizes(id, counts) => cx.emit(Event::Sizes(id, counts)),
-            Report::InputTaken => generation.stdin_mut().note_taken(host),
+            Report::InputTaken => cx.stdin.note_taken(&mut cx.nodes, host),
+            Report::Present(number) => generation.handle_roll_call_answer(host, number),
+            Report::Cleared => {
+                if let Phase::Restarting { awaited, .. } = &mut self.phase {
+                    awaited.remove(&host);
+                }
+            }
+            Report::Request(call, request) => {
+                generation.handle_request(cx, Caller { host, call }, request)
+            }
+            Report::ServerLost(id) => generation.note_cause(id, Cause::ServerLost),
+            Report::WrongMpi(advice) => self.stop(Verdict::NotStarted(advice)),
+            Report::Warning(text) => cx.warn(format!("on {}: {text}", cx.nodes.name(host))),
             // These are for the node monitor, the console and the fault injector.
             Report::Beat | Report::Pausing(_) | Report::Suspended | Report::Output(..) => {}
             Report::Injected(_) | Report::Missed(_) => {}
@@ -148,6 +176,14 @@ impl Job {
         self.advance(now);
     }
 
+    /// Nothing of the job runs on this evicted host any more. The driver must say so of each host
+    /// that it plays on its own machine. For another host it only spares the wait for the lease.
+    pub fn handle_fenced(&mut self, now: Duration, host: HostId) {
+        self.set_time(now);
+        self.restarts.note_fenced(host);
+        self.advance(now);
+    }
+
     /// The time has passed [`next_timeout`](Self::next_timeout).
     pub fn handle_timeout(&mut self, now: Duration) {
         self.set_time(now);
@@ -164,7 +200,8 @@ impl Job {
         let able =
             self.processes().iter().filter(|it| it.is_active() && it.stage() == Stage::Joined);
         let awaited: BTreeSet<_> = able.map(Process::id).collect();
-        if self.stopped().is_some() || self.started_at.is_none() || awaited.is_empty() {
+        let can_answer = !awaited.is_empty() && !self.cx.config.settings.mpi.is_hosted();
+        if self.stopped().is_some() || self.started_at.is_none() || !can_answer {
             self.end_inquiry();
             return self.stop(Verdict::Interrupted(signal));
         }
@@ -182,17 +219,17 @@ impl Job {
     /// Takes a chunk of standard input while the job [`wants_input`](Self::wants_input). An empty
     /// one is the last.
     pub fn handle_input(&mut self, chunk: Vec<u8>) {
-        self.generation.stdin_mut().send(&mut self.cx.nodes, chunk);
+        self.cx.stdin.send(&mut self.cx.nodes, chunk);
     }
 
     /// Whether rank 0's node has room for standard input.
     pub fn wants_input(&self) -> bool {
-        self.generation.stdin().wants_chunk(&self.cx.nodes)
+        self.cx.stdin.wants_chunk(&self.cx.nodes)
     }
 
     /// Kills every process. An earlier verdict stands.
     pub fn stop(&mut self, verdict: Verdict) {
-        if matches!(self.phase, Phase::Bootstrap(_)) {
+        if self.is_between_generations() {
             self.phase = Phase::Running;
         }
         self.generation.stop(&mut self.cx, verdict);
@@ -215,9 +252,12 @@ impl Job {
 
     /// When to call [`handle_timeout`](Self::handle_timeout).
     pub fn next_timeout(&self) -> Option<Duration> {
-        let inquiry =
-            if let Phase::Inquiry { until, .. } = self.phase { Some(until) } else { None };
-        let due = self.link_failures.next_timeout().into_iter().chain(inquiry).min()?;
+        let phase = match self.phase {
+            Phase::Inquiry { until, .. } => Some(until),
+            Phase::Restarting { .. } => self.restarts.last_lease_end(),
+            Phase::Bootstrap(_) | Phase::Running => self.generation.next_timeout(),
+        };
+        let due = self.link_failures.next_timeout().into_iter().chain(phase).min()?;
         self.started_at?.checked_add(due)
     }
 
@@ -241,9 +281,9 @@ impl Job {
         self.generation.stopped()
     }
 
-    /// Whether every process has exited.
+    /// Whether every process has exited, and none is to start.
     pub fn is_over(&self) -> bool {
-        !matches!(self.phase, Phase::Bootstrap(_)) && self.processes().is_empty()
+        !self.is_between_generations() && self.processes().is_empty()
     }
 
     /// Decides the exit status. Call it once. The job's last events follow.
@@ -251,8 +291,17 @@ impl Job {
         self.generation.finish(&mut self.cx)
     }
 
+    /// The time since the first ranks had all started, and zero until then.
+    pub fn age(&self, now: Duration) -> Duration {
+        self.started_at.map_or(Duration::ZERO, |start| now.saturating_sub(start))
+    }
+
+    fn is_between_generations(&self) -> bool {
+        matches!(self.phase, Phase::Bootstrap(_) | Phase::Restarting { .. })
+    }
+
     fn set_time(&mut self, now: Duration) {
-        self.cx.now = self.started_at.map_or(Duration::ZERO, |start| now.saturating_sub(start));
+        self.cx.now = self.age(now);
     }
 
     fn set_stage(&mut self, host: HostId, stage: DaemonStage) {
@@ -265,6 +314,13 @@ impl Job {
     fn advance(&mut self, now: Duration) {
         if self.generation.has_started() {
             self.started_at.get_or_insert(now);
+        }
+        if matches!(self.phase, Phase::Running) {
+            self.generation.advance(&mut self.cx);
+            if let Some(failed) = self.generation.take_failure() {
+                self.started_at.get_or_insert(now);
+                self.begin_restart(failed).unwrap_or_else(|verdict| self.stop(verdict));
+            }
         }
         match &mut self.phase {
             Phase::Bootstrap(bootstrap) => {
@@ -280,8 +336,37 @@ impl Job {
                     self.end_inquiry();
                 }
             }
+            Phase::Restarting { failed, awaited } => {
+                awaited.retain(|&host| self.cx.nodes.is_alive(host));
+                if self.restarts.all_fenced(self.cx.now) && awaited.is_empty() {
+                    match self.restarts.place(&mut self.cx, failed) {
+                        Ok(placement) => {
+                            self.generation = self.generation.successor(failed.deaths[0].clone());
+                            self.phase = Phase::Running;
+                            self.generation.start(&mut self.cx, placement);
+                        }
+                        Err(verdict) => self.stop(verdict),
+                    }
+                }
+            }
             Phase::Running => {}
         }
+    }
+
+    fn begin_restart(&mut self, failed: FailedGeneration) -> Result<(), Verdict> {
+        let (cx, ids) = (&mut self.cx, self.generation.ids());
+        let refuse = |obstacle| Err(Verdict::NotRestarted(failed.deaths[0].clone(), obstacle));
+        if !cx.config.settings.may_restart() {
+            return refuse(Obstacle::NotAsked);
+        } else if !cx.stdin.rewind() {
+            return refuse(Obstacle::InputTooLong(MAX_KEPT_INPUT_BYTES));
+        } else if ids.end + failed.placement.len() as u64 > cx.config.max_processes {
+            return refuse(Obstacle::TooManyProcesses(cx.config.max_processes));
+        }
+        self.restarts.admit(cx, &failed)?;
+        cx.nodes.broadcast(Order::Clear(ids));
+        self.phase = Phase::Restarting { failed, awaited: self.generation.used_hosts().clone() };
+        Ok(())
     }
 
     fn end_inquiry(&mut self) {
@@ -314,8 +399,11 @@ impl Job {
 
     /// Fences a node, and only then announces the deaths of its processes.
     fn lose_node(&mut self, host: HostId, cause: LossCause) {
-        let Self { cx, generation, link_failures, .. } = self;
+        let Self { cx, generation, link_failures, restarts, .. } = self;
         cx.nodes.evict(host);
+        if generation.used_hosts().contains(&host) {
+            restarts.note_eviction(cx, host);
+        }
         link_failures.forget_host(host);
         let processes = generation.table().on_host(host).count();
         cx.emit(Event::NodeLost(LostNode { host: cx.nodes.name(host), cause, processes }));

@@ -116,6 +116,13 @@ impl Process {
         }
     }
 
+    /// A script may run one MPI program after another as the same rank.
+    pub(super) fn join(&mut self) {
+        if let Life::Running(stage) = &mut self.life {
+            *stage = Stage::Joined;
+        }
+    }
+
     pub(super) fn take_over(&mut self, rank: usize) {
         self.label = Label::Rank(rank);
     }
@@ -160,6 +167,10 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
+    pub(super) fn starting_at(next_id: u64) -> Self {
+        Self { processes: BTreeMap::new(), next_id }
+    }
+
     /// The process, unless it has exited.
     pub fn get(&self, id: ProcId) -> Option<&Process> {
         self.processes.get(&id)

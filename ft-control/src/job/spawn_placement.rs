@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ulfm_core::ErrorKind;
-use ulfm_core::environment::{ChildSpec, SpawnFailure, SpawnOrder};
+use ulfm_core::environment::{ChildSpec, SpawnFailure};
 use ulfm_core::id::HostId;
 
 use super::context::Context;
@@ -21,10 +21,11 @@ pub fn refuse<T>(kind: ErrorKind, message: String) -> Result<T, SpawnFailure> {
 pub fn place_children(
     cx: &Context,
     table: &ProcessTable,
-    order: &SpawnOrder,
+    children: &[ChildSpec],
+    is_repair: bool,
     home: HostId,
 ) -> Result<Option<Vec<HostId>>, SpawnFailure> {
-    let (hosts, count) = (cx.nodes.hosts(), order.children.len());
+    let (hosts, count) = (cx.nodes.hosts(), children.len());
     let max_processes = cx.config.max_processes;
     if table.next_id() + count as u64 > max_processes {
         return refuse(
@@ -39,10 +40,9 @@ pub fn place_children(
     }
     // A repair's planner has checked the slots. The children of its last attempt may still seem to
     // fill them here, while the notice that discards them is on its way from another node.
-    let is_repair = order.join_info.is_some();
     let room = |host: HostId| if is_repair { cx.config.max_per_host } else { hosts[host].slots };
     let mut placed = Vec::new();
-    for child in &order.children {
+    for child in children {
         let host = match &child.host {
             Some(name) => find_host(cx, name, home)?,
             None => {

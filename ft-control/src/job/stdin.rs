@@ -1,20 +1,33 @@
-//! Sending standard input to wherever rank 0 is.
+//! Sending standard input to wherever rank 0 is, and from the start again after a restart.
 
 use ulfm_core::id::HostId;
 
 use super::membership::Membership;
 use crate::protocol::Order;
 
-/// What rank 0 has left unread on one host does not follow it to the next.
-#[derive(Default)]
+/// How much standard input is kept for a restart.
+pub const MAX_KEPT_INPUT_BYTES: usize = 64 << 20;
+
+/// The most that is sent at a time when the input is sent again.
+const REPLAY_CHUNK_BYTES: usize = 64 << 10;
+
+/// Within a generation, what rank 0 has left unread on one host does not follow it to the next.
 pub struct StdinRoute {
     host: Option<HostId>,
     /// Whether that host has yet to take the last chunk.
     in_flight: bool,
     ended: bool,
+    /// All the input so far. `None` if no restart can need it, or if it has grown too long.
+    kept: Option<Vec<u8>>,
+    /// How much of that this generation has been sent.
+    sent: usize,
 }
 
 impl StdinRoute {
+    pub fn new(keeps: bool) -> Self {
+        Self { host: None, in_flight: false, ended: false, kept: keeps.then(Vec::new), sent: 0 }
+    }
+
     pub fn wants_chunk(&self, nodes: &Membership) -> bool {
         !self.in_flight && self.host.is_some_and(|host| nodes.is_alive(host))
     }
@@ -22,21 +35,42 @@ impl StdinRoute {
     /// An empty chunk is the last.
     pub fn send(&mut self, nodes: &mut Membership, chunk: Vec<u8>) {
         let Some(host) = self.host else { return };
+        self.sent = self.sent.saturating_add(chunk.len());
+        self.kept.take_if(|_| self.sent > MAX_KEPT_INPUT_BYTES);
+        if let Some(kept) = &mut self.kept {
+            kept.extend_from_slice(&chunk);
+        }
         (self.in_flight, self.ended) = (true, chunk.is_empty());
         nodes.send(host, Order::Input(chunk));
     }
 
-    pub fn note_taken(&mut self, host: HostId) {
-        self.in_flight &= self.host != Some(host);
+    pub fn note_taken(&mut self, nodes: &mut Membership, host: HostId) {
+        if self.host == Some(host) {
+            self.catch_up(nodes, host);
+        }
     }
 
     /// Rank 0 is about to start on `host`.
     pub fn move_to(&mut self, nodes: &mut Membership, host: HostId) {
-        if self.host != Some(host) {
-            (self.host, self.in_flight) = (Some(host), false);
-            if self.ended {
-                self.send(nodes, Vec::new());
-            }
+        if self.host.replace(host) != Some(host) {
+            self.catch_up(nodes, host);
+        }
+    }
+
+    /// Holds the input back until rank 0 starts again. Tells whether all of it has been kept.
+    pub fn rewind(&mut self) -> bool {
+        (self.host, self.sent) = (None, 0);
+        self.kept.is_some()
+    }
+
+    /// Sends the next chunk that an earlier generation was sent, or else the end if that has come.
+    fn catch_up(&mut self, nodes: &mut Membership, host: HostId) {
+        let unsent = self.kept.as_ref().map_or(&[][..], |kept| &kept[self.sent..]);
+        let chunk = unsent[..unsent.len().min(REPLAY_CHUNK_BYTES)].to_vec();
+        self.in_flight = !chunk.is_empty() || self.ended;
+        if self.in_flight {
+            self.sent += chunk.len();
+            nodes.send(host, Order::Input(chunk));
         }
     }
 }

@@ -31,13 +31,14 @@ struct World {
 
 impl StartingWorlds {
     /// Adds these processes to the table, orders them started as one world, and gives their
-    /// identities.
+    /// identities. The generation has `ranks` ranks.
     pub fn start(
         &mut self,
         cx: &mut Context,
         table: &mut ProcessTable,
         specs: Vec<ProcessSpec>,
         origin: Option<Origin>,
+        ranks: usize,
     ) -> Range<u64> {
         let count = specs.len();
         let ids = table.next_id()..table.next_id() + count as u64;
@@ -53,7 +54,7 @@ impl StartingWorlds {
             }
             let id = table.add(label, command, host);
             let (size, core) = match label {
-                Label::Rank(rank) | Label::Spare(rank) => (cx.config.ranks, rank),
+                Label::Rank(rank) | Label::Spare(rank) => (ranks, rank),
                 Label::Child { .. } => (count, id.0 as usize),
             };
             members.push(Member {

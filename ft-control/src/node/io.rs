@@ -61,6 +61,21 @@ pub trait NodeIo {
     /// Whether a process has died, even if the agent has not been told.
     fn is_dead(&self, id: ProcId) -> bool;
 
+    /// Whether a process has begun to exit, so that its peers may have noticed.
+    fn is_dying(&self, id: ProcId) -> bool;
+
+    /// Kills and removes whatever the generation with these identities has left: processes, files,
+    /// connections and unread input.
+    fn clear(&mut self, generation: Range<u64>);
+
+    /// The heartbeat counter of the node's PMIx server, if one is at work and not just short of a core.
+    fn server_heartbeats(&self) -> Option<u64> {
+        None
+    }
+
+    /// Sends SIGKILL to that server.
+    fn kill_server(&mut self) {}
+
     /// Sends SIGKILL to a process whose end the agent will announce.
     fn kill(&mut self, id: ProcId);
 

@@ -22,22 +22,31 @@ use crate::rank_protocol::{FromRank, ToRank};
 /// The longest time between two checks of a heartbeat.
 const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
+/// How many heartbeat timeouts a PMIx server may be silent. It has much to do when ranks start.
+const SERVER_TIMEOUTS: u32 = 10;
+
 /// Starts, watches and ends one node's ranks, as the launcher orders.
 ///
 /// The driver passes on each input with a `handle_` call. In each of its turns it then sends the
 /// queued reports, calls [`announce`](Self::announce), and calls [`start_next`](Self::start_next)
 /// if the agent [`can_start`](Self::can_start). `now` may count from any moment.
 pub struct NodeAgent {
+    /// Whether the ranks use another MPI, and so have no heartbeat.
+    is_hosted: bool,
+    /// Whether the ranks are told of the end of a process that had not finalized, and of one that had.
+    announces: [bool; 2],
     /// Those that have started, and have not exited.
     processes: BTreeMap<ProcId, Process>,
     batches: Batches,
     /// The ends of this turn. One announcement for all of them wakes each survivor once.
     unannounced: Vec<ProcId>,
-    /// Whether any process of the job has joined. Until then a stopped process holds up nobody.
+    /// Whether any process of the job has joined. Until then a stopped process holds up nobody,
+    /// unless it is to be restarted.
     anyone_joined: bool,
     rank_watch: Option<Watch>,
     launcher_watch: Option<Watch>,
     launcher_silence: Silence,
+    server_silence: Silence,
     /// Whether the launcher has suspended the job.
     is_suspended: bool,
     /// Whether a scheduler is doing so. Slurm sends SIGTSTP to all, and SIGSTOP some time later.
@@ -91,7 +100,10 @@ impl NodeAgent {
             processes: BTreeMap::new(),
             batches: Batches::default(),
             unannounced: Vec::new(),
-            anyone_joined: false,
+            is_hosted: settings.mpi.is_hosted(),
+            announces: [false, true].map(|has_finalized| settings.announces_end(has_finalized)),
+            anyone_joined: settings.mpi.is_hosted() || settings.may_restart(),
+            server_silence: Silence::default(),
             rank_watch: settings.heartbeat_timeout.map(|timeout| Watch::new(timeout, now)),
             launcher_watch: settings.launcher_timeout.map(|timeout| Watch::new(timeout, now)),
             launcher_silence: Silence::default(),
@@ -105,6 +117,20 @@ impl NodeAgent {
         match order {
             Order::Beat => {}
             Order::Ping(number) => io.report(Report::Pong(number)),
+            Order::RollCall(number) => {
+                let ids = Vec::from_iter(self.processes.keys().copied());
+                for id in ids {
+                    if io.is_dying(id) {
+                        self.handle_death(io, id);
+                    }
+                }
+                io.report(Report::Present(number));
+            }
+            Order::Clear(generation) => {
+                self.announce(io);
+                io.clear(generation);
+                io.report(Report::Cleared);
+            }
             Order::Joined => self.anyone_joined = true,
             Order::Start(batch) => {
                 if let Err(failed) = self.batches.admit(io, batch) {
@@ -135,7 +161,7 @@ impl NodeAgent {
             }
             Order::Resume => {
                 self.is_suspended = false;
-                self.launcher_silence = Silence::default();
+                (self.launcher_silence, self.server_silence) = Default::default();
                 for (&id, process) in self.processes.iter_mut().filter(|(_, it)| !it.is_held) {
                     process.silence = Silence::default();
                     io.set_stopped(id, false);
@@ -166,6 +192,23 @@ impl NodeAgent {
         io.report(Report::Exited(id, exit));
     }
 
+    /// The node's PMIx server has exited. The ranks that it served cannot go on without it.
+    pub fn handle_server_loss(&mut self, io: &mut impl NodeIo) {
+        self.server_silence = Silence::default();
+        for id in Vec::from_iter(self.processes.keys().copied()) {
+            self.handle_messages(io, id);
+            if matches!(self.processes[&id].life, Life::Started | Life::Joined) {
+                io.report(Report::ServerLost(id));
+                self.kill(io, &[id]);
+            }
+        }
+    }
+
+    /// Whether the job is suspended or about to be, so that nobody's silence means anything.
+    pub fn is_paused(&self) -> bool {
+        self.is_suspended || self.is_pausing
+    }
+
     /// A scheduler has given notice that it suspends the node's processes, or has resumed them.
     pub fn handle_pausing(&mut self, io: &mut impl NodeIo, is_pausing: bool) {
         if self.is_pausing != is_pausing {
@@ -173,14 +216,14 @@ impl NodeAgent {
             io.report(Report::Pausing(is_pausing));
         }
         // The scheduler may continue the others a little later than the daemon.
-        self.launcher_silence = Silence::default();
+        (self.launcher_silence, self.server_silence) = Default::default();
         self.processes.values_mut().for_each(|process| process.silence = Silence::default());
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout). `None` while no silence could mean a
     /// failure, so that an idle daemon sleeps.
     pub fn next_timeout(&self) -> Option<Duration> {
-        if self.is_suspended || self.is_pausing {
+        if self.is_paused() {
             return None;
         }
         let watches = self.rank_watch.iter().filter(|_| self.watches_ranks());
@@ -232,7 +275,7 @@ impl NodeAgent {
         let Some(process) = self.processes.get_mut(&id) else { return };
         for report in messages {
             match &report {
-                Report::FromRank(_, FromRank::Hello { .. }) if process.life == Life::Started => {
+                Report::FromRank(_, FromRank::Hello { .. }) if process.life != Life::Ended => {
                     (process.life, process.silence) = (Life::Joined, Silence::default());
                     self.anyone_joined = true;
                 }
@@ -261,12 +304,14 @@ impl NodeAgent {
         let messages = io.take_last_messages(id);
         self.relay(io, id, messages);
         let Some(process) = self.processes.get_mut(&id) else { return };
-        if process.life != Life::Finalized {
+        let has_finalized = std::mem::replace(&mut process.life, Life::Ended) == Life::Finalized;
+        if !has_finalized {
             io.fence(id);
         }
-        process.life = Life::Ended;
         io.report(Report::Ended(id));
-        self.unannounced.push(id);
+        if self.announces[usize::from(has_finalized)] {
+            self.unannounced.push(id);
+        }
     }
 
     fn kill(&mut self, io: &mut impl NodeIo, ids: &[ProcId]) {
@@ -281,7 +326,7 @@ impl NodeAgent {
 
     /// Their ends are announced before their room is given to others.
     fn end_unstarted(&mut self, io: &mut impl NodeIo, ids: Vec<ProcId>) {
-        self.unannounced.extend(&ids);
+        self.unannounced.extend(ids.iter().filter(|_| self.announces[0]));
         self.announce(io);
         for id in ids {
             io.release(id);
@@ -311,22 +356,33 @@ impl NodeAgent {
         self.anyone_joined || self.processes.values().any(|process| process.is_held)
     }
 
-    fn find_frozen(&mut self, io: &impl NodeIo, now: Duration) -> Vec<ProcId> {
+    fn find_frozen(&mut self, io: &mut impl NodeIo, now: Duration) -> Vec<ProcId> {
         let is_watching = self.watches_ranks();
         let Some(watch) = self.rank_watch.as_mut().filter(|_| is_watching) else {
             return Vec::new();
         };
         let Some(time) = watch.check(now) else { return Vec::new() };
-        let unjoined = self.processes.iter().filter(|(_, process)| process.life == Life::Started);
-        let unjoined: Vec<_> = unjoined.map(|(&id, _)| id).collect();
-        let stopped = match self.anyone_joined && !unjoined.is_empty() {
-            true => io.find_stopped(&unjoined),
+        match io.server_heartbeats() {
+            Some(beats) => {
+                if self.server_silence.observe(beats, time) >= watch.timeout * SERVER_TIMEOUTS {
+                    io.kill_server();
+                }
+            }
+            None => self.server_silence = Silence::default(),
+        }
+        let is_hosted = self.is_hosted;
+        let lacks_heartbeat =
+            |it: &Process| it.life == Life::Started || (is_hosted && it.life != Life::Ended);
+        let unwatched = self.processes.iter().filter(|(_, process)| lacks_heartbeat(process));
+        let unwatched: Vec<_> = unwatched.map(|(&id, _)| id).collect();
+        let stopped = match self.anyone_joined && !unwatched.is_empty() {
+            true => io.find_stopped(&unwatched),
             false => Vec::new(),
         };
         let mut frozen = Vec::new();
         for (&id, process) in self.processes.iter_mut().filter(|(_, it)| it.life != Life::Ended) {
-            // A process that has not joined has no heartbeat, and is silent only while stopped.
-            if process.life == Life::Started && !process.is_held && !stopped.contains(&id) {
+            // A process with no heartbeat is silent only while it is stopped.
+            if lacks_heartbeat(process) && !process.is_held && !stopped.contains(&id) {
                 process.silence = Silence::default();
                 continue;
             }

@@ -74,7 +74,6 @@ impl Harness {
             spare_nodes: 0,
             settings: Settings { command, ..Settings::default() },
             key: Key([0; 32]),
-            is_local: false,
             link_timeout: Duration::from_millis(LINK_TIMEOUT_MILLIS),
             max_per_host: 4096,
             max_processes: 1 << 20,

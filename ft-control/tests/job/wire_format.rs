@@ -1,11 +1,15 @@
-//! Pins the bytes of every control message to `PROTOCOL`.
+//! Pins the bytes of every control message to `PROTOCOL` or `LINK_PROTOCOL`.
 
 use std::collections::BTreeSet;
 use std::fmt::{Debug, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ulfm_control::protocol::{Address, Binding, Member, Stream};
+use ulfm_control::mode::{Mpi, OnFailure};
+use ulfm_control::pmi::{
+    Fence, FenceKind, LookUp, Published, Refusal, Reply, Request, Spawn, SpawnDetails, World,
+};
+use ulfm_control::protocol::{Address, Binding, LINK_PROTOCOL, Member, Stream};
 use ulfm_control::rank_protocol::{PROTOCOL, ToRank, Trigger, Welcome};
 use ulfm_core::environment::{BootstrapInfo, Host, Origin, RepairSummary, SpawnFailure};
 use ulfm_core::point::{Phase, Point};
@@ -65,6 +69,12 @@ fn orders() -> Vec<Order> {
         tcp_only: true,
         repair: REPAIR,
         stats: false,
+        mpi: Mpi::Pmix { library: "l".into(), ulfm: true },
+        is_mpi_uncertain: true,
+        on_failure: OnFailure::Restart,
+        tag: 2,
+        is_local: false,
+        forwarded_env: [("k".into(), "v".into())].into(),
     };
     let failure = SpawnFailure { kind: ErrorKind::NoRoom, message: "m".into() };
     vec![
@@ -94,6 +104,10 @@ fn orders() -> Vec<Order> {
         Order::Inquire,
         Order::Suspend,
         Order::Resume,
+        Order::RollCall(3),
+        Order::Clear(1..3),
+        Order::World(World { number: 2, ids: 1..3, hosts: vec![4, 5], spawn: Some(details()) }),
+        Order::Reply(3, Reply::Done),
     ]
 }
 
@@ -124,6 +138,43 @@ fn reports() -> Vec<Report> {
         Report::Exited(ID, Exit::Unknown),
         Report::InputTaken,
         Report::Suspended,
+        Report::Present(3),
+        Report::Cleared,
+        Report::Request(3, Request::Fetch(ID)),
+        Report::ServerLost(ID),
+        Report::WrongMpi("e".into()),
+        Report::Warning("e".into()),
+    ]
+}
+
+fn details() -> SpawnDetails {
+    SpawnDetails { app_sizes: vec![2], preput: vec![("k".into(), "v".into())] }
+}
+
+fn published() -> Published {
+    Published { by: ID, value: vec![2], is_read_once: true, members: ids() }
+}
+
+fn requests() -> Vec<Request> {
+    vec![
+        Request::Fence(Fence { kind: FenceKind::Group("g".into()), members: ids() }, vec![2]),
+        Request::Commit(ID, vec![2]),
+        Request::Fetch(ID),
+        Request::Publish("n".into(), published()),
+        Request::LookUp(LookUp { by: ID, name: "n".into(), wait: TIME, owners: ids() }),
+        Request::Unpublish("n".into()),
+        Request::Spawn(Spawn { by: ID, children: vec![replacement(2)], details: details() }),
+    ]
+}
+
+fn replies() -> Vec<Reply> {
+    vec![
+        Reply::Done,
+        Reply::Fenced { data: vec![2], serial: 3 },
+        Reply::Committed(vec![2]),
+        Reply::Found(published()),
+        Reply::Spawned(2),
+        Reply::Failed(Refusal::Impossible),
     ]
 }
 
@@ -205,21 +256,32 @@ fn describe<T: Serialize + DeserializeOwned + Debug>(name: &str, samples: Vec<T>
     text
 }
 
-#[test]
-fn the_control_messages_are_those_of_this_protocol() {
-    let found = [
-        describe("order", orders()),
-        describe("report", reports()),
-        describe("to-rank", to_rank()),
-        describe("from-rank", from_rank()),
-        describe("notice", notices()),
-    ]
-    .concat();
-    let path =
-        format!("{}/tests/samples/control-protocol-{PROTOCOL}.txt", env!("CARGO_MANIFEST_DIR"));
+fn assert_pinned(name: &str, constant: &str, found: &str) {
+    let path = format!("{}/tests/samples/{name}.txt", env!("CARGO_MANIFEST_DIR"));
     let Ok(pinned) = std::fs::read_to_string(&path) else {
         std::fs::write(&path, found).unwrap();
         panic!("wrote {path}: commit it, and delete the last protocol's");
     };
-    assert_eq!(found, pinned, "a control message has changed: raise PROTOCOL");
+    assert_eq!(found, pinned, "a control message has changed: raise {constant}");
+}
+
+#[test]
+fn the_messages_of_ranks_are_those_of_this_protocol() {
+    let found = [
+        describe("to-rank", to_rank()),
+        describe("from-rank", from_rank()),
+        describe("notice", notices()),
+    ];
+    assert_pinned(&format!("control-protocol-{PROTOCOL}"), "PROTOCOL", &found.concat());
+}
+
+#[test]
+fn the_messages_of_daemons_are_those_of_this_protocol() {
+    let found = [
+        describe("order", orders()),
+        describe("report", reports()),
+        describe("request", requests()),
+        describe("reply", replies()),
+    ];
+    assert_pinned(&format!("link-protocol-{LINK_PROTOCOL}"), "LINK_PROTOCOL", &found.concat());
 }

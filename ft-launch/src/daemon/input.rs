@@ -7,7 +7,8 @@ use bytes::BytesMut;
 
 use crate::wire::Source;
 
-/// One pipe that each holder of rank 0 reads in turn, so a replacement gets what was left unread.
+/// One pipe for a generation, which each holder of rank 0 reads in turn. So a replacement gets what
+/// was left unread.
 pub struct Input {
     pub reader: PipeReader,
     writer: Option<Source>,

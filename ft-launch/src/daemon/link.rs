@@ -1,6 +1,7 @@
 //! The daemon's end of its stream to the launcher.
 
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use bytes::{Buf, BytesMut};
 use ulfm_control::protocol::{MAX_LINK_BYTES, Order, Report, Stream};
 use ulfm_core::id::ProcId;
 
+use super::watchdog::Signs;
 use crate::greeting::{greeting, this_machine};
 use crate::wire::{Source, put_frame, take_message};
 
@@ -28,8 +30,8 @@ const MAX_STALL: Duration = Duration::from_secs(60);
 pub struct Link {
     reader: Source,
     inbox: BytesMut,
-    /// How many reads have returned data. Each counts as a heartbeat of the launcher.
-    pub reads: u64,
+    /// Each read that returns data counts as a heartbeat of the launcher.
+    pub signs: Arc<Signs>,
     shared: Arc<SharedWriter>,
     credit: [isize; 2],
 }
@@ -69,7 +71,13 @@ impl Link {
         let writer = Source::new(io::stdout().as_fd().try_clone_to_owned()?)?;
         let outbox = Outbox { bytes: greeting(&this_machine())[..].into(), stall: Duration::ZERO };
         let shared = Arc::new(SharedWriter { writer, outbox: Mutex::new(outbox) });
-        Ok(Self { reader, inbox: BytesMut::new(), reads: 0, shared, credit: [WINDOW_BYTES; 2] })
+        Ok(Self {
+            reader,
+            inbox: BytesMut::new(),
+            signs: Arc::default(),
+            shared,
+            credit: [WINDOW_BYTES; 2],
+        })
     }
 
     /// Sends heartbeats from a thread, since starting a process can block the daemon for seconds.
@@ -97,7 +105,7 @@ impl Link {
                 if order.is_some() || !ready!(self.reader.poll_read(cx, &mut self.inbox)) {
                     return Poll::Ready(Ok(order));
                 }
-                self.reads += 1;
+                self.signs.reads.fetch_add(1, Relaxed);
             }
         })
         .await

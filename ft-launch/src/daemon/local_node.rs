@@ -15,8 +15,10 @@ use ulfm_control::protocol::{Command, Exit, Injection, Member, Order, Report, Se
 use ulfm_control::rank_protocol::{FromRank, ToRank, Trigger, Welcome};
 use ulfm_core::environment::{BootstrapInfo, Origin};
 use ulfm_core::id::ProcId;
+use ulfm_pmi::message::ToServer;
 
 use super::broker::ConnectionBroker;
+use super::hosting::{Hosting, HostingEvent};
 use super::input::Input;
 use super::link::Link;
 use super::network::{Network, NetworkEvent};
@@ -24,13 +26,15 @@ use super::notifier::FailureNotifier;
 use super::process::Process;
 use super::slots::Slots;
 use super::starter::{self, Starter};
+use crate::mpi_choice::NO_ULFM;
 use crate::{procfs, program};
 
-/// The event loop waits on the three public fields.
+/// The event loop waits on the public fields.
 pub struct LocalNode<'a> {
     pub link: &'a mut Link,
     pub input: Input,
     pub network: Network,
+    pub hosting: Hosting,
     broker: ConnectionBroker,
     settings: Settings,
     slots: Slots,
@@ -46,7 +50,7 @@ pub struct LocalNode<'a> {
 
 impl<'a> LocalNode<'a> {
     /// Acquires all that a daemon must have before it can say that it is ready.
-    pub fn new(
+    pub async fn new(
         settings: Settings,
         link: &'a mut Link,
         wake_queue: UnboundedSender<ProcId>,
@@ -58,6 +62,8 @@ impl<'a> LocalNode<'a> {
         let (slots, input) = (Slots::new(starter::create_segment()?), Input::new()?);
         let network = Network::new(settings.uses_tcp())?;
         let starter = Starter::new(&settings, slots.segment.as_fd())?;
+        let mut hosting = Hosting::new(&settings, starter.min_fd)?;
+        hosting.await_server().await?;
         if settings.heartbeat_timeout.is_some() {
             link.start_heartbeats(beat_interval(settings.heartbeat_timeout))?;
         }
@@ -65,8 +71,9 @@ impl<'a> LocalNode<'a> {
             link,
             input,
             network,
+            hosting,
             broker: ConnectionBroker::default(),
-            notifier: FailureNotifier::new(slots.segment.clone(), settings.hosts.len()),
+            notifier: FailureNotifier::new(slots.segment.clone(), &settings),
             settings,
             slots,
             starter,
@@ -99,7 +106,7 @@ impl<'a> LocalNode<'a> {
     }
 
     pub fn take_if_exited(&mut self, id: ProcId) -> Option<(Process, Exit)> {
-        let exit = self.processes.get(&id)?.poll_exit()?;
+        let exit = self.processes.get_mut(&id)?.poll_exit()?;
         Some((self.processes.remove(&id)?, exit))
     }
 
@@ -111,7 +118,7 @@ impl<'a> LocalNode<'a> {
             self.link.report(Report::Sizes(id, self.slots.segment.slot(slot).sizes.take()));
         }
         self.awaiting_credit.retain(|&other| other != id);
-        self.slots.vacate(id);
+        self.release(id);
     }
 
     pub fn kill_all(&self) {
@@ -129,6 +136,45 @@ impl<'a> LocalNode<'a> {
                     process.take_connections(&mut self.broker);
                 }
             }
+        }
+    }
+
+    /// Passes on what another MPI's server has to say.
+    pub fn handle_hosting_events(&mut self) {
+        while let Some(event) = self.hosting.next_event() {
+            match event {
+                HostingEvent::Response(id, line) => {
+                    self.process(id).into_iter().for_each(|it| it.respond(&line))
+                }
+                HostingEvent::Said(id, report) => {
+                    self.process(id).into_iter().for_each(|it| it.say(report.clone()))
+                }
+                HostingEvent::Report(report) => self.link.report(report),
+                HostingEvent::Joined(id) => {
+                    let Some(process) = self.processes.get_mut(&id) else { continue };
+                    let pid = process.join_hosted(self.starter.min_fd);
+                    // Behind a script, the launcher could not tell the version.
+                    if self.settings.is_mpi_uncertain
+                        && self.settings.mpi.has_ulfm()
+                        && procfs::has_mapped(pid, &["libopen-rte"])
+                    {
+                        self.link.report(Report::WrongMpi(NO_ULFM.into()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Has another MPI's server take in what a process has sent. If the process `is_dead`, no more
+    /// will come.
+    fn serve(&mut self, id: ProcId, is_dead: bool) {
+        if let Some(process) = self.processes.get_mut(&id).filter(|_| self.settings.mpi.is_hosted())
+        {
+            self.hosting.handle_input(id, process.pmi_input(is_dead));
+            if is_dead {
+                self.hosting.drain();
+            }
+            self.handle_hosting_events();
         }
     }
 
@@ -178,7 +224,10 @@ impl NodeIo for LocalNode<'_> {
             Order::HostLost(host) => {
                 self.slots.segment.mark_host_lost(host);
                 self.network.forget(host);
+                self.hosting.send(ToServer::HostLost(host));
             }
+            Order::World(world) => self.hosting.add_world(world),
+            Order::Reply(call, reply) => self.hosting.send(ToServer::Reply(call, reply)),
             Order::InjectNode(action) => self.inject_into_node(action),
             Order::Credit(stream, bytes) => {
                 self.link.grant(stream, bytes);
@@ -198,6 +247,7 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn release(&mut self, id: ProcId) {
+        self.hosting.handle_exit(id);
         self.slots.vacate(id);
     }
 
@@ -206,14 +256,22 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn start(&mut self, file: &Path, command: &Command, member: &Member) -> Result<i32, String> {
-        let started =
-            self.starter.start(file, command, member, &self.slots.segment, &self.input)?;
+        let variables = self.hosting.take_variables(member.id, command)?;
+        let started = self.starter.start(
+            file,
+            command,
+            member,
+            &self.slots.segment,
+            &self.input,
+            variables,
+        )?;
         let (id, pid) = (member.id, started.pid);
         tracing::debug!(%id, pid = pid.as_raw_pid(), "started");
         self.leaders.insert(pid, id);
         let (slot, notifier) = (self.slots.slot_of(id), self.notifier.clone());
-        self.processes
-            .insert(id, Process::new(id, slot, notifier, started, self.wake_queue.clone()));
+        let process =
+            Process::new(id, slot, notifier, started, &self.settings, self.wake_queue.clone());
+        self.processes.insert(id, process);
         Ok(pid.as_raw_pid())
     }
 
@@ -224,11 +282,11 @@ impl NodeIo for LocalNode<'_> {
         origin: Option<&Origin>,
         triggers: Vec<Trigger>,
     ) {
-        let Some(process) = self.processes.get_mut(&me) else { return };
+        let Some(process) = self.processes.get(&me) else { return };
         // Under the lock, the set of the dead and the count of announcements match.
         let log = self.notifier.lock();
         let (world, origin, dead) = (world.clone(), origin.cloned(), log.announced.clone());
-        process.send(&ToRank::Welcome(Welcome {
+        let welcome = Welcome {
             bootstrap: BootstrapInfo { me, world, origin, dead },
             slot: process.slot,
             deaths_announced: self.slots.segment.deaths_announced(),
@@ -239,16 +297,21 @@ impl NodeIo for LocalNode<'_> {
             heartbeat_interval: rank_beat_interval(self.settings.heartbeat_timeout),
             triggers,
             daemon_pid: getpid().as_raw_pid(),
-        }));
+        };
+        drop(log);
+        self.tell(me, ToRank::Welcome(welcome));
     }
 
     fn tell(&mut self, id: ProcId, message: ToRank) {
-        if let Some(process) = self.process(id) {
+        if self.settings.mpi.is_hosted() {
+            self.hosting.send(ToServer::Tell(id, message));
+        } else if let Some(process) = self.process(id) {
             process.send(&message);
         }
     }
 
     fn take_messages(&mut self, id: ProcId) -> Vec<Report> {
+        self.serve(id, false);
         let mut messages = Vec::new();
         while let Some(process) = self.processes.get_mut(&id)
             && let Some(message) = process.next_message(self.link, self.starter.min_fd)
@@ -262,12 +325,16 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn take_last_messages(&mut self, id: ProcId) -> Vec<Report> {
+        self.serve(id, true);
         let Some(process) = self.processes.get_mut(&id) else { return Vec::new() };
         process.last_messages(self.link, self.starter.min_fd)
     }
 
     fn announce(&mut self, ended: Vec<ProcId>) {
-        self.notifier.announce(ended);
+        let news = self.notifier.announce(ended);
+        if self.settings.mpi.is_hosted() && !news.is_empty() {
+            self.hosting.send(ToServer::Died(news));
+        }
         self.broker.disconnect(&self.notifier.lock().announced);
     }
 
@@ -279,6 +346,31 @@ impl NodeIo for LocalNode<'_> {
         self.processes.get(&id).is_none_or(|process| process.shared().life.is_dead())
     }
 
+    fn is_dying(&self, id: ProcId) -> bool {
+        self.processes
+            .get(&id)
+            .is_some_and(|it| it.has_died() || it.group.stats().any(|stat| stat.is_dying()))
+    }
+
+    fn clear(&mut self, generation: Range<u64>) {
+        // That closes the connections which wait for them.
+        self.announce(generation.map(ProcId).filter(|_| !self.settings.mpi.is_hosted()).collect());
+        self.hosting.clear();
+        self.network.unplaced.clear();
+        match Input::new() {
+            Ok(input) => self.input = input,
+            Err(cause) => self.link.report(Report::Unfit(format!("cannot make a pipe: {cause}"))),
+        }
+    }
+
+    fn server_heartbeats(&self) -> Option<u64> {
+        self.hosting.server_heartbeats()
+    }
+
+    fn kill_server(&mut self) {
+        self.hosting.kill_server();
+    }
+
     fn kill(&mut self, id: ProcId) {
         if let Some(process) = self.process(id) {
             process.kill();
@@ -286,11 +378,14 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn fence(&mut self, id: ProcId) {
-        if let Some(process) = self.process(id) {
-            if process.has_died() {
-                process.group.note_crash();
-            }
-            process.group.signal(Signal::KILL);
+        if let Some(process) = self.processes.get_mut(&id) {
+            // A wrapped program's status can be read from the moment that it starts to exit.
+            let is_dying =
+                |stat: procfs::Stat| stat.pid != process.group.leader() && stat.is_dying();
+            let has_died = process.has_died()
+                || (!self.settings.notifies() && process.group.stats().any(is_dying));
+            process.group.fence(has_died);
+            process.wake();
         }
     }
 
@@ -318,9 +413,14 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn find_stopped(&self, ids: &[ProcId]) -> Vec<ProcId> {
-        let stopped = procfs::processes().filter(|stat| stat.is_stopped());
-        let groups: HashSet<_> = stopped.filter_map(|stat| stat.group).collect();
+        // Reading all of `/proc` several times a second would disturb a job for its whole life.
         let processes = ids.iter().filter_map(|id| self.processes.get(id));
-        processes.filter(|it| groups.contains(&it.group.leader())).map(|it| it.id).collect()
+        let (known, unknown): (Vec<_>, Vec<_>) = processes.partition(|it| it.is_identified());
+        let all = (!unknown.is_empty()).then(procfs::processes).into_iter().flatten();
+        let groups: HashSet<_> =
+            all.filter(|stat| stat.is_stopped()).filter_map(|stat| stat.group).collect();
+        let known = known.into_iter().filter(|it| it.group.stats().any(|stat| stat.is_stopped()));
+        let unknown = unknown.into_iter().filter(|it| groups.contains(&it.group.leader()));
+        known.chain(unknown).map(|it| it.id).collect()
     }
 }

@@ -1,7 +1,9 @@
 //! The node daemon: the event loop around a [`NodeAgent`], which makes every decision.
 
 mod broker;
+mod hosting;
 mod input;
+mod lifeline;
 mod link;
 mod local_node;
 mod network;
@@ -12,21 +14,27 @@ mod process_group;
 mod slots;
 mod starter;
 mod supervisor;
+mod watchdog;
 
 use std::future::poll_fn;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::Instant;
+use ulfm_control::liveness::{beat_interval, watchdog_time};
+use ulfm_control::mode::OnFailure;
 use ulfm_control::node::{LeaseExpired, NodeAgent};
 use ulfm_control::protocol::{Exit, Order, Report};
 use ulfm_core::id::ProcId;
 
+pub use self::hosting::{PMIX_SUBCOMMAND, remove_leftovers};
 use self::link::Link;
 use self::local_node::LocalNode;
 use self::process::Process;
-pub use self::supervisor::{DAEMON_SUBCOMMAND, SUPERVISOR_SUBCOMMAND, run_supervisor};
+pub use self::supervisor::{DAEMON_SUBCOMMAND, EXIT_FENCED, SUPERVISOR_SUBCOMMAND, run_supervisor};
 use crate::clock::alarm;
 use crate::signals;
 
@@ -36,8 +44,9 @@ pub fn run_daemon() -> io::Result<()> {
     // The supervisor's mask is inherited, and must not reach the ranks.
     signals::unblock_all();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve());
-    process_group::end_descendants();
+    let (began, result) = (SystemTime::now(), runtime.block_on(serve()));
+    process_group::end_descendants(None);
+    remove_leftovers(began);
     result
 }
 
@@ -50,7 +59,14 @@ async fn serve() -> io::Result<()> {
     };
     let (wake_queue, woken) = mpsc::unbounded_channel();
     let agent = NodeAgent::new(&settings, Default::default());
-    let cause = match LocalNode::new(settings, &mut link, wake_queue) {
+    let lease = settings.launcher_timeout.filter(|_| settings.on_failure == OnFailure::Restart);
+    let (signs, interval) = (link.signs.clone(), beat_interval(settings.heartbeat_timeout));
+    let start_watchdog = |node| match lease {
+        Some(lease) => watchdog::start(signs, watchdog_time(lease), interval).map(|()| node),
+        None => Ok(node),
+    };
+    let cause = match LocalNode::new(settings, &mut link, wake_queue).await.and_then(start_watchdog)
+    {
         Ok(node) => {
             node.link.report(Report::Ready);
             let mut daemon =
@@ -96,6 +112,7 @@ impl Daemon<'_> {
                 Some(id) = self.woken.recv() => self.poll_process(id),
                 _ = child_exited.recv() => self.reap(),
                 () = poll_fn(|cx| node.input.poll_taken(cx)) => node.link.report(Report::InputTaken),
+                () = poll_fn(|cx| node.hosting.poll(cx)) => {}
                 Some(event) = node.network.events.recv() => node.handle_network_event(event),
                 () = alarm(timeout) => self.handle_timeout()?,
                 // If both are waiting, SIGCONT is taken to be the later.
@@ -118,6 +135,11 @@ impl Daemon<'_> {
     async fn finish_turn(&mut self) -> io::Result<()> {
         while let Some(order) = self.node.link.next_order()? {
             self.agent.handle_order(&mut self.node, order);
+        }
+        self.node.link.signs.is_paused.store(self.agent.is_paused(), Relaxed);
+        self.node.handle_hosting_events();
+        if self.node.hosting.take_server_loss() {
+            self.agent.handle_server_loss(&mut self.node);
         }
         for _ in 0..self.woken.len() {
             let Ok(id) = self.woken.try_recv() else { break };
@@ -142,11 +164,12 @@ impl Daemon<'_> {
     }
 
     fn can_start(&self) -> bool {
-        self.agent.can_start() && !self.node.link.is_overdrawn()
+        self.agent.can_start() && !self.node.link.is_overdrawn() && self.node.hosting.is_ready()
     }
 
     fn handle_timeout(&mut self) -> io::Result<()> {
-        let (now, launcher_beats) = (self.epoch.elapsed(), self.node.link.reads);
+        let (now, launcher_beats) =
+            (self.epoch.elapsed(), self.node.link.signs.reads.load(Relaxed));
         let lease = self.agent.handle_timeout(&mut self.node, now, launcher_beats);
         lease.map_err(|LeaseExpired(time)| {
             let time = humantime::format_duration(time);
@@ -170,6 +193,7 @@ impl Daemon<'_> {
     fn reap(&mut self) {
         while let Ok(Some(child)) = process_group::exited_child() {
             let Some(id) = self.node.take_leader(child) else {
+                self.node.hosting.note_reaped(child);
                 process_group::reap(child);
                 continue;
             };

@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ulfm_control::protocol::Settings;
 use ulfm_core::RangeSet;
 use ulfm_core::id::ProcId;
 use ulfm_runtime::segment::Segment;
@@ -16,6 +17,7 @@ pub struct FailureNotifier {
     log: Arc<Mutex<DeathLog>>,
     /// With other hosts the launcher is told first. Otherwise a survivor on another host could
     /// react to a death, and its report reach the launcher ahead of the report of that death.
+    /// Where a death ends the generation, only the launcher is told.
     pub tells_launcher_first: bool,
 }
 
@@ -28,8 +30,9 @@ pub struct DeathLog {
 }
 
 impl FailureNotifier {
-    pub fn new(segment: Arc<Segment>, hosts: usize) -> Self {
-        Self { segment, log: Arc::default(), tells_launcher_first: hosts > 1 }
+    pub fn new(segment: Arc<Segment>, settings: &Settings) -> Self {
+        let tells_launcher_first = settings.hosts.len() > 1 || !settings.notifies();
+        Self { segment, log: Arc::default(), tells_launcher_first }
     }
 
     /// No thread can announce a death while the caller holds this lock.
@@ -42,9 +45,9 @@ impl FailureNotifier {
         announced.contains(one.0) || announced.contains(other.0)
     }
 
-    /// Announces those of `dead` that have not been announced.
-    pub fn announce(&self, dead: Vec<ProcId>) {
-        self.announce_in(&mut self.lock(), dead);
+    /// Announces those of `dead` that have not been announced, and gives them.
+    pub fn announce(&self, dead: Vec<ProcId>) -> Vec<ProcId> {
+        self.announce_in(&mut self.lock(), dead)
     }
 
     /// Gives those that had not been announced.

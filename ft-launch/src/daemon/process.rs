@@ -1,6 +1,7 @@
 //! One running rank, as its daemon sees it.
 
 use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, JoinHandle};
@@ -8,9 +9,10 @@ use std::thread::{self, JoinHandle};
 use bytes::BytesMut;
 use rustix::process::{Pid, Signal};
 use tokio::sync::mpsc::UnboundedSender;
-use ulfm_control::protocol::{Exit, Report, Stream};
+use ulfm_control::protocol::{Exit, Report, Settings, Stream};
 use ulfm_control::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, ToRank};
 use ulfm_core::codec;
+use ulfm_core::environment::Notice;
 use ulfm_core::id::ProcId;
 use ulfm_runtime::segment::Slot;
 
@@ -25,6 +27,9 @@ use crate::procfs::Stat;
 use crate::wire::{Source, put_frame, take_frame};
 
 const WATCHER_STACK_BYTES: usize = 64 << 10;
+
+/// The most PMI-1 responses that a rank may leave unread, in bytes.
+const MAX_UNREAD_BYTES: usize = 1 << 20;
 
 struct Joined {
     /// The process and its progress thread, if `/proc` shows them.
@@ -49,6 +54,11 @@ pub struct Process {
     outputs: [Lines; 2],
     broker_socket: Option<Source>,
     joined: Option<Joined>,
+    /// Whether it uses another MPI. Its socket, if it has one, then carries PMI-1.
+    is_hosted: bool,
+    /// What it has said through that MPI's server. The daemon takes these in its next turn.
+    said: VecDeque<Report>,
+    _lifeline: Option<OwnedFd>,
 }
 
 impl Process {
@@ -57,21 +67,25 @@ impl Process {
         slot: usize,
         notifier: FailureNotifier,
         started: Started,
+        settings: &Settings,
         queue: UnboundedSender<ProcId>,
     ) -> Self {
         let process = Self {
             id,
             notifier,
             slot,
-            group: ProcessGroup::new(started.pid),
+            group: ProcessGroup::new(started.pid, !settings.notifies()),
             keyed_waker: KeyedWaker::new(id, queue),
-            socket: Some(started.socket),
+            socket: started.socket,
             inbox: BytesMut::new(),
             outbox: BytesMut::new(),
             mail: VecDeque::new(),
             outputs: started.outputs,
             broker_socket: started.broker_socket,
             joined: None,
+            is_hosted: settings.mpi.is_hosted(),
+            said: VecDeque::new(),
+            _lifeline: started.lifeline,
         };
         process.wake();
         process
@@ -105,6 +119,54 @@ impl Process {
             }
             self.flush();
         }
+    }
+
+    /// What has been read from its PMI-1 socket. If it `is_dead`, that is all that it wrote.
+    pub fn pmi_input(&mut self, is_dead: bool) -> &mut BytesMut {
+        if let Some(socket) = self.socket.as_ref().filter(|_| is_dead) {
+            socket.drain(&mut self.inbox);
+        }
+        &mut self.inbox
+    }
+
+    pub fn respond(&mut self, line: &str) {
+        if self.outbox.len() > MAX_UNREAD_BYTES {
+            self.say(Report::Garbled(self.id, "it reads no PMI response".into()));
+        } else if self.socket.is_some() {
+            self.outbox.extend_from_slice(line.as_bytes());
+            self.flush();
+        }
+    }
+
+    /// It has connected to another MPI's server. Gives the process that has.
+    pub fn join_hosted(&mut self, min_fd: MinFd) -> Pid {
+        let pid = self.group.find_mpi_process();
+        self.group.identify(pid.as_raw_pid(), min_fd);
+        self.joined = Some(Joined { progress_thread: None, watcher: None });
+        self.say(Report::FromRank(
+            self.id,
+            FromRank::Hello { pid: pid.as_raw_pid(), progress_tid: 0 },
+        ));
+        pid
+    }
+
+    /// Queues what it has said through another MPI's server.
+    pub fn say(&mut self, report: Report) {
+        match report {
+            Report::FromRank(_, FromRank::Notice(Notice::Finalized { .. })) => {
+                self.group.forget_wrapped();
+                self.joined = None;
+            }
+            Report::Garbled(..) => self.socket = None,
+            _ => {}
+        }
+        self.said.push_back(report);
+        self.wake();
+    }
+
+    /// Whether the daemon knows which process runs the program.
+    pub fn is_identified(&self) -> bool {
+        self.joined.is_some()
     }
 
     fn flush(&mut self) {
@@ -146,6 +208,13 @@ impl Process {
     /// The next message that has been read, as a report.
     pub fn next_message(&mut self, link: &mut Link, min_fd: MinFd) -> Option<Report> {
         let garbled = |cause: String| Report::Garbled(self.id, cause);
+        if self.is_hosted {
+            let report = self.said.pop_front()?;
+            if let Report::FromRank(_, FromRank::PrintOnce { .. }) = report {
+                self.drain_output(Stream::Stdout, link);
+            }
+            return Some(report);
+        }
         self.socket.as_ref()?;
         let report = match take_frame(&mut self.inbox, MAX_MESSAGE_BYTES).transpose()? {
             Ok(frame) if frame.is_empty() => Report::WrongVersion(self.id),
@@ -219,8 +288,9 @@ impl Process {
             .is_some_and(|it| it.is_runnable())
     }
 
-    pub fn poll_exit(&self) -> Option<Exit> {
-        self.group.poll_exit(&mut Context::from_waker(&self.waker()))
+    pub fn poll_exit(&mut self) -> Option<Exit> {
+        let waker = self.waker();
+        self.group.poll_exit(&mut Context::from_waker(&waker))
     }
 
     /// Sends the last output of a process that has exited, and ends its watcher.

@@ -3,15 +3,21 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::pin::Pin;
 use std::process::ExitStatus;
 use std::task::Context;
+use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use tokio::time::{Sleep, sleep};
 use ulfm_control::protocol::Exit;
 
 use super::starter::MinFd;
 use crate::procfs::{self, Stat};
 use crate::wire::Source;
+
+/// How long a wrapper may take to pass on the status of a program that it has reaped.
+const WRAPPER_GRACE: Duration = Duration::from_secs(1);
 
 /// The daemon's child, which leads a process group, and under a wrapper the process that joined.
 pub struct ProcessGroup {
@@ -19,6 +25,12 @@ pub struct ProcessGroup {
     /// Set once the leader is reaped. The kernel may then reuse its process id and its group's id.
     leader_exit: Option<Exit>,
     wrapped: Option<Wrapped>,
+    /// Whether the job must tell a death by signal from the program's own exit.
+    needs_status: bool,
+    /// When the wrapper of a dead program is killed.
+    grace: Option<Pin<Box<Sleep>>>,
+    /// Whether the leader itself has joined, and so is no wrapper.
+    is_direct: bool,
 }
 
 /// A process that joined from under a wrapper.
@@ -30,8 +42,15 @@ struct Wrapped {
 }
 
 impl ProcessGroup {
-    pub fn new(leader: Pid) -> Self {
-        Self { leader, leader_exit: None, wrapped: None }
+    pub fn new(leader: Pid, needs_status: bool) -> Self {
+        Self {
+            leader,
+            leader_exit: None,
+            wrapped: None,
+            needs_status,
+            grace: None,
+            is_direct: false,
+        }
     }
 
     pub fn leader(&self) -> Pid {
@@ -41,7 +60,8 @@ impl ProcessGroup {
     /// Notes the process that says it has joined, and gives its id if it is in this group.
     pub fn identify(&mut self, claimed: i32, min_fd: MinFd) -> Option<Pid> {
         let claimed = procfs::positive_pid(claimed);
-        if claimed == Some(self.leader) {
+        self.is_direct = claimed == Some(self.leader);
+        if self.is_direct {
             return claimed;
         }
         let handle = claimed.and_then(|pid| {
@@ -52,6 +72,32 @@ impl ProcessGroup {
         });
         self.wrapped = Some(Wrapped { handle, exit: None });
         self.handle().map(|(pid, _)| *pid)
+    }
+
+    /// The process that has just connected to the server of another MPI, which does not say. It is
+    /// the leader, unless that has not loaded an MPI and a descendant has.
+    pub fn find_mpi_process(&self) -> Pid {
+        let has_mpi = |pid| procfs::has_mapped(pid, &["libmpi", "libpmi"]);
+        let is_ours = |stat: &Stat| {
+            stat.lineage().any(|it| it.pid == self.leader || it.group == Some(self.leader))
+        };
+        if has_mpi(self.leader) {
+            return self.leader;
+        }
+        let session = process::getsid(None).ok();
+        let mut family = procfs::processes().filter(|it| it.session == session && is_ours(it));
+        family.find(|it| has_mpi(it.pid)).map_or(self.leader, |it| it.pid)
+    }
+
+    /// The wrapped program has finalized. Its wrapper goes on as the rank, and may run another.
+    pub fn forget_wrapped(&mut self) {
+        self.wrapped = None;
+    }
+
+    /// The leader and the process that joined, as far as they are left.
+    pub fn stats(&self) -> impl Iterator<Item = Stat> {
+        let leader = self.leader_exit.is_none().then_some(self.leader);
+        leader.into_iter().chain(self.handle().map(|(pid, _)| *pid)).filter_map(Stat::of_process)
     }
 
     fn handle(&self) -> Option<&(Pid, Source)> {
@@ -70,12 +116,18 @@ impl ProcessGroup {
         }
     }
 
-    /// The process that joined has died unfinalized. Call it before killing the wrapper.
-    pub fn note_crash(&mut self) {
+    /// Kills what is left of a rank that has not finalized. If the process that joined `has_died`,
+    /// its own status is the one to report.
+    pub fn fence(&mut self, has_died: bool) {
         let exit = self.wrapped_exit();
-        if let Some(wrapped) = &mut self.wrapped {
+        if let Some(wrapped) = self.wrapped.as_mut().filter(|_| has_died) {
             wrapped.exit = Some(exit);
+            if self.needs_status && exit == Exit::Unknown {
+                self.grace = Some(Box::pin(sleep(WRAPPER_GRACE)));
+                return;
+            }
         }
+        self.signal(Signal::KILL);
     }
 
     fn wrapped_exit(&self) -> Exit {
@@ -98,17 +150,30 @@ impl ProcessGroup {
     }
 
     /// How the rank ended, once both the leader and the process that joined have exited.
-    pub fn poll_exit(&self, cx: &mut Context<'_>) -> Option<Exit> {
+    pub fn poll_exit(&mut self, cx: &mut Context<'_>) -> Option<Exit> {
+        if self.grace.take_if(|grace| grace.as_mut().poll(cx).is_ready()).is_some() {
+            self.signal(Signal::KILL);
+        }
         let leader_exit = self.leader_exit?;
         if self.handle().is_some() && !self.poll_wrapped_exited(cx) {
             return None;
         }
+        let passed_on = match leader_exit {
+            // So a shell passes on a death by signal.
+            Exit::Code(code @ 129..=159) if self.needs_status && !self.is_direct => {
+                Exit::Signal((code - 128).into())
+            }
+            exit => exit,
+        };
         Some(match self.wrapped.as_ref().and_then(|wrapped| wrapped.exit) {
-            None => leader_exit,
-            Some(Exit::Unknown) => match self.wrapped_exit() {
+            None => passed_on,
+            Some(Exit::Unknown) => match (self.wrapped_exit(), leader_exit) {
                 // A SIGKILL of the wrapper is the daemon's own doing, and says nothing.
-                Exit::Unknown if leader_exit != Exit::Signal(libc::SIGKILL) => leader_exit,
-                exit => exit,
+                (Exit::Unknown, Exit::Signal(libc::SIGKILL)) => Exit::Unknown,
+                // Nor does the success of a script's last command.
+                (Exit::Unknown, Exit::Code(0)) if self.needs_status => Exit::Unknown,
+                (Exit::Unknown, _) => passed_on,
+                (exit, _) => exit,
             },
             Some(exit) => exit,
         })
@@ -162,12 +227,14 @@ pub fn reap(child: Pid) -> Exit {
     }
 }
 
-/// Kills and reaps every descendant of the daemon. As a subreaper it inherits each orphan, also one
+/// Kills and reaps every descendant of the daemon but `spared`. As a subreaper it inherits each orphan, also one
 /// that left its group, and a child's id is safe to signal until it is reaped.
-pub fn end_descendants() {
+pub fn end_descendants(spared: Option<Pid>) {
     let me = Some(process::getpid());
     while exited_child().is_ok() {
-        let children = procfs::processes().filter(|stat| stat.parent == me).map(|stat| stat.pid);
+        let children = procfs::processes()
+            .filter(|stat| stat.parent == me && Some(stat.pid) != spared)
+            .map(|stat| stat.pid);
         let killed: Vec<_> =
             children.filter(|&child| process::kill_process(child, Signal::KILL).is_ok()).collect();
         if killed.is_empty() {

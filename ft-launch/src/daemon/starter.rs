@@ -3,8 +3,8 @@
 //! It uses `posix_spawn`, which is fast but runs none of our code in the child. So whatever the
 //! child should inherit is put in force on the daemon for the moment of the call.
 
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -15,11 +15,15 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use ulfm_control::fault::ENV_FAULT;
+use ulfm_control::mode::Mpi;
 use ulfm_control::protocol::{Binding, Command, Member, Settings};
-use ulfm_runtime::handoff::{ENV_CONTROL, Handoff};
+use ulfm_pmi::pmi1;
+use ulfm_runtime::handoff::{ENV_CONTROL, ENV_MPI, Handoff};
 use ulfm_runtime::segment::{MAX_PROCESSES, Segment};
 
+use super::hosting::RankVariables;
 use super::input::Input;
+use super::lifeline::Lifeline;
 use super::output::Lines;
 use crate::wire::Source;
 
@@ -27,8 +31,20 @@ use crate::wire::Source;
 /// `/proc` must stay readable when the rest have run out.
 const LOW_DESCRIPTORS: RawFd = 16;
 
-/// A socket, two pipes, the broker's socket if the job uses TCP, and a pidfd under a wrapper.
-const DESCRIPTORS_PER_PROCESS: u64 = 5;
+/// A socket, two pipes, the broker's socket if the job uses TCP, a pidfd under a wrapper, and a
+/// lifeline.
+const DESCRIPTORS_PER_PROCESS: u64 = 6;
+
+/// What an outer launcher or a site may have set, and would lead another MPI's ranks away from ours.
+const OTHER_LAUNCHERS: [&str; 7] = [
+    ENV_CONTROL,
+    "PMI_FD",
+    "PMI_PORT",
+    "PMI_SIZE",
+    "PMI_SPAWNED",
+    "I_MPI_PMI_LIBRARY",
+    "OMPI_PARENT_PORT",
+];
 
 /// The lowest number for a long-lived descriptor, so that the lower ones stay free.
 #[derive(Clone, Copy)]
@@ -48,7 +64,9 @@ impl MinFd {
 /// The daemon's ends of a process that has just started.
 pub struct Started {
     pub pid: Pid,
-    pub socket: Source,
+    /// A rank that speaks PMIx has none.
+    pub socket: Option<Source>,
+    pub lifeline: Option<OwnedFd>,
     pub outputs: [Lines; 2],
     pub broker_socket: Option<Source>,
 }
@@ -57,7 +75,7 @@ pub struct Starter {
     user_limit: Rlimit,
     own_limit: Rlimit,
     pub min_fd: MinFd,
-    uses_tcp: bool,
+    settings: Settings,
     /// The daemon's own affinity, and the processors to bind to, if ranks are bound.
     binding: Option<(CpuSet, Vec<usize>)>,
 }
@@ -81,7 +99,7 @@ impl Starter {
             Binding::None => None,
             Binding::Core => Some(sched_getaffinity(None).map(|set| (set, cores(&set)))?),
         };
-        Ok(Self { user_limit, own_limit, min_fd, uses_tcp: settings.uses_tcp(), binding })
+        Ok(Self { user_limit, own_limit, min_fd, settings: settings.clone(), binding })
     }
 
     /// Starts `member` in a process group of its own.
@@ -92,33 +110,51 @@ impl Starter {
         member: &Member,
         segment: &Segment,
         input: &Input,
+        variables: RankVariables,
     ) -> Result<Started, String> {
         let attempt = || {
-            let (ours, theirs) = UnixStream::pair()?;
-            let socket = Source::new(self.min_fd.lift(ours)?)?;
+            let Settings { mpi, .. } = &self.settings;
+            let mut child = std::process::Command::new(file);
+            set_environment(&mut child, &self.settings, command, &variables.defaults);
+            child.envs(variables.fixed);
+            let has_socket = !matches!(mpi, Mpi::Pmix { .. });
+            let (socket, their_socket) =
+                has_socket.then(|| self.socket(SocketType::STREAM)).transpose()?.unzip();
+            let has_broker = self.settings.uses_tcp() && !mpi.is_hosted();
+            let broker_socket =
+                has_broker.then(|| self.socket(SocketType::SEQPACKET)).transpose()?;
+            let (broker_socket, their_broker_socket) = broker_socket.unzip();
+            match (mpi, &their_socket) {
+                (Mpi::Embedded, Some(theirs)) => {
+                    let broker = their_broker_socket.as_ref().map(AsFd::as_fd);
+                    let handoff = Handoff::new(theirs.as_fd(), segment.as_fd(), broker)?;
+                    child.env(ENV_CONTROL, handoff.to_string()).env_remove(ENV_MPI)
+                }
+                (_, Some(theirs)) => child
+                    .env(ENV_MPI, mpi.word())
+                    .env(pmi1::ENV_SOCKET, theirs.as_raw_fd().to_string()),
+                (_, None) => child.env(ENV_MPI, mpi.word()),
+            };
+            if mpi.is_hosted() && mpi.has_ulfm() {
+                ignore_broken_pipes(&mut child);
+            }
             let (stdout, their_stdout) = self.output_pipe()?;
             let (stderr, their_stderr) = self.output_pipe()?;
             let stdin = member.reads_input.then(|| input.reader.try_clone()).transpose()?;
-            rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
-            let broker_socket = self.uses_tcp.then(|| self.broker_socket()).transpose()?;
-            let (broker_socket, their_broker_socket) = broker_socket.unzip();
-            let their_broker_socket = their_broker_socket.as_ref().map(AsFd::as_fd);
-            let handoff = Handoff::new(theirs.as_fd(), segment.as_fd(), their_broker_socket)?;
-            let mut child = std::process::Command::new(file);
             child
                 .args(&command.args)
                 .current_dir(&command.directory)
-                .env_remove(ENV_FAULT)
-                .envs(&command.env)
                 .env("ULFM_RANK", member.rank.to_string())
                 .env("ULFM_SIZE", member.size.to_string())
-                .env(ENV_CONTROL, handoff.to_string())
                 .stdin(stdin.map_or(Stdio::null(), Stdio::from))
                 .stdout(their_stdout)
                 .stderr(their_stderr)
                 .process_group(0);
+            let has_lifeline = mpi.is_hosted() || self.settings.may_restart();
+            let lifeline = has_lifeline.then(|| Lifeline::new(self.min_fd)).transpose()?;
             let pid = self.spawn(&mut child, member.core)?;
-            Ok(Started { pid, socket, outputs: [stdout, stderr], broker_socket })
+            let lifeline = lifeline.map(|lifeline| lifeline.attach(pid));
+            Ok(Started { pid, socket, lifeline, outputs: [stdout, stderr], broker_socket })
         };
         attempt().map_err(|cause| self.explain(file, &cause))
     }
@@ -144,9 +180,10 @@ impl Starter {
         Ok((Lines::new(Source::new(self.min_fd.lift(reader)?)?), writer))
     }
 
-    fn broker_socket(&self) -> io::Result<(Source, OwnedFd)> {
-        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-        let (ours, theirs) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
+    /// The daemon's end, and the end that the next process inherits.
+    fn socket(&self, kind: SocketType) -> io::Result<(Source, OwnedFd)> {
+        let (ours, theirs) =
+            rustix::net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
         rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;
         Ok((Source::new(self.min_fd.lift(ours)?)?, theirs))
     }
@@ -165,6 +202,47 @@ impl Starter {
         };
         format!("cannot run `{}`: {cause}", file.display())
     }
+}
+
+/// The value that a process which runs `command` gets from the user.
+pub fn inherited_variable(
+    settings: &Settings,
+    command: &Command,
+    name: &OsStr,
+) -> Option<OsString> {
+    command
+        .env
+        .get(name)
+        .or(settings.forwarded_env.get(name))
+        .cloned()
+        .or_else(|| std::env::var_os(name))
+}
+
+/// Gives `child` the user's variables, and those of `defaults` that the user has not set.
+pub fn set_environment(
+    child: &mut std::process::Command,
+    settings: &Settings,
+    command: &Command,
+    defaults: &[(OsString, OsString)],
+) {
+    let unset =
+        defaults.iter().filter(|(name, _)| inherited_variable(settings, command, name).is_none());
+    child.envs(unset.cloned()).envs(&settings.forwarded_env).env_remove(ENV_FAULT);
+    for name in OTHER_LAUNCHERS.into_iter().filter(|_| settings.mpi.is_hosted()) {
+        child.env_remove(name);
+    }
+    child.envs(&command.env);
+}
+
+/// Open MPI writes to a dead peer without `MSG_NOSIGNAL`, which would kill the survivor.
+fn ignore_broken_pipes(child: &mut std::process::Command) {
+    let ignore = || {
+        // SAFETY: `signal` is safe between `fork` and `exec`, and no handler is installed.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { child.pre_exec(ignore) };
 }
 
 /// The processors of `allowed`, with one thread of every core before any second thread.

@@ -6,15 +6,17 @@
 use std::fs::File;
 use std::io;
 use std::process::Command;
+use std::time::SystemTime;
 
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags};
 use ulfm_control::protocol::Exit;
-use ulfm_control::status::{EXIT_FAILURE, signal_status};
+use ulfm_control::status::EXIT_FAILURE;
 use ulfm_control::text::SignalName;
 
-use super::process_group;
+use super::{process_group, remove_leftovers};
+use crate::procfs::Stat;
 use crate::signals;
 
 /// The argument with which this program must call [`run_daemon`](crate::run_daemon).
@@ -23,7 +25,11 @@ pub const DAEMON_SUBCOMMAND: &str = "daemon";
 /// The same for [`run_supervisor`]. Users see it in `ps`, and may send that process signals.
 pub const SUPERVISOR_SUBCOMMAND: &str = "keeper";
 
-/// Runs the daemon of `host`, and gives its status as a shell would. When this returns, no
+/// The supervisor's status if the daemon was killed or stopped, and the supervisor has killed the
+/// ranks. No ssh, srun or shell gives it, so the launcher need not wait for the node's lease.
+pub const EXIT_FENCED: u8 = 86;
+
+/// Runs the daemon of `host`, and gives its exit code or [`EXIT_FENCED`]. When this returns, no
 /// descendant of this process is left.
 pub fn run_supervisor(host: &str) -> io::Result<u8> {
     // SIGTERM often follows a hang-up, and must not come between the daemon's death and the ranks'.
@@ -32,8 +38,9 @@ pub fn run_supervisor(host: &str) -> io::Result<u8> {
     let daemon = std::env::current_exe()
         .and_then(|ulfm| Command::new(ulfm).args([DAEMON_SUBCOMMAND, host]).spawn())
         .map_err(|cause| io::Error::other(format!("cannot run the daemon: {cause}")))?;
-    let status = watch(Pid::from_child(&daemon), &endings);
-    process_group::end_descendants();
+    let (began, status) = (SystemTime::now(), watch(Pid::from_child(&daemon), &endings));
+    process_group::end_descendants(None);
+    remove_leftovers(began);
     status
 }
 
@@ -51,12 +58,13 @@ fn watch(daemon: Pid, endings: &SignalFd) -> io::Result<u8> {
     if !has_exited {
         return match signals::pending_ending().filter(|_| !has_hung_up) {
             Some(signal) => Err(io::Error::other(format!("it got {}", SignalName(signal as i32)))),
+            None if Stat::of_process(daemon).is_some_and(|it| it.is_stopped()) => Ok(EXIT_FENCED),
             None => Ok(0),
         };
     }
     Ok(match process_group::reap(daemon) {
         Exit::Code(code) => code,
-        Exit::Signal(signal) => signal_status(signal),
+        Exit::Signal(_) => EXIT_FENCED,
         Exit::Unknown => EXIT_FAILURE,
     })
 }

@@ -4,12 +4,13 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use ulfm_control::event::Cause;
 
+use crate::daemon::{EXIT_FENCED, remove_leftovers};
 use crate::procfs::{self, Stat, has_exited_within};
 use crate::signals;
 use crate::wire::Source;
@@ -31,6 +32,7 @@ pub struct Child {
     pidfd: Source,
     /// Whether the child is ssh or srun, which only relays the stream of a daemon elsewhere.
     pub is_relay: bool,
+    began: SystemTime,
 }
 
 impl Child {
@@ -58,7 +60,9 @@ impl Child {
         let mut process = command.spawn()?;
         let pidfd = process::pidfd_open(Pid::from_child(&process), PidfdFlags::empty());
         match pidfd.map_err(io::Error::from).and_then(Source::new) {
-            Ok(pidfd) => Ok((Self { process, pidfd, is_relay }, input, output)),
+            Ok(pidfd) => {
+                Ok((Self { process, pidfd, is_relay, began: SystemTime::now() }, input, output))
+            }
             Err(cause) => process.kill().and_then(|()| process.wait()).and(Err(cause)),
         }
     }
@@ -85,8 +89,9 @@ impl Child {
         !self.is_relay && procfs::threads(self.pid()).any(|thread| thread.is_runnable())
     }
 
-    /// Ends the child and whatever it leaves on this machine. Close its input first.
-    pub fn end(mut self) {
+    /// Ends the child and whatever it leaves on this machine. Close its input first. Tells whether
+    /// the host's ranks are then certainly dead.
+    pub fn end(mut self) -> bool {
         if self.is_relay && !has_exited_within(&self.pidfd, RELAY_GRACE) {
             let _ = process::kill_process(self.pid(), Signal::TERM);
             has_exited_within(&self.pidfd, RELAY_GRACE);
@@ -98,8 +103,11 @@ impl Child {
         }
         if self.exit() != Some(Cause::Failed(0)) {
             sweep_session(self.pid(), None, deadline);
+            remove_leftovers(self.began);
         }
+        let is_fenced = !self.is_relay || self.exit() == Some(Cause::Failed(EXIT_FENCED));
         let _ = self.process.try_wait();
+        is_fenced
     }
 }
 

@@ -34,8 +34,10 @@ pub struct DaemonSet {
     has_hung_up: bool,
     /// The user's limit on open files, which the launcher raises for the job's life.
     file_limit: Rlimit,
-    /// Children that are being ended.
-    endings: JoinSet<()>,
+    /// Children that are being ended. Each gives its host if that is then fenced.
+    endings: JoinSet<Option<HostId>>,
+    /// Whether a daemon on another machine kills its ranks when it is cut off.
+    has_leases: bool,
 }
 
 impl DaemonSet {
@@ -71,6 +73,7 @@ impl DaemonSet {
             has_hung_up: false,
             file_limit,
             endings: JoinSet::new(),
+            has_leases: spec.heartbeat_timeout.is_some(),
         }
     }
 
@@ -101,6 +104,9 @@ impl DaemonSet {
                     let Ok(host) = self.woken.try_recv() else { break };
                     self.poll_node(host);
                 }
+            }
+            Some(ended) = self.endings.join_next() => {
+                self.events.extend(ended.ok().flatten().map(|host| (host, NodeEvent::Fenced)));
             }
             () = alarm(self.next_check) => self.check_heartbeats(),
         }
@@ -147,7 +153,10 @@ impl DaemonSet {
     pub fn evict(&mut self, host: HostId) {
         self.monitor.remove(host);
         if let Some(child) = self.nodes[host].take().map(|node| node.child) {
-            self.endings.spawn_blocking(|| child.end());
+            // Without leases there is nothing more to wait for. Such a job restarts only if it
+            // fails in `MPI_Init`.
+            let has_leases = self.has_leases;
+            self.endings.spawn_blocking(move || (child.end() || !has_leases).then_some(host));
         }
     }
 

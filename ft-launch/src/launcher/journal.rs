@@ -1,9 +1,9 @@
 //! Listens to a job: words its events for the console, writes its record, and sums up its outcome.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ulfm_control::event::{Cause, Death, Event, Label, Who};
+use ulfm_control::event::{Cause, Death, Event, Label, Restart, Who};
 use ulfm_control::fault::{Fault, Target, When};
 use ulfm_control::injector::{FiredFault, Injector};
 use ulfm_control::protocol::{Command, Exit};
@@ -12,7 +12,7 @@ use ulfm_core::environment::RepairSummary;
 use ulfm_core::id::ProcId;
 
 use super::console::Console;
-use crate::outcome::{HISTORY_LEN, Outcome, Repair};
+use crate::outcome::{HISTORY_LEN, Outcome, Repair, name_ranks};
 use crate::record::{self, MessageSizes, Recorder};
 
 pub struct Journal {
@@ -48,6 +48,12 @@ impl Journal {
                 record::Event::NodeLost(record::NodeLoss { host, message })
             }
             Event::Repaired(summary) => self.repair(at, summary),
+            Event::Warning(text) => return self.console.say(&format!("warning: {text}")),
+            Event::AwaitingLease(host, time) => {
+                let time = time.as_secs_f64();
+                return self.console.say(&format!("the restart waits up to {time:.1} s, until the ranks on {host} are certainly dead"));
+            }
+            Event::Restarted(restart) => self.restart(at, restart),
             Event::Exited { process, exit, terminated } => record::Event::Exit(record::Exit {
                 process: process.0,
                 code: if let Exit::Code(code) = exit { Some(code) } else { None },
@@ -130,6 +136,7 @@ impl Journal {
             Cause::Frozen => "frozen",
             Cause::NodeLost => "node_lost",
             Cause::CutOff => "cut_off",
+            Cause::ServerLost => "server_lost",
             Cause::Unknown => "unknown",
         };
         let (process, injected, message) = (death.who.process, death.injected, death.to_string());
@@ -141,6 +148,29 @@ impl Journal {
             cause: cause.into(),
             injected,
             message,
+        })
+    }
+
+    fn restart(&mut self, at: Duration, restart: Restart) -> record::Event {
+        let Restart { count, ranks, shrank, moved, lost, failed_at } = restart;
+        let mut by_host = BTreeMap::<_, Vec<_>>::new();
+        moved.into_iter().for_each(|(rank, host)| by_host.entry(host).or_default().push(rank));
+        let places = by_host
+            .into_iter()
+            .map(|(host, ranks)| format!(", with {} on {host}", name_ranks(ranks)));
+        let size = if shrank { format!(" on {ranks} ranks") } else { String::new() };
+        let (places, time) = (String::from_iter(places), at.saturating_sub(failed_at));
+        let millis = time.as_secs_f64() * 1e3;
+        self.console.say(&format!(
+            "restarting the job{size}{places} (restart {count}, {millis:.1} ms after the failure)"
+        ));
+        self.outcome.restart_count = count;
+        let lost = lost.into_iter().map(|id| id.0).collect();
+        record::Event::Restart(record::Restart {
+            count,
+            size: ranks,
+            lost,
+            seconds: record::seconds(time),
         })
     }
 

@@ -50,6 +50,11 @@ impl LaunchMethod {
         (self.kind == LauncherKind::Slurm && hosts.len() > 1).then(slurm::no_kill_warning).flatten()
     }
 
+    /// Whether ranks get a login's variables, and not the launcher's.
+    pub fn uses_ssh(&self) -> bool {
+        self.kind == LauncherKind::Ssh
+    }
+
     /// The command, and whether it is a relay (ssh or srun) rather than the daemon itself.
     pub fn command(&self, host: &HostEntry) -> (Command, bool) {
         let supervisor =

@@ -20,6 +20,7 @@ use ulfm_control::fault::Action;
 use ulfm_control::injector::Injector;
 use ulfm_control::job::{INQUIRY_TIME, Job, JobConfig, Transmit};
 use ulfm_control::liveness::{launcher_timeout, link_timeout};
+use ulfm_control::mode::OnFailure;
 use ulfm_control::protocol::{Command, Report, Settings};
 use ulfm_control::verdict::Verdict;
 use ulfm_core::id::HostId;
@@ -34,7 +35,8 @@ use self::method::LaunchMethod;
 use self::node::NodeEvent;
 use crate::clock::alarm;
 use crate::greeting::this_machine;
-use crate::handshake::random_key;
+use crate::handshake::{random_key, random_tag};
+use crate::mpi_choice::{self, MpiChoice};
 use crate::outcome::Outcome;
 use crate::program;
 use crate::record::{End, Recorder};
@@ -69,16 +71,33 @@ fn try_launch(spec: &JobSpec) -> Result<Outcome, String> {
     };
     command.program = program::resolve(&command)?.into();
     let method = LaunchMethod::choose(spec)?;
+    let choice = mpi_choice::choose(spec, &mut command)?;
+    spec.check_mpi(&choice.mpi)?;
+    let is_remote = |host| method.command(host).1;
+    if spec.on_failure == OnFailure::Restart
+        && spec.heartbeat_timeout.is_none()
+        && spec.hosts.iter().any(is_remote)
+    {
+        return Err("`--on-failure restart` on other machines needs a heartbeat timeout, by which a node that is cut off kills its ranks".into());
+    }
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime
-            .block_on(async { io::Result::Ok(Launcher::new(spec, command, &method)?.run().await) })
+        runtime.block_on(async {
+            io::Result::Ok(Launcher::new(spec, command, &method, choice)?.run().await)
+        })
     };
     run().map_err(|cause| format!("cannot start the job: {cause}"))
 }
 
-fn job_config(spec: &JobSpec, command: Command, hosts: &[HostEntry]) -> io::Result<JobConfig> {
-    let JobSpec { heartbeat_timeout, binding, tcp_only, repair, stats, .. } = *spec;
+fn job_config(
+    spec: &JobSpec,
+    command: Command,
+    hosts: &[HostEntry],
+    method: &LaunchMethod,
+    choice: MpiChoice,
+) -> io::Result<JobConfig> {
+    let forwards = choice.mpi.is_hosted() && method.uses_ssh();
+    let JobSpec { on_failure, heartbeat_timeout, binding, tcp_only, repair, stats, .. } = *spec;
     let launcher_timeout = heartbeat_timeout.map(launcher_timeout);
     Ok(JobConfig {
         ranks: spec.ranks,
@@ -94,9 +113,14 @@ fn job_config(spec: &JobSpec, command: Command, hosts: &[HostEntry]) -> io::Resu
             tcp_only,
             repair,
             stats,
+            mpi: choice.mpi,
+            is_mpi_uncertain: choice.is_uncertain,
+            on_failure,
+            tag: random_tag()?,
+            is_local: spec.launcher == Some(LauncherKind::Local),
+            forwarded_env: forwards.then(mpi_choice::forwarded_environment).unwrap_or_default(),
         },
         key: random_key()?,
-        is_local: spec.launcher == Some(LauncherKind::Local),
         link_timeout: link_timeout(heartbeat_timeout),
         max_per_host: MAX_PROCESSES,
         max_processes: MAX_SERIALS.into(),
@@ -123,13 +147,18 @@ struct Launcher {
 }
 
 impl Launcher {
-    fn new(spec: &JobSpec, command: Command, method: &LaunchMethod) -> io::Result<Self> {
+    fn new(
+        spec: &JobSpec,
+        command: Command,
+        method: &LaunchMethod,
+        choice: MpiChoice,
+    ) -> io::Result<Self> {
         let only_host = [HostEntry::new(this_machine().name, MAX_PROCESSES)];
         let hosts = if spec.hosts.is_empty() { &only_host } else { &spec.hosts[..] };
         let signals = Signals::catch()?;
-        let recorder = Recorder::open(spec, &command)?;
+        let recorder = Recorder::open(spec, &command, &choice.mpi)?;
         let (mut console, receipts) = Console::open(spec)?;
-        if let Some(warning) = method.warning(hosts) {
+        for warning in choice.warnings.iter().map(String::as_str).chain(method.warning(hosts)) {
             console.say(&format!("warning: {warning}"));
         }
         if spec.heartbeat_timeout.is_none()
@@ -137,7 +166,7 @@ impl Launcher {
         {
             console.say("warning: with no heartbeat timeout, a frozen rank hangs the job");
         }
-        let job = Job::new(job_config(spec, command.clone(), hosts)?);
+        let job = Job::new(job_config(spec, command.clone(), hosts, method, choice)?);
         Ok(Self {
             injector: Injector::new(&spec.faults, spec.seed, spec.ranks, &job),
             job,
@@ -252,6 +281,7 @@ impl Launcher {
                 self.job.handle_report(now, host, report);
             }
             NodeEvent::Lost(cause) => self.job.handle_loss(now, host, cause),
+            NodeEvent::Fenced => self.job.handle_fenced(now, host),
         }
         self.publish_events();
         self.injector.fire_due(&mut self.job, now);

@@ -25,8 +25,10 @@ pub enum NodeEvent {
         is_remote: bool,
     },
     Report(Report),
-    /// The last event, with the cause.
+    /// The node's stream is closed, for this cause.
     Lost(LossCause),
+    /// The node has been evicted, and its ranks are dead.
+    Fenced,
 }
 
 pub struct Node {

@@ -50,6 +50,8 @@ pub enum Event {
     NodeLost(NodeLoss),
     /// A repair was completed.
     Repair(Repair),
+    /// Every rank is about to start again.
+    Restart(Restart),
     /// A process's unfinished operations, in words, when a signal ended the job.
     Waits { process: u64, waits: Vec<String> },
     /// How many messages a process sent in its life. `counts[0]` is for the empty ones, and
@@ -91,6 +93,12 @@ pub struct Header {
     pub faults: Vec<String>,
     /// The seed that chose their victims.
     pub seed: u64,
+    /// `pmi` or `pmix` if its ranks use another MPI than ours.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<String>,
+    /// `restart` if a failure restarts it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<String>,
 }
 
 /// Identifies a launcher across machines, reboots and reused process ids.
@@ -211,6 +219,19 @@ pub struct Repair {
     pub phases: Vec<PhaseTime>,
 }
 
+/// The start of a generation after the first. The starts of its processes follow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    /// Which restart it is, from 1. The ranks see it as `ULFM_RESTART_COUNT`.
+    pub count: u64,
+    /// How many ranks start.
+    pub size: usize,
+    /// The processes whose deaths ended the last generation.
+    pub lost: Vec<u64>,
+    /// How long ago the first of them died.
+    pub seconds: f64,
+}
+
 /// The time spent in a phase of a repair.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PhaseTime {
@@ -259,6 +280,8 @@ pub enum Reason {
     NoRoom,
     /// The same crash kept recurring.
     CrashLoop,
+    /// A failure ended a job that was not to be restarted, or could not be.
+    NotRestarted,
     /// A rank called abort.
     Aborted,
     /// The program returned an error, or exited with a failing status.
@@ -284,6 +307,7 @@ impl fmt::Display for Reason {
             Self::StateLost => "state lost",
             Self::NoRoom => "no room",
             Self::CrashLoop => "crash loop",
+            Self::NotRestarted => "not restarted",
             Self::Aborted => "aborted",
             Self::Error => "error",
             Self::NobodyTold => "nobody told",

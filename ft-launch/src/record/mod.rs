@@ -10,7 +10,7 @@ mod writer;
 
 pub use format::{
     Death, End, Entry, Event, Exit, FiredFault, Header, Invocation, LauncherId, NodeLoss,
-    PhaseTime, Reason, RecordedHost, Repair, Start, VERSION,
+    PhaseTime, Reason, RecordedHost, Repair, Restart, Start, VERSION,
 };
 pub use launcher_id::State;
 pub use reader::{Process, Record};

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use ulfm_control::event::Label;
 
 use super::format::{
-    Death, End, Entry, Event, Exit, FiredFault, Header, NodeLoss, Repair, Start, VERSION,
+    Death, End, Entry, Event, Exit, FiredFault, Header, NodeLoss, Repair, Restart, Start, VERSION,
 };
 use super::launcher_id::State;
 use super::sizes::MessageSizes;
@@ -35,6 +35,8 @@ pub struct Record {
     pub lost_nodes: Vec<Entry<NodeLoss>>,
     /// The repairs, in order.
     pub repairs: Vec<Entry<Repair>>,
+    /// The restarts, in order.
+    pub restarts: Vec<Entry<Restart>>,
     /// The sum of every [`Event::Sizes`]. Empty without `--stats`.
     pub message_sizes: MessageSizes,
     /// How the job ended. `None` while it runs, or if its launcher died.
@@ -166,6 +168,7 @@ impl Record {
                 event.phases.iter().try_for_each(|phase| check_time(phase.seconds))?;
                 self.repairs.push(Entry { at, time, event });
             }
+            Event::Restart(event) => self.restarts.push(Entry { at, time, event }),
             Event::Waits { process, waits } => self.update(process, |it| it.waits = Some(waits)),
             Event::Visits { process, counts } => self.update(process, |it| it.visits = counts),
             Event::Sizes { counts, .. } => self.message_sizes.add(&counts),

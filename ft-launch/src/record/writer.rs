@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 use std::{iter, mem, thread};
 
+use ulfm_control::mode::{Mpi, OnFailure};
 use ulfm_control::protocol::Command;
 
 use super::format::{End, Entry, Event, Header, Invocation, LauncherId, RecordedHost, VERSION};
@@ -50,9 +51,9 @@ struct Line {
 
 impl Recorder {
     /// Begins the record. It fails only if `--record` names a file that cannot or must not be used.
-    pub fn open(spec: &JobSpec, command: &Command) -> io::Result<Self> {
+    pub fn open(spec: &JobSpec, command: &Command, mpi: &Mpi) -> io::Result<Self> {
         let named = spec.record.as_deref().map(open_named).transpose()?;
-        let header = header(spec, command)?;
+        let header = header(spec, command, mpi)?;
         let (id, waiting_bytes) = (header.id.clone(), Arc::<AtomicUsize>::default());
         let header = encode(Duration::ZERO, Event::Job(Box::new(header)));
         let ((lines, queue), (warning_sender, warning)) = (mpsc::channel(), mpsc::channel());
@@ -192,7 +193,7 @@ pub(crate) fn seconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e6
 }
 
-fn header(spec: &JobSpec, command: &Command) -> io::Result<Header> {
+fn header(spec: &JobSpec, command: &Command, mpi: &Mpi) -> io::Result<Header> {
     let first_spare = spec.hosts.len().saturating_sub(spec.spare_nodes);
     let hosts = spec.hosts.iter().enumerate().map(|(index, host)| RecordedHost {
         name: host.name.clone(),
@@ -212,6 +213,8 @@ fn header(spec: &JobSpec, command: &Command) -> io::Result<Header> {
         hosts: hosts.collect(),
         faults: spec.faults.iter().map(ToString::to_string).collect(),
         seed: spec.seed,
+        mpi: mpi.is_hosted().then(|| mpi.word().into()),
+        on_failure: (spec.on_failure == OnFailure::Restart).then(|| "restart".into()),
     })
 }
 

@@ -44,6 +44,7 @@ impl Launcher {
             heartbeat_timeout: Some(timeout),
             launcher_timeout: Some(timeout * timing.lease),
             repair: setup.settings,
+            is_local: true,
             ..Settings::default()
         };
         let job = Job::new(JobConfig {
@@ -52,7 +53,6 @@ impl Launcher {
             spare_nodes: 0,
             settings,
             key: Key([0; 32]),
-            is_local: true,
             link_timeout: timeout,
             // One thread can run far more than one machine's worth of ranks.
             max_per_host: usize::MAX,

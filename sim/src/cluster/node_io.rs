@@ -127,6 +127,13 @@ impl NodeIo for SimNodeIo<'_> {
         !self.process(id).is_alive()
     }
 
+    fn is_dying(&self, id: ProcId) -> bool {
+        self.is_dead(id) && !self.process(id).is_frozen()
+    }
+
+    /// A simulated process leaves nothing behind.
+    fn clear(&mut self, _: Range<u64>) {}
+
     fn kill(&mut self, id: ProcId) {
         self.cluster.end(id.0 as Id, Cause::Termination);
         self.cluster.show_end_to_daemon(id.0 as Id);

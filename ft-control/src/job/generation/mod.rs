@@ -1,0 +1,385 @@
+//! A generation: the ranks of one start or restart, and every process that descends from them.
+//!
+//! This file has their life cycle. `messages` handles what they say, and `spawning` their spawns.
+
+mod messages;
+mod spawning;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ulfm_core::RangeSet;
+use ulfm_core::environment::{Origin, RepairSummary};
+use ulfm_core::id::{HostId, ProcId};
+
+use super::accounting::ExitAccounting;
+use super::context::Context;
+use super::hosted::{Caller, Hosted};
+use super::processes::{Process, ProcessTable, Stage};
+use super::restart::FailedGeneration;
+use super::roll_call::RollCalls;
+use super::spawns::SpawnTable;
+use super::teardown::{Teardown, is_own_error};
+use super::worlds::{ProcessSpec, StartingWorlds};
+use crate::event::{Cause, Death, Event, Label};
+use crate::fault::Action;
+use crate::pmi::Spawn;
+use crate::protocol::{Exit, Order};
+use crate::verdict::{Obstacle, Verdict};
+
+/// How many reports of repairs may wait for the exit statuses of their dead.
+const MAX_HELD_REPAIRS: usize = 1024;
+
+/// The processes, from their start to a verdict or a restart.
+#[derive(Default)]
+pub struct Generation {
+    table: ProcessTable,
+    starting: StartingWorlds,
+    spawns: SpawnTable,
+    accounting: ExitAccounting,
+    teardown: Teardown,
+    roll_calls: RollCalls<AfterRollCall>,
+    /// `None` if the ranks use our own runtime.
+    hosted: Option<Hosted>,
+    /// The spawns of another MPI that wait for a slot. A process has one at a time.
+    deferred: Vec<(Caller, Spawn)>,
+    /// The processes that have ended without finalizing.
+    lost: RangeSet,
+    /// The survivors whose word of a failure waits for its roll call, and whether each has spoken again.
+    observers: BTreeMap<ProcId, bool>,
+    first_id: u64,
+    /// Where each rank started.
+    placement: Vec<HostId>,
+    /// The hosts that have had a process.
+    used_hosts: BTreeSet<HostId>,
+    began_at: Duration,
+    /// Whether the program has reported progress.
+    progressed: bool,
+    /// The failure that ended the generation before this one.
+    predecessor_death: Option<Death>,
+    /// With their times. Listeners hear of a repair after its deaths, which need an exit status.
+    held_repairs: VecDeque<(Duration, RepairSummary)>,
+    /// Whether the first ranks have all started.
+    has_started: bool,
+    /// Why the generation was cut short. The first reason stands.
+    stopped: Option<Verdict>,
+}
+
+/// What waits until the launcher knows of every earlier death.
+enum AfterRollCall {
+    /// The program has failed. Killing its ranks any sooner would hide a failure that was the cause.
+    Terminate,
+    /// This rank of another MPI has been told of a failure, and cannot say whose.
+    Observe(ProcId),
+    /// The planner must know which ranks are vacant and which hosts are lost.
+    Spawn(Caller, Spawn),
+}
+
+impl Generation {
+    /// The generation that follows this one, which `death` has ended. No identity is used again.
+    pub fn successor(&self, death: Death) -> Self {
+        let first_id = self.table.next_id();
+        let (table, predecessor_death) = (ProcessTable::starting_at(first_id), Some(death));
+        Self { table, first_id, predecessor_death, ..Self::default() }
+    }
+
+    /// The identities that it has given out.
+    pub fn ids(&self) -> Range<u64> {
+        self.first_id..self.table.next_id()
+    }
+
+    pub fn used_hosts(&self) -> &BTreeSet<HostId> {
+        &self.used_hosts
+    }
+
+    pub fn next_timeout(&self) -> Option<Duration> {
+        self.hosted.as_ref().filter(|_| !self.is_ending())?.next_timeout()
+    }
+
+    pub fn table(&self) -> &ProcessTable {
+        &self.table
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.has_started
+    }
+
+    pub fn stopped(&self) -> Option<&Verdict> {
+        self.stopped.as_ref()
+    }
+
+    /// Starts the first ranks, and after them the spare ranks, each on its host in `placement`.
+    pub fn start(&mut self, cx: &mut Context, placement: Vec<HostId>) {
+        let command = Arc::new(cx.config.settings.command.clone());
+        let ranks = placement.len() - cx.config.settings.repair.spare_ranks;
+        (self.placement, self.began_at) = (placement[..ranks].to_vec(), cx.now);
+        let spec = |(rank, host)| {
+            let label = if rank < ranks { Label::Rank(rank) } else { Label::Spare(rank) };
+            ProcessSpec { label, command: command.clone(), host }
+        };
+        let specs: Vec<_> = placement.into_iter().enumerate().map(spec).collect();
+        if cx.config.settings.mpi.is_hosted() {
+            self.hosted.insert(Hosted::default()).add_world(cx, &self.table, &specs, None);
+        }
+        self.start_world(cx, specs, None);
+    }
+
+    /// Whether a death is for the survivors to deal with. If not, it ends the generation.
+    fn notifies(&self, cx: &Context) -> bool {
+        cx.config.settings.notifies()
+            && !self.hosted.as_ref().is_some_and(Hosted::is_initializing)
+            && !self.teardown.has_begun()
+    }
+
+    fn is_ending(&self) -> bool {
+        self.stopped.is_some() || self.teardown.has_begun()
+    }
+
+    /// Does whatever the last input has made possible.
+    pub fn advance(&mut self, cx: &mut Context) {
+        while let Some(purpose) = self.roll_calls.take_complete(cx) {
+            match purpose {
+                AfterRollCall::Terminate => self.terminate_all(cx),
+                AfterRollCall::Observe(id) => {
+                    self.accounting.observe(&self.lost);
+                    if self.observers.remove(&id) == Some(true) {
+                        self.observe_unnamed(cx, id);
+                    }
+                }
+                AfterRollCall::Spawn(caller, spawn) => self.spawn_hosted(cx, caller, spawn),
+            }
+        }
+        self.release_hosted(cx);
+    }
+
+    /// Once every process has exited, gives the generation if a failure has ended it.
+    pub fn take_failure(&mut self) -> Option<FailedGeneration> {
+        if !self.table.is_empty() || self.stopped.is_some() {
+            return None;
+        }
+        let deaths = self.teardown.take_failures();
+        // A rank that finalized and then failed has not been disturbed by any peer.
+        if let Some(error) = self.accounting.first_exit_code().filter(|_| !deaths.is_empty()) {
+            self.stopped = Some(error.clone());
+            return None;
+        }
+        let (began_at, progressed) = (self.began_at, self.progressed);
+        let placement = (!deaths.is_empty()).then(|| self.placement.clone())?;
+        Some(FailedGeneration { deaths, placement, began_at, progressed })
+    }
+
+    /// Kills every process. An earlier verdict stands.
+    pub fn stop(&mut self, cx: &mut Context, verdict: Verdict) {
+        if self.stopped.is_none() {
+            self.stopped = Some(verdict);
+            self.terminate_all(cx);
+        }
+    }
+
+    /// Fixes the verdict, and leaves the processes for [`terminate_all`](Self::terminate_all).
+    pub fn set_verdict(&mut self, verdict: Verdict) {
+        self.stopped.get_or_insert(verdict);
+    }
+
+    pub fn terminate_all(&mut self, cx: &mut Context) {
+        self.terminate(cx, &self.ids());
+    }
+
+    pub fn finish(&mut self, cx: &mut Context) -> Verdict {
+        // The job ends with a roll call unanswered only if its nodes have no process left.
+        if !self.observers.is_empty() {
+            self.accounting.observe(&self.lost);
+        }
+        let verdict = self.accounting.finish(cx);
+        cx.events.extend(self.held_repairs.drain(..).map(|(at, it)| (at, Event::Repaired(it))));
+        self.stopped.take().or(self.teardown.take_error()).unwrap_or(verdict)
+    }
+
+    pub fn handle_started(&mut self, cx: &mut Context, host: HostId, world: &Range<u64>) {
+        if self.starting.note_started(cx, host, world) {
+            self.has_started = true;
+            self.table.range_mut(world).for_each(|process| process.reach(Stage::Started));
+            if let Some(answer) = self.spawns.note_started(world) {
+                self.answer(cx, answer);
+            }
+            self.hosted.iter_mut().for_each(|hosted| hosted.answer_spawn(cx, world, true));
+        }
+    }
+
+    pub fn handle_start_failure(
+        &mut self,
+        cx: &mut Context,
+        host: HostId,
+        world: Range<u64>,
+        mut cause: String,
+    ) {
+        if !self.starting.cancel(&world) {
+            return;
+        }
+        if cx.config.hosts.len() > 1 {
+            cause = format!("on {}: {cause}", cx.nodes.name(host));
+        }
+        if world.start == self.first_id {
+            let verdict = match self.predecessor_death.take() {
+                Some(death) => Verdict::NotRestarted(death, Obstacle::StartFailed(cause)),
+                None => Verdict::NotStarted(cause),
+            };
+            return self.stop(cx, verdict);
+        }
+        if let Some(hosted) = &mut self.hosted {
+            cx.warn(format!("a spawn has failed: {cause}"));
+            hosted.answer_spawn(cx, &world, false);
+        }
+        self.spawns.note_failed(&world, cause);
+        self.abandon(cx, world);
+    }
+
+    /// A process is dead or dying: every node is to tell its ranks.
+    pub fn handle_end(&mut self, cx: &mut Context, id: ProcId) {
+        let Some(process) = self.table.get_mut(id) else { return };
+        let was_running = process.is_running();
+        if !process.end(cx.now) {
+            return;
+        }
+        if cx.config.settings.announces_end(process.has_finalized()) {
+            cx.nodes.announce(id);
+        }
+        if let Some(hosted) = self.hosted.as_mut().filter(|_| was_running) {
+            hosted.note_end(cx, process);
+        }
+        if !process.has_finalized() {
+            self.lost.insert(id.0);
+            if self.spawns.note_death(id) {
+                self.accounting.tolerate(id.0..id.0 + 1);
+            }
+        }
+        self.abandon_orphans(cx);
+    }
+
+    /// Nothing is left of a process, so its slot is free.
+    pub fn handle_exit(&mut self, cx: &mut Context, id: ProcId, exit: Exit) {
+        let Some(process) = self.table.remove(id) else { return };
+        if let Some(death) = self.accounting.handle_exit(cx, &process, exit) {
+            self.handle_death(cx, death, process.stage() >= Stage::Joined);
+        }
+        cx.emit(Event::Exited { process: id, exit, terminated: process.was_terminated() });
+        self.release_repairs(cx);
+        // A parent that discards a spawn accounts for the children that have died already.
+        let has_unaccounted = |ids: &Range<u64>| self.accounting.has_unaccounted_death(ids);
+        for answer in self.spawns.note_exit(id, &self.table, has_unaccounted) {
+            self.answer(cx, answer);
+        }
+        for (requester, order) in self.spawns.take_deferred() {
+            self.spawn(cx, requester, order);
+        }
+        for (caller, spawn) in std::mem::take(&mut self.deferred) {
+            self.spawn_hosted(cx, caller, spawn);
+        }
+    }
+
+    fn handle_death(&mut self, cx: &mut Context, death: Death, had_joined: bool) {
+        if self.notifies(cx) {
+            if let Some(times) = self.accounting.crash_loop().count(&death, had_joined) {
+                self.stop(cx, Verdict::CrashLoop(death, times));
+            }
+        } else if is_own_error(&death) {
+            self.handle_error(cx, Verdict::CommandFailed(death));
+        } else if !(death.finalized && self.accounting.is_tolerated(death.who.process)) {
+            self.teardown.note_failure(death);
+            self.terminate_all(cx);
+        }
+    }
+
+    /// The program has given up, which ends the job unless a failure turns out to be the cause.
+    fn handle_error(&mut self, cx: &mut Context, verdict: Verdict) {
+        if self.notifies(cx) {
+            return self.stop(cx, verdict);
+        }
+        if !self.is_ending() {
+            self.roll_calls.start(cx, &self.table, AfterRollCall::Terminate);
+        }
+        self.teardown.note_error(verdict);
+    }
+
+    pub fn handle_roll_call_answer(&mut self, host: HostId, number: u64) {
+        self.roll_calls.handle_answer(host, number);
+    }
+
+    /// Every process of an evicted host counts as dead, whether or not it still runs.
+    pub fn handle_node_loss(&mut self, cx: &mut Context, host: HostId) {
+        let lost: Vec<_> = self.table.on_host(host).map(Process::id).collect();
+        lost.iter().for_each(|&id| self.handle_end(cx, id));
+        // What the host was starting is taken to have started and died.
+        for world in self.starting.ids() {
+            self.handle_started(cx, host, &world);
+        }
+        for id in lost {
+            self.note_cause(id, Cause::NodeLost);
+            self.handle_exit(cx, id, Exit::Unknown);
+        }
+    }
+
+    /// Frames between two live ranks may be lost, so one of them must die: the peer.
+    pub fn fence_peer(&mut self, cx: &mut Context, from: ProcId, peer: ProcId) {
+        let lives = |id| self.table.get(id).filter(|it| it.is_active() && !it.is_cut_off());
+        if let (Some(_), Some(host)) = (lives(from), lives(peer).map(Process::host)) {
+            self.note_cause(peer, Cause::CutOff);
+            cx.nodes.send(host, Order::Terminate(vec![peer]));
+        }
+    }
+
+    pub fn note_cause(&mut self, id: ProcId, cause: Cause) {
+        if let Some(process) = self.table.get_mut(id) {
+            process.note_cause(cause);
+        }
+    }
+
+    pub fn note_injection(&mut self, id: ProcId, action: Action, at: Duration) {
+        if self.table.get(id).is_some() {
+            self.accounting.note_injection(id, action, at);
+        }
+    }
+
+    fn release_repairs(&mut self, cx: &mut Context) {
+        while let Some((at, summary)) = self.held_repairs.pop_front() {
+            let awaits_status = |&(_, id): &(usize, ProcId)| {
+                self.table.get(id).is_some_and(|it| it.ended_at().is_some() && !it.has_finalized())
+            };
+            if self.held_repairs.len() < MAX_HELD_REPAIRS && summary.lost.iter().any(awaits_status)
+            {
+                return self.held_repairs.push_front((at, summary));
+            }
+            self.accounting.note_repair();
+            cx.events.push_back((at, Event::Repaired(summary)));
+        }
+    }
+
+    fn start_world(&mut self, cx: &mut Context, specs: Vec<ProcessSpec>, origin: Option<Origin>) {
+        if let Some(reader) = specs.iter().find(|spec| spec.label == Label::Rank(0)) {
+            cx.stdin.move_to(&mut cx.nodes, reader.host);
+        }
+        self.used_hosts.extend(specs.iter().map(|spec| spec.host));
+        self.starting.start(cx, &mut self.table, specs, origin, self.placement.len());
+    }
+
+    /// Kills children that nobody wants. Those that have died already do not fail the job.
+    fn abandon(&mut self, cx: &mut Context, children: Range<u64>) {
+        self.terminate(cx, &children);
+        self.accounting.tolerate(children);
+    }
+
+    fn terminate(&mut self, cx: &mut Context, ids: &Range<u64>) {
+        let mut by_host = BTreeMap::<_, Vec<_>>::new();
+        for process in self.table.range_mut(ids) {
+            if let Some(hosted) = self.hosted.as_mut().filter(|_| process.is_running()) {
+                hosted.note_end(cx, process);
+            }
+            if process.terminate() {
+                by_host.entry(process.host()).or_default().push(process.id());
+            }
+        }
+        by_host.into_iter().for_each(|(host, ids)| cx.nodes.send(host, Order::Terminate(ids)));
+    }
+}

@@ -1,0 +1,116 @@
+//! A generation's spawns, and the other requests of another MPI's ranks.
+
+use ulfm_core::environment::{Origin, SpawnOrder};
+use ulfm_core::id::{CommId, ProcId};
+
+use super::{AfterRollCall, Generation};
+use crate::event::Label;
+use crate::job::context::Context;
+use crate::job::hosted::{Caller, Spawning};
+use crate::job::spawn_placement::{child_command, place_children};
+use crate::job::spawns::{Answer, Disposition};
+use crate::job::worlds::ProcessSpec;
+use crate::pmi::{Request, Spawn};
+use crate::protocol::Order;
+
+impl Generation {
+    pub(super) fn spawn(&mut self, cx: &mut Context, requester: ProcId, order: SpawnOrder) {
+        let Some(process) = self.table.get(requester).filter(|it| it.is_running()) else { return };
+        let (inherited, home) = (process.command().clone(), process.host());
+        let is_repair = order.join_info.is_some();
+        let place = |()| place_children(cx, &self.table, &order.children, is_repair, home);
+        let placed = self.spawns.check(&order).and_then(place);
+        let hosts = match placed {
+            Ok(Some(hosts)) => hosts,
+            Ok(None) => return self.spawns.defer(requester, order),
+            Err(failure) => {
+                return self
+                    .answer(cx, Answer { requester, spawn: order.id, result: Err(failure) });
+            }
+        };
+        let first = self.table.next_id();
+        let spawn = self.spawns.add(requester, &order, first..first + hosts.len() as u64);
+        let SpawnOrder { id, parents, children, join_info } = order;
+        let specs = children.into_iter().zip(hosts).enumerate().map(|(rank, (child, host))| {
+            let label = child.takes_rank.map_or(Label::Child { spawn, rank }, Label::Rank);
+            ProcessSpec { label, command: child_command(&inherited, child), host }
+        });
+        self.start_world(cx, specs.collect(), Some(Origin { id, parents, join_info }));
+        self.abandon_orphans(cx);
+    }
+
+    pub(super) fn answer(&self, cx: &mut Context, Answer { requester, spawn, result }: Answer) {
+        if let Some(process) = self.table.get(requester) {
+            cx.nodes.send(process.host(), Order::Spawned(requester, spawn, result));
+        }
+    }
+
+    pub(super) fn dispose(
+        &mut self,
+        cx: &mut Context,
+        parent: ProcId,
+        spawn: CommId,
+        said: Disposition,
+    ) {
+        if let Some(children) = self.spawns.dispose(parent, spawn, said) {
+            self.abandon(cx, children);
+        }
+        self.abandon_orphans(cx);
+    }
+
+    pub(super) fn abandon_orphans(&mut self, cx: &mut Context) {
+        for children in self.spawns.take_orphans(&self.table) {
+            self.abandon(cx, children);
+        }
+    }
+
+    pub fn handle_request(&mut self, cx: &mut Context, caller: Caller, request: Request) {
+        if !self.is_ending()
+            && let Some(hosted) = &mut self.hosted
+            && let Some(spawn) = hosted.handle_request(cx, &self.table, caller, request)
+        {
+            self.roll_calls.start(cx, &self.table, AfterRollCall::Spawn(caller, spawn));
+        }
+    }
+
+    pub(super) fn spawn_hosted(&mut self, cx: &mut Context, caller: Caller, spawn: Spawn) {
+        let is_ending = self.is_ending();
+        let Some(hosted) = self.hosted.as_mut().filter(|_| !is_ending) else { return };
+        let spawning = hosted.spawn(cx, &self.table, caller, spawn);
+        hosted.superseded().ranges().for_each(|ids| self.accounting.tolerate(ids));
+        match spawning {
+            Spawning::Start(specs, replaced) => {
+                self.accounting.observe(&replaced);
+                self.start_world(cx, specs, None);
+            }
+            Spawning::Deferred(spawn) => self.deferred.push((caller, spawn)),
+            Spawning::Dropped => {}
+        }
+    }
+
+    /// Answers the requests that need wait no longer, and ends the children that nobody wants.
+    pub(super) fn release_hosted(&mut self, cx: &mut Context) {
+        // Where a death ends the generation, no answer may tell the survivors of it first.
+        let awaits_status = !self.lost.is_empty() && !self.notifies(cx) && self.has_dying_process();
+        while !self.is_ending()
+            && !awaits_status
+            && let Some(hosted) = &mut self.hosted
+        {
+            let mut abandoned = hosted.release(cx, &self.table);
+            let superseded = hosted.superseded();
+            let mut active = self.table.iter().filter(|process| process.is_active()).peekable();
+            if active.peek().is_some() && active.all(|it| superseded.contains(it.id().0)) {
+                abandoned.extend(superseded.ranges());
+            }
+            drop(active);
+            if abandoned.is_empty() {
+                return;
+            }
+            abandoned.into_iter().for_each(|children| self.abandon(cx, children));
+        }
+    }
+
+    fn has_dying_process(&self) -> bool {
+        self.lost.ranges().any(|ids| self.table.range(&ids).next().is_some())
+    }
+}

@@ -1,0 +1,220 @@
+//! Serving the ranks of another MPI: fences, names and spawns, none of which waits for the dead.
+
+mod fences;
+mod names;
+mod vacancies;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use ulfm_core::RangeSet;
+use ulfm_core::environment::ChildSpec;
+use ulfm_core::id::HostId;
+
+use self::fences::{Addresses, Fences};
+use self::names::Names;
+use self::vacancies::Vacancies;
+use super::context::Context;
+use super::processes::{Process, ProcessTable};
+use super::spawn_placement::{child_command, place_children};
+use super::worlds::ProcessSpec;
+use crate::event::Label;
+use crate::mode::Mpi;
+use crate::pmi::{Call, MAX_WORLDS, Refusal, Reply, Request, Spawn, SpawnDetails, World};
+use crate::protocol::Order;
+
+/// Where a reply goes.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub host: HostId,
+    pub call: Call,
+}
+
+impl Caller {
+    fn reply(self, cx: &mut Context, reply: Reply) {
+        cx.nodes.send(self.host, Order::Reply(self.call, reply));
+    }
+}
+
+/// Whether any of these has died, has been ordered killed, or has exited.
+fn has_ended(table: &ProcessTable, ids: &RangeSet) -> bool {
+    let running = ids.ranges().flat_map(|ids| table.range(&ids)).filter(|it| it.is_running());
+    (running.count() as u64) < ids.len()
+}
+
+/// What became of a spawn that was tried.
+pub enum Spawning {
+    /// Start these processes, which replace those.
+    Start(Vec<ProcessSpec>, RangeSet),
+    /// A slot that it needs belongs to a process that is still dying.
+    Deferred(Spawn),
+    /// It has been answered with a failure, or nobody is left to answer.
+    Dropped,
+}
+
+/// One generation's side of PMI.
+#[derive(Default)]
+pub struct Hosted {
+    fences: Fences,
+    addresses: Addresses,
+    names: Names,
+    vacancies: Vacancies,
+    worlds: u32,
+    /// The spawns that some host has yet to start, with their worlds' numbers.
+    starting: Vec<(Range<u64>, Caller, u32)>,
+    /// The children of the last spawn that replaced ranks.
+    last_replacements: Range<u64>,
+    application_spawns: u64,
+}
+
+impl Hosted {
+    /// Until the first fence is over, no rank can have returned from `MPI_Init`.
+    pub fn is_initializing(&self) -> bool {
+        !self.fences.any_completed()
+    }
+
+    pub fn superseded(&self) -> &RangeSet {
+        self.vacancies.superseded()
+    }
+
+    pub fn next_timeout(&self) -> Option<Duration> {
+        self.names.next_timeout()
+    }
+
+    /// Gives the request back if it is a spawn, which needs a roll call first.
+    pub fn handle_request(
+        &mut self,
+        cx: &mut Context,
+        table: &ProcessTable,
+        caller: Caller,
+        request: Request,
+    ) -> Option<Spawn> {
+        match request {
+            Request::Fence(fence, data) => self.fences.enter(table, caller, fence, data),
+            Request::Commit(id, data) => self.addresses.commit(cx, id, data),
+            Request::Fetch(id) => self.addresses.fetch(cx, table, caller, id),
+            Request::Publish(name, value) => self.names.publish(cx, caller, name, value),
+            Request::LookUp(look_up) => self.names.look_up(cx, caller, look_up),
+            Request::Unpublish(name) => self.names.unpublish(cx, caller, &name),
+            Request::Spawn(spawn) => return Some(spawn),
+        }
+        None
+    }
+
+    /// `process` has ended, or has been ordered killed. Call it once for each.
+    pub fn note_end(&mut self, cx: &mut Context, process: &Process) {
+        self.fences.note_end(process.id(), process.host());
+        self.addresses.note_end(cx, process.id());
+        self.names.note_end(process.id());
+        if !process.has_finalized() {
+            self.vacancies.note_loss(process);
+        }
+    }
+
+    pub fn note_takeover(&mut self, rank: usize) {
+        self.vacancies.note_takeover(rank);
+    }
+
+    /// Answers whatever need wait no longer. Gives the children that no parent will connect to.
+    pub fn release(&mut self, cx: &mut Context, table: &ProcessTable) -> Vec<Range<u64>> {
+        self.fences.release(cx);
+        self.names.release(cx, table)
+    }
+
+    /// Tells every node of the world that these processes are about to form.
+    pub fn add_world(
+        &mut self,
+        cx: &mut Context,
+        table: &ProcessTable,
+        specs: &[ProcessSpec],
+        spawn: Option<SpawnDetails>,
+    ) -> Range<u64> {
+        self.worlds += 1;
+        let ids = table.next_id()..table.next_id() + specs.len() as u64;
+        let hosts = specs.iter().map(|spec| spec.host).collect();
+        cx.nodes.broadcast(Order::World(World {
+            number: self.worlds,
+            ids: ids.clone(),
+            hosts,
+            spawn,
+        }));
+        ids
+    }
+
+    pub fn spawn(
+        &mut self,
+        cx: &mut Context,
+        table: &ProcessTable,
+        caller: Caller,
+        spawn: Spawn,
+    ) -> Spawning {
+        let Some(parent) = table.get(spawn.by).filter(|it| it.is_running()) else {
+            return Spawning::Dropped;
+        };
+        self.supersede_last_attempt(table, spawn.children.len());
+        let mut children = spawn.children.clone();
+        let hosts = match self.place(cx, table, parent.host(), &mut children) {
+            Ok(Some(hosts)) => hosts,
+            Ok(None) => return Spawning::Deferred(spawn),
+            Err(cause) => {
+                cx.warn(format!("{} cannot spawn: {cause}", parent.who(&cx.nodes)));
+                caller.reply(cx, Reply::Failed(Refusal::Impossible));
+                return Spawning::Dropped;
+            }
+        };
+        let replaced = self.vacancies.fill(cx, &children, &hosts);
+        self.application_spawns += u64::from(children.iter().any(|it| it.takes_rank.is_none()));
+        let spec = |(rank, (child, host)): (usize, (ChildSpec, HostId))| {
+            let own = Label::Child { spawn: self.application_spawns, rank };
+            let label = child.takes_rank.map_or(own, Label::Rank);
+            ProcessSpec { label, command: child_command(parent.command(), child), host }
+        };
+        let specs: Vec<_> = children.into_iter().zip(hosts).enumerate().map(spec).collect();
+        let ids = self.add_world(cx, table, &specs, Some(spawn.details));
+        if matches!(cx.config.settings.mpi, Mpi::Pmix { .. }) {
+            self.names.expect_spawn(spawn.by, &ids);
+        }
+        if !replaced.is_empty() {
+            self.last_replacements = ids.clone();
+        }
+        self.starting.push((ids, caller, self.worlds));
+        Spawning::Start(specs, replaced)
+    }
+
+    fn place(
+        &self,
+        cx: &Context,
+        table: &ProcessTable,
+        home: HostId,
+        children: &mut [ChildSpec],
+    ) -> Result<Option<Vec<HostId>>, String> {
+        if children.is_empty() || self.worlds == MAX_WORLDS {
+            return Err(format!("it has no children, or the job has had {MAX_WORLDS} worlds"));
+        }
+        self.vacancies.assign(cx, table, children).map_err(|cause| cause.to_string())?;
+        let is_repair = children.iter().all(|child| child.takes_rank.is_some());
+        place_children(cx, table, children, is_repair, home).map_err(|failure| failure.message)
+    }
+
+    /// Parents that lose a peer after they have connected to its replacements may start over, and no
+    /// call tells of that. It shows when they ask for the vacant ranks and for those once more.
+    fn supersede_last_attempt(&mut self, table: &ProcessTable, wanted: usize) {
+        let last = self.last_replacements.clone();
+        let live = || table.range(&last).filter(|it| it.is_active());
+        if wanted == self.vacancies.len() + live().count()
+            && has_ended(table, &self.names.partners_of(&last))
+        {
+            live().for_each(|child| self.vacancies.supersede(child));
+            self.last_replacements = 0..0;
+        }
+    }
+
+    /// Answers the spawn of these children, if they have one.
+    pub fn answer_spawn(&mut self, cx: &mut Context, children: &Range<u64>, has_started: bool) {
+        if let Some(at) = self.starting.iter().position(|(ids, ..)| ids == children) {
+            let (_, caller, world) = self.starting.swap_remove(at);
+            let failure = Reply::Failed(Refusal::Impossible);
+            caller.reply(cx, if has_started { Reply::Spawned(world) } else { failure });
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Restarting a job: whether to, where the ranks go, and what must be over first.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ulfm_core::id::HostId;
+use ulfm_respawn::plan::{Decision, RepairHistory, decide};
+
+use super::context::Context;
+use super::crash_loop::RestartLoop;
+use crate::event::{Death, Event, Label, Restart};
+use crate::liveness::fencing_time;
+use crate::verdict::{Obstacle, Verdict};
+
+/// A generation that a failure has ended.
+pub struct FailedGeneration {
+    /// The deaths that the program did not bring about itself, in the order of their reports. There
+    /// is at least one.
+    pub deaths: Vec<Death>,
+    /// Where each rank ran.
+    pub placement: Vec<HostId>,
+    /// When the generation was ordered started.
+    pub began_at: Duration,
+    /// Whether the program reported progress.
+    pub progressed: bool,
+}
+
+/// What outlives a generation, and concerns restarts.
+#[derive(Default)]
+pub struct Restarts {
+    count: u64,
+    restart_loop: RestartLoop,
+    /// The hosts whose daemons ssh or srun has started, and which so have a lease.
+    remote: BTreeSet<HostId>,
+    /// The evicted hosts whose ranks may still run. For a remote one, when its lease has ended.
+    unfenced: BTreeMap<HostId, Option<Duration>>,
+}
+
+impl Restarts {
+    pub fn note_remote(&mut self, host: HostId) {
+        self.remote.insert(host);
+    }
+
+    /// A host that the generation has used has been evicted.
+    pub fn note_eviction(&mut self, cx: &Context, host: HostId) {
+        let lease = cx.config.settings.launcher_timeout.filter(|_| self.remote.contains(&host));
+        self.unfenced.insert(host, lease.map(|lease| cx.now.saturating_add(fencing_time(lease))));
+    }
+
+    pub fn note_fenced(&mut self, host: HostId) {
+        self.unfenced.remove(&host);
+    }
+
+    /// Whether no process of an evicted host can still run.
+    pub fn all_fenced(&mut self, now: Duration) -> bool {
+        self.unfenced.retain(|_, lease_end| lease_end.is_none_or(|end| end > now));
+        self.unfenced.is_empty()
+    }
+
+    /// When the last lease ends, if that is still to come.
+    pub fn last_lease_end(&self) -> Option<Duration> {
+        self.unfenced.values().flatten().copied().max()
+    }
+
+    /// Decides whether the job may restart at all, so that one that may not ends with no wait.
+    pub fn admit(&mut self, cx: &mut Context, failed: &FailedGeneration) -> Result<(), Verdict> {
+        let (death, lifetime) =
+            (&failed.deaths[0], failed.deaths[0].at.saturating_sub(failed.began_at));
+        if let Some(times) = self.restart_loop.count(death, lifetime, failed.progressed) {
+            return Err(Verdict::CrashLoop(death.clone(), times));
+        }
+        plan(cx, &mut cx.history.clone(), failed)?;
+        for (&host, end) in &self.unfenced {
+            if let Some(left) = end.and_then(|end| end.checked_sub(cx.now)) {
+                cx.emit(Event::AwaitingLease(cx.nodes.name(host), left));
+            }
+        }
+        Ok(())
+    }
+
+    /// The host of each rank of the next generation. Hosts may have been lost since `admit`.
+    pub fn place(
+        &mut self,
+        cx: &mut Context,
+        failed: &FailedGeneration,
+    ) -> Result<Vec<HostId>, Verdict> {
+        let mut history = cx.history.clone();
+        let placement = plan(cx, &mut history, failed)?;
+        cx.history = history;
+        self.count += 1;
+        let pairs = placement.iter().zip(&failed.placement).enumerate();
+        let moved =
+            pairs.filter(|(_, (new, old))| new != old && placement.len() == failed.placement.len());
+        cx.emit(Event::Restarted(Restart {
+            count: self.count,
+            ranks: placement.len(),
+            shrank: placement.len() < failed.placement.len(),
+            moved: moved.map(|(rank, (&host, _))| (rank, cx.nodes.name(host))).collect(),
+            lost: failed.deaths.iter().map(|death| death.who.process).collect(),
+            failed_at: failed.deaths.iter().map(|death| death.at).min().unwrap_or(cx.now),
+        }));
+        Ok(placement)
+    }
+}
+
+/// The planner of repairs places the ranks that died or lost their host. The others keep theirs.
+fn plan(
+    cx: &Context,
+    history: &mut RepairHistory,
+    failed: &FailedGeneration,
+) -> Result<Vec<HostId>, Verdict> {
+    let refuse = |obstacle| Err(Verdict::NotRestarted(failed.deaths[0].clone(), obstacle));
+    let died: BTreeSet<_> = (failed.deaths.iter())
+        .filter_map(|death| if let Label::Rank(rank) = death.who.label { Some(rank) } else { None })
+        .collect();
+    let mut placement = failed.placement.clone();
+    let (lost, kept): (Vec<_>, Vec<_>) = (0..placement.len())
+        .partition(|&rank| died.contains(&rank) || !cx.nodes.is_alive(placement[rank]));
+    let hosts_of = |ranks: &[usize]| Vec::from_iter(ranks.iter().map(|&it| failed.placement[it]));
+    let (old_hosts, survivors) = (hosts_of(&lost), hosts_of(&kept));
+    let settings = cx.config.settings.repair;
+    let decision = decide(settings, history, cx.nodes.hosts(), survivors.clone(), &old_hosts);
+    history.note_losses(old_hosts);
+    match decision {
+        Decision::Replace(hosts) => {
+            lost.iter().zip(&hosts).for_each(|(&rank, &host)| placement[rank] = host);
+            history.note_repair(hosts);
+            Ok(placement)
+        }
+        // Only the loss of a rank makes the job smaller, so that shrinking restarts cannot go on for ever.
+        Decision::Shrink(_) if !survivors.is_empty() && !lost.is_empty() => Ok(survivors),
+        Decision::Shrink(cause) | Decision::Fail(cause) => refuse(Obstacle::NoRoom(cause)),
+    }
+}

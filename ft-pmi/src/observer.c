@@ -1,0 +1,50 @@
+/* Tells the launcher when Open MPI raises a process's failure to the program, or shrinks a
+ * communicator. Status 0 rests on that: a death that no survivor was told of may have cost part of
+ * the result, and PMIx does not show what the program was told.
+ *
+ * Ranks preload this under `--with-ft ulfm`. It is on no path that a job without failures takes,
+ * other than shrink. Open MPI's handles are pointers, so no header of it is needed. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { ERR_PROC_FAILED = 75, ERR_PROC_FAILED_PENDING = 76, ERR_INTERN = 17, PMIX_BOOL = 1 };
+
+/* pmix_info_t. */
+struct info {
+    char key[512];
+    uint32_t flags;
+    struct { uint16_t type; union { _Bool flag; void *widest[3]; } data; } value;
+};
+
+/* A library that Python has loaded is not in the global scope, where RTLD_NEXT looks. */
+static void *next(const char *name) {
+    void *function = dlsym(RTLD_NEXT, name);
+    void *library = function ? NULL : dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
+    return library ? dlsym(library, name) : function;
+}
+
+static void report(void) {
+    int (*publish)(const struct info *, size_t) = next("PMIx_Publish");
+    struct info observed = {.key = "ulfm.observed", .value = {PMIX_BOOL, {1}}};
+    if (publish) publish(&observed, 1);
+}
+
+/* Every error goes through here on its way to the program. A handler need not return. */
+int ompi_errhandler_invoke(void *handler, void *object, int type, int code, const char *text) {
+    int (*invoke)(void *, void *, int, int, const char *) = next(__func__);
+    if (code == ERR_PROC_FAILED || code == ERR_PROC_FAILED_PENDING) report();
+    return invoke ? invoke(handler, object, type, code, text) : code;
+}
+
+/* The Fortran bindings and profilers call the names that start with P. */
+#define SHRINK(name, parameters, arguments)            \
+    int name parameters {                              \
+        int(*shrink) parameters = next(#name);         \
+        int code = shrink ? shrink arguments : ERR_INTERN; \
+        if (code == 0) report();                       \
+        return code;                                   \
+    }
+SHRINK(MPIX_Comm_shrink, (void *comm, void *shrunk), (comm, shrunk))
+SHRINK(PMPIX_Comm_shrink, (void *comm, void *shrunk), (comm, shrunk))
