@@ -4,7 +4,7 @@
  *   ulfmbench LOG bulk allreduce | broadcast | alltoall
  *   ulfmbench LOG ft REPAIR FAULT N ROUNDS SEED WINDOW_US
  *     REPAIR  spawn | shrink | spare (launch N + spares processes)
- *     FAULT   one | two | zero | during | stop | init
+ *     FAULT   one | two | zero | during | stop | init | node (the victim also kills its parent, the node's daemon)
  *     WINDOW_US  "during" and "init" kill at a uniform time inside this window
  *
  * Ranks append lines to LOG; compare.py reduces them. Times are CLOCK_MONOTONIC, in us.
@@ -202,6 +202,7 @@ static void ft(int argc, char **argv) {
                 long at = (long)(now() / 20000 + 2) * 20000; /* a tick both victims share */
                 struct timespec t = {at / 1000000, at % 1000000 * 1000};
                 clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &t, NULL);
+                if (IS(fault, "node")) LOG("kill %d %.1f\n", round_no, now()), kill(getppid(), SIGKILL), raise(SIGKILL);
                 die(IS(fault, "stop") ? SIGSTOP : SIGKILL);
             }
             if (!MPI_Allreduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_SUM, comm)) LOG("wrong success\n");

@@ -48,3 +48,8 @@ int ompi_errhandler_invoke(void *handler, void *object, int type, int code, cons
     }
 SHRINK(MPIX_Comm_shrink, (void *comm, void *shrunk), (comm, shrunk))
 SHRINK(PMPIX_Comm_shrink, (void *comm, void *shrunk), (comm, shrunk))
+
+/* MPI_Finalize calls this for a last exchange on the communicators that span worlds, if it counts
+ * more than one. Repairs leave such communicators inside Open MPI 5.0, whatever the program frees,
+ * and by then it has closed its networks. So the exchange can only crash or hang. */
+int ompi_dpm_dyn_finalize(void) { return 0; }

@@ -12,6 +12,14 @@ use crate::worlds::{Site, app_sizes};
 /// How a variable starts that sets one of Open MPI's parameters.
 pub const MCA: &str = "OMPI_MCA_";
 
+/// The parameters that say where ranks keep their shared memory.
+const DIRECTORIES: [&str; 4] = [
+    "OMPI_MCA_btl_sm_backing_directory",
+    "OMPI_MCA_btl_vader_backing_directory",
+    "OMPI_MCA_osc_sm_backing_directory",
+    "OMPI_MCA_osc_rdma_backing_directory",
+];
+
 /// How long a node's ranks wait for each other to connect to another group, in seconds. libpmix
 /// tells the launcher nothing until all have come, and one that has seen a death never does.
 const CONNECT_SECONDS: u64 = 3;
@@ -42,9 +50,7 @@ pub fn defaults(settings: &Settings, directory: &Path, is_oversubscribed: bool) 
         // Omni-Path tells jobs apart by this key.
         mca("orte_precondition_transports", &key),
     ];
-    for component in ["btl_sm", "btl_vader", "osc_sm", "osc_rdma"] {
-        variables.push((format!("{MCA}{component}_backing_directory").into(), directory.into()));
-    }
+    variables.extend(DIRECTORIES.map(|name| (name.into(), directory.into())));
     if is_oversubscribed {
         variables.push(mca("mpi_oversubscribe", "1"));
     }
@@ -59,6 +65,12 @@ pub fn defaults(settings: &Settings, directory: &Path, is_oversubscribed: bool) 
         ]);
     }
     variables
+}
+
+/// Whether a variable holds for one node only. A spawn passes on all of its parent's parameters.
+/// A value that the user gave reaches the children anyway, with the parent's command.
+pub(crate) fn is_of_node(name: &std::ffi::OsStr) -> bool {
+    DIRECTORIES.iter().any(|it| name == *it) || name == "OMPI_MCA_mpi_oversubscribe"
 }
 
 /// What `mpirun` tells a rank, and wrapper scripts read. `peers` are its world's ranks on its node.

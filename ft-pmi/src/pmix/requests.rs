@@ -12,6 +12,7 @@ use ulfm_core::id::ProcId;
 use super::abi::{self, Status};
 use super::info::{Attribute, Attributes};
 use crate::host_key::add_children;
+use crate::open_mpi;
 use crate::worlds::Worlds;
 
 /// The first byte of a published value, which gives its type.
@@ -102,6 +103,7 @@ pub fn spawn(by: ProcId, common: &Attributes, apps: Vec<App>) -> Result<Spawn, S
                 _ => {}
             }
         }
+        env.retain(|(name, _)| !open_mpi::is_of_node(name));
         let directory =
             text("pmix.wdir").map(Into::into).or(Some(directory).filter(|it| !it.is_empty()));
         let args = Some(argv.into_iter().skip(1).collect());
