@@ -203,8 +203,9 @@ impl Hosting {
         }
     }
 
-    /// Moves the servers' messages. Ready if there is an event, or a server has been lost.
+    /// Moves the servers' messages. Ready if there is an event, or processes can now be started.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let was_ready = self.is_ready();
         if let Poll::Ready(advice) = self.guard.poll(cx) {
             self.events.push_back(HostingEvent::Report(Report::WrongMpi(advice)));
         }
@@ -227,7 +228,7 @@ impl Hosting {
                 self.standby = None;
             }
         }
-        if self.events.is_empty() && !self.has_lost_server {
+        if self.events.is_empty() && !self.has_lost_server && self.is_ready() == was_ready {
             Poll::Pending
         } else {
             Poll::Ready(())
