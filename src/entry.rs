@@ -14,8 +14,8 @@ use ulfm_runtime::handoff::ENV_CONTROL;
 use ulfm_runtime::init_logging;
 
 /// Joins the job, runs `program` on this thread with the world communicator, and finalizes.
-/// Return the result from `main`. Under Open MPI's `mpirun` the job runs on that MPI. Started by
-/// neither that nor `ulfm run`, the process is a job of one.
+/// Return the result from `main`. Under `ulfm run --mpi pmix --with-ft ulfm`, or Open MPI's `mpirun`,
+/// the job runs on Open MPI. Started by no launcher, the process is a job of one.
 ///
 /// If `program` returns an error, the whole job ends with status 1 and nothing is respawned. If it
 /// panics, this process dies, and the others see a failure like any other. A process can call this
@@ -24,7 +24,7 @@ use ulfm_runtime::init_logging;
 /// If `RUST_LOG` is set, this installs a `tracing` subscriber. A program that has its own must
 /// install it first.
 ///
-/// Under `mpirun`, joining sets environment variables, as `MPI_Init` does. No other thread may be
+/// On Open MPI, joining sets environment variables, as `MPI_Init` does. No other thread may be
 /// in a C function that reads them, such as `getaddrinfo`, until `program` is called.
 pub fn run<E, Program>(program: impl FnOnce(Comm) -> Program) -> ExitCode
 where

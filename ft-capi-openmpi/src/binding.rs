@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ulfm_core::Comm;
 use ulfm_core::comm::CommExt;
 use ulfm_core::process::Process;
-use ulfm_openmpi::{Runtime, say};
+use ulfm_openmpi::{Runtime, say, unobserved};
 use ulfm_toolkit::{Class, MpiBinding, Result, SingleThreaded, ensure, fail};
 
 use crate::mpi::{self, MpiComm, SELF, WORLD, code_of};
@@ -81,7 +81,7 @@ extern "C" fn on_finalize(_: MpiComm, _: c_int, _: *mut c_void, _: *mut c_void) 
         OpenMpi::block_on(session()?.process.finalize());
         Ok(())
     };
-    finalize().map_or_else(|error| code_of(error.class), |()| 0)
+    unobserved(finalize).map_or_else(|error| code_of(error.class), |()| 0)
 }
 
 /// Open MPI's `MPI_Abort` ends only the processes that were started with its caller, and the others
@@ -103,7 +103,8 @@ fn enter(handle: MpiComm, work: impl FnOnce() -> Result<()>) -> c_int {
     // The globals have no lock, and `MPI_Comm_free` would reach them from any thread.
     let outcome = match mpi::has_concurrent_calls() {
         true => fail(Class::Other, "ulfm.h needs a thread level of at most MPI_THREAD_SERIALIZED"),
-        false => catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort()),
+        false => unobserved(|| catch_unwind(AssertUnwindSafe(work)))
+            .unwrap_or_else(|_| std::process::abort()),
     };
     let Err(error) = outcome else { return 0 };
     let code = code_of(error.class);

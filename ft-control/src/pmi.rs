@@ -58,6 +58,8 @@ pub enum Request {
     Unpublish(String),
     /// Starts a world. `Reply::Spawned` answers.
     Spawn(Spawn),
+    /// `Reply::Done` answers, once the launcher knows of every death and lost node up to now.
+    RollCall,
 }
 
 /// What tells one kind of fence from the others that are under way.

@@ -34,6 +34,12 @@ pub trait Topology {
     /// The job's hosts, as far as this process knows.
     fn hosts(&self) -> Arc<[Host]>;
 
+    /// [`hosts`](Self::hosts), for a plan. Where a death can be known before the launcher has
+    /// declared its node lost, this waits for the launcher's word on every node.
+    fn confirmed_hosts(&self) -> Arc<[Host]> {
+        self.hosts()
+    }
+
     /// Where `process` runs or ran.
     fn host_of(&self, process: ProcId) -> HostId;
 

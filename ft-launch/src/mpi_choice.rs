@@ -141,6 +141,8 @@ fn open_mpi(spec: &JobSpec, command: &mut Command, libraries: &[PathBuf]) -> Res
             program::resolve(&Command { program: "mpirun".into(), ..command.clone() }).ok()?;
         beside(&mpirun.canonicalize().ok()?.parent()?.parent()?.join("lib"))
     };
+    // A Rust program loads its libmpi late, from the same places: see `ft-openmpi/src/library.rs`.
+    let of_named_libmpi = |file| beside(Path::new(&command.directory).join(file).parent()?);
     let library = match (variable(ENV_LIBPMIX), loaded("libpmix.so"), loaded("libmpi.so")) {
         (Some(named), ..) if named.as_encoded_bytes().contains(&b'/') => {
             Some(Path::new(&command.directory).join(named))
@@ -148,7 +150,7 @@ fn open_mpi(spec: &JobSpec, command: &mut Command, libraries: &[PathBuf]) -> Res
         (Some(named), ..) => Some(named.into()),
         (None, Some(loaded), _) => Some(loaded.clone()),
         (None, None, Some(libmpi)) => libmpi.parent().and_then(beside),
-        (None, None, None) => of_mpirun(),
+        (None, None, None) => variable("ULFM_LIBMPI").map_or_else(of_mpirun, of_named_libmpi),
     };
     Ok(Mpi::Pmix { library: library.map_or(LIBPMIX.into(), PathBuf::into_os_string), ulfm })
 }

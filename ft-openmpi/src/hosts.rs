@@ -1,22 +1,14 @@
 //! The job's hosts, and where each process runs.
 
-use std::io::Read;
-
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use ulfm_core::environment::Host;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::{Group, RangeSet};
-use ulfm_respawn::hostlist::{self, HostList};
 
-use crate::say::say;
-use crate::settings::variable;
-
-const MAX_HOSTFILE_BYTES: u64 = 64 << 20;
-
-/// What the planner needs. Open MPI does not tell its own host list, so this is the user's or the
-/// scheduler's, followed by any other host on which a process turns up.
+/// What the planner needs. `mpirun` does not tell its own host list, so there this is the user's
+/// or the scheduler's, followed by any other host on which a process turns up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostMap {
     /// A host that no list names has a slot for each process that started on it.
@@ -27,13 +19,8 @@ pub struct HostMap {
 }
 
 impl HostMap {
-    pub fn read() -> Result<Self, String> {
-        let entries = read_list()?.map(|list| list.hosts).unwrap_or_default();
-        let hosts: Vec<_> = entries
-            .into_iter()
-            .map(|entry| Host { name: entry.name.into(), slots: entry.slots, alive: true })
-            .collect();
-        Ok(Self { hosts, ..Self::default() })
+    pub fn new(hosts: Vec<Host>) -> Self {
+        Self { hosts, ..Self::default() }
     }
 
     /// The host that a list or a process calls `name`, with or without its domain.
@@ -75,30 +62,4 @@ impl HostMap {
         excerpt.placement.retain(|&process, _| parents.rank_of(process).is_some());
         excerpt
     }
-}
-
-fn read_list() -> Result<Option<HostList>, String> {
-    let list = match (variable("ULFM_HOSTFILE"), variable("ULFM_HOST")) {
-        (Some(_), Some(_)) => return Err("set ULFM_HOSTFILE or ULFM_HOST, not both".into()),
-        (Some(path), None) => read_file("ULFM_HOSTFILE", &path)?,
-        (None, Some(text)) => hostlist::read_inline("ULFM_HOST", &text)?,
-        (None, None) => match hostlist::allocation(variable, read_file)? {
-            Some(list) => list,
-            None => return Ok(None),
-        },
-    };
-    list.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-    Ok(Some(list))
-}
-
-fn read_file(variable: &str, path: &str) -> Result<HostList, String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_HOSTFILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| format!("{variable}: cannot read {path}: {cause}"))?;
-    if bytes.len() as u64 > MAX_HOSTFILE_BYTES {
-        return Err(format!("{variable}: {path} is over {} MiB", MAX_HOSTFILE_BYTES >> 20));
-    }
-    // A byte-order mark can make it UTF-16.
-    hostlist::read_file(path, &encoding_rs::UTF_8.decode(&bytes).0)
 }

@@ -6,27 +6,33 @@ use ulfm_core::Group;
 use ulfm_core::group::GroupExt;
 use ulfm_core::nodes::Nodes;
 
-use crate::faults::Injector;
 use crate::hosts::HostMap;
+use crate::launcher::Launcher;
 use crate::mpi::JobHandle;
-use crate::settings::Settings;
+use crate::mpirun::Mpirun;
 use crate::watchdog::Watchdog;
 
-/// The name that is published once a job with spare ranks has spawned.
-pub const SPAWNED: &str = "ulfm-spawned";
-/// The name that is published once the result is out.
-pub const PRINTED: &str = "ulfm-printed";
+/// What started the job.
+pub enum Starter {
+    Launcher(Launcher),
+    Mpirun(Arc<Mpirun>),
+}
 
 /// The state that the backend and the environment share.
 pub struct JobView {
     pub job: JobHandle,
-    pub settings: Settings,
-    pub injector: Arc<Injector>,
+    pub starter: Starter,
     pub watchdog: Watchdog,
     pub host_map: Mutex<HostMap>,
+    /// What `host_map` calls this process's host.
+    pub host_name: String,
 }
 
 impl JobView {
+    pub fn mpirun(&self) -> Option<&Mpirun> {
+        if let Starter::Mpirun(mpirun) = &self.starter { Some(mpirun) } else { None }
+    }
+
     pub fn host_map(&self) -> MutexGuard<'_, HostMap> {
         self.host_map.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -6,33 +6,41 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ulfm_control::rank_protocol::FromRank;
 use ulfm_core::comm::CommExt;
 use ulfm_core::comm_state::Layout;
-use ulfm_core::group::GroupExt;
+use ulfm_core::engine::exit_reports::ExitReports;
+use ulfm_core::environment::Environment;
 use ulfm_core::id::CommId;
 use ulfm_core::process::Start;
-use ulfm_core::{Comm, Group, codec};
+use ulfm_core::{Comm, Group};
+use ulfm_respawn::settings::RepairSettings;
 
-use crate::backend::{OpenMpi, State, gather_hosts, meet_parents};
-use crate::environment::RankEnvironment;
-use crate::executor;
-use crate::faults::{Injector, crash};
+use crate::backend::{OpenMpi, SpawnInfo, State};
 use crate::hosts::HostMap;
-use crate::job_view::JobView;
-use crate::launch::{export_environment, is_own_child};
+use crate::job_view::{JobView, Starter};
+use crate::launcher::{self, Channel};
 use crate::library::{Handle, Raw};
 use crate::mpi::Mpi;
-use crate::say::say;
-use crate::settings::{self, Settings, variable};
-use crate::watchdog::Watchdog;
+use crate::mpirun::launch::{export_environment, is_own_child};
+use crate::os::{crash, variable};
+use crate::watchdog::{self, Watchdog};
 use crate::workarounds::stdio_holder::StdioHolder;
+use crate::{executor, mpirun};
 
-/// Whether Open MPI's `mpirun` started this process. Another MPI's launcher is an error, since
-/// each of its processes would otherwise run as a job of one.
+/// The status of a job that is refused.
+pub const EXIT_USAGE: i32 = 2;
+
+/// Whether `ulfm run --mpi pmix` or Open MPI's `mpirun` started this process. Another MPI's launcher
+/// is an error, since each of its processes would otherwise run as a job of one.
 pub fn is_wanted() -> io::Result<bool> {
     let number = |name| variable(name).and_then(|text| text.parse::<u64>().ok());
     if variable("OMPI_COMM_WORLD_SIZE").is_some() {
         Ok(true)
+    } else if variable("ULFM_MPI").as_deref() == Some("pmi") {
+        Err(io::Error::other(
+            "this program takes `--mpi embedded` or `--mpi pmix`, not `--mpi pmi`",
+        ))
     } else if number("PMI_SIZE") > Some(1) || number("PMIX_RANK") > Some(0) {
         Err(io::Error::other(
             "the launcher that started this process is not Open MPI's: use `ulfm run`, or the \
@@ -43,18 +51,24 @@ pub fn is_wanted() -> io::Result<bool> {
     }
 }
 
-/// The runtime of a process that has joined a job of `mpirun`.
+/// The runtime of a process that has joined a job on Open MPI.
 pub struct Runtime {
     backend: Arc<OpenMpi>,
+    channel: Option<Channel>,
 }
 
-/// What a process learns from the others when it starts.
-struct StartInfo {
-    settings: Settings,
+/// What a process has found out when it has started.
+pub struct StartInfo {
+    pub meeting: Meeting,
+    pub starter: Starter,
+    pub repair: RepairSettings,
+    pub timeout: Duration,
+    pub host_name: String,
+}
+
+/// What it knows of the other processes.
+pub struct Meeting {
     host_map: HostMap,
-    age: Duration,
-    /// The rank by which `ULFM_FAULT` names this process. An idle spare has none.
-    rank: Option<usize>,
     world: (CommId, Group),
     parent: Option<(CommId, Handle, Layout)>,
     join_info: Option<Vec<u8>>,
@@ -62,11 +76,30 @@ struct StartInfo {
     temporary: Vec<Handle>,
 }
 
+impl Meeting {
+    /// That of a process which this backend has not spawned.
+    pub fn initial(members: Group, host_map: HostMap, temporary: Vec<Handle>) -> Self {
+        Self { host_map, world: (CommId::WORLD, members), parent: None, join_info: None, temporary }
+    }
+
+    pub fn of_child(bridge: Handle, merged: Handle, info: SpawnInfo) -> Self {
+        Self {
+            world: (info.id.derive(&[]), info.children()),
+            parent: Some((info.id, merged, info.layout())),
+            host_map: info.host_map,
+            join_info: info.join_info,
+            temporary: vec![bridge],
+        }
+    }
+}
+
 impl Runtime {
     /// Initializes Open MPI, and gives the world communicator. A process can do this once.
     pub fn join() -> io::Result<(Self, Comm)> {
         let (mpi, watchdog) = prepare()?;
-        // A child whose parents have died would wait in `MPI_Init` for ever.
+        // The program makes no call of its own.
+        launcher::set_observer_muted(true);
+        // Under `mpirun`, a child whose parents have died would wait in `MPI_Init` for ever.
         let timing = is_own_child().then(|| watchdog.time("start-up"));
         mpi.initialize().map_err(io::Error::other)?;
         drop(timing);
@@ -84,33 +117,24 @@ impl Runtime {
     }
 
     fn start(mut mpi: Mpi, watchdog: Watchdog, is_attached: bool) -> io::Result<(Self, Comm)> {
-        let stdio_holder = StdioHolder::start()
-            .inspect_err(|cause| tracing::warn!(%cause, "cannot start the stdio holder"));
-        let world = mpi.world();
+        let (job, world) = (mpi.job(), mpi.world());
+        let stdio_holder = job.channel.is_none().then(StdioHolder::start).and_then(|holder| {
+            holder.inspect_err(|cause| tracing::warn!(%cause, "cannot start the stdio holder")).ok()
+        });
         mpi.set_switches();
-        if !mpi.survives_failures() {
-            let cause = "this job would not survive a failure: add `--with-ft ulfm` to mpirun";
-            refuse(&mpi, world, cause);
-        }
-        let start_info = match is_own_child().then(|| mpi.parents()).flatten() {
-            None => meet_peers(&mpi, world),
-            Some(bridge) => {
-                let _timing = watchdog.time("start-up");
-                start_as_child(&mpi, bridge).unwrap_or_else(|| crash())
-            }
+        let StartInfo { meeting, starter, repair, timeout, host_name } = match job.channel {
+            Some(channel) => launcher::start(&mpi, channel, &watchdog)?,
+            None => mpirun::start(&mpi, &watchdog)?,
         };
-        let StartInfo { settings, host_map, age, rank, parent, join_info, temporary, .. } =
-            start_info;
-        watchdog.set(settings.timeout, false);
+        watchdog.set(timeout, false);
 
-        let (job, injector) = (mpi.job(), Injector::start(&settings, age, rank)?);
-        let (host_map, repair) = (Mutex::new(host_map), settings.repair);
-        let view = Arc::new(JobView { job, settings, injector, watchdog, host_map });
+        let Meeting { host_map, world: (id, members), parent, join_info, temporary } = meeting;
+        let host_map = Mutex::new(host_map);
+        let view = Arc::new(JobView { job, starter, watchdog, host_map, host_name });
         let mut state = State::new(mpi, view.clone());
-        state.stdio_holder = stdio_holder.ok();
+        state.stdio_holder = stdio_holder;
         state.has_spawned = parent.is_some();
         temporary.into_iter().for_each(|handle| state.free_later(handle));
-        let (id, members) = start_info.world;
         let world = match is_attached {
             true => state.shadow_world(members),
             false => state.add(id, world, Layout::intra(members), None),
@@ -121,10 +145,22 @@ impl Runtime {
         });
         let start = Start { world, parent, join_info };
         let backend = Arc::new(OpenMpi::new(state));
-        let environment = Arc::new(RankEnvironment { view, backend: backend.clone() });
+        let environment: Arc<dyn Environment> = match &view.starter {
+            Starter::Launcher(launcher) => {
+                let environment = Arc::new(launcher::RankEnvironment::new(view.clone(), launcher));
+                let origin = launcher.welcome.bootstrap.origin.as_ref();
+                let reports = ExitReports::new(environment.clone(), origin);
+                backend.with(|state| state.reports = Some(reports));
+                environment
+            }
+            Starter::Mpirun(mpirun) => {
+                let (mpirun, backend) = (mpirun.clone(), backend.clone());
+                Arc::new(mpirun::RankEnvironment { view: view.clone(), mpirun, backend })
+            }
+        };
         let world = ulfm_core::comm::start_world(backend.clone(), environment, start);
         repair.install(world.process());
-        Ok((Self { backend }, world))
+        Ok((Self { backend, channel: job.channel }, world))
     }
 
     /// A communicator with the members of `handle`, which is revoked whenever that is. All live
@@ -157,7 +193,9 @@ impl Runtime {
     /// Ends the process after a panic, as a failure that the others see.
     pub fn exit_after_panic(&self) -> ! {
         let _ = io::stdout().flush();
-        crash()
+        let Some(channel) = self.channel else { crash() };
+        let _ = channel.send(&FromRank::Panicked);
+        crate::mpi::exit(101)
     }
 }
 
@@ -166,75 +204,13 @@ fn prepare() -> io::Result<(Mpi, Watchdog)> {
     if JOINED.swap(true, Relaxed) {
         return Err(io::Error::other("this process has already joined its job"));
     }
-    // SAFETY: `MPI_Init` sets variables too, so a program under mpirun must already keep its other
-    // threads from calling `getenv` as it starts. Rust's own accessors take a lock.
-    unsafe { export_environment() };
+    if !launcher::has_started_this_process() {
+        // SAFETY: `MPI_Init` sets variables too, so a program under mpirun must already keep its
+        // other threads from calling `getenv` as it starts. Rust's own accessors take a lock.
+        unsafe { export_environment() };
+    }
     let mpi = Mpi::load().map_err(io::Error::other)?;
     let watchdog = Watchdog::start(mpi.job())?;
-    watchdog.set(settings::timeout().unwrap_or(Duration::MAX), true);
+    watchdog.set(watchdog::timeout().unwrap_or(Duration::MAX), true);
     Ok((mpi, watchdog))
-}
-
-/// Ends a job that cannot run, which all members of `comm` do together. One of them says why.
-fn refuse(mpi: &Mpi, comm: Handle, cause: &str) -> ! {
-    const EXIT_USAGE: i32 = 2;
-    if mpi.rank_and_size(comm).0 == 0 {
-        say(cause);
-    }
-    mpi.all(comm, true);
-    mpi.finalize();
-    std::process::exit(EXIT_USAGE)
-}
-
-/// The initial processes take the settings of the lowest live rank, and exchange their host names.
-fn meet_peers(mpi: &Mpi, world: Handle) -> StartInfo {
-    let ((rank, size), mut temporary) = (mpi.rank_and_size(world), Vec::new());
-    loop {
-        let live = mpi.shrink(world);
-        temporary.push(live);
-        let read = || Ok::<_, String>((Settings::read(size)?, HostMap::read()?));
-        let own =
-            (mpi.rank_and_size(live).0 == 0).then(|| codec::encode(&read()).expect("plain data"));
-        let shared = mpi.broadcast(live, 0, own.unwrap_or_default());
-        let shared = shared.and_then(|bytes| Ok((bytes, gather_hosts(mpi, live)?)));
-        let (true, Ok((bytes, hosts))) = (mpi.all(live, shared.is_ok()), shared) else { continue };
-
-        let decoded = codec::decode(&bytes).map_err(|it| format!("the ranks' builds differ: {it}"));
-        let (settings, mut host_map): (Settings, HostMap) =
-            decoded.and_then(|read| read).unwrap_or_else(|cause| refuse(mpi, live, &cause));
-        // A rank that is already dead counts as on the host of the next live rank.
-        let ranks = mpi.ranks_in(live, world);
-        let host =
-            |rank| hosts[ranks.partition_point(|&it| it < rank).min(ranks.len() - 1)].clone();
-        let members = Group::from_runs(std::iter::once(0..size as u64));
-        host_map.place(&members, &Vec::from_iter((0..size).map(host)));
-        return StartInfo {
-            rank: Some(rank).filter(|&rank| rank < settings.workers),
-            settings,
-            host_map,
-            age: Duration::ZERO,
-            world: (CommId::WORLD, members),
-            parent: None,
-            join_info: None,
-            temporary,
-        };
-    }
-}
-
-fn start_as_child(mpi: &Mpi, bridge: Handle) -> Option<StartInfo> {
-    let (merged, info) = meet_parents(mpi, bridge)?;
-    let rank = info.takes_rank[mpi.rank_and_size(mpi.world()).0];
-    if let Some(rank) = rank {
-        say(format_args!("rank {rank} has been spawned on {}", mpi.host_name()));
-    }
-    Some(StartInfo {
-        rank,
-        world: (info.id.derive(&[]), info.children()),
-        parent: Some((info.id, merged, info.layout())),
-        settings: info.settings,
-        host_map: info.host_map,
-        age: info.age,
-        join_info: info.join_info,
-        temporary: vec![bridge],
-    })
 }

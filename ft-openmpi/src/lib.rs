@@ -1,23 +1,25 @@
 //! The backend for Open MPI 5, whose library is loaded at run time.
 //!
+//! `launcher` has what is needed only under `ulfm run`, and `mpirun` what is needed only under that.
+//!
 //! This crate is internal to `ulfm` and makes no promise of compatibility.
 
 mod backend;
-mod environment;
 mod executor;
-mod faults;
 mod hosts;
 mod job_view;
 mod join;
-mod launch;
+mod launcher;
 mod library;
 mod mpi;
+mod mpirun;
+mod os;
 mod say;
-mod settings;
 mod watchdog;
 mod workarounds;
 
 pub use join::{Runtime, is_wanted};
+pub use launcher::unobserved;
 pub use library::{Raw, check_version};
 pub use say::say;
 

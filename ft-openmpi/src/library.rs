@@ -113,6 +113,8 @@ symbols! {
         MPI_Comm_free(*mut Raw);
         MPI_Comm_get_parent(*mut Raw);
         MPI_Comm_spawn_multiple(Int, *const Text, *const *const Text, *const Int, *const Raw, Int, Raw, *mut Raw, *mut Int);
+        MPI_Open_port(Raw, *mut c_char);
+        MPI_Comm_accept(Text, Raw, Int, Raw, *mut Raw);
         MPI_Intercomm_merge(Raw, Int, *mut Raw);
         MPI_Group_size(Raw, *mut Int);
         MPI_Group_incl(Raw, Int, *const Int, *mut Raw);
@@ -165,12 +167,17 @@ pub unsafe fn find<T: Copy>(name: &str) -> Result<T, String> {
     })
 }
 
-/// Loads the library of the `mpirun` that started this process, unless the program has one.
-pub fn load() -> Result<&'static Symbols, String> {
+/// Loads the library, unless the program has one. `ULFM_LIBMPI` names it. Otherwise it is that of
+/// `mpirun`, and failing that the loader's. `ulfm run` takes its libpmix from the same places.
+pub fn load(is_under_launcher: bool) -> Result<&'static Symbols, String> {
     if version().is_err() {
-        let path = std::env::var_os("ULFM_LIBMPI").map(PathBuf::from).unwrap_or_else(|| {
-            let beside_mpirun =
-                std::env::var_os("OMPI_LIBDIR_LOC").map(|it| PathBuf::from(it).join(SONAME));
+        let named = std::env::var_os("ULFM_LIBMPI").filter(|it| !it.is_empty());
+        let path = named.map(PathBuf::from).unwrap_or_else(|| {
+            let folder = match is_under_launcher {
+                true => libraries_of_mpirun_on_path(),
+                false => std::env::var_os("OMPI_LIBDIR_LOC").map(PathBuf::from),
+            };
+            let beside_mpirun = folder.map(|folder| folder.join(SONAME));
             beside_mpirun.filter(|path| path.exists()).unwrap_or_else(|| SONAME.into())
         });
         // SAFETY: an MPI library's initializers are harmless. Its plug-ins need it to be global.
@@ -179,8 +186,17 @@ pub fn load() -> Result<&'static Symbols, String> {
             format!("cannot load Open MPI: {cause}. Set ULFM_LIBMPI to the path of its libmpi.so")
         })?);
     }
-    check_version(&version()?)?;
+    check_version(&version()?).map_err(|cause| match is_under_launcher {
+        true => format!("{cause}. For Open MPI, put its mpirun on PATH or set ULFM_LIBMPI"),
+        false => cause,
+    })?;
     Ok(Box::leak(Box::new(Symbols::find()?)))
+}
+
+fn libraries_of_mpirun_on_path() -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    let mpirun = std::env::split_paths(&path).map(|it| it.join("mpirun")).find(|it| it.is_file());
+    Some(mpirun?.canonicalize().ok()?.parent()?.parent()?.join("lib"))
 }
 
 fn version() -> Result<String, String> {
@@ -201,10 +217,10 @@ pub fn check_version(text: &str) -> Result<(), String> {
     match major.and_then(|major| major.parse::<u32>().ok()).filter(|_| name.contains("Open MPI")) {
         Some(FIRST_WITH_ULFM..) => Ok(()),
         Some(_) => Err(format!(
-            "{name} is too old to survive a failure: use Open MPI {FIRST_WITH_ULFM}, or `ulfm run`"
+            "{name} is too old to survive a failure: use Open MPI {FIRST_WITH_ULFM}, or `ulfm run --mpi embedded`"
         )),
         None => Err(format!(
-            "this MPI is `{name}`, not Open MPI: use Open MPI {FIRST_WITH_ULFM}, or `ulfm run`"
+            "this MPI is `{name}`, not Open MPI: use Open MPI {FIRST_WITH_ULFM}, or `ulfm run --mpi embedded`"
         )),
     }
 }

@@ -6,11 +6,24 @@ use std::time::{Duration, Instant};
 use humantime::format_duration;
 use ulfm_core::point::Phase;
 
-use crate::faults::crash;
 use crate::mpi::JobHandle;
-use crate::settings::ENV_TIMEOUT;
+use crate::os::{bad, crash, variable};
 
+const ENV_TIMEOUT: &str = "ULFM_REPAIR_TIMEOUT";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const TICK: Duration = Duration::from_millis(250);
+
+/// How long a phase of repair, or a blocking call, may take.
+pub fn timeout() -> Result<Duration, String> {
+    match variable(ENV_TIMEOUT).as_deref() {
+        None => Ok(DEFAULT_TIMEOUT),
+        Some("off") => Ok(Duration::MAX),
+        Some(text) => humantime::parse_duration(text)
+            .ok()
+            .filter(|time| !time.is_zero())
+            .ok_or_else(|| bad(ENV_TIMEOUT, text, "a time such as `30s`, or `off`")),
+    }
+}
 
 /// Shared with the thread that ends the job when a timed call or phase is overdue.
 #[derive(Clone, Default)]

@@ -25,7 +25,11 @@ static void *next(const char *name) {
     return library ? dlsym(library, name) : function;
 }
 
+/* ulfm's own library sets this for its calls, and names the deaths that it shows the program. */
+_Atomic _Bool ulfm_observer_is_muted;
+
 static void report(void) {
+    if (ulfm_observer_is_muted) return;
     int (*publish)(const struct info *, size_t) = next("PMIx_Publish");
     struct info observed = {.key = "ulfm.observed", .value = {PMIX_BOOL, {1}}};
     if (publish) publish(&observed, 1);

@@ -171,7 +171,8 @@ impl<'a> RepairState<'a> {
             return None;
         }
         let process = self.broken.process();
-        let (settings, hosts) = (RepairSettings::of(process), process.environment().hosts());
+        let settings = RepairSettings::of(process);
+        let hosts = process.environment().confirmed_hosts();
         let history = RepairHistory::with(process, |history| history.clone());
         let in_use = hosts_of(process, survivors.group(), 0..survivors.size() as u64);
         let former_hosts = hosts_of(process, self.ranks, lost.iter());
@@ -236,7 +237,7 @@ impl<'a> RepairState<'a> {
         if targets.is_empty() {
             return true;
         }
-        let hosts = self.broken.process().environment().hosts();
+        let hosts = self.broken.process().environment().confirmed_hosts();
         if targets.iter().any(|&host| !hosts[host].alive) {
             return true;
         }

@@ -1,12 +1,13 @@
 //! The clock, the launcher and the fault injector of a real process.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use ulfm_control::points::PointCounter;
+use ulfm_control::rank_protocol::{FromRank, Welcome};
 use ulfm_control::status::exit_status;
 use ulfm_core::environment::{
     ARITY, Clock, FaultPoints, Host, JobControl, Notice, SpawnFailure, Topology,
@@ -14,13 +15,12 @@ use ulfm_core::environment::{
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::nodes::Nodes;
-use ulfm_core::point::{Operation, Point};
+use ulfm_core::point::Point;
 use ulfm_core::{Error, ErrorKind, Group, Result};
 
 use crate::daemon_link::DaemonLink;
 use crate::os::{die, flush_stdout};
 use crate::segment::{Segment, Slot};
-use ulfm_control::rank_protocol::{FromRank, Trigger, Welcome};
 
 pub(crate) struct RankEnvironment {
     daemon: Arc<DaemonLink>,
@@ -29,10 +29,7 @@ pub(crate) struct RankEnvironment {
     slot: &'static Slot,
     hosts: Vec<Host>,
     arity: u64,
-    /// Each trigger, with how often its point has been reached.
-    triggers: Vec<(Trigger, AtomicU64)>,
-    /// With `--stats`, how often each point has been reached.
-    visits: Option<Mutex<BTreeMap<Point, u64>>>,
+    points: PointCounter,
     /// Whether a job of one has printed its result.
     has_printed: AtomicBool,
 }
@@ -46,12 +43,7 @@ impl RankEnvironment {
             slot: segment.slot(welcome.slot),
             hosts: welcome.hosts.clone(),
             arity: test_arity().unwrap_or(ARITY),
-            triggers: welcome
-                .triggers
-                .iter()
-                .map(|&trigger| (trigger, AtomicU64::new(0)))
-                .collect(),
-            visits: welcome.stats.then(Mutex::default),
+            points: PointCounter::new(welcome),
             has_printed: false.into(),
         }
     }
@@ -91,25 +83,12 @@ impl Topology for RankEnvironment {
 
 impl FaultPoints for RankEnvironment {
     fn watches_points(&self) -> bool {
-        !self.triggers.is_empty() || self.visits.is_some()
+        self.points.is_needed()
     }
 
     fn reached(&self, point: Point) {
-        if let Some(visits) = &self.visits {
-            let mut visits = visits.lock().unwrap_or_else(PoisonError::into_inner);
-            *visits.entry(point).or_default() += 1;
-            if point == Point::Operation(Operation::Finalize) && visits[&point] == 1 {
-                let _ = self.daemon.send(&FromRank::Visits(visits.clone()));
-            }
-        }
-        for (trigger, visits) in self.triggers.iter().filter(|(trigger, _)| trigger.point == point)
-        {
-            if visits.fetch_add(1, Relaxed) + 1 == trigger.visit {
-                self.daemon
-                    .ask(&FromRank::Reached(trigger.fault))
-                    .unwrap_or_else(|cause| die(cause));
-            }
-        }
+        let ask = |message| self.daemon.ask(&message).unwrap_or_else(|cause| die(cause));
+        self.points.reached(point, |message| _ = self.daemon.send(&message), ask);
     }
 }
 

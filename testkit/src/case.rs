@@ -30,13 +30,17 @@ pub enum Runner {
     OpenMpi,
     /// The same, entering through `ulfm::run_async`.
     OpenMpiTokio,
+    /// Real processes on Open MPI, under `ulfm run`.
+    Pmix,
+    /// The same over the hosts of [`Runner::Hosts`].
+    PmixHosts,
     /// The simulator, with many seeds.
     Simulator,
 }
 
 impl Runner {
     pub(crate) fn needs_openmpi(self) -> bool {
-        matches!(self, Self::OpenMpi | Self::OpenMpiTokio)
+        matches!(self, Self::OpenMpi | Self::OpenMpiTokio | Self::Pmix | Self::PmixHosts)
     }
 }
 

@@ -51,10 +51,13 @@ impl Launch {
         let faults = self.case.faults.iter().map(|fault| format!("--fault={fault}"));
         let job = ulfm(["run", "-n", &self.case.ranks.to_string()]);
         let job = match self.runner {
-            Runner::Hosts => job.args(["--launcher", "local"]).args(self.case.cluster.split(' ')),
+            Runner::Hosts | Runner::PmixHosts => {
+                job.args(["--launcher", "local"]).args(self.case.cluster.split(' '))
+            }
             Runner::Tcp => job.args(["--transport", "tcp"]),
             _ => job,
         };
+        let job = if self.runner.needs_openmpi() { mpirun::on_openmpi(job) } else { job };
         // With the default arity, most cases have too few ranks for a tree of more than one level.
         let has_deep_tree = matches!(self.runner, Runner::Tcp | Runner::Tokio);
         let job = if has_deep_tree { job.env("ULFM_TEST_ARITY", "2") } else { job };

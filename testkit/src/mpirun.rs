@@ -8,8 +8,8 @@ use crate::finished::Finished;
 use crate::job::Job;
 
 /// What lets small jobs start quickly, as root, with more ranks than cores.
-const FLAGS: &str = "--allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none \
-    --mca mpi_yield_when_idle 1 --mca btl self,sm,tcp --mca osc sm --mca accelerator null \
+const FLAGS: &str = "--allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none";
+const PARAMETERS: &str = "--mca mpi_yield_when_idle 1 --mca btl self,sm,tcp --mca osc sm --mca accelerator null \
     --mca coll basic,tuned,libnbc,inter,self,ftagree";
 
 /// A program of that Open MPI.
@@ -34,8 +34,20 @@ pub fn mpirun(processes: usize) -> Job {
 
 /// Adds the flags to a job that ends in `mpirun`.
 pub fn tuned(job: Job, processes: usize) -> Job {
+    with_parameters(job).args(FLAGS.split(' ')).args(["-n", &processes.to_string()])
+}
+
+/// Has a job that ends in `ulfm run` use that Open MPI, with ULFM.
+pub fn on_openmpi(job: Job) -> Job {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::iter::once(openmpi("")).chain(std::env::split_paths(&path));
+    let job = job.env("PATH", std::env::join_paths(path).unwrap());
+    with_parameters(job).args(["--mpi", "pmix", "--with-ft", "ulfm"])
+}
+
+fn with_parameters(job: Job) -> Job {
     let job = job.env("UCX_MEM_EVENTS", "no").env("UCX_MEM_MMAP_HOOK_MODE", "none");
-    job.args(FLAGS.split_whitespace()).args(["-n", &processes.to_string()])
+    job.args(PARAMETERS.split_whitespace())
 }
 
 /// Runs a job, and checks that no process crashed or panicked, which `mpirun`'s status hides.

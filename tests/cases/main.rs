@@ -7,6 +7,7 @@
 mod chaos;
 mod conformance;
 mod nodes;
+mod on_pmix;
 mod records;
 mod samples;
 mod scenarios;

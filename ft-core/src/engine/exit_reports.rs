@@ -21,7 +21,8 @@ enum SpawnJoinState {
     Settled,
 }
 
-pub(super) struct ExitReports {
+/// A backend calls this as the application uses it, and this notifies the launcher.
+pub struct ExitReports {
     environment: Arc<dyn Environment>,
     /// The deaths that the application has observed, and that are not yet reported.
     observed: RangeSet,
@@ -32,6 +33,7 @@ pub(super) struct ExitReports {
 }
 
 impl ExitReports {
+    /// `origin` is the spawn that started the process, if one did.
     pub fn new(environment: Arc<dyn Environment>, origin: Option<&Origin>) -> Self {
         let spawn_join = match origin {
             Some(origin) if origin.join_info.is_none() => SpawnJoinState::Spawned(origin.id),
@@ -41,7 +43,7 @@ impl ExitReports {
         Self { environment, observed, tolerated: None, spawn_join, is_finalized: false }
     }
 
-    pub fn environment(&self) -> &Arc<dyn Environment> {
+    pub(super) fn environment(&self) -> &Arc<dyn Environment> {
         &self.environment
     }
 

@@ -27,7 +27,7 @@ mod common;
 mod context;
 pub mod contribution;
 mod creating;
-mod exit_reports;
+pub mod exit_reports;
 mod incoming;
 pub mod matching;
 mod operations;

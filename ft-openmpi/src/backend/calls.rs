@@ -3,13 +3,14 @@
 use std::task::Poll;
 
 use ulfm_core::backend::{CallResult, Request, RevokeScope};
+use ulfm_core::engine::exit_reports::ExitReports;
 use ulfm_core::error::{invalid, revoked};
-use ulfm_core::id::CommId;
+use ulfm_core::id::{CommId, ProcId};
 use ulfm_core::message::{Channel, Match};
-use ulfm_core::{Error, Result};
+use ulfm_core::{Error, ErrorKind, Result};
 
 use super::context::{Context, QueuedCall, Reply};
-use super::negotiation::{AGREE, CLOSE, CREATE, Negotiation, Purpose, Step};
+use super::negotiation::{AGREE, CLOSE, CREATE, Creation, Negotiation, Purpose, Step};
 use super::state::State;
 
 const MAX_IN_FLIGHT: usize = 4096;
@@ -17,6 +18,9 @@ const MAX_IN_FLIGHT: usize = 4096;
 impl State {
     pub(super) fn post_call(&mut self, comm: CommId, purpose: Purpose) -> Result<Request> {
         let is_creation = matches!(purpose, Purpose::Create(_));
+        if let Purpose::Create(Creation::Spawn { .. }) = purpose {
+            self.report(ExitReports::report_observed);
+        }
         if is_creation {
             self.check_interruption(comm, Channel::Collective, Match::Any)?;
         }
@@ -25,7 +29,8 @@ impl State {
             let cause = format!("{MAX_IN_FLIGHT} agreements are in flight on this communicator");
             return Err(invalid(cause));
         }
-        let key = self.replies.insert(Reply { comm, is_creation, outcome: None });
+        let key =
+            self.replies.insert(Reply { comm, is_creation, outcome: None, reveals: Vec::new() });
         context.calls.push_back(QueuedCall { purpose, reply: Some(key) });
         self.advance_calls(comm);
         Ok(Request(key as u64))
@@ -36,7 +41,8 @@ impl State {
         let Reply { comm, is_creation, .. } = self.replies[key];
         self.advance_calls(comm);
         if let Some(outcome) = self.replies[key].outcome.take() {
-            self.replies.remove(key);
+            let Reply { reveals, .. } = self.replies.remove(key);
+            self.report(|reports| reports.observe(reveals));
             return Poll::Ready(outcome);
         }
         // A member that has seen the same failure may never ask for the creation.
@@ -97,7 +103,10 @@ impl State {
                 self.refresh();
             }
             if negotiation.steps.is_empty() {
+                // The application observes no death until it takes the outcome.
+                let reports = self.reports.take();
                 self.conclude(comm, negotiation);
+                self.reports = reports;
                 self.withdraw_claim(comm);
             } else if step == Step::Claim {
                 // Another communicator's claim gets its turn before this one is made again.
@@ -158,7 +167,33 @@ impl State {
             Purpose::Close => return,
             _ => return context.calls.push_front(call),
         };
+        if let Some(key) = call.reply {
+            self.replies[key].reveals = self.revealed_by(comm, &outcome, &negotiation.absent);
+        }
         self.answer(call.reply, outcome);
+    }
+
+    /// The deaths that the outcome of a call on `comm` shows. Some `absent` members may be alive.
+    fn revealed_by(
+        &self,
+        comm: CommId,
+        outcome: &Result<CallResult>,
+        absent: &[usize],
+    ) -> Vec<ProcId> {
+        let context = &self.contexts[comm];
+        let members = match outcome {
+            Err(error) if error.kind() == ErrorKind::ProcFailed => context.dead.clone(),
+            // Only a shrink makes a communicator that has no origin. Open MPI may not list yet
+            // all the dead that it has left out.
+            Ok(CallResult::Comm(Some(new))) if self.contexts[new.id].origin().is_none() => {
+                let all = &context.layout().members;
+                let left_out = all.difference(&self.contexts[new.id].layout().members);
+                let is_dead = |it: &usize| !absent.contains(it) || context.dead.contains(it);
+                left_out.ranks_in(all).into_iter().filter(is_dead).collect()
+            }
+            _ => Vec::new(),
+        };
+        members.into_iter().map(|member| context.process(member)).collect()
     }
 
     /// Why a creation did not go ahead.

@@ -9,7 +9,7 @@ use ulfm_core::Result;
 use ulfm_core::backend::CallResult;
 use ulfm_core::comm_state::CommState;
 use ulfm_core::engine::matching::{Matcher, Message};
-use ulfm_core::id::CommId;
+use ulfm_core::id::{CommId, ProcId};
 use ulfm_core::message::{Channel, Match};
 use ulfm_core::nodes::Nodes;
 
@@ -132,4 +132,6 @@ pub struct Reply {
     pub comm: CommId,
     pub is_creation: bool,
     pub outcome: Option<Result<CallResult>>,
+    /// The deaths that the application observes by taking the outcome.
+    pub reveals: Vec<ProcId>,
 }

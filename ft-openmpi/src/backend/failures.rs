@@ -37,7 +37,7 @@ impl State {
                 (state.changed, has_new_dead) = (true, true);
             }
         });
-        if has_new_dead {
+        if has_new_dead && self.view.mpirun().is_some() {
             let _timing = self.view.watchdog.time("a question to mpirun");
             self.mpi.follow_abort();
         }
@@ -80,6 +80,7 @@ impl State {
     }
 
     /// The error, if any, that keeps an operation with the member `peer` from waiting any longer.
+    /// The caller must raise it, because the deaths that it reveals count as observed.
     #[inline]
     pub(super) fn check_interruption(
         &mut self,
@@ -90,10 +91,24 @@ impl State {
         let context = self.contexts.in_use(comm)?;
         let Some(interruption) = context.interruption(channel, peer) else { return Ok(()) };
         let error = context.error(interruption);
-        if let Interruption::Peer(_) = interruption {
-            self.discard_messages(comm, channel, peer);
+        match interruption {
+            Interruption::Revoked => {}
+            Interruption::Collective | Interruption::AnySource => self.observe(comm, |_| true),
+            Interruption::Peer(member) => {
+                self.observe(comm, |dead| dead == member);
+                self.discard_messages(comm, channel, peer);
+            }
         }
         Err(error)
+    }
+
+    /// The application is being told of those dead members of `comm` that are `shown`.
+    #[cold]
+    pub(super) fn observe(&mut self, comm: CommId, shown: impl Fn(usize) -> bool) {
+        if let (Some(reports), Some(context)) = (&mut self.reports, self.contexts.get(comm)) {
+            let dead = context.dead.iter().filter(|&&member| shown(member));
+            reports.observe(dead.map(|&member| context.process(member)));
+        }
     }
 
     /// Checks a send that Open MPI reports complete, as it also does if a revoke has cut it short.

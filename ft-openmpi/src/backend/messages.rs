@@ -7,6 +7,7 @@ use std::task::Poll;
 
 use ulfm_core::backend::Request;
 use ulfm_core::comm_state::probe_error;
+use ulfm_core::engine::exit_reports::ExitReports;
 use ulfm_core::engine::matching::{Filter, Message};
 use ulfm_core::error::invalid;
 use ulfm_core::id::CommId;
@@ -117,6 +118,7 @@ impl State {
         from: Match<usize>,
         tag: Match<Tag>,
     ) -> Request {
+        self.report(ExitReports::note_work);
         let key = self.receives.insert(Receive { comm, channel, source: from, message: None });
         if let Ok(context) = self.contexts.in_use(comm) {
             let source = context.source(channel, from);

@@ -27,6 +27,7 @@ use ulfm_core::backend::{
     SpawnRequest,
 };
 use ulfm_core::engine::collectives::{CollectiveOp, CollectiveTransport};
+use ulfm_core::engine::exit_reports::ExitReports;
 use ulfm_core::error::invalid;
 use ulfm_core::id::CommId;
 use ulfm_core::message::{Channel, Envelope, Match, Sink, Status, Tag};
@@ -35,7 +36,7 @@ use ulfm_core::{Group, Result};
 use self::fast_path::FastSend;
 use self::frame::Content;
 use self::negotiation::{Creation, Purpose};
-pub use self::spawn::{gather_hosts, meet_parents};
+pub use self::spawn::{SpawnInfo, gather_hosts, meet_parents};
 pub use self::state::State;
 use crate::mpi::Mpi;
 
@@ -110,6 +111,7 @@ impl OpenMpi {
     #[inline(always)]
     fn post_message(&self, envelope: Envelope, to: usize, data: &[u8]) -> Result<Option<Request>> {
         let mut state = self.lock();
+        state.report(ExitReports::note_work);
         match state.try_send_fast(envelope, to, data) {
             FastSend::Sent => Ok(None),
             FastSend::Posted => {
@@ -187,7 +189,10 @@ impl Backend for OpenMpi {
         tag: Tag,
         data: &[u8],
     ) -> Result<Option<Request>> {
-        self.with(|state| state.post_send(user(comm, tag), to, data, true))
+        self.with(|state| {
+            state.report(ExitReports::note_work);
+            state.post_send(user(comm, tag), to, data, true)
+        })
     }
 
     fn poll_send(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<()>> {
@@ -263,7 +268,25 @@ impl Backend for OpenMpi {
             Call::Create { group } => Purpose::Create(Creation::Subset(group)),
             Call::Merge { high } => Purpose::Create(Creation::Merge { high }),
         };
-        self.with(|state| state.post_call(comm, purpose))
+        self.with(|state| {
+            state.report(|reports| {
+                reports.note_call();
+                match purpose {
+                    Purpose::Shrink => reports.note_work(),
+                    Purpose::Create(Creation::Merge { .. }) => reports.note_merge(comm),
+                    _ => {}
+                }
+            });
+            state.post_call(comm, purpose)
+        })
+    }
+
+    fn agree_unobserved(&self, comm: CommId, flag: u32) {
+        self.with(|state| {
+            if let Ok(request) = state.post_call(comm, Purpose::Agree { flag }) {
+                state.abandon_call(request);
+            }
+        });
     }
 
     fn poll_call(&self, request: Request, cx: &mut Context<'_>) -> Poll<Result<CallResult>> {
@@ -282,7 +305,11 @@ impl Backend for OpenMpi {
     ) -> BoxFuture<'_, Result<CommInfo>> {
         Box::pin(async move {
             let purpose = Purpose::Create(Creation::Spawn { root, request });
-            PendingSpawn(self, self.with(|state| state.post_call(comm, purpose))?).finish().await
+            let call = self.with(|state| {
+                state.report(ExitReports::note_call);
+                state.post_call(comm, purpose)
+            });
+            PendingSpawn(self, call?).finish().await
         })
     }
 
@@ -311,20 +338,31 @@ impl Backend for OpenMpi {
     }
 
     fn failed(&self, comm: CommId) -> Group {
-        self.with(|state| state.fresh(comm).map(|it| it.failed_group()).unwrap_or_default())
+        self.with(|state| {
+            let failed = state.fresh(comm).map(|it| it.failed_group()).unwrap_or_default();
+            state.observe(comm, |_| true);
+            failed
+        })
     }
 
     /// Open MPI is told only when an agreement begins, since nothing else there depends on it.
     fn acknowledge(&self, comm: CommId, count: usize) -> usize {
-        self.with(|state| state.fresh(comm).map_or(0, |context| context.acknowledge(count)))
+        self.with(|state| {
+            let Some(context) = state.fresh(comm) else { return 0 };
+            context.acknowledge(count);
+            let acknowledged = Vec::from_iter(context.acknowledged());
+            state.observe(comm, |dead| acknowledged.contains(&dead));
+            acknowledged.len()
+        })
     }
 
     fn free(&self, comm: CommId) {
         self.with(|state| state.contexts.defer_free(comm));
     }
 
-    /// `mpirun` decides the job's status by itself.
-    fn tolerate_deaths(&self, _group: &Group) {}
+    fn tolerate_deaths(&self, group: &Group) {
+        self.with(|state| state.report(|reports| reports.tolerate(group.clone())));
+    }
 
     fn poll_finalize(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.poll(cx.waker(), State::poll_finalize)

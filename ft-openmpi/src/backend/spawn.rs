@@ -2,12 +2,12 @@
 //!
 //! The two sides merge at once, and the intercommunicator that the program gets is that merged one.
 
-use std::time::Duration;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use ulfm_core::backend::{CallResult, SpawnRequest};
 use ulfm_core::comm_state::Layout;
-use ulfm_core::environment::SpawnFailure;
+use ulfm_core::environment::{ChildSpec, Notice, SpawnFailure, SpawnOrder};
 use ulfm_core::error::error;
 use ulfm_core::group::GroupExt;
 use ulfm_core::id::CommId;
@@ -15,11 +15,11 @@ use ulfm_core::{Error, ErrorKind, Group, Result, codec};
 
 use super::state::State;
 use crate::hosts::HostMap;
-use crate::job_view::SPAWNED;
-use crate::launch::command;
+use crate::job_view::Starter;
 use crate::library::{Code, Handle};
 use crate::mpi::{Command, Mpi};
-use crate::settings::Settings;
+use crate::mpirun::launch::command;
+use crate::mpirun::{Inheritance, Mpirun, SPAWNED};
 
 const MAX_CHILDREN: usize = 1 << 20;
 /// How many children one spawn may put on a host that has fewer slots.
@@ -29,22 +29,29 @@ const MAX_HOST_NAME: usize = 256;
 /// What the root of a spawn tells everyone, children included.
 #[derive(Serialize, Deserialize)]
 pub struct SpawnInfo {
-    pub settings: Settings,
+    /// `None` under `ulfm run`.
+    pub inheritance: Option<Inheritance>,
     pub host_map: HostMap,
-    /// The time since the job's ranks started.
-    pub age: Duration,
     pub id: CommId,
     parents: Group,
+    children: Range<u64>,
     /// The rank that each child takes over.
     pub takes_rank: Vec<Option<usize>>,
     pub join_info: Option<Vec<u8>>,
 }
 
+/// What only the root has, for the call by which the parents meet the children.
+#[derive(Default)]
+struct RootArguments {
+    /// Under `mpirun`, what to spawn.
+    commands: Vec<Command>,
+    /// Under `ulfm run`, which has started the children, the port that they connect to.
+    port: String,
+}
+
 impl SpawnInfo {
-    /// The children's ids are derived from the spawn's, so that spawns need no shared counter.
     pub fn children(&self) -> Group {
-        let first = (self.id.0 >> 2 | 1 << 62) & !(MAX_CHILDREN as u64 - 1);
-        Group::from_runs(std::iter::once(first..first + self.takes_rank.len() as u64))
+        Group::from_runs(std::iter::once(self.children.clone()))
     }
 
     pub fn layout(&self) -> Layout {
@@ -52,10 +59,10 @@ impl SpawnInfo {
     }
 }
 
-/// The host of every member of `comm`.
-pub fn gather_hosts(mpi: &Mpi, comm: Handle) -> Result<Vec<String>, Code> {
+/// The host of every member of `comm`, each of which gives its own.
+pub fn gather_hosts(mpi: &Mpi, comm: Handle, host: &str) -> Result<Vec<String>, Code> {
     let mut own = [0; MAX_HOST_NAME];
-    std::iter::zip(&mut own, mpi.host_name().bytes()).for_each(|(to, byte)| *to = byte);
+    std::iter::zip(&mut own, host.bytes()).for_each(|(to, byte)| *to = byte);
     let name =
         |it: &[u8; MAX_HOST_NAME]| String::from_utf8_lossy(it).trim_end_matches('\0').to_owned();
     Ok(mpi.allgather(comm, own)?.iter().map(name).collect())
@@ -63,12 +70,12 @@ pub fn gather_hosts(mpi: &Mpi, comm: Handle) -> Result<Vec<String>, Code> {
 
 /// A child's side: the merged communicator, and what the root has said. `None` means that the
 /// spawn has failed, and that this process must die, to release any peer that waits for it.
-pub fn meet_parents(mpi: &Mpi, bridge: Handle) -> Option<(Handle, SpawnInfo)> {
+pub fn meet_parents(mpi: &Mpi, bridge: Handle, host: &str) -> Option<(Handle, SpawnInfo)> {
     let merged = mpi.merge(bridge, true).ok()?;
     let parents = mpi.rank_and_size(merged).1 - mpi.rank_and_size(mpi.world()).1;
-    let (bytes, hosts) = exchange(mpi, merged, parents, Vec::new()).ok()?;
+    let (bytes, hosts) = exchange(mpi, merged, parents, Vec::new(), host).ok()?;
     let mut info: SpawnInfo = codec::decode(&bytes).ok()?;
-    mpi.all(merged, true).then_some(())?;
+    mpi.all_alive_and(merged, true).then_some(())?;
     info.host_map.place(&info.layout().members, &hosts);
     Some((merged, info))
 }
@@ -79,9 +86,14 @@ fn exchange(
     merged: Handle,
     parents: usize,
     info: Vec<u8>,
+    host: &str,
 ) -> Result<(Vec<u8>, Vec<String>), Code> {
-    let info = mpi.connect_children(merged, parents).and_then(|()| mpi.broadcast(merged, 0, info));
-    let outcome = info.and_then(|it| Ok((it, gather_hosts(mpi, merged)?)));
+    let connected = match mpi.job().channel {
+        Some(_) => Ok(()),
+        None => mpi.connect_children(merged, parents),
+    };
+    let info = connected.and_then(|()| mpi.broadcast(merged, 0, info));
+    let outcome = info.and_then(|it| Ok((it, gather_hosts(mpi, merged, host)?)));
     // Other members may not know of the death yet, and would wait for this one.
     if outcome.is_err() {
         mpi.revoke(merged);
@@ -99,24 +111,36 @@ impl State {
     ) -> Result<CallResult> {
         let _timing = self.view.watchdog.time("spawn");
         let handle = self.contexts[comm].handle;
-        let (mut commands, mut bytes) = (Vec::new(), Vec::new());
+        let (mut arguments, mut bytes) = (RootArguments::default(), Vec::new());
         if let Some(request) = request {
-            let prepared = self.prepare(comm, id, request, &mut commands);
+            let prepared = self.prepare(comm, id, request, &mut arguments);
             bytes = codec::encode(&prepared).expect("it is plain data");
         }
         let bytes = self.mpi.broadcast(handle, root, bytes);
-        let info: Result<SpawnInfo, SpawnFailure> = codec::decode(&self.all_succeed(comm, bytes)?)?;
+        let bytes = self.all_succeed(comm, bytes).inspect_err(|_| self.notify(Notice::Discard(id)));
+        let info: Result<SpawnInfo, SpawnFailure> = codec::decode(&bytes?)?;
         let info = info.map_err(|it| error(it.kind, it.message))?;
+        // In a C program each process has its own ids for communicators. The launcher has the root's.
+        let id = info.id;
 
         self.has_spawned = true;
-        let met = self.meet_children(handle, root, &commands, &info);
+        let met = self.meet_children(handle, root, &arguments, &info);
+        self.notify(if met.is_ok() { Notice::Adopt(id) } else { Notice::Discard(id) });
         let (merged, hosts) = met.map_err(|code| self.spawn_error(comm, code))?;
-        if self.view.settings.repair.spare_ranks > 0 && self.mpi.look_up(SPAWNED).is_none() {
+        let has_spares = |mpirun: &Mpirun| mpirun.settings.repair.spare_ranks > 0;
+        if self.view.mpirun().is_some_and(has_spares) && self.mpi.look_up(SPAWNED).is_none() {
             self.mpi.publish(SPAWNED);
         }
         self.view.host_map().place(&info.layout().members, &hosts);
         self.add_known_members(merged, &info.layout().members);
         Ok(CallResult::Comm(Some(self.derive(comm, id, merged, info.layout()))))
+    }
+
+    /// `mpirun` takes no notices. There a child whose spawn has failed sees a revoke, and exits.
+    fn notify(&self, notice: Notice) {
+        if let Starter::Launcher(launcher) = &self.view.starter {
+            launcher.notify(notice);
+        }
     }
 
     fn spawn_error(&mut self, comm: CommId, code: Option<Code>) -> Error {
@@ -134,10 +158,13 @@ impl State {
         &mut self,
         parents: Handle,
         root: usize,
-        commands: &[Command],
+        arguments: &RootArguments,
         info: &SpawnInfo,
     ) -> Result<(Handle, Vec<String>), Option<Code>> {
-        let bridge = self.mpi.spawn(parents, root, commands);
+        let bridge = match self.view.starter {
+            Starter::Launcher(_) => self.mpi.accept(parents, root, &arguments.port),
+            Starter::Mpirun(_) => self.mpi.spawn(parents, root, &arguments.commands),
+        };
         let bridge = self.keep_if_all_have(parents, bridge)?;
         let merged = self.mpi.merge(bridge, false);
         if merged.is_err() {
@@ -148,8 +175,9 @@ impl State {
         let merged = merged?;
 
         let bytes = codec::encode(info).expect("it is plain data");
-        let hosts = exchange(&self.mpi, merged, info.parents.size(), bytes).map(|it| it.1);
-        match (self.mpi.all(merged, hosts.is_ok()), hosts) {
+        let hosts = exchange(&self.mpi, merged, info.parents.size(), bytes, &self.view.host_name);
+        let hosts = hosts.map(|it| it.1);
+        match (self.mpi.all_alive_and(merged, hosts.is_ok()), hosts) {
             (true, Ok(hosts)) => Ok((merged, hosts)),
             (_, hosts) => {
                 self.free_later(merged);
@@ -175,37 +203,50 @@ impl State {
         Err(made.err())
     }
 
-    /// The root's part. It checks all that it can, since a spawn that fails can end the whole job.
+    /// The root's part.
     fn prepare(
         &self,
         comm: CommId,
         id: CommId,
         SpawnRequest { children, join_info }: SpawnRequest,
-        commands: &mut Vec<Command>,
+        arguments: &mut RootArguments,
     ) -> Result<SpawnInfo, SpawnFailure> {
-        let children = children?;
-        let parents = self.contexts[comm].layout().members.clone();
-        let host_map = self.view.host_map().excerpt(&parents);
-        let room = host_map.hosts.iter().map(|host| host.slots.max(MAX_OVERSUBSCRIBED));
-        let (count, room) = (children.len(), room.sum::<usize>().min(MAX_CHILDREN));
-        if count == 0 {
+        let specs = children?;
+        if specs.is_empty() {
             let message = "a spawn needs at least one child".to_owned();
             return Err(SpawnFailure { kind: ErrorKind::InvalidArgument, message });
-        } else if count > room {
-            let message = format!("no room for {count} children: the most is {room}");
-            return Err(SpawnFailure { kind: ErrorKind::NoRoom, message });
         }
-        *commands = (children.iter().map(|child| command(child, &host_map)))
-            .collect::<Result<_, _>>()
-            .map_err(|message| SpawnFailure { kind: ErrorKind::Spawn, message })?;
-        Ok(SpawnInfo {
-            settings: self.view.settings.clone(),
-            host_map,
-            age: self.view.injector.age(),
-            id,
-            parents,
-            takes_rank: children.iter().map(|child| child.takes_rank).collect(),
-            join_info,
-        })
+        let parents = self.contexts[comm].layout().members.clone();
+        let host_map = self.view.host_map().excerpt(&parents);
+        let takes_rank = specs.iter().map(|child| child.takes_rank).collect();
+        let children = match &self.view.starter {
+            Starter::Launcher(launcher) => {
+                arguments.port = self.mpi.open_port();
+                let (parents, join_info) = (parents.clone(), join_info.clone());
+                let order = SpawnOrder { id, parents, children: specs, join_info };
+                launcher.spawn(order, &arguments.port)?
+            }
+            Starter::Mpirun(_) => {
+                arguments.commands = commands(&specs, &host_map)?;
+                // The children's ids are derived from the spawn's, so that spawns need no shared counter.
+                let first = (id.0 >> 2 | 1 << 62) & !(MAX_CHILDREN as u64 - 1);
+                first..first + specs.len() as u64
+            }
+        };
+        let inheritance = self.view.mpirun().map(Mpirun::inheritance);
+        Ok(SpawnInfo { inheritance, host_map, id, parents, children, takes_rank, join_info })
     }
+}
+
+/// Checks all that it can, since under `mpirun` a spawn that fails can end the whole job.
+fn commands(children: &[ChildSpec], host_map: &HostMap) -> Result<Vec<Command>, SpawnFailure> {
+    let room = host_map.hosts.iter().map(|host| host.slots.max(MAX_OVERSUBSCRIBED));
+    let (count, room) = (children.len(), room.sum::<usize>().min(MAX_CHILDREN));
+    if count > room {
+        let message = format!("no room for {count} children: the most is {room}");
+        return Err(SpawnFailure { kind: ErrorKind::NoRoom, message });
+    }
+    (children.iter().map(|child| command(child, host_map)))
+        .collect::<Result<_, _>>()
+        .map_err(|message| SpawnFailure { kind: ErrorKind::Spawn, message })
 }

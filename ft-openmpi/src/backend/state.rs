@@ -8,6 +8,7 @@ use slab::Slab;
 use ulfm_core::Group;
 use ulfm_core::backend::CommInfo;
 use ulfm_core::comm_state::{CommState, CommTable, Layout};
+use ulfm_core::engine::exit_reports::ExitReports;
 use ulfm_core::id::{CommId, ProcId};
 
 use super::context::{Context, Outgoing, Receive, Reply};
@@ -38,6 +39,8 @@ pub struct State {
     /// Whether the job has processes that were not started together.
     pub has_spawned: bool,
     pub stdio_holder: Option<StdioHolder>,
+    /// `None` under `mpirun`, which decides the job's status by itself.
+    pub reports: Option<ExitReports>,
     /// Set if a C program has initialized Open MPI, and is to finalize it.
     pub(super) shadowing: Option<Shadowing>,
 
@@ -72,6 +75,7 @@ impl State {
             claimed_by: None,
             has_spawned: false,
             stdio_holder: None,
+            reports: None,
             shadowing: None,
             sends: Slab::new(),
             receives: Slab::new(),
@@ -104,6 +108,13 @@ impl State {
         self.contexts.insert(Context::new(comm, handle, nodes));
         self.refresh();
         info
+    }
+
+    #[inline]
+    pub(super) fn report(&mut self, note: impl FnOnce(&mut ExitReports)) {
+        if let Some(reports) = &mut self.reports {
+            note(reports);
+        }
     }
 
     pub(super) fn take_waiters(&mut self) -> Vec<Waker> {
@@ -184,7 +195,9 @@ impl State {
 
     pub(super) fn poll_finalize(&mut self) -> Poll<()> {
         if !std::mem::replace(&mut self.is_finalizing, true) {
-            *self.view.injector.rank() = None;
+            if let Some(mpirun) = self.view.mpirun() {
+                *mpirun.injector.rank() = None;
+            }
             self.contexts.defer_free_all();
         }
         self.progress();
@@ -192,6 +205,7 @@ impl State {
             return Poll::Pending;
         }
         if !std::mem::replace(&mut self.finalized, true) {
+            self.report(ExitReports::report_finalized);
             // Open MPI hangs or crashes if a communicator with spawned members is left.
             self.quarantine.drain().for_each(|handle| self.mpi.free(handle));
             if let Some(shadowing) = self.shadowing.take() {

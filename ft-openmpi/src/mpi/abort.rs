@@ -2,9 +2,12 @@
 
 use std::ffi::{CStr, CString};
 
+use ulfm_control::rank_protocol::FromRank;
 use ulfm_control::status::exit_status;
 
+use crate::launcher::Channel;
 use crate::library::{Code, Raw, Symbols};
+use crate::os::await_kill;
 use crate::say::say;
 
 /// The name under which an abort's code is published.
@@ -13,10 +16,12 @@ pub const ABORTED: &str = "ulfm-aborted";
 const ABORT_SECONDS: u32 = 10;
 
 /// Can end the job, even while another thread is stuck inside the library. Its calls only talk to
-/// `mpirun`, over the PMIx connection, which has a lock of its own.
+/// the job's starter, over the PMIx connection, which has a lock of its own.
 #[derive(Clone, Copy)]
 pub struct JobHandle {
     pub(super) symbols: &'static Symbols,
+    /// `None` under `mpirun`.
+    pub channel: Option<Channel>,
 }
 
 impl JobHandle {
@@ -41,7 +46,8 @@ impl JobHandle {
         outcome
     }
 
-    /// Publishes the code, and exits. Each other process looks it up when it learns of this death.
+    /// Under `mpirun` this publishes the code, and exits. Each other process looks the code up when
+    /// it learns of this death.
     ///
     /// `MPI_Abort` would end only those that were started with this one. In a job that has spawned,
     /// it can also hang `mpirun`, or have it exit with 0.
@@ -57,7 +63,19 @@ impl JobHandle {
         exit(code)
     }
 
+    /// Returns only under `mpirun`.
     fn announce(self, code: i32, reason: Option<String>) -> i32 {
+        if let Some(channel) = self.channel {
+            let send = |reason| channel.send(&FromRank::Abort { code, reason }).is_ok();
+            if !send(reason.clone()) {
+                // The reason is too long, or this process has finalized.
+                reason.into_iter().for_each(say);
+                if !send(None) {
+                    exit(exit_status(code).into());
+                }
+            }
+            await_kill();
+        }
         // SAFETY: `alarm` only sets a timer, whose signal ends the process.
         unsafe { libc::alarm(ABORT_SECONDS) };
         reason.into_iter().for_each(say);

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::abort::JobHandle;
+use crate::launcher::{self, Channel};
 use crate::library::{self, Code, Handle, Raw, Symbols};
 
 /// Room for the longest text that any call here writes: a port's name.
@@ -26,6 +27,7 @@ pub struct Decision {
 /// The loaded library. There is one, and it is not `Sync`, so one thread calls it at a time.
 pub struct Mpi {
     pub(super) symbols: &'static Symbols,
+    channel: Option<Channel>,
     /// The library's switch for yielding the core in each idle call, if it is on.
     yields: Option<&'static AtomicBool>,
     not_shared: PhantomData<Cell<()>>,
@@ -34,7 +36,10 @@ pub struct Mpi {
 impl Mpi {
     /// Loads the library. Call this once.
     pub fn load() -> Result<Self, String> {
-        library::load().map(|symbols| Self { symbols, yields: None, not_shared: PhantomData })
+        let is_ours = launcher::has_started_this_process();
+        let symbols = library::load(is_ours)?;
+        let channel = is_ours.then(Channel::find).transpose()?;
+        Ok(Self { symbols, channel, yields: None, not_shared: PhantomData })
     }
 
     /// Finds two internal switches of the initialized library. The backend also works without them.
@@ -55,7 +60,7 @@ impl Mpi {
     }
 
     pub fn job(&self) -> JobHandle {
-        JobHandle { symbols: self.symbols }
+        JobHandle { symbols: self.symbols, channel: self.channel }
     }
 
     #[cold]
@@ -91,7 +96,7 @@ impl Mpi {
         self.without_yield(|| ask!(self, MPI_Iprobe(0, 0, self.symbols.comm_self, &mut found)));
     }
 
-    /// Whether `mpirun` has said that there are more processes than cores.
+    /// Whether the job's starter has said that there are more processes than cores.
     pub fn oversubscribed(&self) -> bool {
         self.yields.is_some()
     }
@@ -146,6 +151,12 @@ impl Mpi {
     /// Agrees on whether `holds` is true at every live member.
     pub fn all(&self, comm: Handle, holds: bool) -> bool {
         self.agree(comm, holds.into()).flag == 1
+    }
+
+    /// [`all`](Self::all), and whether no member has died.
+    pub fn all_alive_and(&self, comm: Handle, holds: bool) -> bool {
+        let Decision { flag, raised } = self.agree(comm, holds.into());
+        flag == 1 && !raised
     }
 
     pub(super) fn decision(&self, flag: u32, outcome: Result<(), Code>) -> Decision {

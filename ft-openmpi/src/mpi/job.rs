@@ -85,6 +85,23 @@ impl Mpi {
         outcome.map(|()| self.return_errors(bridge))
     }
 
+    /// A name to which other processes can connect.
+    pub fn open_port(&self) -> String {
+        let (mut info, mut port) = (self.job().info(&[]), [0; MAX_TEXT]);
+        must!(self, MPI_Open_port(info, port.as_mut_ptr()));
+        must!(self, MPI_Info_free(&mut info));
+        to_string(&port)
+    }
+
+    /// Blocks until a group has connected to the `port` of `root`.
+    pub fn accept(&self, comm: Handle, root: usize, port: &str) -> Result<Handle, Code> {
+        let (port, mut info, mut bridge) = (to_c(port), self.job().info(&[]), Raw::default());
+        let outcome =
+            call!(self, MPI_Comm_accept(port.as_ptr(), info, root as c_int, comm.0, &mut bridge));
+        must!(self, MPI_Info_free(&mut info));
+        outcome.map(|()| self.return_errors(Handle(bridge)))
+    }
+
     /// Opens a connection from each child to each parent, which are the first `parents` ranks.
     ///
     /// `mpirun` tells of a death only those that were started with the victim. The rest find out

@@ -35,7 +35,7 @@ mod comm;
 mod job;
 mod transfer;
 
-pub use self::abort::JobHandle;
+pub use self::abort::{JobHandle, exit};
 pub use self::comm::{Decision, GroupHandle, Mpi};
 pub use self::job::Command;
 pub use self::transfer::{MAX_BODY_BYTES, Transfer};

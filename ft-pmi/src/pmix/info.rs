@@ -38,9 +38,10 @@ impl Attribute {
 pub struct Arena(Vec<Box<dyn Any>>);
 
 impl Arena {
-    /// A vector's elements stay where they are when it moves.
-    fn keep<T: 'static>(&mut self, items: Vec<T>) -> *const T {
-        let start = items.as_ptr();
+    /// A vector's elements stay where they are when it moves. The pointer allows writes, since
+    /// libpmix declares some of its lists without `const`, and may set flags in them.
+    fn keep<T: 'static>(&mut self, mut items: Vec<T>) -> *const T {
+        let start = items.as_mut_ptr();
         self.0.push(Box::new(items));
         start
     }

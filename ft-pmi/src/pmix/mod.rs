@@ -9,6 +9,7 @@ mod library;
 mod namespace;
 mod requests;
 mod state;
+mod toolkit;
 mod upcalls;
 
 use std::ffi::OsString;
@@ -110,6 +111,7 @@ impl Server {
             // Open MPI's error messages come through PMIx, and go to this process's standard error.
             ("pmix.iof.local", Attribute::Flag(true)),
         ];
+        state::lock().pmix = Some(pmix);
         pmix.start(upcalls::module(), attributes)?;
         start_heartbeats(pmix, config.beat_interval)
             .map_err(|cause| format!("cannot start a thread: {cause}"))?;
@@ -128,12 +130,13 @@ impl Server {
             }
             ToServer::Died(ids) => ids.into_iter().for_each(|id| self.announce_death(id)),
             ToServer::HostLost(host) => state::lock().worlds.site.hosts[host].alive = false,
-            ToServer::Tell(..) => {}
+            ToServer::Tell(id, message) => toolkit::deliver(&mut state::lock(), id, message),
         }
         Ok(())
     }
 
     fn announce_death(&self, id: ProcId) {
+        toolkit::forget(&mut state::lock(), id);
         let name = state::lock().name(id);
         if let Some((namespace, rank)) = name {
             self.pmix.announce_death(&self.me, Attribute::Proc(namespace, rank));

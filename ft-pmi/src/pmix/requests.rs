@@ -17,7 +17,7 @@ use crate::worlds::Worlds;
 
 /// The first byte of a published value, which gives its type.
 const TEXT: u8 = b't';
-const BYTES: u8 = b'b';
+pub const BYTES: u8 = b'b';
 
 /// The attributes of a spawn that would change where or what a child runs, by their info keys.
 const REFUSED: [(&str, &str); 4] = [

@@ -10,6 +10,8 @@ use ulfm_core::id::ProcId;
 use ulfm_core::{RangeSet, codec};
 
 use super::abi::{self, Proc, Status, text_of};
+use super::library::Pmix;
+use super::toolkit::Mailboxes;
 use crate::message::FromServer;
 use crate::worlds::{Worlds, id_of};
 
@@ -22,6 +24,9 @@ pub struct State {
     /// The requests that the launcher has yet to answer. Each blocks a rank.
     pub answers: HashMap<Call, Answer>,
     last_call: Call,
+    pub mailboxes: Mailboxes,
+    /// `None` until it has been loaded, which is before any upcall.
+    pub pmix: Option<Pmix>,
 }
 
 static STATE: OnceLock<Mutex<State>> = OnceLock::new();
@@ -29,7 +34,8 @@ static STATE: OnceLock<Mutex<State>> = OnceLock::new();
 /// Calls are numbered from `first_call`.
 pub fn install(daemon: UnixStream, worlds: Worlds, first_call: Call) {
     STATE.get_or_init(|| {
-        Mutex::new(State { daemon, worlds, answers: HashMap::new(), last_call: first_call })
+        let (answers, mailboxes, pmix) = Default::default();
+        Mutex::new(State { daemon, worlds, answers, last_call: first_call, mailboxes, pmix })
     });
 }
 
@@ -64,6 +70,11 @@ impl State {
         self.answers.insert(self.last_call, Box::new(answer));
         self.send(&FromServer::Request(self.last_call, request));
         abi::SUCCESS
+    }
+
+    /// Runs `answer` on the progress thread, once any upcall that is under way has returned.
+    pub fn answer_soon(&self, answer: Answer, reply: Reply) {
+        self.pmix.expect("libpmix has asked").on_progress_thread(move || answer(reply));
     }
 
     pub fn identify(&self, process: &Proc) -> Result<ProcId, Status> {

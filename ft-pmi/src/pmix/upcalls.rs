@@ -8,19 +8,14 @@ use std::ptr::null;
 
 use ulfm_control::pmi::{Fence, FenceKind, Refusal, Reply, Request};
 use ulfm_control::rank_protocol::FromRank;
-use ulfm_core::RangeSet;
-use ulfm_core::environment::Notice;
 
 use super::abi::{
     self, App, Info, Module, OnData, OnDone, OnFound, OnInfo, OnSpawned, Proc, PublishedData,
     Status, Token, terminated,
 };
 use super::info::{Arena, Attribute, Attributes, slice, string, strings};
-use super::{requests, state};
+use super::{requests, state, toolkit};
 use crate::message::FromServer;
-
-/// The name that `observer.c` publishes.
-const OBSERVED: &str = "ulfm.observed";
 
 /// What the members of a new group have committed.
 const GROUP_DATA: &str = "pmix.grp.endpt";
@@ -125,7 +120,9 @@ unsafe extern "C" fn client_finalized(
     // SAFETY: see the top of the file.
     let client = unsafe { &*client };
     serve(|state| {
-        state.send(&FromServer::finalized(state.identify(client)?));
+        let id = state.identify(client)?;
+        toolkit::forget(state, id);
+        state.send(&FromServer::finalized(id));
         Ok(abi::OPERATION_SUCCEEDED)
     })
 }
@@ -274,12 +271,9 @@ unsafe extern "C" fn publish(
     let (client, attributes) = unsafe { (&*client, Attributes::read(infos, len)) };
     serve(|state| {
         let by = state.identify(client)?;
-        if requests::datum(&attributes)?.0 == OBSERVED {
-            let observed = FromRank::Notice(Notice::FailureObserved(RangeSet::new()));
-            state.send(&FromServer::Message(by, observed));
-            // SAFETY: see the top of the file.
-            unsafe { done(abi::SUCCESS, token) };
-            return Ok(abi::SUCCESS);
+        let (name, value) = requests::datum(&attributes)?;
+        if toolkit::is_reserved(name) {
+            return Ok(toolkit::publish(state, by, name, value));
         }
         let (name, value) = requests::published(&state.worlds, by, &attributes)?;
         Ok(state.request(Request::Publish(name, value), answer_with_status(done, token)))
@@ -325,6 +319,9 @@ unsafe extern "C" fn look_up(
             // SAFETY: see the top of the file. The callback copies the data before it returns.
             unsafe { done(status, start, found.iter().len(), token.get()) }
         };
+        if toolkit::is_reserved(&look_up.name) {
+            return Ok(toolkit::look_up(state, look_up.by, &look_up.name, Box::new(answer)));
+        }
         Ok(state.request(Request::LookUp(look_up), answer))
     })
 }

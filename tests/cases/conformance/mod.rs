@@ -50,7 +50,8 @@ fn cases() -> Vec<Case> {
         conclusion::cases(),
     ]
     .concat();
-    cases.into_iter().map(|case| openmpi::include(case.networked().simulated())).collect()
+    let cases = cases.into_iter().map(|case| openmpi::include(case.networked().simulated()));
+    cases.map(crate::on_pmix::include).collect()
 }
 
 /// Each rule of the manual has a case on every backend, and no case names another rule.

@@ -8,5 +8,6 @@ mod stepped_job;
 use testkit::Suite;
 
 pub fn suite() -> Suite {
-    Suite { cases: [losses::cases(), network::cases()].concat(), tests: launching::tests() }
+    let losses = losses::cases().into_iter().map(crate::on_pmix::include);
+    Suite { cases: losses.chain(network::cases()).collect(), tests: launching::tests() }
 }

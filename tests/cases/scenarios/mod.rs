@@ -18,5 +18,5 @@ pub fn suite() -> Suite {
         entry::cases(),
     ];
     let tests = [examples::tests(), exit_status::tests()].into_iter().flatten().collect();
-    Suite { cases: cases.concat(), tests }
+    Suite { cases: cases.into_iter().flatten().map(crate::on_pmix::include).collect(), tests }
 }

@@ -14,6 +14,9 @@ pub static HEAT: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
     [c::compile(tool("ulfm-mpicc"), "heat", heat()), compile("heat-on-open-mpi", heat())]
 });
 
+pub static OBSERVED: LazyLock<PathBuf> =
+    LazyLock::new(|| compile("observed", vec![source("tests/commands/openmpi/observed.c")]));
+
 static HANDLES: LazyLock<PathBuf> =
     LazyLock::new(|| compile("handles", vec![source("tests/commands/openmpi/handles.c")]));
 

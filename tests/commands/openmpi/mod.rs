@@ -6,3 +6,4 @@ mod c;
 mod doctor;
 mod examples;
 mod jobs;
+mod launcher;

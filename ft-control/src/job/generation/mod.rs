@@ -25,7 +25,7 @@ use super::teardown::{Teardown, is_own_error};
 use super::worlds::{ProcessSpec, StartingWorlds};
 use crate::event::{Cause, Death, Event, Label};
 use crate::fault::Action;
-use crate::pmi::Spawn;
+use crate::pmi::{Reply, Spawn};
 use crate::protocol::{Exit, Order};
 use crate::verdict::{Obstacle, Verdict};
 
@@ -75,6 +75,8 @@ enum AfterRollCall {
     Observe(ProcId),
     /// The planner must know which ranks are vacant and which hosts are lost.
     Spawn(Caller, Spawn),
+    /// So must the planner of our own library, inside a rank of another MPI.
+    Reply(Caller),
 }
 
 impl Generation {
@@ -149,6 +151,7 @@ impl Generation {
                     }
                 }
                 AfterRollCall::Spawn(caller, spawn) => self.spawn_hosted(cx, caller, spawn),
+                AfterRollCall::Reply(caller) => caller.reply(cx, Reply::Done),
             }
         }
         self.release_hosted(cx);

@@ -1,5 +1,6 @@
 //! A generation's spawns, and the other requests of another MPI's ranks.
 
+use ulfm_core::ErrorKind;
 use ulfm_core::environment::{Origin, SpawnOrder};
 use ulfm_core::id::{CommId, ProcId};
 
@@ -7,10 +8,10 @@ use super::{AfterRollCall, Generation};
 use crate::event::Label;
 use crate::job::context::Context;
 use crate::job::hosted::{Caller, Spawning};
-use crate::job::spawn_placement::{child_command, place_children};
+use crate::job::spawn_placement::{child_command, place_children, refuse};
 use crate::job::spawns::{Answer, Disposition};
 use crate::job::worlds::ProcessSpec;
-use crate::pmi::{Request, Spawn};
+use crate::pmi::{MAX_WORLDS, Request, Spawn};
 use crate::protocol::Order;
 
 impl Generation {
@@ -18,7 +19,12 @@ impl Generation {
         let Some(process) = self.table.get(requester).filter(|it| it.is_running()) else { return };
         let (inherited, home) = (process.command().clone(), process.host());
         let is_repair = order.join_info.is_some();
-        let place = |()| place_children(cx, &self.table, &order.children, is_repair, home);
+        let place = |()| match &self.hosted {
+            Some(hosted) if !hosted.has_room_for_a_world() => {
+                refuse(ErrorKind::NoRoom, format!("the job has had {MAX_WORLDS} worlds"))
+            }
+            _ => place_children(cx, &self.table, &order.children, is_repair, home),
+        };
         let placed = self.spawns.check(&order).and_then(place);
         let hosts = match placed {
             Ok(Some(hosts)) => hosts,
@@ -35,7 +41,11 @@ impl Generation {
             let label = child.takes_rank.map_or(Label::Child { spawn, rank }, Label::Rank);
             ProcessSpec { label, command: child_command(&inherited, child), host }
         });
-        self.start_world(cx, specs.collect(), Some(Origin { id, parents, join_info }));
+        let specs: Vec<_> = specs.collect();
+        if let Some(hosted) = &mut self.hosted {
+            hosted.add_ordered_world(cx, &self.table, requester, &specs);
+        }
+        self.start_world(cx, specs, Some(Origin { id, parents, join_info }));
         self.abandon_orphans(cx);
     }
 
@@ -65,7 +75,9 @@ impl Generation {
     }
 
     pub fn handle_request(&mut self, cx: &mut Context, caller: Caller, request: Request) {
-        if !self.is_ending()
+        if request == Request::RollCall && !self.is_ending() {
+            self.roll_calls.start(cx, &self.table, AfterRollCall::Reply(caller));
+        } else if !self.is_ending()
             && let Some(hosted) = &mut self.hosted
             && let Some(spawn) = hosted.handle_request(cx, &self.table, caller, request)
         {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ulfm_core::RangeSet;
 use ulfm_core::environment::ChildSpec;
-use ulfm_core::id::HostId;
+use ulfm_core::id::{HostId, ProcId};
 
 use self::fences::{Addresses, Fences};
 use self::names::Names;
@@ -31,7 +31,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    fn reply(self, cx: &mut Context, reply: Reply) {
+    pub fn reply(self, cx: &mut Context, reply: Reply) {
         cx.nodes.send(self.host, Order::Reply(self.call, reply));
     }
 }
@@ -97,6 +97,8 @@ impl Hosted {
             Request::LookUp(look_up) => self.names.look_up(cx, caller, look_up),
             Request::Unpublish(name) => self.names.unpublish(cx, caller, &name),
             Request::Spawn(spawn) => return Some(spawn),
+            // The generation holds the roll calls.
+            Request::RollCall => {}
         }
         None
     }
@@ -139,6 +141,29 @@ impl Hosted {
             spawn,
         }));
         ids
+    }
+
+    /// [`add_world`](Self::add_world) for a spawn that our own library in `parent` has ordered. That
+    /// names the ranks which the children take, and the parents then accept the children's connect.
+    pub fn add_ordered_world(
+        &mut self,
+        cx: &mut Context,
+        table: &ProcessTable,
+        parent: ProcId,
+        specs: &[ProcessSpec],
+    ) {
+        for spec in specs {
+            if let Label::Rank(rank) = spec.label {
+                self.vacancies.note_takeover(rank);
+            }
+        }
+        let details = SpawnDetails { app_sizes: vec![specs.len()], preput: Vec::new() };
+        let ids = self.add_world(cx, table, specs, Some(details));
+        self.names.expect_spawn(parent, &ids);
+    }
+
+    pub fn has_room_for_a_world(&self) -> bool {
+        self.worlds < MAX_WORLDS
     }
 
     pub fn spawn(

@@ -12,12 +12,14 @@ use ulfm_core::environment::{
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::{Phase, Point};
 
+use super::{Mpirun, PRINTED, SPAWNED};
 use crate::backend::OpenMpi;
-use crate::job_view::{JobView, PRINTED, SPAWNED};
+use crate::job_view::JobView;
 use crate::say::say;
 
 pub struct RankEnvironment {
     pub view: Arc<JobView>,
+    pub mpirun: Arc<Mpirun>,
     pub backend: Arc<OpenMpi>,
 }
 
@@ -38,7 +40,7 @@ impl RankEnvironment {
 
 impl Clock for RankEnvironment {
     fn now(&self) -> Duration {
-        self.view.injector.age()
+        self.mpirun.injector.age()
     }
 }
 
@@ -54,12 +56,12 @@ impl Topology for RankEnvironment {
 
 impl FaultPoints for RankEnvironment {
     fn watches_points(&self) -> bool {
-        self.view.injector.watches_points()
+        self.mpirun.injector.watches_points()
     }
 
     fn reached(&self, point: Point) {
         let is_first = |fault| self.once(&format!("ulfm-fault-{fault}"), || ()).is_some();
-        self.view.injector.reached(point, is_first);
+        self.mpirun.injector.reached(point, is_first);
     }
 }
 
@@ -71,7 +73,7 @@ impl JobControl for RankEnvironment {
     /// `mpirun` takes no notices. A child whose spawn is abandoned sees a revoke, and exits.
     fn notify(&self, notice: Notice) {
         match notice {
-            Notice::TookOver(rank) => *self.view.injector.rank() = Some(rank),
+            Notice::TookOver(rank) => *self.mpirun.injector.rank() = Some(rank),
             Notice::Repaired(summary) if !summary.lost.is_empty() => announce(&summary),
             _ => {}
         }

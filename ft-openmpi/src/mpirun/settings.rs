@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use ulfm_control::fault::{Capabilities, ENV_FAULT, Fault};
 use ulfm_respawn::settings::{RepairSettings, UnknownChoice};
 
-pub const ENV_TIMEOUT: &str = "ULFM_REPAIR_TIMEOUT";
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+use crate::os::{bad, variable};
+use crate::watchdog::timeout;
 
 /// The job's settings. One process reads them for all, since `mpirun` passes its variables only to
 /// the ranks on its own host.
@@ -52,23 +52,6 @@ impl Settings {
     }
 }
 
-/// How long a phase of repair, or a blocking call, may take.
-pub fn timeout() -> Result<Duration, String> {
-    match variable(ENV_TIMEOUT).as_deref() {
-        None => Ok(DEFAULT_TIMEOUT),
-        Some("off") => Ok(Duration::MAX),
-        Some(text) => humantime::parse_duration(text)
-            .ok()
-            .filter(|time| !time.is_zero())
-            .ok_or_else(|| bad(ENV_TIMEOUT, text, "a time such as `30s`, or `off`")),
-    }
-}
-
-/// A variable's value, unless it is unset or empty.
-pub fn variable(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().into_owned()).filter(|text| !text.is_empty())
-}
-
 fn number<T: FromStr>(name: &str) -> Result<Option<T>, String> {
     let parse = |text: String| text.parse().map_err(|_| bad(name, &text, "a whole number"));
     variable(name).map(parse).transpose()
@@ -77,8 +60,4 @@ fn number<T: FromStr>(name: &str) -> Result<Option<T>, String> {
 fn choice<T: Default + FromStr<Err = UnknownChoice>>(name: &str) -> Result<T, String> {
     let Some(text) = variable(name) else { return Ok(T::default()) };
     text.parse().map_err(|wanted: UnknownChoice| bad(name, &text, &wanted.to_string()))
-}
-
-fn bad(name: &str, text: &str, wanted: &str) -> String {
-    format!("{name} is `{}`, and must be {wanted}", text.escape_debug())
 }

@@ -10,7 +10,7 @@ use ulfm_core::environment::ChildSpec;
 
 use crate::hosts::HostMap;
 use crate::mpi::Command;
-use crate::settings::variable;
+use crate::os::variable;
 
 /// Open MPI passes on only the variables that start like this, so each other variable travels as
 /// `NAME=value` inside one of these.

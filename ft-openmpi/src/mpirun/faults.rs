@@ -11,14 +11,9 @@ use ulfm_control::fault::{Action, Fault, Target, When};
 use ulfm_core::id::CommId;
 use ulfm_core::point::Point;
 
+use super::settings::Settings;
+use crate::os::crash;
 use crate::say::say;
-use crate::settings::Settings;
-
-/// Ends this process with SIGKILL, so that its peers see a failure.
-pub fn crash() -> ! {
-    let _ = kill_process(getpid(), Signal::KILL);
-    std::process::abort()
-}
 
 pub struct Injector {
     /// Each fault, with how often this process has reached its point.
