@@ -78,6 +78,15 @@ enum Phase {
     Inquiry { awaited: BTreeSet<ProcId>, until: Duration },
 }
 
+impl Phase {
+    /// `host` has removed what the last generation left, or has been evicted.
+    fn stop_awaiting(&mut self, host: HostId) {
+        if let Self::Restarting { awaited, .. } = self {
+            awaited.remove(&host);
+        }
+    }
+}
+
 impl Job {
     /// A job whose daemons have yet to greet.
     pub fn new(config: JobConfig) -> Self {
@@ -144,11 +153,7 @@ impl Job {
             Report::Sizes(id, counts) => cx.emit(Event::Sizes(id, counts)),
             Report::InputTaken => cx.stdin.note_taken(&mut cx.nodes, host),
             Report::Present(number) => generation.handle_roll_call_answer(host, number),
-            Report::Cleared => {
-                if let Phase::Restarting { awaited, .. } = &mut self.phase {
-                    awaited.remove(&host);
-                }
-            }
+            Report::Cleared => self.phase.stop_awaiting(host),
             Report::Request(call, request) => {
                 generation.handle_request(cx, Caller { host, call }, request)
             }
@@ -337,7 +342,6 @@ impl Job {
                 }
             }
             Phase::Restarting { failed, awaited } => {
-                awaited.retain(|&host| self.cx.nodes.is_alive(host));
                 if self.restarts.all_fenced(self.cx.now) && awaited.is_empty() {
                     match self.restarts.place(&mut self.cx, failed) {
                         Ok(placement) => {
@@ -365,7 +369,9 @@ impl Job {
         }
         self.restarts.admit(cx, &failed)?;
         cx.nodes.broadcast(Order::Clear(ids));
-        self.phase = Phase::Restarting { failed, awaited: self.generation.used_hosts().clone() };
+        let used = self.generation.used_hosts().iter().copied();
+        let awaited = used.filter(|&host| cx.nodes.is_alive(host)).collect();
+        self.phase = Phase::Restarting { failed, awaited };
         Ok(())
     }
 
@@ -399,6 +405,7 @@ impl Job {
 
     /// Fences a node, and only then announces the deaths of its processes.
     fn lose_node(&mut self, host: HostId, cause: LossCause) {
+        self.phase.stop_awaiting(host);
         let Self { cx, generation, link_failures, restarts, .. } = self;
         cx.nodes.evict(host);
         if generation.used_hosts().contains(&host) {

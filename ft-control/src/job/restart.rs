@@ -17,7 +17,7 @@ pub struct FailedGeneration {
     /// The deaths that the program did not bring about itself, in the order of their reports. There
     /// is at least one.
     pub deaths: Vec<Death>,
-    /// Where each rank ran.
+    /// Where each rank ran, and after them each spare rank.
     pub placement: Vec<HostId>,
     /// When the generation was ordered started.
     pub began_at: Duration,
@@ -43,8 +43,14 @@ impl Restarts {
 
     /// A host that the generation has used has been evicted.
     pub fn note_eviction(&mut self, cx: &Context, host: HostId) {
-        let lease = cx.config.settings.launcher_timeout.filter(|_| self.remote.contains(&host));
-        self.unfenced.insert(host, lease.map(|lease| cx.now.saturating_add(fencing_time(lease))));
+        let lease_end = match cx.config.settings.launcher_timeout {
+            _ if !self.remote.contains(&host) => None,
+            Some(lease) => Some(cx.now.saturating_add(fencing_time(lease))),
+            // `--on-failure restart` is refused without a lease. Any other restart comes before
+            // `MPI_Init` has returned, and the old ranks never get further.
+            None => return,
+        };
+        self.unfenced.insert(host, lease_end);
     }
 
     pub fn note_fenced(&mut self, host: HostId) {
@@ -93,7 +99,7 @@ impl Restarts {
             pairs.filter(|(_, (new, old))| new != old && placement.len() == failed.placement.len());
         cx.emit(Event::Restarted(Restart {
             count: self.count,
-            ranks: placement.len(),
+            ranks: placement.len() - cx.config.settings.repair.spare_ranks,
             shrank: placement.len() < failed.placement.len(),
             moved: moved.map(|(rank, (&host, _))| (rank, cx.nodes.name(host))).collect(),
             lost: failed.deaths.iter().map(|death| death.who.process).collect(),
@@ -111,7 +117,8 @@ fn plan(
 ) -> Result<Vec<HostId>, Verdict> {
     let refuse = |obstacle| Err(Verdict::NotRestarted(failed.deaths[0].clone(), obstacle));
     let died: BTreeSet<_> = (failed.deaths.iter())
-        .filter_map(|death| if let Label::Rank(rank) = death.who.label { Some(rank) } else { None })
+        .filter(|death| !matches!(death.who.label, Label::Child { .. }))
+        .map(|death| death.who.label.rank())
         .collect();
     let mut placement = failed.placement.clone();
     let (lost, kept): (Vec<_>, Vec<_>) = (0..placement.len())
@@ -128,7 +135,9 @@ fn plan(
             Ok(placement)
         }
         // Only the loss of a rank makes the job smaller, so that shrinking restarts cannot go on for ever.
-        Decision::Shrink(_) if !survivors.is_empty() && !lost.is_empty() => Ok(survivors),
+        Decision::Shrink(_) if survivors.len() > settings.spare_ranks && !lost.is_empty() => {
+            Ok(survivors)
+        }
         Decision::Shrink(cause) | Decision::Fail(cause) => refuse(Obstacle::NoRoom(cause)),
     }
 }

@@ -5,7 +5,7 @@
 //! its processes that is dying, and a node that never answers is evicted. So once a roll call is
 //! complete, the launcher knows of every death that came before it began.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use ulfm_core::id::HostId;
 
@@ -13,9 +13,15 @@ use super::context::Context;
 use super::processes::{Process, ProcessTable};
 use crate::protocol::Order;
 
-/// The roll calls under way, oldest first, each with what is to be done after it. A process waits
-/// for the one that it causes, or shares it with others, so there is at most one for each process.
-pub struct RollCalls<T>(VecDeque<RollCall<T>>);
+/// One roll call is under way at a time, and whatever needs another meanwhile shares the next. So
+/// the survivors of a death cause a few roll calls, and not one each.
+///
+/// `T` is what is to be done after a roll call. The caller keeps it bounded.
+#[derive(Default)]
+pub struct RollCalls<T> {
+    current: Option<RollCall<T>>,
+    next: Option<T>,
+}
 
 struct RollCall<T> {
     number: u64,
@@ -23,31 +29,35 @@ struct RollCall<T> {
     purpose: T,
 }
 
-impl<T> Default for RollCalls<T> {
-    fn default() -> Self {
-        Self(VecDeque::new())
+impl<T: Default> RollCalls<T> {
+    /// The purpose of a roll call that has yet to begin. [`advance`](Self::advance) begins it.
+    pub fn request(&mut self) -> &mut T {
+        self.next.get_or_insert_default()
     }
-}
 
-impl<T> RollCalls<T> {
-    /// Asks each node that has a process.
-    pub fn start(&mut self, cx: &mut Context, table: &ProcessTable, purpose: T) {
-        cx.roll_calls += 1;
-        let (number, awaited): (_, BTreeSet<_>) =
-            (cx.roll_calls, table.iter().map(Process::host).collect());
-        awaited.iter().for_each(|&host| cx.nodes.send(host, Order::RollCall(number)));
-        self.0.push_back(RollCall { number, awaited, purpose });
+    /// The purposes of the roll calls that are not complete.
+    pub fn pending(&self) -> impl Iterator<Item = &T> {
+        self.current.iter().map(|call| &call.purpose).chain(&self.next)
     }
 
     pub fn handle_answer(&mut self, host: HostId, number: u64) {
-        if let Some(call) = self.0.iter_mut().find(|call| call.number == number) {
+        if let Some(call) = self.current.as_mut().filter(|call| call.number == number) {
             call.awaited.remove(&host);
         }
     }
 
-    /// The purpose of the oldest roll call, if each of its nodes has answered or been evicted.
-    pub fn take_complete(&mut self, cx: &Context) -> Option<T> {
-        let is_awaited = self.0.front()?.awaited.iter().any(|&host| cx.nodes.is_alive(host));
-        if is_awaited { None } else { self.0.pop_front().map(|call| call.purpose) }
+    /// If no roll call is under way, begins the next by asking each node that has a process. Gives
+    /// the purpose of one whose nodes have all answered or been evicted.
+    pub fn advance(&mut self, cx: &mut Context, table: &ProcessTable) -> Option<T> {
+        if self.current.is_none() {
+            let purpose = self.next.take()?;
+            cx.roll_calls += 1;
+            let (number, awaited): (_, BTreeSet<_>) =
+                (cx.roll_calls, table.iter().map(Process::host).collect());
+            awaited.iter().for_each(|&host| cx.nodes.send(host, Order::RollCall(number)));
+            self.current = Some(RollCall { number, awaited, purpose });
+        }
+        let is_awaited = |&host: &HostId| cx.nodes.is_alive(host);
+        self.current.take_if(|call| !call.awaited.iter().any(is_awaited)).map(|call| call.purpose)
     }
 }

@@ -3,6 +3,10 @@
 //! Either one ends the generation, but only a failure is worth a restart. Survivors often abort
 //! because a peer has died, so an error counts only if a roll call then finds no failure.
 
+use std::collections::HashMap;
+
+use ulfm_core::id::ProcId;
+
 use crate::event::{Cause, Death};
 use crate::status::{SIGABRT, SIGPIPE};
 use crate::verdict::Verdict;
@@ -12,31 +16,60 @@ use crate::verdict::Verdict;
 pub struct Teardown {
     /// At most one for each process.
     failures: Vec<Death>,
-    first_error: Option<Verdict>,
+    /// With its place among the ends and aborts.
+    first_error: Option<(u64, Verdict)>,
+    /// The processes that have ended without finalizing and whose exit status is still to come,
+    /// each with its place.
+    dying: HashMap<ProcId, u64>,
+    /// How many such ends there have been.
+    ends: u64,
 }
 
 impl Teardown {
     pub fn has_begun(&self) -> bool {
-        !self.failures.is_empty() || self.first_error.is_some()
+        self.has_failure() || self.first_error.is_some()
+    }
+
+    pub fn has_failure(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    pub fn awaits_status(&self) -> bool {
+        !self.dying.is_empty()
+    }
+
+    /// A process has ended without finalizing.
+    pub fn note_end(&mut self, id: ProcId) {
+        self.dying.insert(id, self.ends);
+        self.ends += 1;
+    }
+
+    pub fn note_exit(&mut self, id: ProcId) {
+        self.dying.remove(&id);
     }
 
     pub fn note_failure(&mut self, death: Death) {
         self.failures.push(death);
     }
 
-    pub fn note_error(&mut self, verdict: Verdict) {
-        self.first_error.get_or_insert(verdict);
+    /// An exit counts from the report of the process's end. Its status comes later, often after the
+    /// aborts of the peers that have noticed it.
+    pub fn note_error(&mut self, by: ProcId, verdict: Verdict) {
+        let place = self.dying.get(&by).copied().unwrap_or(self.ends);
+        if self.first_error.as_ref().is_none_or(|&(first, _)| place < first) {
+            self.first_error = Some((place, verdict));
+        }
     }
 
     pub fn take_failures(&mut self) -> Vec<Death> {
-        if !self.failures.is_empty() {
+        if self.has_failure() {
             self.first_error = None;
         }
         std::mem::take(&mut self.failures)
     }
 
     pub fn take_error(&mut self) -> Option<Verdict> {
-        self.first_error.take()
+        self.first_error.take().map(|(_, verdict)| verdict)
     }
 }
 

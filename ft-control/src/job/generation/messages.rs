@@ -3,7 +3,7 @@
 use ulfm_core::environment::Notice;
 use ulfm_core::id::ProcId;
 
-use super::{AfterRollCall, Generation};
+use super::Generation;
 use crate::event::{Cause, Event, Label};
 use crate::job::context::Context;
 use crate::job::processes::Stage;
@@ -38,7 +38,7 @@ impl Generation {
             }
             FromRank::Abort { code, reason } => {
                 let verdict = self.accounting.abort(process.who(&cx.nodes), code, reason);
-                self.handle_error(cx, verdict);
+                self.handle_error(cx, id, verdict);
             }
             // These are for the daemon, the job as a whole, or the fault injector.
             FromRank::Dial(_)
@@ -59,7 +59,7 @@ impl Generation {
             // An idle spare hears of every death, but runs no program that could act on one.
             Notice::FailureObserved(_) if matches!(process.label(), Label::Spare(_)) => {}
             Notice::FailureObserved(dead) if dead.is_empty() && self.hosted.is_some() => {
-                self.observe_unnamed(cx, id)
+                self.roll_calls.request().observe = true
             }
             Notice::FailureObserved(dead) => self.accounting.observe(&dead),
             Notice::FailureTolerated(ids) => {
@@ -85,17 +85,6 @@ impl Generation {
                 tolerated.ranges().for_each(|ids| self.accounting.tolerate(ids));
                 self.abandon_orphans(cx);
             }
-        }
-    }
-
-    /// A rank of another MPI has been told of a failure, and cannot say whose. That accounts for
-    /// every death up to now.
-    pub(super) fn observe_unnamed(&mut self, cx: &mut Context, id: ProcId) {
-        if let Some(has_spoken_again) = self.observers.get_mut(&id) {
-            *has_spoken_again = true;
-        } else {
-            self.observers.insert(id, false);
-            self.roll_calls.start(cx, &self.table, AfterRollCall::Observe(id));
         }
     }
 }

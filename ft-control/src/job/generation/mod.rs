@@ -47,10 +47,8 @@ pub struct Generation {
     deferred: Vec<(Caller, Spawn)>,
     /// The processes that have ended without finalizing.
     lost: RangeSet,
-    /// The survivors whose word of a failure waits for its roll call, and whether each has spoken again.
-    observers: BTreeMap<ProcId, bool>,
     first_id: u64,
-    /// Where each rank started.
+    /// Where each rank started, and after them each spare rank.
     placement: Vec<HostId>,
     /// The hosts that have had a process.
     used_hosts: BTreeSet<HostId>,
@@ -68,15 +66,18 @@ pub struct Generation {
 }
 
 /// What waits until the launcher knows of every earlier death.
-enum AfterRollCall {
+#[derive(Default)]
+struct AfterRollCall {
     /// The program has failed. Killing its ranks any sooner would hide a failure that was the cause.
-    Terminate,
-    /// This rank of another MPI has been told of a failure, and cannot say whose.
-    Observe(ProcId),
-    /// The planner must know which ranks are vacant and which hosts are lost.
-    Spawn(Caller, Spawn),
-    /// So must the planner of our own library, inside a rank of another MPI.
-    Reply(Caller),
+    terminate: bool,
+    /// A rank of another MPI has been told of a failure, and cannot say whose. That accounts for
+    /// every death up to then.
+    observe: bool,
+    /// The planner must know which ranks are vacant and which hosts are lost. A process has one
+    /// spawn at a time.
+    spawns: Vec<(Caller, Spawn)>,
+    /// So must the planner of our own library, inside a rank of another MPI, which waits for this.
+    callers: Vec<Caller>,
 }
 
 impl Generation {
@@ -116,7 +117,7 @@ impl Generation {
     pub fn start(&mut self, cx: &mut Context, placement: Vec<HostId>) {
         let command = Arc::new(cx.config.settings.command.clone());
         let ranks = placement.len() - cx.config.settings.repair.spare_ranks;
-        (self.placement, self.began_at) = (placement[..ranks].to_vec(), cx.now);
+        (self.placement, self.began_at) = (placement.clone(), cx.now);
         let spec = |(rank, host)| {
             let label = if rank < ranks { Label::Rank(rank) } else { Label::Spare(rank) };
             ProcessSpec { label, command: command.clone(), host }
@@ -141,17 +142,16 @@ impl Generation {
 
     /// Does whatever the last input has made possible.
     pub fn advance(&mut self, cx: &mut Context) {
-        while let Some(purpose) = self.roll_calls.take_complete(cx) {
-            match purpose {
-                AfterRollCall::Terminate => self.terminate_all(cx),
-                AfterRollCall::Observe(id) => {
-                    self.accounting.observe(&self.lost);
-                    if self.observers.remove(&id) == Some(true) {
-                        self.observe_unnamed(cx, id);
-                    }
-                }
-                AfterRollCall::Spawn(caller, spawn) => self.spawn_hosted(cx, caller, spawn),
-                AfterRollCall::Reply(caller) => caller.reply(cx, Reply::Done),
+        while let Some(after) = self.roll_calls.advance(cx, &self.table) {
+            if after.terminate {
+                self.terminate_all(cx);
+            }
+            if after.observe {
+                self.accounting.observe(&self.lost);
+            }
+            after.callers.iter().for_each(|caller| caller.reply(cx, Reply::Done));
+            for (caller, spawn) in after.spawns {
+                self.spawn_hosted(cx, caller, spawn);
             }
         }
         self.release_hosted(cx);
@@ -192,7 +192,7 @@ impl Generation {
 
     pub fn finish(&mut self, cx: &mut Context) -> Verdict {
         // The job ends with a roll call unanswered only if its nodes have no process left.
-        if !self.observers.is_empty() {
+        if self.roll_calls.pending().any(|after| after.observe) {
             self.accounting.observe(&self.lost);
         }
         let verdict = self.accounting.finish(cx);
@@ -254,6 +254,7 @@ impl Generation {
         }
         if !process.has_finalized() {
             self.lost.insert(id.0);
+            self.teardown.note_end(id);
             if self.spawns.note_death(id) {
                 self.accounting.tolerate(id.0..id.0 + 1);
             }
@@ -267,6 +268,7 @@ impl Generation {
         if let Some(death) = self.accounting.handle_exit(cx, &process, exit) {
             self.handle_death(cx, death, process.stage() >= Stage::Joined);
         }
+        self.teardown.note_exit(id);
         cx.emit(Event::Exited { process: id, exit, terminated: process.was_terminated() });
         self.release_repairs(cx);
         // A parent that discards a spawn accounts for the children that have died already.
@@ -288,22 +290,24 @@ impl Generation {
                 self.stop(cx, Verdict::CrashLoop(death, times));
             }
         } else if is_own_error(&death) {
-            self.handle_error(cx, Verdict::CommandFailed(death));
+            self.handle_error(cx, death.who.process, Verdict::CommandFailed(death));
         } else if !(death.finalized && self.accounting.is_tolerated(death.who.process)) {
+            if !self.teardown.has_failure() {
+                self.terminate_all(cx);
+            }
             self.teardown.note_failure(death);
-            self.terminate_all(cx);
         }
     }
 
     /// The program has given up, which ends the job unless a failure turns out to be the cause.
-    fn handle_error(&mut self, cx: &mut Context, verdict: Verdict) {
+    fn handle_error(&mut self, cx: &mut Context, by: ProcId, verdict: Verdict) {
         if self.notifies(cx) {
             return self.stop(cx, verdict);
         }
         if !self.is_ending() {
-            self.roll_calls.start(cx, &self.table, AfterRollCall::Terminate);
+            self.roll_calls.request().terminate = true;
         }
-        self.teardown.note_error(verdict);
+        self.teardown.note_error(by, verdict);
     }
 
     pub fn handle_roll_call_answer(&mut self, host: HostId, number: u64) {
@@ -364,7 +368,8 @@ impl Generation {
             cx.stdin.move_to(&mut cx.nodes, reader.host);
         }
         self.used_hosts.extend(specs.iter().map(|spec| spec.host));
-        self.starting.start(cx, &mut self.table, specs, origin, self.placement.len());
+        let ranks = self.placement.len() - cx.config.settings.repair.spare_ranks;
+        self.starting.start(cx, &mut self.table, specs, origin, ranks);
     }
 
     /// Kills children that nobody wants. Those that have died already do not fail the job.

@@ -4,10 +4,11 @@ use ulfm_core::ErrorKind;
 use ulfm_core::environment::{Origin, SpawnOrder};
 use ulfm_core::id::{CommId, ProcId};
 
-use super::{AfterRollCall, Generation};
+use super::Generation;
 use crate::event::Label;
 use crate::job::context::Context;
 use crate::job::hosted::{Caller, Spawning};
+use crate::job::processes::Process;
 use crate::job::spawn_placement::{child_command, place_children, refuse};
 use crate::job::spawns::{Answer, Disposition};
 use crate::job::worlds::ProcessSpec;
@@ -76,12 +77,12 @@ impl Generation {
 
     pub fn handle_request(&mut self, cx: &mut Context, caller: Caller, request: Request) {
         if request == Request::RollCall && !self.is_ending() {
-            self.roll_calls.start(cx, &self.table, AfterRollCall::Reply(caller));
+            self.roll_calls.request().callers.push(caller);
         } else if !self.is_ending()
             && let Some(hosted) = &mut self.hosted
             && let Some(spawn) = hosted.handle_request(cx, &self.table, caller, request)
         {
-            self.roll_calls.start(cx, &self.table, AfterRollCall::Spawn(caller, spawn));
+            self.roll_calls.request().spawns.push((caller, spawn));
         }
     }
 
@@ -103,26 +104,22 @@ impl Generation {
     /// Answers the requests that need wait no longer, and ends the children that nobody wants.
     pub(super) fn release_hosted(&mut self, cx: &mut Context) {
         // Where a death ends the generation, no answer may tell the survivors of it first.
-        let awaits_status = !self.lost.is_empty() && !self.notifies(cx) && self.has_dying_process();
         while !self.is_ending()
-            && !awaits_status
+            && (self.notifies(cx) || !self.teardown.awaits_status())
             && let Some(hosted) = &mut self.hosted
         {
             let mut abandoned = hosted.release(cx, &self.table);
             let superseded = hosted.superseded();
-            let mut active = self.table.iter().filter(|process| process.is_active()).peekable();
-            if active.peek().is_some() && active.all(|it| superseded.contains(it.id().0)) {
+            let any_active = |ids| self.table.range(&ids).any(Process::is_active);
+            if superseded.ranges().any(any_active)
+                && !superseded.gaps(0..self.table.next_id()).any(any_active)
+            {
                 abandoned.extend(superseded.ranges());
             }
-            drop(active);
             if abandoned.is_empty() {
                 return;
             }
             abandoned.into_iter().for_each(|children| self.abandon(cx, children));
         }
-    }
-
-    fn has_dying_process(&self) -> bool {
-        self.lost.ranges().any(|ids| self.table.range(&ids).next().is_some())
     }
 }

@@ -28,6 +28,8 @@ pub struct Names {
     waiting: Vec<(Caller, LookUp, Duration)>,
     /// The latest handshake of each running process that has been a root.
     handshakes: BTreeMap<ProcId, Handshake>,
+    /// Whether anything has changed since the last release, which looks at every partner.
+    has_changed: bool,
 }
 
 #[derive(Default)]
@@ -83,6 +85,7 @@ impl Names {
         self.remove(&name);
         self.bytes += bytes;
         self.published.insert(name, value);
+        self.has_changed = true;
         caller.reply(cx, Reply::Done);
     }
 
@@ -113,9 +116,11 @@ impl Names {
     pub fn look_up(&mut self, cx: &Context, caller: Caller, look_up: LookUp) {
         let deadline = cx.now.saturating_add(look_up.wait);
         self.waiting.push((caller, look_up, deadline));
+        self.has_changed = true;
     }
 
     pub fn note_end(&mut self, id: ProcId) {
+        self.has_changed = true;
         self.handshakes.remove(&id);
         let unread = self.published.iter().filter(|(_, it)| it.by == id && it.is_read_once);
         for name in Vec::from_iter(unread.map(|(name, _)| name.clone())) {
@@ -131,6 +136,10 @@ impl Names {
     /// spawn whose handshake has failed.
     pub fn release(&mut self, cx: &mut Context, table: &ProcessTable) -> Vec<Range<u64>> {
         let mut abandoned = Vec::new();
+        let is_due = self.next_timeout().is_some_and(|deadline| deadline <= cx.now);
+        if !std::mem::take(&mut self.has_changed) && !is_due {
+            return abandoned;
+        }
         for (caller, look_up, deadline) in std::mem::take(&mut self.waiting) {
             let handshake = self.handshakes.get_mut(&look_up.by);
             let is_hopeless = || {
