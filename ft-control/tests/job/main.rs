@@ -1,11 +1,14 @@
 //! The launcher's decisions, with the test in the daemon's place.
 
 mod faults;
+mod hosted;
 mod nodes;
+mod restart;
 mod spawns;
 mod verdicts;
 mod wire_format;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -45,10 +48,16 @@ struct Spec {
     ranks: usize,
     faults: Vec<Fault>,
     seed: u64,
+    settings: Settings,
 }
 
 fn spec(ranks: usize, faults: &str) -> Spec {
-    Spec { ranks, faults: Fault::parse_list(faults).unwrap(), seed: 0 }
+    Spec {
+        ranks,
+        faults: Fault::parse_list(faults).unwrap(),
+        seed: 0,
+        settings: Settings::default(),
+    }
 }
 
 fn machine(name: &str) -> Machine {
@@ -72,7 +81,7 @@ impl Harness {
             ranks: spec.ranks,
             hosts: hosts.into(),
             spare_nodes: 0,
-            settings: Settings { command, ..Settings::default() },
+            settings: Settings { command, ..spec.settings.clone() },
             key: Key([0; 32]),
             link_timeout: Duration::from_millis(LINK_TIMEOUT_MILLIS),
             max_per_host: 4096,
@@ -97,6 +106,80 @@ impl Harness {
         (0..ranks as u64).for_each(|id| harness.join(id));
         harness.orders.clear();
         harness
+    }
+
+    /// Hosts `n0`, `n1` and so on, of one slot each, whose daemons are on these machines.
+    fn bootstrapped(spec: Spec, machines: &[&str]) -> Self {
+        let hosts = (0..machines.len()).map(|host| HostEntry::new(format!("n{host}"), 1));
+        let mut harness = Self::new(&spec, &Vec::from_iter(hosts));
+        for (host, name) in machines.iter().enumerate() {
+            harness.job.handle_arrival(host, machine(name), true);
+            harness.report_from(host, Report::Ready);
+        }
+        (0..machines.len()).for_each(|host| harness.report_from(host, Report::Listening(9)));
+        harness
+    }
+
+    /// Three ranks that have joined, each on the host of its number, and two spares.
+    fn three_ranks(settings: Settings) -> Self {
+        let ranks = 3 - settings.repair.spare_ranks;
+        let spec = Spec { settings, ..spec(ranks, "") };
+        let mut harness = Self::bootstrapped(spec, &["v", "w", "x", "y", "z"]);
+        harness.start_world();
+        harness
+    }
+
+    /// Takes the orders that `pick` gives something for, each with its host.
+    fn take<T>(&mut self, pick: impl Fn(&Order) -> Option<T>) -> Vec<(HostId, T)> {
+        let picked = self.addressed.extract_if(.., |(_, order)| pick(order).is_some());
+        picked.filter_map(|(host, order)| Some((host, pick(&order)?))).collect()
+    }
+
+    /// Starts and joins what has been ordered started. Gives the host of each process.
+    fn start_world(&mut self) -> Vec<HostId> {
+        let batches =
+            self.take(|it| if let Order::Start(it) = it { Some(it.clone()) } else { None });
+        let mut hosts = BTreeMap::new();
+        for (host, batch) in batches {
+            self.report_from(host, Report::Started(batch.world));
+            hosts.extend(batch.members.iter().map(|member| (member.id.0, host)));
+        }
+        hosts.keys().for_each(|&id| self.join(id));
+        hosts.into_values().collect()
+    }
+
+    /// Gives the processes that have been ordered killed, which then exit.
+    fn obey_terminations(&mut self) -> Vec<u64> {
+        let orders =
+            self.take(|it| if let Order::Terminate(ids) = it { Some(ids.clone()) } else { None });
+        let ids = Vec::from_iter(orders.into_iter().flat_map(|(_, ids)| ids).map(|id| id.0));
+        ids.iter().for_each(|&id| self.exit(id, KILLED));
+        ids
+    }
+
+    /// Answers the roll calls so far, and gives how many answers that took.
+    fn answer_roll_calls(&mut self) -> usize {
+        let calls = self.take(|it| if let Order::RollCall(it) = it { Some(*it) } else { None });
+        calls.iter().for_each(|&(host, number)| self.report_from(host, Report::Present(number)));
+        calls.len()
+    }
+
+    /// Ends a generation that has failed. Gives the hosts of the next, if one starts.
+    fn restart(&mut self) -> Vec<HostId> {
+        self.obey_terminations();
+        for (host, ()) in self.take(|order| matches!(order, Order::Clear(_)).then_some(())) {
+            self.report_from(host, Report::Cleared);
+        }
+        self.start_world()
+    }
+
+    fn lose(&mut self, host: HostId) {
+        self.job.handle_loss(self.now, host, LossCause::Daemon("gone".into()));
+        self.collect();
+    }
+
+    fn host_of(&self, id: u64) -> HostId {
+        self.job.processes().get(ProcId(id)).map_or(0, |process| process.host())
     }
 
     fn collect(&mut self) {
@@ -162,8 +245,7 @@ impl Harness {
     }
 
     fn send(&mut self, id: u64, message: FromRank) {
-        let host = self.job.processes().get(ProcId(id)).map_or(0, |process| process.host());
-        self.report_from(host, Report::FromRank(ProcId(id), message));
+        self.report_from(self.host_of(id), Report::FromRank(ProcId(id), message));
     }
 
     fn notify(&mut self, id: u64, notice: Notice) {
@@ -183,8 +265,9 @@ impl Harness {
     }
 
     fn exit(&mut self, id: u64, exit: Exit) {
-        self.report(Report::Ended(ProcId(id)));
-        self.report(Report::Exited(ProcId(id), exit));
+        let host = self.host_of(id);
+        self.report_from(host, Report::Ended(ProcId(id)));
+        self.report_from(host, Report::Exited(ProcId(id), exit));
     }
 
     fn succeed(&mut self, id: u64) {

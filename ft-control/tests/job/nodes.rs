@@ -3,18 +3,6 @@ use ulfm_core::error::ErrorKind;
 use super::*;
 
 impl Harness {
-    /// Hosts `n0`, `n1` and so on, of one slot each, whose daemons are on these machines.
-    fn bootstrapped(spec: Spec, machines: &[&str]) -> Self {
-        let hosts = (0..machines.len()).map(|host| HostEntry::new(format!("n{host}"), 1));
-        let mut harness = Self::new(&spec, &Vec::from_iter(hosts));
-        for (host, name) in machines.iter().enumerate() {
-            harness.job.handle_arrival(host, machine(name), true);
-            harness.report_from(host, Report::Ready);
-        }
-        (0..machines.len()).for_each(|host| harness.report_from(host, Report::Listening(9)));
-        harness
-    }
-
     /// Three ranks that have joined, each on the host of its number, and a spare.
     fn cluster(faults: &str) -> Self {
         let mut harness = Self::bootstrapped(spec(3, faults), &["w", "x", "y", "z"]);
@@ -22,11 +10,6 @@ impl Harness {
         (0..3).for_each(|id| harness.join(id));
         harness.addressed.clear();
         harness
-    }
-
-    fn lose(&mut self, host: HostId) {
-        self.job.handle_loss(self.now, host, LossCause::Daemon("gone".into()));
-        self.collect();
     }
 
     fn take_orders_for(&mut self, host: HostId) -> Vec<Order> {
