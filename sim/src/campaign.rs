@@ -8,7 +8,7 @@ use ulfm_core::environment::Host;
 use ulfm_respawn::settings::{Policy, RepairSettings, WhenExhausted};
 
 use crate::check::check_output;
-use crate::cluster::{Cause, Role};
+use crate::cluster::{Cause, Role, Script};
 use crate::executor::Run;
 use crate::failure::Failure;
 use crate::injection::{DaemonFailure, Injection};
@@ -34,6 +34,8 @@ enum Workload {
     Primitives(Vec<Step>),
     Repairs,
     Solver(solver::Settings),
+    /// The cluster plays these ranks itself.
+    Restarts(Script),
 }
 
 impl Campaign {
@@ -80,7 +82,8 @@ impl Campaign {
         self.schedules += 1;
         self.crashes += crashed.clone().count() as u64;
         let originals = crashed.filter(|it| it.role == Role::Original).count();
-        let massacre = (ranks >= 8 && originals + 1 >= ranks).then_some(&Path::LoneSurvivor);
+        let is_massacre = ranks >= 8 && originals + 1 >= ranks && !cluster.is_hosted();
+        let massacre = is_massacre.then_some(&Path::LoneSurvivor);
         for path in cluster.watcher.iter().flat_map(|watcher| &watcher.taken).chain(massacre) {
             *self.counts.entry(*path).or_default() += 1;
         }
@@ -93,7 +96,9 @@ impl Campaign {
         let sizes = most - least + 1;
         let sizes = random.pick(&[sizes, sizes.min(12), sizes.min(6), sizes.min(6)]);
         let ranks = least + random.index(sizes);
-        let workload = Workload::draw(random, ranks);
+        let own = &mut Random::new(seed, Stream::Restart);
+        let script = (ranks <= SMALL_JOB && own.one_in(6)).then(|| Script::draw(own, ranks));
+        let workload = script.map_or_else(|| Workload::draw(random, ranks), Workload::Restarts);
 
         let limit = self.kills.unwrap_or(usize::MAX).min(ranks - 1);
         let kills = match random.below(16) {
@@ -107,7 +112,7 @@ impl Campaign {
         let hosts =
             hosts((ranks + spare_ranks).div_ceil(slots) + random.pick(&[0, 1, 2, 4]), slots);
         let mut setup = Setup::new(seed, ranks, hosts);
-        setup.watched = true;
+        (setup.watched, setup.script) = (true, script);
         setup.settings = RepairSettings {
             policy: random.pick(&[
                 Policy::SameNode,
@@ -132,6 +137,12 @@ impl Campaign {
         if is_unlimited && ranks > 1 && random.one_in(40) {
             setup.faults.push(Injection::CrashingRank(random.index(ranks)));
         }
+        // No rank acts between two generations, so there a daemon's orders are the only moments.
+        if is_unlimited && script.is_some() && own.one_in(3) {
+            let failure = own.pick(&[DaemonFailure::Exits, DaemonFailure::Hangs]);
+            let (host, orders) = (own.index(setup.hosts.len()), 5 + own.below(12));
+            setup.faults.push(Injection::Daemon(host, orders, failure));
+        }
         setup.chaos = Chaos {
             kills,
             node_kills: if is_unlimited { random.pick(&[0, 0, 0, 0, 1, 2]) } else { 0 },
@@ -139,7 +150,7 @@ impl Campaign {
             freeze: random.pick(&[0, 0, 8, 2]),
             spawn_failure: random.pick(&[0, 0, 0, 8, 2]),
             horizon: ranks as u64 * workload.moments_per_rank(),
-            never_spawns: matches!(workload, Workload::Primitives(_))
+            never_spawns: matches!(workload, Workload::Primitives(_) | Workload::Restarts(_))
                 || setup.settings.policy == Policy::Shrink,
         };
         (setup, workload)
@@ -169,6 +180,8 @@ impl Workload {
             Self::Primitives(steps) => 2 + 3 * steps.len() as u64,
             Self::Repairs => 7,
             Self::Solver(_) => 16 * solver::STEPS,
+            // Some faults are left for later generations, and some jobs end before the first.
+            Self::Restarts(script) => 3 * script.actions() / 2,
         }
     }
 
@@ -178,6 +191,7 @@ impl Workload {
             Self::Repairs => repairs::run(world, checker).await,
             // Its future is large, and the other workloads need not make room for it.
             Self::Solver(settings) => Box::pin(solver::run(world, checker, *settings)).await,
+            Self::Restarts(_) => unreachable!("a rank of another MPI has no engine"),
         });
         if let (Self::Solver(_), None) = (self, &run.violation) {
             run.violation = check_output(&run.cluster.lock(), &solver::expected()).err();

@@ -71,6 +71,18 @@ paths! {
     ExpiredLease = "cut-off node ended its own ranks",
     CrashLoop = "crash loop was stopped",
     UnobservedDeath = "unobserved death failed the job",
+    Restart = "job was restarted",
+    AbortAheadOfDeath = "abort came ahead of the failure that caused it",
+    AwaitedLease = "restart waited for a lease",
+    Watchdog = "kernel ended an evicted node's lease",
+    FencedByLauncher = "launcher ended an evicted node",
+    MovedRestart = "rank restarted on another host",
+    ShrunkRestart = "job restarted smaller",
+    FailedRestart = "restart failed before its first fence",
+    RefusedRestart = "restart found no room",
+    RestartLoop = "loop of restarts was stopped",
+    ReplayedInput = "standard input was read again",
+    OwnError = "program's own error was not restarted",
 }
 
 /// One agreement: its communicator, whether it makes another, and its number.

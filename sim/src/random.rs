@@ -13,6 +13,7 @@ pub(crate) enum Stream {
     Launcher,
     Process,
     Workload,
+    Restart,
 }
 
 impl Random {

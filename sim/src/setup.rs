@@ -6,6 +6,7 @@ use ulfm_control::protocol::Command;
 use ulfm_core::environment::Host;
 use ulfm_respawn::settings::RepairSettings;
 
+use crate::cluster::Script;
 use crate::injection::Injection;
 
 /// Above this many ranks, a process hears of deaths in batches, and of an exit only if it sends to
@@ -20,6 +21,8 @@ pub(crate) struct Setup {
     /// The ranks fill these in order.
     pub hosts: Arc<[Host]>,
     pub command: Command,
+    /// If set, the ranks are those of another MPI, and a failure restarts them.
+    pub script: Option<Script>,
     pub settings: RepairSettings,
     pub faults: Vec<Injection>,
     /// Whether the launcher is told of each injected fault, as it is under `--fault`.
@@ -40,6 +43,7 @@ impl Setup {
             ranks,
             hosts,
             command: Command::default(),
+            script: None,
             settings: RepairSettings::default(),
             faults: Vec::new(),
             launcher_knows_faults: true,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ulfm_core::environment::ARITY;
 
 use crate::random::{Random, Stream};
+use crate::setup::Setup;
 
 /// Virtual time.
 pub(crate) type Nanos = u64;
@@ -72,8 +73,15 @@ pub(crate) struct Timing {
 }
 
 impl Timing {
+    pub fn of(setup: &Setup) -> Self {
+        let timing = if setup.steady { Self::steady() } else { Self::varied(setup.seed) };
+        // A restart's margin is a part of the lease, which a real launcher never makes shorter.
+        let least = if setup.script.is_some() { Self::steady().lease } else { 0 };
+        Self { lease: timing.lease.max(least), ..timing }
+    }
+
     /// A healthy cluster, for measuring.
-    pub fn steady() -> Self {
+    fn steady() -> Self {
         let about = |least| Delay { least, spread: 0 };
         Self {
             frame: about(2 * MICROSECOND),
@@ -99,7 +107,7 @@ impl Timing {
 
     /// A different kind of cluster for each seed. Some orders of events need news of a death to
     /// outrun every frame and others need the opposite, so no one mixture would find them all.
-    pub fn varied(seed: u64) -> Self {
+    fn varied(seed: u64) -> Self {
         let mut random = Random::new(seed, Stream::Timing);
         let mut delay = |least: &[Nanos]| Delay {
             least: random.pick(least),

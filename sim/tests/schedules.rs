@@ -5,7 +5,7 @@ use ulfm_sim::{Campaign, measure};
 #[test]
 fn schedules_show_no_violation_and_take_every_rare_path() {
     let mut campaign = Campaign::new(2..=32, None);
-    (0..5000).try_for_each(|seed| campaign.run(seed)).unwrap();
+    (0..6000).try_for_each(|seed| campaign.run(seed)).unwrap();
     let missed: Vec<_> = campaign.paths().filter(|(_, count)| *count == 0).collect();
     assert!(missed.is_empty(), "never taken: {missed:?}");
 }

@@ -21,7 +21,7 @@ use crate::paths::Path;
 use crate::violation::Checked;
 
 /// The fewest crashes of one rank that the manual calls a crash loop.
-const CRASH_LOOP: usize = 5;
+pub(super) const CRASH_LOOP: usize = 5;
 
 #[derive(Default)]
 pub(crate) struct Audit {
@@ -175,7 +175,9 @@ impl Cluster {
             self.count(Path::FencedRank);
         } else {
             let rule = "the launcher kills a process only for a cause";
-            demand!(self.launcher.job.stopped().is_some(), rule, "it killed p{id}");
+            let has_cause = self.launcher.job.stopped().is_some()
+                || (self.is_hosted() && self.is_generation_doomed(id));
+            demand!(has_cause, rule, "it killed p{id}");
         }
         Ok(())
     }
@@ -186,6 +188,13 @@ impl Cluster {
             !self.processes[id].is_fenced && self.nodes[self.processes[id].host].is_usable()
         });
         demand!(left.is_none(), "no process outlives its job", "{left:?} does");
+        let lacks_hosts = matches!(
+            verdict,
+            Verdict::NoNodeLeft | Verdict::NotStarted(_) | Verdict::HostUnusable(..)
+        );
+        if self.is_hosted() && !lacks_hosts {
+            return self.check_last_generation(verdict);
+        }
 
         let (audit, rule) = (&self.audit, "the exit status follows the exit rule");
         let ids = || 0..self.processes.len() as u64;

@@ -6,11 +6,11 @@
 use std::time::Duration;
 
 use ulfm_control::fault::{Action, Fault, Target, When};
-use ulfm_control::protocol::{self, Order};
+use ulfm_control::protocol::{self, Exit, Order};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_core::point::{Operation, Phase, Point};
 
-use super::{Cause, Cluster, Role};
+use super::{Cause, Cluster, Health, Role};
 use crate::id::Id;
 use crate::injection::{DaemonFailure, Injection, Outage};
 use crate::paths::{Exchange, Path, Says};
@@ -191,7 +191,7 @@ impl Cluster {
             }
             (Injection::Outage(outage, _), _) => self.begin_outage(outage),
             (Injection::CrashingRank(_), Some(id)) => {
-                self.processes[id].fatal_signal = Some(SIGSEGV);
+                self.processes[id].exit = Some(Exit::Signal(SIGSEGV));
                 self.crash(id)
             }
             _ => false,
@@ -208,6 +208,11 @@ impl Cluster {
             let host = self.find_host(target).or(victim.map(|id| self.processes[id].host));
             let Some(host) = host else { return false };
             self.count(Path::NodeDeath);
+            let is_up = self.nodes[host].health == Health::Up;
+            if self.is_hosted() && *action == Action::Freeze && is_up {
+                self.freeze_daemon(host);
+                return true;
+            }
             return self.stop_node(host, Cause::Crash, *action == Action::Freeze);
         }
         let Some(id) = victim else { return false };
@@ -222,11 +227,7 @@ impl Cluster {
         }
         let hit = !self.processes[id].is_alive();
         if hit && self.launcher_knows_faults {
-            self.launcher.job.handle_injection(
-                process,
-                *action,
-                Duration::from_nanos(self.now - self.epoch()),
-            );
+            self.launcher.job.handle_injection(process, *action, self.age());
         }
         hit
     }
@@ -269,7 +270,7 @@ impl Cluster {
         use TargetClass::*;
         let class = self.injector.pending.remove(at).class;
         let living: Vec<Id> = self.living().collect();
-        let (hosts, epoch) = (self.launcher.job.hosts(), self.epoch());
+        let (hosts, epoch, is_hosted) = (self.launcher.job.hosts(), self.epoch(), self.is_hosted());
         let Injector { random, pending, moments, chaos, .. } = &mut self.injector;
         // The hard moment is often a few frames further on than the first that suits.
         if matches!(class, Decider | Repairer(_) | Replacement) && !random.one_in(3) {
@@ -290,7 +291,7 @@ impl Cluster {
                 let (own, lasts) =
                     (self.processes[id].host, random.scaled(4 * self.timing.heartbeat_timeout));
                 let outage = match random.below(6) {
-                    0 if bystander != id => Outage::Connection(id, bystander),
+                    0 if bystander != id && !is_hosted => Outage::Connection(id, bystander),
                     1 if host != own => Outage::Link(own, host, None),
                     2 if host != own => Outage::Link(own, host, Some(lasts)),
                     3 => Outage::Node(own),
@@ -300,7 +301,8 @@ impl Cluster {
             }
             _ => fault(Target::Process(id as u64), now),
         };
-        if living.iter().any(|&other| self.outlives(other, &injection)) {
+        // A restart needs no survivor.
+        if is_hosted || living.iter().any(|&other| self.outlives(other, &injection)) {
             let index = self.injector.faults.len();
             self.injector.faults.push((injection, false));
             match class {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use ulfm_control::event::{Event as JobEvent, Label, LossCause};
+use ulfm_control::event::{Event as JobEvent, Label, LossCause, LostNode};
 use ulfm_control::job::{Job, JobConfig, Transmit};
 use ulfm_control::liveness::{NodeMonitor, beat_interval};
+use ulfm_control::mode::{Mpi, OnFailure};
 use ulfm_control::protocol::{Key, Machine, Order, Report, Settings};
 use ulfm_control::rank_protocol::FromRank;
 use ulfm_control::verdict::Verdict;
@@ -39,7 +40,13 @@ pub(crate) struct Launcher {
 impl Launcher {
     pub(super) fn new(setup: &Setup, timing: &Timing) -> Self {
         let timeout = Duration::from_nanos(timing.heartbeat_timeout);
+        let (mpi, on_failure) = match setup.script {
+            Some(_) => (Mpi::Pmi, OnFailure::Restart),
+            None => (Mpi::Embedded, OnFailure::Notify),
+        };
         let settings = Settings {
+            mpi,
+            on_failure,
             command: setup.command.clone(),
             heartbeat_timeout: Some(timeout),
             launcher_timeout: Some(timeout * timing.lease),
@@ -82,7 +89,8 @@ impl Cluster {
             _ if self.nodes[host].is_evicted => return,
             Upward::Greeting => {
                 let machine = Machine { identity: String::new(), name: String::new() };
-                self.launcher.job.handle_arrival(host, machine, true);
+                let is_remote = self.hosted.script.is_none_or(|script| script.is_remote);
+                self.launcher.job.handle_arrival(host, machine, is_remote);
             }
             Upward::Report(report) => {
                 if let Report::FromRank(id, FromRank::Notice(Notice::Spawn(_))) = report {
@@ -90,6 +98,9 @@ impl Cluster {
                 }
                 trace!(self, "the launcher hears from host {host}: {report:?}");
                 self.audit.note_report(&self.launcher.job, &report);
+                if self.is_hosted() && self.launcher.job.hosts()[host].alive {
+                    self.audit_hosted_report(&report);
+                }
                 self.launcher.monitor.handle_report(now, host, &report);
                 self.launcher.job.handle_report(now, host, report);
             }
@@ -137,7 +148,7 @@ impl Cluster {
     }
 
     /// Does what follows each input of the job.
-    fn follow_job(&mut self) {
+    pub(super) fn follow_job(&mut self) {
         self.create_processes();
         while let Some((_, event)) = self.launcher.job.poll_event() {
             match event {
@@ -147,11 +158,13 @@ impl Cluster {
                     self.launcher.job.send(host, Order::Proceed(id));
                 }
                 JobEvent::StartUp(_) => self.count(Path::HostFailedAtStart),
-                JobEvent::NodeLost(lost) if matches!(lost.cause, LossCause::Evicted { .. }) => {
-                    self.count(Path::LinkEviction);
-                }
+                JobEvent::NodeLost(lost) => self.follow_loss(&lost),
+                JobEvent::AwaitingLease(..) => self.count(Path::AwaitedLease),
                 _ => {}
             }
+        }
+        if self.is_hosted() {
+            self.offer_input();
         }
         // The verdict on a stopped job is fixed, so nothing that its programs do can matter.
         self.programs_stopped |= self.launcher.job.stopped().is_some();
@@ -168,9 +181,20 @@ impl Cluster {
         }
     }
 
+    fn follow_loss(&mut self, lost: &LostNode) {
+        if matches!(lost.cause, LossCause::Evicted { .. }) {
+            self.count(Path::LinkEviction);
+        }
+        let host = self.launcher.job.hosts().iter().position(|host| host.name == lost.host);
+        if let Some(host) = host.filter(|_| self.is_hosted()) {
+            self.start_fencing(host);
+        }
+    }
+
     /// Mirrors the processes that the job has ordered started since the last call.
     fn create_processes(&mut self) {
-        let is_spawn = !self.processes.is_empty();
+        let first = self.processes.len();
+        let is_spawn = first > 0 && !self.is_hosted();
         let streams = Random::new(self.seed, Stream::Process);
         while let Some(new) = self.launcher.job.processes().get(ProcId(self.processes.len() as u64))
         {
@@ -188,6 +212,10 @@ impl Cluster {
             }
             self.nodes[process.host].residents.push(id);
             self.processes.push(process);
+        }
+        if self.is_hosted() && self.processes.len() > first {
+            trace!(self, "the launcher starts a generation, from p{first} on");
+            self.begin_generation(first..self.processes.len());
         }
     }
 

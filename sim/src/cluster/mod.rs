@@ -14,6 +14,7 @@ macro_rules! trace {
 
 mod audit;
 pub(crate) mod environment;
+mod hosted;
 mod injector;
 mod launcher;
 mod network;
@@ -34,6 +35,8 @@ use ulfm_core::id::CommId;
 use ulfm_respawn::settings::RepairSettings;
 
 use self::audit::Audit;
+use self::hosted::Hosted;
+pub(crate) use self::hosted::Script;
 use self::injector::Injector;
 use self::launcher::Launcher;
 pub(crate) use self::node::Health;
@@ -76,6 +79,7 @@ pub(crate) struct Cluster {
     pub nodes: Vec<Node>,
     pub outages: Outages,
     pub audit: Audit,
+    hosted: Hosted,
     /// The first check that failed, which ends the run.
     pub violation: Option<Violation>,
     pub launcher_knows_faults: bool,
@@ -107,7 +111,7 @@ pub(crate) struct Shared(Arc<Mutex<Cluster>>);
 
 impl Shared {
     pub fn new(setup: &Setup) -> Self {
-        let timing = if setup.steady { Timing::steady() } else { Timing::varied(setup.seed) };
+        let timing = Timing::of(setup);
         let mut cluster = Cluster {
             now: 0,
             processes: Vec::with_capacity(setup.ranks),
@@ -118,6 +122,7 @@ impl Shared {
             nodes: setup.hosts.iter().map(|_| Node::new(setup.hosts.clone())).collect(),
             outages: Outages::default(),
             audit: Audit::new(setup.ranks, setup.settings.spare_ranks),
+            hosted: Hosted::new(setup.script),
             violation: None,
             launcher_knows_faults: setup.launcher_knows_faults,
             started_at: None,
@@ -197,6 +202,11 @@ impl Cluster {
             Event::Arrive(id, arrival) => self.arrive(id, arrival),
             Event::CatchUp(id) => self.catch_up(id),
             Event::Join(id) => self.join(id),
+            Event::Act(id) => self.act(id),
+            Event::PeerGone { id, is_failure } => self.notice_peer_gone(id, is_failure),
+            Event::Input => self.give_input(),
+            Event::Watchdog(host) => self.fire_watchdog(host),
+            Event::Fenced(host) => self.fence_node(host),
             Event::Messages(id) => self.read_messages(id),
             Event::CrashSeen(id) => self.watch_crash(id),
             Event::EndNoticed(id) => self.notice_end(id),
@@ -378,7 +388,13 @@ impl Cluster {
         }
         process.presence = Presence::Dead;
         let mut time = self.now + process.draw(self.timing.wake);
-        if was_running
+        if self.hosted.script.is_some() {
+            // The kernel closes a process's connections first, and may take long over the rest.
+            if process.random.one_in(3) {
+                time += process.draw(self.timing.news) + 4 * process.draw(self.timing.launcher);
+            }
+            self.alarm_peers(id);
+        } else if was_running
             && self.nodes.len() == 1
             && process.end.is_some_and(|end| end.cause == Cause::Crash)
         {

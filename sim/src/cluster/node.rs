@@ -222,6 +222,13 @@ impl Cluster {
         self.schedule_node_timer(host);
     }
 
+    /// A daemon stops, and its ranks run on until something else ends them.
+    pub(super) fn freeze_daemon(&mut self, host: HostId) {
+        trace!(self, "the daemon of host {host} FREEZES");
+        self.nodes[host].agent = None;
+        self.cut_off(host);
+    }
+
     /// Process `id` writes to its daemon's socket.
     pub(super) fn tell_daemon(&mut self, id: Id, message: FromRank) {
         let process = &mut self.processes[id];
@@ -256,8 +263,9 @@ impl Cluster {
         let process = &self.processes[id];
         let exit = match process.end.map(|end| end.cause) {
             Some(Cause::Exit) => Exit::Code(0),
-            _ => Exit::Signal(process.fatal_signal.unwrap_or(SIGKILL)),
+            _ => Exit::Signal(SIGKILL),
         };
+        let exit = process.exit.unwrap_or(exit);
         self.run_agent(process.host, |agent, io| agent.handle_exit(io, ProcId(id as u64), exit));
     }
 }

@@ -34,7 +34,11 @@ impl NodeIo for SimNodeIo<'_> {
         if let Report::Frozen(_) = report {
             self.cluster.count(Path::FrozenRank);
         }
+        let ended = if let Report::Ended(id) = report { Some(id.0 as Id) } else { None };
         self.cluster.send_upward(self.host, Upward::Report(report));
+        if let Some(id) = ended.filter(|_| self.cluster.is_hosted()) {
+            self.cluster.note_reported_end(id);
+        }
     }
 
     fn carry_out(&mut self, order: Order) {
@@ -43,6 +47,9 @@ impl NodeIo for SimNodeIo<'_> {
             Order::HostLost(lost) => {
                 Arc::make_mut(&mut self.cluster.nodes[self.host].hosts)[lost].alive = false;
             }
+            Order::World(_) => {}
+            Order::Reply(call, reply) => self.cluster.leave_fence(self.host, call, &reply),
+            Order::Input(chunk) => self.cluster.write_pipe(self.host, &chunk),
             order => unreachable!("nothing in a simulated job leads to {order:?}"),
         }
     }
@@ -70,6 +77,9 @@ impl NodeIo for SimNodeIo<'_> {
         if !cluster.processes[id].is_alive() {
             cluster.show_end_to_daemon(id);
         }
+        if cluster.is_hosted() {
+            cluster.start_rank(id);
+        }
         Ok(id as i32)
     }
 
@@ -81,6 +91,9 @@ impl NodeIo for SimNodeIo<'_> {
         _: Vec<Trigger>,
     ) {
         let (cluster, id) = (&mut *self.cluster, me.0 as Id);
+        if cluster.is_hosted() {
+            return;
+        }
         cluster.start_clock();
         let (node, process) = (&cluster.nodes[self.host], &mut cluster.processes[id]);
         let (world, origin, dead) = (world.clone(), origin.cloned(), node.announced.clone());
@@ -128,11 +141,13 @@ impl NodeIo for SimNodeIo<'_> {
     }
 
     fn is_dying(&self, id: ProcId) -> bool {
-        self.is_dead(id) && !self.process(id).is_frozen()
+        self.process(id).presence == Presence::Dead
     }
 
-    /// A simulated process leaves nothing behind.
-    fn clear(&mut self, _: Range<u64>) {}
+    /// A simulated process leaves nothing behind but unread input.
+    fn clear(&mut self, _: Range<u64>) {
+        self.cluster.clear_pipe(self.host);
+    }
 
     fn kill(&mut self, id: ProcId) {
         self.cluster.end(id.0 as Id, Cause::Termination);

@@ -36,6 +36,10 @@ impl Cluster {
                 if let Outage::Node(_) = outage {
                     let other = self.launcher.random.index(self.nodes.len());
                     self.schedule_complaint(other, host);
+                    let last = self.nodes[host].residents.last().copied();
+                    if let Some(id) = last.filter(|&id| self.is_hosted() && self.acts(id)) {
+                        self.alarm_peers(id);
+                    }
                 }
             }
             Outage::Link(one, other, lasts) => {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ulfm_control::job;
-use ulfm_control::protocol::{Command, Report};
+use ulfm_control::protocol::{Command, Exit, Report};
 use ulfm_core::environment::BootstrapInfo;
 use ulfm_core::id::HostId;
 use ulfm_core::point::{Operation, Phase, Point, Stage};
@@ -43,7 +43,7 @@ pub(super) enum Presence {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// It finalized.
+    /// It finalized or, as a rank of another MPI, gave up.
     Exit,
     Crash,
     /// The control plane ended it, or never started it.
@@ -82,8 +82,8 @@ pub(crate) struct Process {
     pub end: Option<End>,
     /// Whether the launcher evicted its node while it ran.
     pub is_fenced: bool,
-    /// The signal that it dies of, if that is not SIGKILL.
-    pub fatal_signal: Option<i32>,
+    /// Its exit status, if that is not 0 or SIGKILL.
+    pub exit: Option<Exit>,
     pub(super) presence: Presence,
     pub(super) is_welcomed: bool,
     /// What it has sent to its daemon, and the daemon has not read.
@@ -119,7 +119,7 @@ impl Process {
             command: ordered.command().clone(),
             bootstrap: None,
             is_fenced: false,
-            fatal_signal: None,
+            exit: None,
             presence: Presence::Unstarted,
             is_welcomed: false,
             messages: Vec::new(),

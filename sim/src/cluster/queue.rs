@@ -22,6 +22,13 @@ pub(crate) enum Event {
     CatchUp(Id),
     /// The process has had its welcome, and begins to run.
     Join(Id),
+    /// A rank of another MPI takes its next action.
+    Act(Id),
+    /// Such a rank notices that a peer is gone, and whether a failure is behind that.
+    PeerGone {
+        id: Id,
+        is_failure: bool,
+    },
 
     /// The process's daemon reads its socket.
     Messages(Id),
@@ -40,6 +47,12 @@ pub(crate) enum Event {
     /// The launcher sends the orders of its turn.
     Transmit,
     JobTimeout,
+    /// The launcher reads standard input.
+    Input,
+    /// The kernel ends this host's lease.
+    Watchdog(HostId),
+    /// The launcher has made sure that nothing runs on this evicted host.
+    Fenced(HostId),
     HeartbeatCheck,
     /// The first host's daemon finds that it cannot reach the second.
     ProbeFails(HostId, HostId),
@@ -54,7 +67,12 @@ impl Event {
     pub fn is_of_program(&self) -> bool {
         matches!(
             self,
-            Self::Run(_) | Self::Control(_) | Self::Resume(_) | Self::Arrive(..) | Self::CatchUp(_)
+            Self::Run(_)
+                | Self::Act(_)
+                | Self::Control(_)
+                | Self::Resume(_)
+                | Self::Arrive(..)
+                | Self::CatchUp(_)
         )
     }
 }
