@@ -224,7 +224,7 @@ impl NodeIo for LocalNode<'_> {
             Order::HostLost(host) => {
                 self.slots.segment.mark_host_lost(host);
                 self.network.forget(host);
-                self.hosting.send(ToServer::HostLost(host));
+                self.hosting.note_host_lost(host);
             }
             Order::World(world) => self.hosting.add_world(world),
             Order::Reply(call, reply) => self.hosting.send(ToServer::Reply(call, reply)),

@@ -55,6 +55,15 @@ fn a_lost_nodes_ranks_respawn_on_the_spare() {
 
 #[test]
 #[ignore = "needs Open MPI"]
+fn a_node_that_was_lost_during_start_up_is_no_spare_for_a_later_repair() {
+    let hosts = "--launcher local --host a,b,c,s1,s2 --spare-nodes 2";
+    let job = heat(&format!("-n 3 {hosts} --fault kill:node=b@1ms,kill:node=c@loop.step#9"));
+    assert_heat(&job, 2);
+    assert_eq!(later_hosts(&job, 3).last(), Some(&"s2"), "{job}");
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
 fn a_frozen_rank_is_killed_and_replaced() {
     let job = heat("-n 3 --heartbeat-timeout 500ms --fault freeze:rank=2@loop.step#9");
     assert_heat(&job, 1);

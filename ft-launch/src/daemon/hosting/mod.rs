@@ -17,7 +17,7 @@ use rustix::process::Pid;
 use ulfm_control::mode::{Mpi, OnFailure};
 use ulfm_control::pmi::World;
 use ulfm_control::protocol::{Command, Report, Settings};
-use ulfm_core::id::ProcId;
+use ulfm_core::id::{HostId, ProcId};
 use ulfm_pmi::message::{FromServer, ToServer, Variables};
 use ulfm_pmi::pmi1::{self, Output};
 use ulfm_pmi::worlds::Site;
@@ -171,6 +171,14 @@ impl Hosting {
         }
         if self.settings.on_failure == OnFailure::Restart && self.worlds.len() == 1 {
             self.standby_due = Some(server.beats + BEATS_BEFORE_STANDBY);
+        }
+    }
+
+    /// The servers of later generations must know too: planners inside the ranks ask them.
+    pub fn note_host_lost(&mut self, host: HostId) {
+        std::sync::Arc::make_mut(&mut self.settings.hosts)[host].alive = false;
+        for server in self.pmix.iter_mut().chain(&mut self.standby) {
+            server.send(&ToServer::HostLost(host));
         }
     }
 
