@@ -22,7 +22,7 @@ use crate::pmi::{Call, Reply, Request, World};
 use crate::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, Trigger};
 
 /// Raised whenever an [`Order`] or a [`Report`] changes. Only the launcher and its daemons compare it.
-pub const LINK_PROTOCOL: u32 = 3;
+pub const LINK_PROTOCOL: u32 = 4;
 
 /// The longest message. It leaves room around the longest that a rank can send.
 pub const MAX_LINK_BYTES: usize = 4 * MAX_MESSAGE_BYTES;

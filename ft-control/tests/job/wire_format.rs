@@ -164,6 +164,7 @@ fn requests() -> Vec<Request> {
         Request::LookUp(LookUp { by: ID, name: "n".into(), wait: TIME, owners: ids() }),
         Request::Unpublish("n".into()),
         Request::Spawn(Spawn { by: ID, children: vec![replacement(2)], details: details() }),
+        Request::RollCall,
     ]
 }
 
