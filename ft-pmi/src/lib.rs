@@ -13,5 +13,6 @@ pub mod pmi1;
 pub mod pmix;
 pub mod worlds;
 
-/// The shared library that ranks preload under Open MPI's ULFM. `observer.c` says why.
+/// The shared library that ranks preload under Open MPI's ULFM. `observer.c` and
+/// `workarounds.c` say why.
 pub const OBSERVER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/observer.so"));

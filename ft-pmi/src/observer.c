@@ -4,9 +4,7 @@
  *
  * Ranks preload this under `--with-ft ulfm`. It is on no path that a job without failures takes,
  * other than shrink. Open MPI's handles are pointers, so no header of it is needed. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <stddef.h>
+#include "next.h"
 #include <stdint.h>
 
 enum { ERR_PROC_FAILED = 75, ERR_PROC_FAILED_PENDING = 76, ERR_INTERN = 17, PMIX_BOOL = 1 };
@@ -17,13 +15,6 @@ struct info {
     uint32_t flags;
     struct { uint16_t type; union { _Bool flag; void *widest[3]; } data; } value;
 };
-
-/* A library that Python has loaded is not in the global scope, where RTLD_NEXT looks. */
-static void *next(const char *name) {
-    void *function = dlsym(RTLD_NEXT, name);
-    void *library = function ? NULL : dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
-    return library ? dlsym(library, name) : function;
-}
 
 /* ulfm's own library sets this for its calls, and names the deaths that it shows the program. */
 _Atomic _Bool ulfm_observer_is_muted;
@@ -52,8 +43,3 @@ int ompi_errhandler_invoke(void *handler, void *object, int type, int code, cons
     }
 SHRINK(MPIX_Comm_shrink, (void *comm, void *shrunk), (comm, shrunk))
 SHRINK(PMPIX_Comm_shrink, (void *comm, void *shrunk), (comm, shrunk))
-
-/* MPI_Finalize calls this for a last exchange on the communicators that span worlds, if it counts
- * more than one. Repairs leave such communicators inside Open MPI 5.0, whatever the program frees,
- * and by then it has closed its networks. So the exchange can only crash or hang. */
-int ompi_dpm_dyn_finalize(void) { return 0; }

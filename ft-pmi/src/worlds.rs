@@ -70,6 +70,14 @@ impl Worlds {
         self.by_number.get(&number.parse().ok()?)
     }
 
+    /// The process that opened the port with which `name` starts. Open MPI writes a port as
+    /// `JOB.RANK:NUMBER`, and the low 16 bits of `JOB` are the number of the world.
+    pub fn owner_of_port(&self, name: &str) -> Option<ProcId> {
+        let (job, rank) = name.split_once(':')?.0.split_once('.')?;
+        let world = self.by_number.get(&(job.parse::<u32>().ok()? & 0xffff))?;
+        rank.parse().ok().filter(|&rank| rank < world.hosts.len()).map(|rank| id_of(world, rank))
+    }
+
     /// The processes that Open MPI names in `text`, each as `WORLD.RANK`. A rank that the world does
     /// not have is the wildcard.
     pub fn mentioned_in(&self, text: &str) -> RangeSet {
@@ -129,7 +137,8 @@ mod tests {
         let mentioned = |text| Vec::from_iter(worlds.mentioned_in(text).iter());
         assert_eq!(mentioned("job@1.0:job@1.3:job@2.1"), [10, 13, 15]);
         assert_eq!(mentioned("job@2.4294967294:2"), [14, 15]);
-        assert_eq!(mentioned("job@1.2:3141592:accept"), [12]);
+        assert_eq!(worlds.owner_of_port("3545432065.2:1750549090:accept"), Some(ProcId(12)));
+        assert_eq!(worlds.owner_of_port("3545432065.4:1").or(worlds.owner_of_port("ocean")), None);
         assert_eq!(mentioned("job@7.0 job@ job@1 other@1.0"), []);
         assert_eq!(
             worlds.locate(ProcId(15)).map(|(world, rank)| (world.number, rank)),

@@ -68,7 +68,7 @@ pub fn look_up(worlds: &Worlds, by: ProcId, name: String, attributes: &Attribute
         Some(&Attribute::Int(seconds @ 1..)) => Duration::from_secs(seconds as u64),
         _ => Duration::MAX,
     };
-    LookUp { by, owners: worlds.mentioned_in(&name), name, wait }
+    LookUp { by, owners: worlds.owner_of_port(&name).iter().map(|id| id.0).collect(), name, wait }
 }
 
 /// One command of a spawn, as libpmix has passed it.
