@@ -13,6 +13,6 @@ pub mod pmi1;
 pub mod pmix;
 pub mod worlds;
 
-/// The shared library that ranks preload under Open MPI's ULFM. `observer.c` and
-/// `workarounds.c` say why.
+/// The shared library that ranks preload under Open MPI's ULFM. Each C file of this crate
+/// says what it is for.
 pub const OBSERVER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/observer.so"));

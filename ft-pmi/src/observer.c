@@ -4,26 +4,15 @@
  *
  * Ranks preload this under `--with-ft ulfm`. It is on no path that a job without failures takes,
  * other than shrink. Open MPI's handles are pointers, so no header of it is needed. */
-#include "next.h"
-#include <stdint.h>
+#include "preload.h"
 
-enum { ERR_PROC_FAILED = 75, ERR_PROC_FAILED_PENDING = 76, ERR_INTERN = 17, PMIX_BOOL = 1 };
-
-/* pmix_info_t. */
-struct info {
-    char key[512];
-    uint32_t flags;
-    struct { uint16_t type; union { _Bool flag; void *widest[3]; } data; } value;
-};
+enum { ERR_PROC_FAILED = 75, ERR_PROC_FAILED_PENDING = 76, ERR_INTERN = 17 };
 
 /* ulfm's own library sets this for its calls, and names the deaths that it shows the program. */
 _Atomic _Bool ulfm_observer_is_muted;
 
 static void report(void) {
-    if (ulfm_observer_is_muted) return;
-    int (*publish)(const struct info *, size_t) = next("PMIx_Publish");
-    struct info observed = {.key = "ulfm.observed", .value = {PMIX_BOOL, {1}}};
-    if (publish) publish(&observed, 1);
+    if (!ulfm_observer_is_muted) publish(&(struct info){.key = "ulfm.observed"});
 }
 
 /* Every error goes through here on its way to the program. A handler need not return. */

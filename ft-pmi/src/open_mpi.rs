@@ -20,10 +20,6 @@ const DIRECTORIES: [&str; 4] = [
     "OMPI_MCA_osc_rdma_backing_directory",
 ];
 
-/// How long a node's ranks wait for each other to connect to another group, in seconds. libpmix
-/// tells the launcher nothing until all have come, and one that has seen a death never does.
-const CONNECT_SECONDS: u64 = 3;
-
 /// Without this, Open MPI 4 takes each rank that `mpirun` has not started for a job of one.
 pub fn never_a_singleton() -> (std::ffi::OsString, std::ffi::OsString) {
     variable("OMPI_MCA_schizo", "^orte,slurm")
@@ -61,7 +57,6 @@ pub fn defaults(settings: &Settings, directory: &Path, is_oversubscribed: bool) 
             mca("pml", "ob1"),
             // These components crash or hang when a death interrupts them.
             mca("coll", "^han,hcoll,ucc,adapt,portals4"),
-            mca("mpi_pmix_connect_timeout", &CONNECT_SECONDS.to_string()),
         ]);
     }
     variables

@@ -3,7 +3,7 @@
  * Ranks preload this under `--with-ft ulfm`. It stands in front of functions inside libmpi that
  * only start-up, the making of communicators and failures reach, and knows none of their types. In
  * a build that binds those functions at link time, it has no effect. */
-#include "next.h"
+#include "preload.h"
 #include <pthread.h>
 #include <search.h>
 #include <signal.h>

@@ -66,6 +66,15 @@ impl Proc {
     pub fn new(namespace: &str, rank: u32) -> Self {
         Self { namespace: terminated(namespace), rank }
     }
+
+    /// The array whose memory `bytes` is a copy of.
+    pub fn read_array(bytes: &[u8]) -> Vec<Self> {
+        let read = |bytes: &[u8]| {
+            let (namespace, rank) = bytes.split_first_chunk()?;
+            Some(Self { namespace: *namespace, rank: u32::from_ne_bytes(rank.try_into().ok()?) })
+        };
+        bytes.chunks(size_of::<Self>()).filter_map(read).collect()
+    }
 }
 
 /// `pmix_value_t`.

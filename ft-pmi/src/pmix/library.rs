@@ -192,11 +192,7 @@ impl Pmix {
     /// Some of the library's callbacks queue a reply with no lock, and from another thread that can
     /// lose it. PMIx has no call for changing threads, so this deregisters a client that does not exist.
     pub fn on_progress_thread(&self, task: impl FnOnce() + Send + 'static) {
-        self.deregister_client(&Proc::new("ulfm-nobody", 0), task);
-    }
-
-    /// Forgets a client, so that no later fence on this node waits for it, and then runs `task`.
-    pub fn deregister_client(&self, client: &Proc, task: impl FnOnce() + Send + 'static) {
+        let client = &Proc::new("ulfm-nobody", 0);
         // SAFETY: `task` is `Send`. The call copies `client`, and always calls back.
         unsafe {
             with_callback(Box::new(|_| task()), |done, token| {

@@ -136,6 +136,7 @@ impl Server {
     }
 
     fn announce_death(&self, id: ProcId) {
+        state::lock().dead.insert(id.0);
         toolkit::forget(&mut state::lock(), id);
         let name = state::lock().name(id);
         if let Some((namespace, rank)) = name {

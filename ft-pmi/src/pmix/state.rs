@@ -21,6 +21,8 @@ pub type Answer = Box<dyn FnOnce(Reply) + Send>;
 pub struct State {
     daemon: UnixStream,
     pub worlds: Worlds,
+    /// The processes whose deaths have been announced.
+    pub dead: RangeSet,
     /// The requests that the launcher has yet to answer. Each blocks a rank.
     pub answers: HashMap<Call, Answer>,
     last_call: Call,
@@ -35,7 +37,15 @@ static STATE: OnceLock<Mutex<State>> = OnceLock::new();
 pub fn install(daemon: UnixStream, worlds: Worlds, first_call: Call) {
     STATE.get_or_init(|| {
         let (answers, mailboxes, pmix) = Default::default();
-        Mutex::new(State { daemon, worlds, answers, last_call: first_call, mailboxes, pmix })
+        Mutex::new(State {
+            daemon,
+            worlds,
+            dead: RangeSet::new(),
+            answers,
+            last_call: first_call,
+            mailboxes,
+            pmix,
+        })
     });
 }
 

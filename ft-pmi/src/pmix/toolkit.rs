@@ -1,5 +1,5 @@
-//! The names that this server answers itself: those of [`ulfm_control::toolkit`], and the one that
-//! `observer.c` publishes.
+//! The names that this server answers itself: those of [`ulfm_control::toolkit`], and those that
+//! the preloaded library publishes.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -11,7 +11,7 @@ use ulfm_core::environment::Notice;
 use ulfm_core::id::ProcId;
 use ulfm_core::{RangeSet, codec};
 
-use super::abi::{self, Status};
+use super::abi::{self, Proc, Status};
 use super::info::Attribute;
 use super::requests::BYTES;
 use super::state::{self, Answer, State};
@@ -19,6 +19,9 @@ use crate::message::FromServer;
 
 /// The name that `observer.c` publishes.
 const OBSERVED: &str = "ulfm.observed";
+
+/// The name by which `fences.c` asks whether some processes all live.
+const ALIVE: &str = "ulfm.alive";
 
 /// One for each process of this node that has been welcomed, and has not ended.
 pub type Mailboxes = HashMap<ProcId, Mailbox>;
@@ -32,11 +35,16 @@ pub struct Mailbox {
 }
 
 pub fn is_reserved(name: &str) -> bool {
-    name == OBSERVED || name.starts_with(PREFIX)
+    name == OBSERVED || name == ALIVE || name.starts_with(PREFIX)
 }
 
 /// Passes on what `by` has published under a reserved name.
 pub fn publish(state: &mut State, by: ProcId, name: &str, value: &Attribute) -> Status {
+    if let (ALIVE, Attribute::Bytes(bytes)) = (name, value) {
+        let members = state.identify_all(&Proc::read_array(bytes)).unwrap_or_default();
+        let all_live = members.difference(&state.dead) == members;
+        return if all_live { abi::OPERATION_SUCCEEDED } else { abi::ERR_UNREACH };
+    }
     let message = match (Name::from_key(name), value) {
         _ if name == OBSERVED => Ok(FromRank::Notice(Notice::FailureObserved(RangeSet::new()))),
         (Some(Name::Send), Attribute::Bytes(bytes)) => codec::decode(bytes),
