@@ -10,6 +10,7 @@ use ulfm_launch::record::{Process, Record, State};
 use crate::records::{
     brief, describe, elapsed, facts, find_job, find_record, oldest_first, rank_name,
 };
+use crate::restarts::Downtime;
 use crate::text::{date, duration, print, printable};
 
 /// How long `ulfm kill` waits. A launcher needs a few seconds only if a node is stuck.
@@ -25,12 +26,13 @@ pub fn list() -> Result<u8, String> {
             record.job.size.to_string(),
             record.deaths.len().to_string(),
             record.repairs.len().to_string(),
+            record.generation().to_string(),
             date(record.job.time),
             duration(elapsed(record, state)),
             brief(&record.job.command),
         ]
     };
-    let head = "JOB STATE STATUS RANKS DEATHS REPAIRS STARTED TIME COMMAND";
+    let head = "JOB STATE STATUS RANKS DEATHS REPAIRS RESTARTS STARTED TIME COMMAND";
     let rows = oldest_first(row)?;
     print(|out| write_table(out, head, rows))
 }
@@ -39,30 +41,50 @@ pub fn ps(job: &OsStr) -> Result<u8, String> {
     let record = find_record(job)?;
     let state = record.state();
     let mut processes: Vec<_> = record.processes.values().collect();
-    processes.sort_by_key(|process| (process.start.spawn, process.start.rank));
+    processes.sort_by_key(|process| (process.generation, process.start.spawn, process.start.rank));
+    let downtimes = Downtime::all_in(&record);
+    let has_generations = !downtimes.is_empty();
     let row = |process: &&Process| {
         let start = &process.start;
-        vec![
+        let cells = [
             rank_name(process),
             start.host.clone(),
             start.pid.to_string(),
             format!("{:.3}", start.at),
             process.exit.as_ref().map_or("-".into(), |exit| format!("{:.3}", exit.at)),
             describe(process, state),
-        ]
+        ];
+        has_generations.then(|| process.generation.to_string()).into_iter().chain(cells).collect()
     };
     print(|out| {
         for (name, value) in facts(&record, state) {
             writeln!(out, "{name:<10} {}", printable(&value))?;
         }
         writeln!(out)?;
-        write_table(out, "RANK HOST PID START END STATE", processes.iter().map(row).collect())?;
+        let generation = if has_generations { "GEN " } else { "" };
+        let head = format!("{generation}RANK HOST PID START END STATE");
+        write_table(out, &head, processes.iter().map(row).collect())?;
+        if has_generations {
+            writeln!(out)?;
+            let rows = downtimes.iter().map(restart_row).collect();
+            write_table(out, "RESTART FAILURE RANKS TIME LOST", rows)?;
+        }
         let sizes = record.message_sizes.lines();
         if !sizes.is_empty() {
             writeln!(out, "\nMessages sent, by size:\n{}", sizes.join("\n"))?;
         }
         Ok(())
     })
+}
+
+fn restart_row(downtime: &Downtime<'_>) -> Vec<String> {
+    vec![
+        downtime.restart.count.to_string(),
+        format!("{:.3}", downtime.failed_at),
+        downtime.restart.size.to_string(),
+        downtime.length(),
+        downtime.losses(),
+    ]
 }
 
 /// Takes no file, since a file from someone else could name any process.

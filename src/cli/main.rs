@@ -11,6 +11,7 @@ mod mpirun;
 mod plan;
 mod records;
 mod report;
+mod restarts;
 mod run;
 mod sim;
 mod text;
@@ -43,7 +44,7 @@ enum Command {
     Hosts(hosts::HostOptions),
     /// Show where ranks would start, and where they would go after each failure
     Plan(plan::Plan),
-    /// Check this machine, the hosts and any Open MPI, by killing and repairing a small job on each
+    /// Check this machine, the hosts and the site's MPI, by making a small job on each survive a failure
     Doctor(doctor::Doctor),
     /// Be one process of such a job. The doctor starts this
     #[command(name = doctor::RANK_SUBCOMMAND, hide = true)]
@@ -60,7 +61,7 @@ enum Command {
         /// A job's id or the start of it, or `last`
         job: String,
     },
-    /// Draw a job's deaths and repairs as one web page
+    /// Draw a job's deaths, repairs and restarts as one web page
     Report(report::Report),
     /// Check and measure revoke, agree, shrink and repair in the simulator
     Sim(sim::Sim),

@@ -1,11 +1,12 @@
 //! Finding the job record that a user means, and putting what it holds into words.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-use ulfm_launch::record::{Invocation, Process, Record, State, Store, StoredJob};
+use ulfm_launch::record::{Header, Invocation, Process, Record, State, Store, StoredJob};
 
 use crate::text::{count, date, printable};
 
@@ -71,6 +72,8 @@ pub fn facts(record: &Record, state: State) -> Vec<(&'static str, String)> {
         ("State", format!("{state}{status}")),
         ("Cause", end.and_then(|end| end.message.clone()).unwrap_or_default()),
         ("Command", job.command.to_string()),
+        ("MPI", mpi(job)),
+        ("On failure", job.on_failure.clone().unwrap_or_default()),
         ("Directory", job.command.directory.clone()),
         ("Variables", job.command.variables.join(" ")),
         ("Started", format!("{} by {}", date(job.time), job.user)),
@@ -78,6 +81,26 @@ pub fn facts(record: &Record, state: State) -> Vec<(&'static str, String)> {
         ("Warning", omissions(record)),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+/// How the job's ranks were served, in words. Empty if they used our own runtime.
+fn mpi(job: &Header) -> String {
+    let Some(word) = &job.mpi else { return String::new() };
+    let with_ft = job.with_ft.as_ref().map(|it| format!(" --with-ft {it}")).unwrap_or_default();
+    format!("the program's own (--mpi {word}{with_ft})")
+}
+
+/// When a fault was injected into each process that then died.
+pub fn injection_times(record: &Record) -> HashMap<u64, f64> {
+    let faults = || record.faults.iter();
+    let on_process: HashMap<_, _> = faults().filter_map(|it| Some((it.process?, it.at))).collect();
+    let on_node: HashMap<_, _> =
+        faults().filter(|it| it.process.is_none()).map(|it| (&it.host, it.at)).collect();
+    let injection = |(&id, process): (&u64, &Process)| {
+        process.death.as_ref().filter(|death| death.injected)?;
+        Some((id, *on_process.get(&id).or(on_node.get(&process.start.host))?))
+    };
+    record.processes.iter().filter_map(injection).collect()
 }
 
 /// Which lines of the record are missing or not understood, in words. Empty if none are.
@@ -101,6 +124,9 @@ pub fn describe(process: &Process, job: State) -> String {
             let who = format!("{} on {} ", process.label(), process.start.host);
             let how = death.message.strip_prefix(&who).unwrap_or(&death.message);
             format!("{how}{}", if death.injected { " (injected)" } else { "" })
+        }
+        _ if process.ended_for_restart.is_some() => {
+            format!("ended for restart {}", process.ended_for_restart.unwrap_or_default())
         }
         (_, _, Some(waits)) if waits.is_empty() => "ended while in no call".into(),
         (_, _, Some(waits)) => format!("ended while in: {}", waits.join("; ")),

@@ -96,6 +96,9 @@ pub struct Header {
     /// `pmi` or `pmix` if its ranks use another MPI than ours.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mpi: Option<String>,
+    /// `ulfm` if that MPI's ULFM is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub with_ft: Option<String>,
     /// `restart` if a failure restarts it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<String>,

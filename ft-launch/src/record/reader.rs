@@ -54,6 +54,10 @@ pub struct Record {
 pub struct Process {
     /// Its start. For a spare rank that took over, the rank and the time are those of the takeover.
     pub start: Entry<Start>,
+    /// How many restarts came before it.
+    pub generation: u64,
+    /// The restart for which the launcher ended it. That is no death.
+    pub ended_for_restart: Option<u64>,
     /// Whether it was a spare rank, and took over.
     pub took_over: bool,
     /// When it joined the job.
@@ -113,6 +117,11 @@ impl Record {
         self.end.as_ref().map_or_else(|| self.job.launcher.state(), |end| State::Ended(end.reason))
     }
 
+    /// How many restarts there have been.
+    pub fn generation(&self) -> u64 {
+        self.restarts.last().map_or(0, |restart| restart.count)
+    }
+
     fn begin(line: &str) -> Result<Self, String> {
         const NOT_A_RECORD: &str = "it is not a job record, whose first line is a `job` event";
         #[derive(Deserialize)]
@@ -147,7 +156,8 @@ impl Record {
             Event::Job(_) => return Err("a second job starts here, and a record holds one".into()),
             Event::Start(event) => {
                 let (id, start) = (event.process, Entry { at, time, event });
-                self.processes.insert(id, Process { start, ..Process::default() });
+                let generation = self.generation();
+                self.processes.insert(id, Process { start, generation, ..Process::default() });
             }
             Event::Join { process } => self.update(process, |it| it.joined_at = Some(at)),
             Event::Takeover { process, rank } => {
@@ -168,7 +178,7 @@ impl Record {
                 event.phases.iter().try_for_each(|phase| check_time(phase.seconds))?;
                 self.repairs.push(Entry { at, time, event });
             }
-            Event::Restart(event) => self.restarts.push(Entry { at, time, event }),
+            Event::Restart(event) => self.add_restart(Entry { at, time, event })?,
             Event::Waits { process, waits } => self.update(process, |it| it.waits = Some(waits)),
             Event::Visits { process, counts } => self.update(process, |it| it.visits = counts),
             Event::Sizes { counts, .. } => self.message_sizes.add(&counts),
@@ -179,6 +189,21 @@ impl Record {
             Event::End(event) => self.end = Some(Entry { at, time, event }),
             Event::Unknown => self.unknown_lines += 1,
         }
+        Ok(())
+    }
+
+    fn add_restart(&mut self, restart: Entry<Restart>) -> Result<(), String> {
+        check_time(restart.seconds)?;
+        let ended = self.generation();
+        if restart.count <= ended {
+            return Err(format!("restart {} cannot follow generation {ended}", restart.count));
+        }
+        for process in self.processes.values_mut().rev().take_while(|it| it.generation == ended) {
+            if process.death.is_none() && process.exit.as_ref().is_some_and(|it| it.dismissed) {
+                process.ended_for_restart = Some(restart.count);
+            }
+        }
+        self.restarts.push(restart);
         Ok(())
     }
 

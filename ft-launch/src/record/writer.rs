@@ -214,6 +214,7 @@ fn header(spec: &JobSpec, command: &Command, mpi: &Mpi) -> io::Result<Header> {
         faults: spec.faults.iter().map(ToString::to_string).collect(),
         seed: spec.seed,
         mpi: mpi.is_hosted().then(|| mpi.word().into()),
+        with_ft: (mpi.is_hosted() && mpi.has_ulfm()).then(|| "ulfm".into()),
         on_failure: (spec.on_failure == OnFailure::Restart).then(|| "restart".into()),
     })
 }

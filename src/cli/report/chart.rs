@@ -6,7 +6,7 @@ use std::ops::Range;
 use ulfm_launch::record::Process;
 
 use super::html::{Html, html};
-use super::timeline::{MAX_REPAIRS, Node, Outage, Timeline};
+use super::timeline::{MAX_OUTAGES, Node, Outage, Timeline};
 use crate::records::{describe, rank_name};
 use crate::text::duration;
 
@@ -15,24 +15,26 @@ const MAX_ROOMY_LANES: usize = 40;
 
 pub fn render(timeline: &Timeline<'_>) -> Html {
     let lane_count: usize = timeline.nodes.iter().map(|node| node.lanes.len()).sum();
-    let outages = || (1..).zip(&timeline.outages).take(MAX_REPAIRS);
-    let band = |(_, outage): (_, &Outage<'_>)| mark("band", &outage.time, "");
-    let repair = |(number, outage): (usize, &Outage<'_>)| {
+    let outages = || timeline.outages(MAX_OUTAGES);
+    let band = |outage: &Outage<'_>| mark("band", &outage.time, "");
+    let summary = |outage: &Outage<'_>| {
+        let Outage { kind, number, .. } = outage;
         let length = duration(outage.time.end - outage.time.start);
-        let whole = mark("outage", &outage.time, &format!("repair {number}: {length}"));
+        let whole = mark("outage", &outage.time, &format!("{kind} {number}: {length}"));
         html!("{}{}{}", whole, phases(outage), note("number", outage.time.end, number))
     };
     html!(
         r#"<div id="chart" class="{}" style="--from:0;--span:{}" data-end="{}">
 <div class="track bands">{}<i id="selection" hidden></i></div>
 <div class="top"><div id="axis" class="track"></div>
-<div class="lane repairs"><b>repairs</b><div class="track">{}</div></div></div>
+<div class="lane repairs"><b>{}</b><div class="track">{}</div></div></div>
 {}</div>"#,
         if lane_count > MAX_ROOMY_LANES { "dense" } else { "roomy" },
         timeline.end,
         timeline.end,
         outages().map(band).collect::<Html>(),
-        outages().map(repair).collect::<Html>(),
+        timeline.recoveries(),
+        outages().map(summary).collect::<Html>(),
         timeline.nodes.iter().map(|it| node(timeline, it)).collect::<Html>(),
     )
 }
@@ -111,6 +113,7 @@ fn lifetime_bar(timeline: &Timeline<'_>, process: &Process) -> Html {
         Some(old) if old.start.host != start.host => "life moved",
         Some(_) => "life replacement",
         None if timeline.discarded.contains(&id) => "life discarded",
+        None if process.generation > 0 && !start.spare => "life restarted",
         None if start.spare => "life idle",
         None => "life",
     };

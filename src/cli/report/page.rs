@@ -1,15 +1,13 @@
 //! The page around the chart.
 
-use std::collections::BTreeMap;
-
 use ulfm_core::point::Phase;
-use ulfm_launch::name_ranks;
-use ulfm_launch::record::{Process, Reason, Record, State};
+use ulfm_launch::record::{Process, Reason, Record, Repair, State};
 
 use super::chart;
 use super::html::{Html, html};
-use super::timeline::{MAX_PROCESSES, MAX_REPAIRS, NOTICE, Outage, Timeline};
+use super::timeline::{MAX_OUTAGES, MAX_PROCESSES, NOTICE, Outage, RESTART_PHASES, Timeline};
 use crate::records::{brief, describe, facts, omissions, rank_name};
+use crate::restarts::{Downtime, name_changes};
 use crate::text::{count, duration};
 
 /// How many rows a list of events or of waits has.
@@ -25,7 +23,8 @@ pub fn render(record: &Record) -> Html {
     let cause = record.end.as_ref().and_then(|end| end.message.as_deref());
     let fact = |(name, value): (&str, String)| html!("<tr><th>{}<td>{}</tr>\n", name, value);
     let sections = [
-        section("Repairs", "Repair|At|Lost|Attempts|Time|Phases", repairs(&timeline)),
+        section("Repairs", "Repair|At|Lost|Attempts|Time|Phases", repairs(record, &timeline)),
+        section("Restarts", "Restart|At|Lost|Ranks|Time|Phases", restarts(&timeline)),
         section("Waits when the job was ended", "Rank|Node|State", waits(record, timeline.state)),
         section("Failures", "At|What happened", failures(record)),
         section("Messages sent", "Size|Messages|", sizes(record)),
@@ -56,7 +55,7 @@ pub fn render(record: &Record) -> Html {
         cause.map(|cause| html!(r#"<p class="bad">{}</p>"#, cause)).unwrap_or_default(),
         caveats(record),
         figures(record, &timeline),
-        legend(),
+        legend(&timeline),
         chart::render(&timeline),
         sections.into_iter().collect::<Html>(),
         Html::trusted(include_str!("zoom.js")),
@@ -68,8 +67,10 @@ fn caveats(record: &Record) -> Html {
         Some(omissions(record)).filter(|omissions| !omissions.is_empty()),
         (record.processes.len() > MAX_PROCESSES)
             .then(|| format!("Only the first {MAX_PROCESSES} processes are drawn.")),
-        (record.repairs.len() > MAX_REPAIRS)
-            .then(|| format!("Only the first {MAX_REPAIRS} repairs are drawn.")),
+        (record.repairs.len() > MAX_OUTAGES)
+            .then(|| format!("Only the first {MAX_OUTAGES} repairs are drawn.")),
+        (record.restarts.len() > MAX_OUTAGES)
+            .then(|| format!("Only the first {MAX_OUTAGES} restarts are drawn.")),
     ];
     caveats.into_iter().flatten().map(|text| html!("<p>{}</p>", text)).collect()
 }
@@ -77,24 +78,35 @@ fn caveats(record: &Record) -> Html {
 fn figures(record: &Record, timeline: &Timeline<'_>) -> Html {
     let share = 100.0 * timeline.time_lost / timeline.end;
     let nodes = count(timeline.nodes.len(), "node");
+    let last_size = record.restarts.last().map(|it| it.size).filter(|&it| it < record.job.size);
+    let shrank = last_size.map(|size| format!(", shrank to {size}")).unwrap_or_default();
+    let lost_to = format!("Time lost to {}", timeline.recoveries());
     let figures = [
-        ("Ranks", record.job.size.to_string(), format!("on {nodes}")),
+        ("Ranks", record.job.size.to_string(), format!("on {nodes}{shrank}")),
         ("Run time", duration(timeline.end), String::new()),
         ("Deaths", record.deaths.len().to_string(), String::new()),
         ("Nodes lost", record.lost_nodes.len().to_string(), String::new()),
-        ("Repairs", record.repairs.len().to_string(), String::new()),
-        ("Time lost to repairs", duration(timeline.time_lost), format!("{share:.1}%")),
+    ];
+    let recoveries = [
+        timeline
+            .shows_repairs
+            .then(|| ("Repairs", record.repairs.len().to_string(), String::new())),
+        timeline
+            .shows_restarts
+            .then(|| ("Restarts", record.generation().to_string(), String::new())),
+        Some((&lost_to, duration(timeline.time_lost), format!("{share:.1}%"))),
     ];
     let figure = |(name, value, aside): (&str, String, String)| {
         html!("<div><dt>{}<dd>{} <small>{}</small></div>", name, value, aside)
     };
-    figures.into_iter().map(figure).collect()
+    figures.into_iter().chain(recoveries.into_iter().flatten()).map(figure).collect()
 }
 
-fn legend() -> Html {
+fn legend(timeline: &Timeline<'_>) -> Html {
     let key = |class: &str, name: &str| html!(r#"<span><s class="{}"></s>{}</span>"#, class, name);
     let marks = [
         ("life", "first process"),
+        ("life restarted", "started again"),
         ("life replacement", "replacement"),
         ("life moved", "moved"),
         ("life discarded", "failed attempt"),
@@ -103,7 +115,12 @@ fn legend() -> Html {
         ("silent", "not yet found dead"),
         ("band", "time lost"),
     ];
-    marks.into_iter().map(|(class, name)| key(class, name)).collect()
+    let applies = |&(class, _): &(&str, &str)| match class {
+        "life restarted" => timeline.shows_restarts,
+        "life discarded" | "life idle" => timeline.shows_repairs,
+        _ => true,
+    };
+    marks.into_iter().filter(applies).map(|(class, name)| key(class, name)).collect()
 }
 
 /// A table, unless it has no rows. The names of its columns are separated by `|`.
@@ -120,31 +137,53 @@ fn section(title: &str, columns: &str, rows: Vec<Html>) -> Html {
     html!("<h2>{}</h2><table><thead><tr>{}<tbody>\n{}</table>{}\n", title, head, rows, more)
 }
 
-fn repairs(timeline: &Timeline<'_>) -> Vec<Html> {
-    let row = |(number, outage): (usize, &Outage<'_>)| {
-        let (from, length) = (outage.time.start, outage.time.end - outage.time.start);
-        html!(
-            r#"<tr><td><button data-from="{}" data-to="{}" title="Zoom to this repair">{}</button>
+fn repairs(record: &Record, timeline: &Timeline<'_>) -> Vec<Html> {
+    let row = |(repair, outage): &(&Repair, Outage<'_>)| {
+        let length = duration(outage.time.end - outage.time.start);
+        outage_row(outage, &losses(record, timeline, repair), repair.attempts as usize, &length)
+    };
+    let names = std::iter::once(NOTICE.into()).chain(Phase::ALL.iter().map(Phase::to_string));
+    with_phase_keys(timeline.repairs.iter().map(row), names)
+}
+
+fn restarts(timeline: &Timeline<'_>) -> Vec<Html> {
+    let row = |(downtime, outage): &(Downtime<'_>, Outage<'_>)| {
+        outage_row(outage, &downtime.losses(), downtime.restart.size, &downtime.length())
+    };
+    with_phase_keys(timeline.restarts.iter().map(row), RESTART_PHASES.into_iter().map(Into::into))
+}
+
+/// `figure` is a repair's attempts, or a restart's ranks.
+fn outage_row(outage: &Outage<'_>, losses: &str, figure: usize, length: &str) -> Html {
+    let from = outage.time.start;
+    html!(
+        r#"<tr><td><button data-from="{}" data-to="{}" title="Zoom to this {}">{}</button>
 <td class="time">{} s<td>{}<td>{}<td class="time">{}
 <td class="wide"><div class="track" style="--from:{};--span:{}">{}</div></tr>
 "#,
-            from,
-            outage.time.end,
-            number,
-            format!("{from:.3}"),
-            losses(timeline, outage),
-            outage.repair.attempts,
-            duration(length),
-            from,
-            length.max(1e-6),
-            chart::phases(outage),
-        )
-    };
-    let mut rows: Vec<_> = (1..).zip(&timeline.outages).take(MAX_REPAIRS).map(row).collect();
+        from,
+        outage.time.end,
+        outage.kind,
+        outage.number,
+        format!("{from:.3}"),
+        losses,
+        figure,
+        length,
+        from,
+        (outage.time.end - from).max(1e-6),
+        chart::phases(outage),
+    )
+}
+
+/// The rows that are shown and, if there are any, one with the colour of each phase.
+fn with_phase_keys(
+    rows: impl Iterator<Item = Html>,
+    phases: impl Iterator<Item = String>,
+) -> Vec<Html> {
+    let mut rows: Vec<_> = rows.take(MAX_OUTAGES).collect();
     if !rows.is_empty() {
-        let names = std::iter::once(NOTICE.into()).chain(Phase::ALL.iter().map(Phase::to_string));
         let key = |name: String| html!(r#"<span><s class="p-{}"></s>{}</span>"#, name, name);
-        let keys: Html = names.map(key).collect();
+        let keys: Html = phases.map(key).collect();
         rows.push(html!(
             r#"<tr class="keys"><td colspan="6"><div class="legend">{}</div></tr>"#,
             keys
@@ -154,23 +193,20 @@ fn repairs(timeline: &Timeline<'_>) -> Vec<Html> {
 }
 
 /// Such as `ranks 4-7 moved from n2 to n4`.
-fn losses(timeline: &Timeline<'_>, outage: &Outage<'_>) -> String {
-    let mut ranks_by_change = BTreeMap::<_, Vec<_>>::new();
-    for process in &outage.lost {
+fn losses(record: &Record, timeline: &Timeline<'_>, repair: &Repair) -> String {
+    let change = |process: &Process| {
         let (from, new) = (&process.start.host, timeline.successors.get(&process.start.process));
         let mut change = match new.map(|new| &new.start.host) {
-            _ if outage.repair.shrank => format!("on {from}, not replaced"),
+            _ if repair.shrank => format!("on {from}, not replaced"),
             Some(to) if to != from => format!("moved from {from} to {to}"),
             _ => format!("on {from}"),
         };
         if new.is_some_and(|new| new.took_over) {
             change += ", taken over by a spare rank";
         }
-        ranks_by_change.entry(change).or_default().push(process.start.rank);
-    }
-    let describe = |(change, ranks)| format!("{} {change}", name_ranks(ranks));
-    let changes: Vec<_> = ranks_by_change.into_iter().map(describe).collect();
-    if changes.is_empty() { "no rank".into() } else { changes.join("; ") }
+        (process.start.rank, change)
+    };
+    name_changes(repair.lost.iter().filter_map(|id| record.processes.get(id)).map(change))
 }
 
 fn waits(record: &Record, state: State) -> Vec<Html> {

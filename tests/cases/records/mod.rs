@@ -4,6 +4,7 @@ mod commands;
 mod contents;
 mod keeping;
 mod reading;
+mod restarts;
 
 use std::path::PathBuf;
 
@@ -14,7 +15,13 @@ use testkit::{Finished, Job, Record, Running, Suite, ulfm};
 const SAMPLE: &str = include_str!("../../samples/record-v1.jsonl");
 
 pub fn suite() -> Suite {
-    let others = [commands::tests(), contents::tests(), keeping::tests(), reading::tests()];
+    let others = [
+        commands::tests(),
+        contents::tests(),
+        keeping::tests(),
+        reading::tests(),
+        restarts::tests(),
+    ];
     Suite { cases: contents::cases(), tests: others.into_iter().flatten().collect() }
 }
 
