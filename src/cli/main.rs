@@ -15,6 +15,7 @@ mod restarts;
 mod run;
 mod sim;
 mod text;
+mod watch;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};

@@ -10,9 +10,9 @@ use super::checker::{Checker, Criteria, Verdict};
 use super::command::quote_all;
 use super::report::{Finding, Progress, RunResult, Summary, Wait};
 use super::runner::{Run, Runner};
-use super::schedule::{Limits, Profile, is_freeze};
-use super::watch::Abort;
+use super::schedule::{Limits, Profile, hits_node, is_freeze};
 use crate::text::printable;
+use crate::watch::Abort;
 
 /// By default a run is hung after `SLOWDOWN` times the fault-free time, plus `SLACK`.
 const SLOWDOWN: u32 = 10;
@@ -25,6 +25,9 @@ const MAX_REDRAWS: u32 = 100;
 const TRIES: u32 = 3;
 /// The most runs that are spent on minimizing one schedule.
 const MAX_RERUNS: u32 = 100;
+
+const UNPROTECTED: &str = "any fault would end this job, since the program uses another MPI: give \
+    `--on-failure restart`, or `--with-ft ulfm` if it repairs itself on Open MPI 5";
 
 /// What the user asked for.
 pub struct Plan {
@@ -41,11 +44,13 @@ pub struct Campaign {
     checker: Checker,
     profile: Profile,
     fault_free_time: Duration,
+    /// Whether a failure may restart the job. Under Open MPI's ULFM an early one does.
+    may_restart: bool,
 }
 
 impl Campaign {
     /// Makes two fault-free runs. The second shows that the first can be trusted as the reference.
-    pub fn calibrate(plan: Plan, runner: Runner, criteria: Criteria) -> Result<Self, Abort> {
+    pub fn calibrate(plan: Plan, mut runner: Runner, criteria: Criteria) -> Result<Self, Abort> {
         let limit = plan.timeout.unwrap_or(Duration::MAX);
         let require_right = |checker: &Checker, run: &Run, complaint: &str| {
             let Some(reason) = checker.check(run, &runner, limit)?.1 else { return Ok(()) };
@@ -58,17 +63,30 @@ impl Campaign {
         runner.keep_as_expected()?;
         let checker = Checker::new(criteria, &first);
         require_right(&checker, &first, "the fault-free run failed")?;
-        let second = runner.run(&[], &[], limit)?;
-        require_right(&checker, &second, "two fault-free runs differ, so give --check")?;
-        if checker.has_no_reference() {
-            let warning = "the program prints nothing, so only --check can find a wrong run";
-            let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
+        let job = &first.record.job;
+        if job.mpi.is_some() && job.with_ft.is_none() && job.on_failure.is_none() {
+            return Err(Abort::Error(UNPROTECTED.into()));
         }
+        let may_restart = job.on_failure.is_some() || job.mpi.is_some();
+        let may_resume = job.on_failure.is_some() && runner.command.prepare.is_none();
+        let second = runner.run(&[], &[], limit)?;
+        let remedy =
+            if may_resume { "--prepare to remove restart files, or --check" } else { "--check" };
+        require_right(&checker, &second, &format!("two fault-free runs differ, so give {remedy}"))?;
+        if checker.has_no_reference() {
+            warn("the program prints nothing, so only --check can find a wrong run");
+        }
+        if may_resume && lifetime(&second) < lifetime(&first) / 2.0 {
+            warn(
+                "the second fault-free run was much shorter: if it resumed from the files of the first, remove them with --prepare",
+            );
+        }
+        runner.spinners = if job.mpi.is_some() { job.size } else { 0 };
 
         let profile = Profile::new(&first.record, lifetime(&first).min(lifetime(&second)));
         let profile = profile.ok_or(Abort::Error("the fault-free run recorded no rank".into()))?;
         let fault_free_time = first.elapsed.max(second.elapsed);
-        Ok(Self { plan, runner, checker, profile, fault_free_time })
+        Ok(Self { plan, runner, checker, profile, fault_free_time, may_restart })
     }
 
     /// The summary before any run.
@@ -115,9 +133,7 @@ impl Campaign {
 
     /// Makes a run, and gives it this `number`. `None` if the run does not count.
     fn attempt(&self, number: usize, faults: &[String]) -> Result<Option<RunResult>, Abort> {
-        let freezes = faults.iter().filter(|fault| is_freeze(fault)).count() as u32;
-        let limit = (self.plan.timeout.unwrap_or(SLOWDOWN * self.fault_free_time + SLACK))
-            .saturating_add(self.runner.command.detection_time.saturating_mul(2 * freezes));
+        let limit = self.time_limit(faults);
         let run = self.runner.run(&[], faults, limit)?;
         let (verdict, reason) = self.checker.check(&run, &self.runner, limit)?;
         let fired: Vec<_> = run.record.faults.iter().map(|it| it.fault.clone()).collect();
@@ -133,7 +149,25 @@ impl Campaign {
             stderr: run.stderr_tail,
         });
         let (faults, seconds) = (fired, run.elapsed.as_secs_f64());
-        Ok(counts.then_some(RunResult { run: number, verdict, reason, faults, seconds, smallest }))
+        let restarts = run.record.generation();
+        let result =
+            RunResult { run: number, verdict, reason, faults, restarts, seconds, smallest };
+        Ok(counts.then_some(result))
+    }
+
+    /// A run gets more time for what each fault costs even a correct program.
+    fn time_limit(&self, faults: &[String]) -> Duration {
+        let command = &self.runner.command;
+        let costs = faults.iter().flat_map(|fault| {
+            [
+                is_freeze(fault).then(|| command.detection_time.saturating_mul(2)),
+                // A restart may repeat all of the work.
+                self.may_restart.then_some(self.fault_free_time),
+                (self.may_restart && hits_node(fault)).then_some(command.fencing_time),
+            ]
+        });
+        let limit = self.plan.timeout.unwrap_or(SLOWDOWN * self.fault_free_time + SLACK);
+        costs.flatten().fold(limit, Duration::saturating_add)
     }
 
     /// Simplifies the schedule for as long as the verdict stays the same.
@@ -165,6 +199,10 @@ impl Campaign {
     }
 }
 
+fn warn(warning: &str) {
+    let _ = writeln!(io::stderr(), "ulfm: warning: {warning}");
+}
+
 /// The seconds from the ranks' start until the last had exited.
 fn lifetime(run: &Run) -> f64 {
     let exits = run.record.processes.values().filter_map(|process| process.exit.as_ref());
@@ -173,7 +211,8 @@ fn lifetime(run: &Run) -> f64 {
 
 /// What each process that was left in a hung run waited for.
 fn waits(record: &Record) -> Vec<Wait> {
-    let newest = record.processes.values().map(|it| ((it.start.spawn, it.start.rank), it));
+    let current = record.processes.values().filter(|it| it.generation == record.generation());
+    let newest = current.map(|it| ((it.start.spawn, it.start.rank), it));
     let mut left: Vec<_> = BTreeMap::from_iter(newest).into_values().collect();
     left.retain(|it| it.death.is_none() && it.exit.as_ref().is_none_or(|exit| exit.dismissed));
     let wait = |process: &Process| Wait {

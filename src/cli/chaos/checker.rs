@@ -5,16 +5,11 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use serde::Serialize;
-use ulfm_launch::record::{Death, Reason, Record};
+use ulfm_launch::record::{Death, Entry, Process, Reason, Record};
 
+use super::output::{difference, difference_after_restart};
 use super::runner::{MAX_OUTPUT_BYTES, Run, Runner};
-use super::watch::{Abort, Ending};
-
-/// How much of a line that differs is shown.
-const EXCERPT_BYTES: usize = 160;
-
-/// The least time that `--check` gets.
-const CHECK_LIMIT: Duration = Duration::from_secs(600);
+use crate::watch::{Abort, Ending};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -110,9 +105,14 @@ impl Checker {
                 (None, None) => Ok((Verdict::Right, None)),
             },
             (_, Some(crash)) => because(Verdict::Crashed, crash.message.clone()),
-            (Reason::StateLost | Reason::NoRoom | Reason::NobodyTold | Reason::NoRankLeft, _) => {
-                because(Verdict::Refused, message)
-            }
+            (
+                Reason::StateLost
+                | Reason::NoRoom
+                | Reason::NotRestarted
+                | Reason::NobodyTold
+                | Reason::NoRankLeft,
+                _,
+            ) => because(Verdict::Refused, message),
             (Reason::Aborted | Reason::Error, _)
                 if self.criteria.refusal_status.contains(&end.status) =>
             {
@@ -128,82 +128,41 @@ impl Checker {
         runner: &Runner,
         limit: Duration,
     ) -> Result<Option<String>, Abort> {
-        let Some(script) = &self.criteria.check else {
-            return Ok(difference(&self.expected, &run.stdout, self.criteria.any_order));
-        };
-        match runner.run_check(script, limit.max(CHECK_LIMIT))? {
-            (Ending::Exited(status), _) if status.success() => Ok(None),
-            (Ending::Exited(status), message) => {
-                let message = message.map(|line| format!(": {line}")).unwrap_or_default();
-                Ok(Some(format!("the check failed ({status}){message}")))
-            }
-            _ => Err(Abort::Error("the --check command does not end".into())),
+        let Criteria { check, any_order, .. } = &self.criteria;
+        if let Some(script) = check {
+            return Ok(runner.run_check(script, limit)?.map(|how| format!("the check {how}")));
         }
+        let Run { record, stdout, .. } = run;
+        if record.restarts.is_empty() {
+            return Ok(difference(&self.expected, stdout, *any_order));
+        }
+        let killed = record.processes.values().filter(|it| it.generation < record.generation());
+        Ok(difference_after_restart(&self.expected, stdout, *any_order, killed.count()))
     }
 }
 
-/// The first death that no fault or lost node caused. A repair may have hidden it.
+/// The first death that no fault or lost node caused. A repair or a restart may have hidden it.
 fn own_crash(record: &Record) -> Option<&Death> {
-    let is_on_lost_node = |death: &Death| {
-        let host = record.processes.get(&death.process).map(|process| &process.start.host);
-        record.lost_nodes.iter().any(|node| Some(&node.host) == host)
+    // Where a failure ends its generation, survivors may abort or crash before they are killed.
+    let is_ended_by_failure = |generation| {
+        generation < record.generation()
+            || record.job.on_failure.is_some()
+            || record.end.as_ref().is_some_and(|end| end.reason == Reason::NotRestarted)
     };
-    let mut deaths = record.deaths.iter().map(|death| &death.event);
-    deaths.find(|death| !death.injected && !is_on_lost_node(death))
-}
-
-/// How `actual` differs, if it does.
-fn difference(expected: &[u8], actual: &[u8], any_order: bool) -> Option<String> {
-    if expected == actual {
-        return None;
-    }
-    let in_order = [expected, actual].map(|it| Vec::from_iter(it.split_inclusive(|&b| b == b'\n')));
-    let mut sorted = in_order.clone();
-    sorted.iter_mut().for_each(|lines| lines.sort_unstable());
-    if sorted[0] == sorted[1] {
-        return (!any_order)
-            .then(|| "it printed the lines in another order (see --any-order)".into());
-    }
-    let ([expected, actual], kind) =
-        if any_order { (sorted, "sorted line") } else { (in_order, "line") };
-    let at = std::iter::zip(&expected, &actual).take_while(|(a, b)| a == b).count();
-    let (expected, actual) = (expected.get(at), actual.get(at));
-    let alike = expected.zip(actual).map_or(0, |(expected, actual)| {
-        std::iter::zip(*expected, *actual).take_while(|(a, b)| a == b).count()
-    });
-    let excerpt = |line: Option<&&[u8]>| {
-        let Some(line) = line else { return "nothing".to_owned() };
-        let start = if alike < EXCERPT_BYTES { 0 } else { alike - EXCERPT_BYTES / 2 };
-        let end = line.len().min(start + EXCERPT_BYTES);
-        let cut = |is_cut| if is_cut { "..." } else { "" };
-        let text = String::from_utf8_lossy(&line[start..end]);
-        format!("{}{text:?}{}", cut(start > 0), cut(end < line.len()))
+    let follows_fault = |process: &Process, at: f64| {
+        let restart = record.restarts.iter().find(|it| it.count == process.generation);
+        let life = restart.map_or(0.0, |it| it.at)..=at;
+        is_ended_by_failure(process.generation)
+            && record.faults.iter().any(|fault| life.contains(&fault.at))
     };
-    Some(format!("{kind} {} is {}, but should be {}", at + 1, excerpt(actual), excerpt(expected)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_difference_names_the_first_line_that_differs() {
-        let of = |actual: &str, any_order| difference(b"a\nb\n", actual.as_bytes(), any_order);
-        assert_eq!(of("a\nb\n", false), None);
-        assert_eq!(of("b\na\n", true), None);
-        assert!(of("b\na\n", false).unwrap().contains("another order"));
-        assert_eq!(of("a\n", false).unwrap(), r#"line 2 is nothing, but should be "b\n""#);
-        assert_eq!(of("a\nb", false).unwrap(), r#"line 2 is "b", but should be "b\n""#);
-        assert_eq!(
-            of("b\na\nb\n", true).unwrap(),
-            r#"sorted line 3 is "b\n", but should be nothing"#
-        );
-    }
-
-    #[test]
-    fn a_long_line_is_shown_where_it_differs() {
-        let line = |middle| format!("{0}{middle}{0}", "-".repeat(10_000));
-        let shown = difference(line("old").as_bytes(), line("new").as_bytes(), false).unwrap();
-        assert!(shown.contains("-new-") && shown.contains("-old-") && shown.len() < 500, "{shown}");
-    }
+    let is_explained = |death: &Entry<Death>| {
+        // A process that was ordered started on a dying node has no start on record.
+        death.cause == "node_lost"
+            || record.processes.get(&death.process).is_some_and(|process| {
+                record.lost_nodes.iter().any(|node| node.host == process.start.host)
+                    || follows_fault(process, death.at)
+            })
+    };
+    let mut deaths = record.deaths.iter();
+    deaths.find(|death| !death.injected && !is_explained(death)).map(|death| &death.event)
 }

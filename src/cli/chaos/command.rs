@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
-use ulfm_launch::JobSpec;
+use ulfm_control::liveness::{fencing_time, launcher_timeout};
+use ulfm_launch::{JobSpec, LauncherKind};
 
 use super::schedule::is_freeze;
 use crate::run::RunOptions;
@@ -57,8 +58,12 @@ pub struct RunCommand {
     quick_timeout: Option<Duration>,
     /// The longest that one failure may go unnoticed.
     pub detection_time: Duration,
+    /// The longest that a restart may wait until the ranks of a lost node are certainly dead.
+    pub fencing_time: Duration,
     pub program: Vec<OsString>,
     pub input: Option<PathBuf>,
+    /// The shell command that comes before each run.
+    pub prepare: Option<OsString>,
 }
 
 impl RunCommand {
@@ -67,17 +72,22 @@ impl RunCommand {
         job: &JobSpec,
         program: Vec<OsString>,
         input: Option<PathBuf>,
+        prepare: Option<OsString>,
     ) -> Self {
         // No value can equal this flag: one that starts with `-` is joined to its own flag.
         let is_default = !options.contains(&"--heartbeat-timeout".into());
         let quick = if job.hosts.is_empty() { QUICK_HEARTBEAT_TIMEOUT } else { QUICK_NODE_TIMEOUT };
         let quick_timeout = is_default.then_some(quick);
+        let has_leases = !job.hosts.is_empty() && job.launcher != Some(LauncherKind::Local);
+        let lease = job.heartbeat_timeout.filter(|_| has_leases).map(launcher_timeout);
         Self {
             options: [vec!["-n".into(), job.ranks.to_string().into()], options].concat(),
             quick_timeout,
             detection_time: quick_timeout.or(job.heartbeat_timeout).unwrap_or_default(),
+            fencing_time: lease.map(fencing_time).unwrap_or_default(),
             program,
             input,
+            prepare,
         }
     }
 
@@ -100,7 +110,9 @@ impl RunCommand {
     /// The same as a line for a shell.
     pub fn line(&self, faults: &[String]) -> String {
         let input = self.input.as_ref().map(|path| format!(" < {}", quote(path.as_ref())));
-        format!("ulfm run {}{}", quote_all(&self.words(faults)), input.unwrap_or_default())
+        let prepare = self.prepare.as_ref().map(|script| format!("sh -c {} && ", quote(script)));
+        let (prepare, input) = (prepare.unwrap_or_default(), input.unwrap_or_default());
+        format!("{prepare}ulfm run {}{input}", quote_all(&self.words(faults)))
     }
 }
 

@@ -4,10 +4,10 @@ mod campaign;
 mod checker;
 mod command;
 mod junit;
+mod output;
 mod report;
 mod runner;
 mod schedule;
-mod watch;
 
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args, value_parser};
-use ulfm_launch::EXIT_FAILURE;
+use ulfm_launch::{EXIT_FAILURE, OnFailure};
 
 use self::campaign::{Campaign, Plan};
 use self::checker::Criteria;
@@ -23,9 +23,9 @@ use self::command::{RunCommand, passed_options};
 use self::report::Progress;
 use self::runner::Runner;
 use self::schedule::Limits;
-use self::watch::Abort;
 use crate::run::RunOptions;
 use crate::text::print;
+use crate::watch::Abort;
 
 const DEFAULT_RANKS: usize = 4;
 const MAX_RUNS: i64 = 1_000_000;
@@ -62,6 +62,10 @@ pub struct Chaos {
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
 
+    /// Run this shell command before each run, for instance to remove the program's restart files
+    #[arg(long, value_name = "COMMAND")]
+    prepare: Option<OsString>,
+
     /// Call a run hung after this long, not counting time in which it waited for a processor
     /// [default: 5s more than ten times the fault-free run]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -92,9 +96,11 @@ impl Chaos {
     pub fn execute(self, matches: &ArgMatches) -> Result<u8, String> {
         let passed = passed_options(matches)?;
         let job = self.options.job(&self.command[0], |slots| slots.unwrap_or(DEFAULT_RANKS))?;
-        if job.ranks < 2 {
+        let needs_survivor = job.on_failure == OnFailure::Notify;
+        if needs_survivor && job.ranks < 2 {
             return Err("chaos needs at least 2 ranks, so that one can survive".into());
         }
+        let most_lost = if needs_survivor { job.ranks - 1 } else { usize::MAX };
         let unwritable =
             |path: &PathBuf, cause| format!("cannot write {}: {cause}", path.display());
         if let Some(path) = &self.junit {
@@ -109,11 +115,11 @@ impl Chaos {
             timeout: self.timeout,
             limits: Limits {
                 faults: self.max_faults.into(),
-                simultaneous: usize::from(self.max_simultaneous).min(job.ranks - 1),
+                simultaneous: usize::from(self.max_simultaneous).min(most_lost),
                 freezes: job.heartbeat_timeout.is_some(),
             },
         };
-        let command = RunCommand::new(passed, &job, self.command, self.input);
+        let command = RunCommand::new(passed, &job, self.command, self.input, self.prepare);
         let calibrated = Runner::new(command)
             .and_then(|runner| Campaign::calibrate(plan, runner, self.criteria));
         let campaign = match calibrated {

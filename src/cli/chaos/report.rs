@@ -34,6 +34,7 @@ pub struct RunResult {
     pub reason: Option<String>,
     /// The faults that fired.
     pub faults: Vec<String>,
+    pub restarts: u64,
     pub seconds: f64,
     /// For a bad run, the simplest run that was found with the same verdict.
     pub smallest: Option<Finding>,
@@ -73,6 +74,10 @@ impl Summary {
         self.results.iter().map(|result| result.faults.len()).sum()
     }
 
+    fn restarts(&self) -> u64 {
+        self.results.iter().map(|result| result.restarts).sum()
+    }
+
     pub fn write_totals(&self, out: &mut dyn Write) -> io::Result<()> {
         if let Some(RunResult { run, reason: Some(reason), faults, .. }) =
             self.results.iter().find(|result| result.verdict == Verdict::Refused)
@@ -84,7 +89,11 @@ impl Summary {
             Verdict::ALL.map(|verdict| format!("{} {}", self.count(verdict), verdict.name()));
         let (runs, planned) = (self.results.len(), self.planned);
         let (fired, redrawn) = (self.faults_fired(), self.redrawn);
-        writeln!(out, "Faults fired: {fired}. Runs drawn again: {redrawn}.")?;
+        let restarts = match self.restarts() {
+            0 => String::new(),
+            restarts => format!(" Restarts: {restarts}."),
+        };
+        writeln!(out, "Faults fired: {fired}.{restarts} Runs drawn again: {redrawn}.")?;
         writeln!(out, "{runs} of {planned} runs: {}", counts.join(", "))
     }
 
@@ -98,6 +107,7 @@ impl Summary {
             "runs": self.results.len(),
             "redrawn": self.redrawn,
             "faults_fired": self.faults_fired(),
+            "restarts": self.restarts(),
             "results": self.results,
         });
         for verdict in Verdict::ALL {

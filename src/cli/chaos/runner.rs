@@ -13,7 +13,8 @@ use tempfile::TempDir;
 use ulfm_launch::record::Record;
 
 use super::command::RunCommand;
-use super::watch::{Abort, Ending, Watcher};
+use crate::text::printable;
+use crate::watch::{Abort, Ending, Watcher};
 
 /// A run that has written more to one stream is ended.
 pub const MAX_OUTPUT_BYTES: u64 = 256 << 20;
@@ -22,6 +23,9 @@ pub const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 const TAIL_BYTES: u64 = 64 << 10;
 const TAIL_LINES: usize = 20;
 
+/// The least time that `--check` and `--prepare` get.
+const SCRIPT_LIMIT: Duration = Duration::from_secs(600);
+
 /// Tells `--check` where the fault-free run's output is.
 const ENV_EXPECTED: &str = "ULFM_CHAOS_EXPECTED";
 
@@ -29,7 +33,7 @@ const ENV_EXPECTED: &str = "ULFM_CHAOS_EXPECTED";
 const STDOUT: &str = "stdout";
 const STDERR: &str = "stderr";
 const EXPECTED: &str = "expected";
-const CHECK_OUTPUT: &str = "check";
+const SCRIPT_OUTPUT: &str = "script";
 
 /// A run that has ended.
 pub struct Run {
@@ -42,6 +46,8 @@ pub struct Run {
 
 pub struct Runner {
     pub command: RunCommand,
+    /// How many ranks poll while they wait.
+    pub spinners: usize,
     ulfm: PathBuf,
     scratch: TempDir,
     watcher: Watcher,
@@ -52,11 +58,17 @@ impl Runner {
     pub fn new(command: RunCommand) -> Result<Self, Abort> {
         let watcher = Watcher::new()?;
         let scratch = TempDir::with_prefix("ulfm-chaos-")?;
-        Ok(Self { command, ulfm: std::env::current_exe()?, scratch, watcher, runs: Cell::new(0) })
+        let ulfm = std::env::current_exe()?;
+        Ok(Self { command, spinners: 0, ulfm, scratch, watcher, runs: Cell::new(0) })
     }
 
     /// `options` are for `ulfm run`, and must not change what the job does.
     pub fn run(&self, options: &[&str], faults: &[String], limit: Duration) -> Result<Run, Abort> {
+        if let Some(script) = &self.command.prepare
+            && let Some(failure) = self.run_script("--prepare", script, Stdio::null(), limit)?
+        {
+            return Err(Abort::Error(format!("the --prepare command {}", printable(&failure))));
+        }
         // Each record gets a new name, so the store's link to it dangles once it is removed. A
         // dangling link is pruned first, and so pushes no real job out of `ulfm jobs`.
         let number = self.runs.replace(self.runs.get() + 1);
@@ -68,7 +80,7 @@ impl Runner {
 
         let started = Instant::now();
         let wrote_too_much = || self.is_too_large(STDOUT) || self.is_too_large(STDERR);
-        let ending = self.watcher.run(&mut command, limit, wrote_too_much)?;
+        let ending = self.watcher.run(&mut command, limit, self.spinners, wrote_too_much)?;
         let (elapsed, stderr_tail) = (started.elapsed(), self.tail(STDERR)?);
         let record = Record::read(&record_path).map_err(|cause| {
             let message =
@@ -86,18 +98,32 @@ impl Runner {
         fs::copy(self.path(STDOUT), self.path(EXPECTED)).map(drop)
     }
 
-    /// Gives the last run's output to a shell command, and gives that command's own last line.
-    pub fn run_check(
+    /// Gives the last run's output to a shell command, and says how that failed, if it did.
+    pub fn run_check(&self, script: &OsStr, limit: Duration) -> Result<Option<String>, Abort> {
+        self.run_script("--check", script, File::open(self.path(STDOUT))?.into(), limit)
+    }
+
+    /// Runs the value of `flag`. If it fails, gives its status and its last line.
+    fn run_script(
         &self,
+        flag: &str,
         script: &OsStr,
+        input: Stdio,
         limit: Duration,
-    ) -> Result<(Ending, Option<String>), Abort> {
-        let output = File::create(self.path(CHECK_OUTPUT))?;
+    ) -> Result<Option<String>, Abort> {
+        let output = File::create(self.path(SCRIPT_OUTPUT))?;
         let mut command = Command::new("sh");
         command.arg("-c").arg(script).env(ENV_EXPECTED, self.path(EXPECTED)).process_group(0);
-        command.stdin(File::open(self.path(STDOUT))?).stdout(output.try_clone()?).stderr(output);
-        let ending = self.watcher.run(&mut command, limit, || self.is_too_large(CHECK_OUTPUT))?;
-        Ok((ending, self.tail(CHECK_OUTPUT)?.pop()))
+        command.stdin(input).stdout(output.try_clone()?).stderr(output);
+        let wrote_too_much = || self.is_too_large(SCRIPT_OUTPUT);
+        match self.watcher.run(&mut command, limit.max(SCRIPT_LIMIT), 0, wrote_too_much)? {
+            Ending::Exited(status) if status.success() => Ok(None),
+            Ending::Exited(status) => {
+                let line = self.tail(SCRIPT_OUTPUT)?.pop().map(|line| format!(": {line}"));
+                Ok(Some(format!("failed ({status}){}", line.unwrap_or_default())))
+            }
+            _ => Err(Abort::Error(format!("the {flag} command does not end"))),
+        }
     }
 
     fn input(&self) -> Result<Stdio, Abort> {

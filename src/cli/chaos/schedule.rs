@@ -9,6 +9,8 @@ use ulfm_core::point::{Operation, Phase, Point, Stage};
 use ulfm_launch::Label;
 use ulfm_launch::record::{Entry, FiredFault, Record};
 
+use crate::restarts::Downtime;
+
 // The probability of each choice, where it is possible.
 const FREEZE: f64 = 0.15;
 const WHOLE_NODE: f64 = 0.25;
@@ -35,8 +37,10 @@ pub struct Profile {
     seconds: f64,
     ranks: Vec<Rank>,
     has_several_hosts: bool,
-    /// The points that only a recovery would reach.
+    /// The points that only a recovery would reach. None if the job restarts, or has no points.
     recovery: Vec<String>,
+    /// How long such a recovery is taken to last: at least as long as the ranks took to join.
+    recovery_seconds: f64,
 }
 
 struct Rank {
@@ -62,6 +66,10 @@ pub fn is_freeze(fault: &str) -> bool {
     fault.starts_with("freeze:")
 }
 
+pub fn hits_node(fault: &str) -> bool {
+    fault.split_once(':').is_some_and(|(_, target)| target.starts_with("node="))
+}
+
 /// The kill that can stand in for a freeze.
 fn as_kill(fault: &str) -> Option<String> {
     fault.strip_prefix("freeze:").map(|rest| format!("kill:{rest}"))
@@ -70,24 +78,36 @@ fn as_kill(fault: &str) -> Option<String> {
 impl Profile {
     /// `counted` is the record of a run with `--stats`. `None` if it names no rank.
     pub fn new(counted: &Record, seconds: f64) -> Option<Self> {
+        // `ulfm run` takes no fault at a point for another MPI whose ULFM is off.
+        let takes_points = counted.job.mpi.is_none() || counted.job.with_ft.is_some();
         let ranks = counted.processes.values().filter_map(|process| match process.label() {
             Label::Rank(number) => {
-                let (host, visits) = (process.start.host.clone(), process.visits.clone());
-                Some((number, Rank { number, host, visits }))
+                let visits = if takes_points { process.visits.clone() } else { BTreeMap::new() };
+                Some((number, Rank { number, host: process.start.host.clone(), visits }))
             }
             Label::Spare(_) | Label::Child { .. } => None,
         });
         let ranks: Vec<_> = BTreeMap::from_iter(ranks).into_values().collect();
         let is_visited =
             |point: Point| ranks.iter().any(|rank| rank.visits.contains_key(&point.to_string()));
+        let repairs =
+            counted.job.on_failure.is_none() && ranks.iter().any(|it| !it.visits.is_empty());
         let by_hand = [Operation::Revoke, Operation::Shrink, Operation::Spawn, Operation::Merge];
         let recovery = (Phase::ALL.iter().copied().map(Point::Repair))
             .chain(by_hand.map(Point::Operation))
             .chain(is_visited(Point::Loop(Stage::Step)).then_some(Point::Loop(Stage::Restore)))
-            .filter(|&point| !is_visited(point));
+            .filter(|&point| repairs && !is_visited(point));
         let recovery = recovery.map(|point| point.to_string()).collect();
         let has_several_hosts = BTreeSet::from_iter(ranks.iter().map(|it| &it.host)).len() > 1;
-        (!ranks.is_empty()).then_some(Self { seconds, ranks, has_several_hosts, recovery })
+        let joins = counted.processes.values().filter_map(|process| process.joined_at);
+        let recovery_seconds = joins.fold(UNREPORTED_RECOVERY * seconds, f64::max);
+        (!ranks.is_empty()).then_some(Self {
+            seconds,
+            ranks,
+            has_several_hosts,
+            recovery,
+            recovery_seconds,
+        })
     }
 
     /// The campaign's `nth` schedule. It does not depend on how the others turned out.
@@ -142,7 +162,7 @@ impl Profile {
         burst: &[(&Rank, Moment<'a>)],
         random: &mut StdRng,
     ) -> Option<(&'a Rank, Moment<'a>)> {
-        let &(_, first) = burst.first()?;
+        let &(victim, first) = burst.first()?;
         if random.random_bool(SAME_MOMENT) {
             let is_spared = |rank: &&Rank| burst.iter().all(|it| it.0.number != rank.number);
             let gets_there = |rank: &&Rank| match first {
@@ -155,7 +175,18 @@ impl Profile {
             }
         }
         // If the chosen rank is already dead, the fault hits its replacement.
-        Some((self.ranks.choose(random)?, Moment::Visit(self.recovery.choose(random)?, 1)))
+        let rank = self.ranks.choose(random)?;
+        if let Some(point) = self.recovery.choose(random) {
+            return Some((rank, Moment::Visit(point, 1)));
+        }
+        let failure = match first {
+            Moment::Micros(micros) => micros as f64 / 1e6,
+            Moment::Visit(point, visit) => {
+                self.seconds * visit as f64 / (*victim.visits.get(point)? + 1) as f64
+            }
+        };
+        let seconds = failure + random.random::<f64>() * self.recovery_seconds;
+        Some((rank, Moment::Micros((seconds * 1e6) as u64)))
     }
 
     /// The schedules that are one step simpler, except the empty one, which is known to pass.
@@ -182,13 +213,19 @@ impl Profile {
     }
 
     /// The most failures that a run had at once. Only its record can tell, since nobody knows
-    /// beforehand how long a repair takes.
+    /// beforehand how long a repair or a restart takes.
     pub fn most_at_once(&self, record: &Record) -> usize {
+        let downtimes = Downtime::all_in(record);
         let is_victim = |fault: &FiredFault, id: &u64| match fault.process {
             Some(process) => process == *id,
             None => record.processes.get(id).is_some_and(|it| it.start.host == fault.host),
         };
         let end = |fault: &Entry<FiredFault>| {
+            // A restart that does not complete leaves its failure to the next.
+            let restarts = downtimes.iter().filter(|it| it.restart.at >= fault.at);
+            if let Some(ready_at) = restarts.filter_map(|it| it.ready_at).next() {
+                return ready_at;
+            }
             let noticed = record.deaths.iter().filter(|death| is_victim(fault, &death.process));
             let noticed = noticed.fold(fault.at, |latest, death| latest.max(death.at));
             let mut repairs = record.repairs.iter().filter(|repair| repair.at >= fault.at);

@@ -1,5 +1,7 @@
 //! `ulfm chaos` passes the examples, and catches a fragile program of each bad kind.
 
+mod restarts;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -45,6 +47,7 @@ pub fn suite() -> Suite {
         let name = format!("chaos::example_{}", command.split(' ').next().unwrap());
         tests.push(test(name, move || an_example_is_always_right(command)));
     }
+    tests.extend(restarts::tests());
     Suite { cases: Vec::new(), tests }
 }
 

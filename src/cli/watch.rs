@@ -1,4 +1,4 @@
-//! Watching a child process until it exits or hangs, or a signal ends the campaign.
+//! Watching a child process until it exits or hangs, or a signal ends the command that started it.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -21,7 +21,7 @@ const MAX_SLOWDOWN: u32 = 20;
 /// How long a child may take to end once it is asked to.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Why a campaign cannot go on.
+/// Why a command that makes runs cannot go on.
 pub enum Abort {
     /// SIGINT or SIGTERM, with the exit status for it.
     Signal(u8),
@@ -44,7 +44,7 @@ pub enum Ending {
     TooMuchOutput,
 }
 
-/// Takes SIGINT and SIGTERM, so that a campaign can still report and clean up.
+/// Takes SIGINT and SIGTERM, so that the command can still report and clean up.
 pub struct Watcher {
     signal: Arc<AtomicUsize>,
 }
@@ -58,15 +58,20 @@ impl Watcher {
         Ok(Self { signal })
     }
 
-    /// Runs `command` to its end. If it leads a process group, that ends with it.
+    /// Runs `command` to its end. If it leads a process group, that ends with it. `spinners` is how
+    /// many of its processes poll while they wait, as the ranks of other MPIs do.
     pub fn run(
         &self,
         command: &mut Command,
         limit: Duration,
+        spinners: usize,
         wrote_too_much: impl Fn() -> bool,
     ) -> Result<Ending, Abort> {
-        let mut child = Watched::start(command)?;
-        let mut budget = TimeBudget::new(limit);
+        let mut child = Watched::start(command).map_err(|cause| {
+            Abort::Error(format!("cannot run {}: {cause}", command.get_program().display()))
+        })?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut budget = TimeBudget::new(limit, spinners.clamp(1, cores) as u32);
         loop {
             let has_exited = has_exited_within(&child.pidfd, TICK);
             if let signal @ 1.. = self.signal.load(SeqCst) {
@@ -94,7 +99,7 @@ struct Watched {
 
 impl Watched {
     fn start(command: &mut Command) -> io::Result<Self> {
-        // A hung job would otherwise outlive a campaign that is killed.
+        // A hung job would otherwise outlive a command that is killed.
         let mut child = end_with_parent(command).spawn()?;
         match process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()) {
             Ok(pidfd) => Ok(Self { child, pidfd, is_reaped: false }),
@@ -110,7 +115,7 @@ impl Watched {
     fn end(&mut self) -> io::Result<ExitStatus> {
         self.is_reaped = true;
         let _ = process::kill_process(self.pid(), Signal::TERM);
-        let mut budget = TimeBudget::new(GRACE);
+        let mut budget = TimeBudget::new(GRACE, 1);
         while !has_exited_within(&self.pidfd, TICK)
             && !budget.has_run_out(Usage::of_tree(self.pid()))
         {}
@@ -133,13 +138,16 @@ impl Drop for Watched {
 /// ran, but little of the time in which the job waited for a processor or a disk.
 struct TimeBudget {
     left: Duration,
+    /// How many processors the job keeps busy on an idle machine, if it polls, and otherwise 1. One
+    /// process that polls in vain, while its peer waits for a processor, is no sign of a hang.
+    width: u32,
     last_sample: Instant,
     processor_time: Duration,
 }
 
 impl TimeBudget {
-    fn new(limit: Duration) -> Self {
-        Self { left: limit, last_sample: Instant::now(), processor_time: Duration::ZERO }
+    fn new(limit: Duration, width: u32) -> Self {
+        Self { left: limit, width, last_sample: Instant::now(), processor_time: Duration::ZERO }
     }
 
     fn has_run_out(&mut self, usage: Usage) -> bool {
@@ -151,7 +159,7 @@ impl TimeBudget {
         // A late sample means that this process was starved or suspended too.
         let elapsed = elapsed.min(2 * TICK);
         let before = std::mem::replace(&mut self.processor_time, usage.processor_time);
-        let ran = usage.processor_time.saturating_sub(before);
+        let ran = usage.processor_time.saturating_sub(before) / self.width;
         let spent =
             if usage.is_busy { ran.clamp(elapsed / MAX_SLOWDOWN, elapsed) } else { elapsed };
         self.left = self.left.saturating_sub(spent);
@@ -165,7 +173,11 @@ mod tests {
 
     /// How many samples a limit of ten ticks lasts.
     fn samples(elapsed: Duration, is_busy: bool, ran_each_time: Duration) -> u32 {
-        let mut budget = TimeBudget::new(10 * TICK);
+        samples_on(1, elapsed, is_busy, ran_each_time)
+    }
+
+    fn samples_on(width: u32, elapsed: Duration, is_busy: bool, ran_each_time: Duration) -> u32 {
+        let mut budget = TimeBudget::new(10 * TICK, width);
         let usage = |sample| Usage { processor_time: sample * ran_each_time, is_busy };
         (1..).find(|&sample| budget.spend(elapsed, usage(sample))).unwrap()
     }
@@ -174,6 +186,12 @@ mod tests {
     fn a_job_that_sleeps_or_spins_uses_its_time_up() {
         assert_eq!(samples(TICK, false, Duration::ZERO), 10);
         assert_eq!(samples(TICK, true, 8 * TICK), 10);
+    }
+
+    #[test]
+    fn a_job_that_polls_gets_longer_while_it_lacks_processors() {
+        assert_eq!(samples_on(4, TICK, true, 4 * TICK), 10);
+        assert_eq!(samples_on(4, TICK, true, TICK), 40);
     }
 
     #[test]
