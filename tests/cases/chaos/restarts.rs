@@ -115,6 +115,8 @@ fn on_open_mpi(job: Job, folder: &TempDir, file: &str) -> Job {
     let program = folder.path().join("program");
     succeed(mpicc().args([source(file)]).args(["-o"]).args([&program]));
     let options = "-n 2 --max-faults 1 --mca mpi_yield_when_idle 1 --mca btl_tcp_if_include lo";
+    // A search for other networks can take most of a short job's time.
+    let job = job.args(["--mca", "btl", "self,sm,tcp"]);
     job.args(options.split(' ')).args([program]).current_dir(folder)
 }
 
@@ -130,8 +132,8 @@ fn a_program_of_open_mpi_is_restarted() {
 fn a_program_of_open_mpi_repairs_itself() {
     let folder = TempDir::new().unwrap();
     let job = chaos("--json --runs 2 --with-ft ulfm");
-    let job = job.args(["--check", "grep -qx 'total 30000'"]);
-    let job = on_open_mpi(job, &folder, "examples/c/repair_by_hand.c").args(["30000", "c"]);
+    let job = job.args(["--check", "grep -qx 'total 200000'"]);
+    let job = on_open_mpi(job, &folder, "examples/c/repair_by_hand.c").args(["200000"]);
     let report = report(&job.run(), 0);
     assert!(assert_all_right(&report).iter().all(is_timed), "{report}");
     assert!(results(&report).iter().any(|run| run["restarts"] == 0), "{report}");
