@@ -168,8 +168,11 @@ impl Doctor {
         else {
             return note("Open MPI", "no mpirun on PATH, and `ulfm run` needs none");
         };
+        // The user may have named it only to point at the site's MPI, whose compiler is beside it.
+        let must_work =
+            self.mpirun.is_some() && (self.mpicc.is_some() || self.find_mpicc().is_err());
         let version = match mpirun_version(trials, &mpirun) {
-            Err(Abort::Error(cause)) if self.mpirun.is_none() => return note("Open MPI", &cause),
+            Err(Abort::Error(cause)) if !must_work => return note("Open MPI", &cause),
             version => version,
         };
         let check = |spares| {

@@ -89,6 +89,15 @@ fn it_passes_over_our_own_mpicc_and_loses_a_node_under_the_sites() {
 }
 
 #[test]
+fn an_mpirun_of_another_make_leads_to_the_mpicc_beside_it() {
+    let (mpicc, mpirun) = (mock_mpicc(":"), Mock::new("mpirun", "echo Mock 1.0"));
+    let beside = mpicc.directory.path().join("mpirun");
+    std::os::unix::fs::symlink(mpirun.path(), &beside).unwrap();
+    let job = doctor("--mpirun").args([beside]).run();
+    assert_lines(job.assert_status(0), &["ok site's MPI Mock 1.0", "ok restart", "- Open MPI"]);
+}
+
+#[test]
 fn it_loses_a_host_of_the_list_if_that_has_room() {
     let (mpicc, rsh, shared) = (mock_mpicc(":"), Mock::rsh(""), tempfile::tempdir().unwrap());
     let on = |hosts: &str| {
