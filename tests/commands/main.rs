@@ -1,10 +1,13 @@
 //! The `ulfm` command and `mpirun`, with shell scripts, the demo and the examples as their ranks.
 
 mod demo;
+mod hosted;
 mod hosts;
 mod launcher;
 mod network;
 mod openmpi;
+mod pmi;
 mod policies;
+mod restart;
 mod sim;
 mod spare_ranks;

@@ -5,6 +5,8 @@
 mod command;
 mod spawn;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
