@@ -36,6 +36,8 @@ fn with_no_restart_a_death_an_error_or_an_abort_ends_the_job() {
         ("exit 0", 1, Reason::Error, "exited without finalizing (code 0)"),
         ("exit 137", 137, Reason::Error, "exited without finalizing (code 137)"),
         ("ask abort exitcode=42", 42, Reason::Aborted, "aborted the job with code 42"),
+        // As MPICH does.
+        ("echo cmd=abort exitcode=9 >&$PMI_FD; kill -9 $$", 9, Reason::Aborted, "with code 9"),
         ("ask nonsense", 1, Reason::Other, "PMI-1 has no command `nonsense`"),
     ] {
         let job = client(

@@ -143,7 +143,7 @@ impl ExitAccounting {
         let (id, who, finalized) = (process.id(), process.who(&cx.nodes), process.has_finalized());
         let injected = self.injected.remove(&id);
         let killed_at = injected.filter(|(action, _)| *action == Action::Kill).map(|(_, at)| at);
-        if process.was_terminated() && killed_at.is_none() {
+        if (process.was_terminated() || process.ends_abort(exit)) && killed_at.is_none() {
             return None;
         }
         self.anyone_finished |= finalized && !matches!(who.label, Label::Spare(_));

@@ -44,6 +44,7 @@ impl Bootstrap {
             launcher_timeout: settings.launcher_timeout.filter(|_| is_remote),
             ..settings.clone()
         };
+        cx.nodes.note_machine_name(host, &machine.name);
         self.machines[host] = Some(machine);
         cx.nodes.send(host, Order::Configure(Box::new(settings)));
     }

@@ -25,6 +25,8 @@ pub struct Membership {
     hosts: Arc<[Host]>,
     /// By their names in lower case.
     by_name: HashMap<String, HostId>,
+    /// By what their machines call themselves, in lower case. `None` for the name of several.
+    by_machine_name: HashMap<String, Option<HostId>>,
     /// Whether each daemon has been sent its settings, which must be its first order.
     is_configured: Vec<bool>,
     /// The ended processes that the nodes have yet to be told of.
@@ -37,6 +39,7 @@ impl Membership {
     pub fn new(hosts: Arc<[Host]>) -> Self {
         Self {
             by_name: hosts.iter().map(|host| host.name.to_lowercase()).zip(0..).collect(),
+            by_machine_name: HashMap::new(),
             is_configured: vec![false; hosts.len()],
             hosts,
             unannounced: Vec::new(),
@@ -54,6 +57,21 @@ impl Membership {
 
     pub fn find(&self, name: &str) -> Option<HostId> {
         self.by_name.get(&name.to_lowercase()).copied()
+    }
+
+    pub fn note_machine_name(&mut self, host: HostId, name: &str) {
+        let entry = self.by_machine_name.entry(name.to_lowercase());
+        entry.and_modify(|other| *other = None).or_insert(Some(host));
+    }
+
+    /// The list's name for the host that a rank of another MPI calls `name`. Such a rank knows only
+    /// what its machine calls itself. `None` if that is what several hosts do.
+    pub fn listed_name(&self, name: Arc<str>) -> Option<Arc<str>> {
+        match self.by_machine_name.get(&name.to_lowercase()).filter(|_| self.find(&name).is_none())
+        {
+            Some(host) => host.map(|host| self.name(host)),
+            None => Some(name),
+        }
     }
 
     pub fn is_alive(&self, host: HostId) -> bool {

@@ -9,7 +9,8 @@ use ulfm_core::id::{HostId, ProcId};
 
 use super::membership::Membership;
 use crate::event::{Cause, Label, Who};
-use crate::protocol::Command;
+use crate::protocol::{Command, Exit};
+use crate::status::SIGKILL;
 
 /// How far a process has come. Each stage follows the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +47,7 @@ pub struct Process {
     known_cause: Option<Cause>,
     /// Whether the launcher has ordered it killed for a broken connection, which is a death.
     is_cut_off: bool,
+    has_aborted: bool,
 }
 
 impl Process {
@@ -104,6 +106,15 @@ impl Process {
 
     pub(super) fn is_cut_off(&self) -> bool {
         self.is_cut_off
+    }
+
+    pub(super) fn note_abort(&mut self) {
+        self.has_aborted = true;
+    }
+
+    /// Whether `exit` is only the end of an abort. MPICH follows one with SIGKILL to itself.
+    pub(super) fn ends_abort(&self, exit: Exit) -> bool {
+        self.has_aborted && exit == Exit::Signal(SIGKILL) && self.known_cause.is_none()
     }
 
     pub(super) fn who(&self, nodes: &Membership) -> Who {
@@ -200,7 +211,16 @@ impl ProcessTable {
         self.next_id += 1;
         self.processes.insert(
             id,
-            Process { id, label, command, host, life, known_cause: None, is_cut_off: false },
+            Process {
+                id,
+                label,
+                command,
+                host,
+                life,
+                known_cause: None,
+                is_cut_off: false,
+                has_aborted: false,
+            },
         );
         id
     }

@@ -68,12 +68,12 @@ pub trait NodeIo {
     /// connections and unread input.
     fn clear(&mut self, generation: Range<u64>);
 
-    /// The heartbeat counter of the node's PMIx server, if one is at work and not just short of a core.
+    /// The heartbeat counter of the node's PMIx server, if it has one.
     fn server_heartbeats(&self) -> Option<u64> {
         None
     }
 
-    /// Sends SIGKILL to that server.
+    /// Sends SIGKILL to that server, unless it only waits for a core or a disk.
     fn kill_server(&mut self) {}
 
     /// Sends SIGKILL to a process whose end the agent will announce.

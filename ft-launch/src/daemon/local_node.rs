@@ -368,7 +368,7 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn kill_server(&mut self) {
-        self.hosting.kill_server();
+        self.hosting.kill_server_unless_busy();
     }
 
     fn kill(&mut self, id: ProcId) {

@@ -177,8 +177,11 @@ pub struct Module {
     pub spawn: Option<OnSpawn>,
     pub connect: Option<OnConnect>,
     pub disconnect: Option<OnConnect>,
-    /// From `register_events` to `push_stdin`.
-    pub unused: [Option<Release>; 14],
+    /// From `register_events` to `tool_connected`.
+    pub before_log: [Option<Release>; 6],
+    pub log: Option<OnLog>,
+    /// From `allocate` to `push_stdin`.
+    pub after_log: [Option<Release>; 7],
     pub group: Option<OnGroup>,
     /// `fabric`, `client_connected2`, and room for those that later versions add.
     pub later: [Option<Release>; 32],
@@ -206,5 +209,6 @@ type OnKeys<T> =
 type OnSpawn =
     unsafe extern "C" fn(Procs, Infos, usize, *const App, usize, OnSpawned, Token) -> Status;
 type OnConnect = unsafe extern "C" fn(Procs, usize, Infos, usize, OnDone, Token) -> Status;
+type OnLog = unsafe extern "C" fn(Procs, Infos, usize, Infos, usize, Option<OnDone>, Token);
 type OnGroup =
     unsafe extern "C" fn(c_int, *const c_char, Procs, usize, Infos, usize, OnInfo, Token) -> Status;

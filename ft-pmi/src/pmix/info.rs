@@ -17,7 +17,6 @@ pub enum Attribute {
     U16(u16),
     U32(u32),
     Int(i32),
-    Size(usize),
     Rank(u32),
     Persistence(u8),
     Proc(String, u32),
@@ -60,7 +59,6 @@ impl Arena {
             Attribute::U16(uint16) => (tag::UINT16, Data { uint16 }),
             Attribute::U32(uint32) => (tag::UINT32, Data { uint32 }),
             Attribute::Int(integer) => (tag::INT, Data { integer }),
-            Attribute::Size(size) => (tag::SIZE, Data { size }),
             Attribute::Rank(uint32) => (tag::PROC_RANK, Data { uint32 }),
             Attribute::Persistence(byte) => (tag::PERSIST, Data { byte }),
             Attribute::Proc(namespace, rank) => {

@@ -4,6 +4,7 @@
 //! bytes, and its encoding. The first is a [`Config`], and the rest are those of [`crate::message`].
 
 mod abi;
+mod group;
 mod info;
 mod library;
 mod namespace;
@@ -108,8 +109,6 @@ impl Server {
             ("pmix.sys.tmpdir", Attribute::text(&config.directory)),
             // Ranks then need not each discover the hardware.
             ("pmix.srvr.share", Attribute::Flag(true)),
-            // Open MPI's error messages come through PMIx, and go to this process's standard error.
-            ("pmix.iof.local", Attribute::Flag(true)),
         ];
         state::lock().pmix = Some(pmix);
         pmix.start(upcalls::module(), attributes)?;

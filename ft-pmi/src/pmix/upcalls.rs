@@ -4,7 +4,9 @@
 //! call, and if the call gives success, its callback may be called once with its token.
 
 use std::ffi::{c_char, c_int};
+use std::io::Write;
 use std::ptr::null;
+use std::sync::Mutex;
 
 use ulfm_control::pmi::{Fence, FenceKind, Refusal, Reply, Request};
 use ulfm_control::rank_protocol::FromRank;
@@ -13,12 +15,10 @@ use super::abi::{
     self, App, Info, Module, OnData, OnDone, OnFound, OnInfo, OnSpawned, Proc, PublishedData,
     Status, Token, terminated,
 };
+use super::group::{GROUP_DATA, GroupResults};
 use super::info::{Arena, Attribute, Attributes, slice, string, strings};
 use super::{requests, state, toolkit};
 use crate::message::FromServer;
-
-/// What the members of a new group have committed.
-const GROUP_DATA: &str = "pmix.grp.endpt";
 
 pub fn module() -> Module {
     Module {
@@ -33,6 +33,7 @@ pub fn module() -> Module {
         spawn: Some(spawn),
         connect: Some(connect),
         disconnect: Some(disconnect),
+        log: Some(log),
         group: Some(group),
         ..Module::default()
     }
@@ -230,19 +231,48 @@ unsafe extern "C" fn group(
     } else {
         Vec::new()
     };
-    let token = Returned(token);
+    let (token, membership) = (Returned(token), members.to_vec());
     let answer = move |reply: Reply| {
-        let (status, mut results, mut arena) = (status_of(&reply), Vec::new(), Arena::default());
+        let (status, mut results) = (status_of(&reply), GroupResults::default());
         if let (Reply::Fenced { data, serial }, abi::GROUP_CONSTRUCT) = (reply, operation) {
-            results.push(("pmix.grp.ctxid", Attribute::Size(serial as usize)));
-            results.extend((!data.is_empty()).then_some((GROUP_DATA, Attribute::Bytes(data))));
+            results = GroupResults::new(serial, membership, &data);
         }
-        let (infos, len) = if results.is_empty() { (null(), 0) } else { arena.list(results) };
-        let (release, held) = released(arena);
-        // SAFETY: see the top of the file. The arena lives until it is released.
+        let (infos, len) = (
+            if results.infos.is_empty() { null() } else { results.infos.as_mut_ptr().cast_const() },
+            results.infos.len(),
+        );
+        let (release, held) = released(results);
+        // SAFETY: see the top of the file. The results live until they are released.
         unsafe { done(status, infos, len, token.get(), release, held) }
     };
     enter(FenceKind::Group(name.to_string_lossy().into()), members, data, answer)
+}
+
+/// Open MPI's help messages come this way. They go to the standard error that this process shares
+/// with its daemon, and a node's ranks often all send the same.
+unsafe extern "C" fn log(
+    _: *const Proc,
+    data: *const Info,
+    len: usize,
+    _: *const Info,
+    _: usize,
+    done: Option<OnDone>,
+    token: Token,
+) {
+    static LAST: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+    // SAFETY: see the top of the file.
+    for (_, attribute) in unsafe { Attributes::read(data, len) }.0 {
+        if let (Attribute::Text(text), Ok(mut last)) = (attribute, LAST.lock())
+            && *last != text
+        {
+            let _ = std::io::stderr().write_all(&text);
+            *last = text;
+        }
+    }
+    // libpmix holds a lock during this call that the callback takes.
+    if let Some(done) = done {
+        state::lock().answer_soon(Box::new(answer_with_status(done, token)), Reply::Done);
+    }
 }
 
 unsafe extern "C" fn fetch(

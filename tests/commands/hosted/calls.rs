@@ -45,6 +45,12 @@ fn names_and_spawns_reach_across_hosts() {
         let job = case(mpi, "", "spawn d,e").run();
         assert_eq!(job.assert_status(0).sorted_lines(), ["child of 4 with `a b=c`"; 2], "{mpi:?}");
         assert_eq!(later_hosts(&job), ["d", "e"]);
+        // That is what `MPI_Get_processor_name` gives on every host here, so the planner chooses.
+        let machine = rustix::system::uname().nodename().to_str().unwrap().to_owned();
+        assert_eq!(
+            later_hosts(case(mpi, "", &format!("spawn {machine}")).run().assert_status(0)),
+            ["c", "c"]
+        );
         let job = case(mpi, "", "spawn nowhere").run();
         assert!(!job.assert_says("the job has no host `nowhere`").status.success());
     }

@@ -71,6 +71,8 @@ fn tuned(job: Job) -> Job {
         ("UCX_MEM_MMAP_HOOK_MODE", "none"),
         ("OMPI_MCA_mpi_yield_when_idle", "1"),
         ("OMPI_MCA_accelerator", "null"),
+        ("OMPI_MCA_btl", "^ofi,openib,uct"),
+        ("OMPI_MCA_mtl", "^ofi"),
     ];
     variables.into_iter().fold(job, |job, (name, value)| job.env(name, value))
 }

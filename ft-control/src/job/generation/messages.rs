@@ -37,6 +37,7 @@ impl Generation {
                 self.accounting.note_failed_recovery(kind, text)
             }
             FromRank::Abort { code, reason } => {
+                process.note_abort();
                 let verdict = self.accounting.abort(process.who(&cx.nodes), code, reason);
                 self.handle_error(cx, id, verdict);
             }

@@ -216,6 +216,9 @@ impl Hosted {
         if children.is_empty() || self.worlds == MAX_WORLDS {
             return Err(format!("it has no children, or the job has had {MAX_WORLDS} worlds"));
         }
+        for child in &mut *children {
+            child.host = child.host.take().and_then(|name| cx.nodes.listed_name(name));
+        }
         self.vacancies.assign(cx, table, children).map_err(|cause| cause.to_string())?;
         let is_repair = children.iter().all(|child| child.takes_rank.is_some());
         place_children(cx, table, children, is_repair, home).map_err(|failure| failure.message)

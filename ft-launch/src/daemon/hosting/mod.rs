@@ -71,6 +71,9 @@ pub struct Hosting {
     servers_started: u64,
     /// Whether the PMIx server has ended, and the agent has yet to be told.
     has_lost_server: bool,
+    /// Whether a server that ended while processes were starting has been replaced. That is done once
+    /// in a generation.
+    has_retried: bool,
     /// The generation's worlds, for a PMIx server that replaces a lost one.
     worlds: Vec<World>,
     /// How many worlds the server has yet to register.
@@ -104,6 +107,7 @@ impl Hosting {
             standby_due: None,
             servers_started: 0,
             has_lost_server: false,
+            has_retried: false,
             worlds: Vec::new(),
             unregistered: 0,
             variables: HashMap::new(),
@@ -157,6 +161,11 @@ impl Hosting {
             return self.send(ToServer::World(world));
         }
         self.worlds.push(world);
+        self.register_worlds();
+    }
+
+    /// Tells the PMIx server of the last world. If there is no server, starts one, and tells it of all.
+    fn register_worlds(&mut self) {
         let known = if self.pmix.is_some() { self.worlds.len() - 1 } else { 0 };
         if self.pmix.is_none() {
             match self.start_pmix(self.generation) {
@@ -294,19 +303,22 @@ impl Hosting {
     }
 
     fn lose_server(&mut self, cause: &io::Error) {
+        let is_needed = self.unregistered > 0 || !self.variables.is_empty();
         (self.pmix, self.unregistered, self.has_lost_server) = (None, 0, true);
         self.variables.clear();
         let warning = Report::Warning(format!("the PMIx server failed: {cause}"));
         self.events.push_back(HostingEvent::Report(warning));
+        if is_needed && !std::mem::replace(&mut self.has_retried, true) {
+            self.register_worlds();
+        }
     }
 
-    /// `None` if there is no PMIx server, or if its silence may be innocent.
     pub fn server_heartbeats(&self) -> Option<u64> {
-        self.pmix.as_ref().filter(|server| !server.is_busy()).map(|server| server.beats)
+        self.pmix.as_ref().map(|server| server.beats)
     }
 
-    pub fn kill_server(&self) {
-        self.pmix.iter().for_each(PmixServer::kill);
+    pub fn kill_server_unless_busy(&self) {
+        self.pmix.iter().filter(|server| !server.is_busy()).for_each(PmixServer::kill);
     }
 
     /// The variables of a process that is about to run `command`.
@@ -360,7 +372,7 @@ impl Hosting {
         }
         self.generation += 1;
         (self.standby_due, self.unregistered) = (None, 0);
-        (self.has_lost_server, self.is_oversubscribed) = (false, false);
+        (self.has_lost_server, self.has_retried, self.is_oversubscribed) = (false, false, false);
         self.worlds.clear();
         self.variables.clear();
         self.events.clear();
