@@ -50,7 +50,7 @@ def speed(peer: Side, ours: Side, trials: int, only: str, plot: Path | None) -> 
 def score(side: Side, job: Job, trials: int) -> tuple[int, int]:
     """How many jobs finished right, and how many of those also exited 0."""
     ended = [side.run(side.launchers(job)[0], job, seed, 6) for seed in range(1, trials + 1)]
-    right = [it for it in ended if len(it.fields("ok")) == job.ranks and not it.fields("wrong")]
+    right = [it for it in ended if it.is_right(job.ranks)]
     return len(right), sum(it.status == 0 for it in right)
 
 

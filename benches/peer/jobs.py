@@ -15,11 +15,12 @@ start=${EPOCHREALTIME/./}; timeout --foreground -s KILL "$@"
 echo "job-end $? $((${EPOCHREALTIME/./} - start))" """
 
 # Without these, a respawn takes Open MPI 30 times as long.
-OPENMPI_TUNED = (
-    "--allow-run-as-root --with-ft ulfm --mca btl_tcp_if_include lo --mca osc sm "
-    "--mca coll basic,tuned,libnbc,inter,self,ftagree --mca accelerator null "
-    "--mca async_mpi_finalize 1"
+OPENMPI_QUICK = (
+    "--mca btl_tcp_if_include lo --mca osc sm --mca accelerator null "
+    "--mca coll basic,tuned,libnbc,inter,self,ftagree"
 )
+OPENMPI_TUNED = f"--allow-run-as-root --with-ft ulfm {OPENMPI_QUICK} --mca async_mpi_finalize 1"
+QUIET_UCX = ["env", "UCX_MEM_EVENTS=no", "UCX_MEM_MMAP_HOOK_MODE=none"]
 OPENMPI_DETECTOR = (
     "--mca mpi_ft_detector 1 --mca mpi_ft_detector_period 0.1 --mca mpi_ft_detector_timeout 0.4"
 )
@@ -45,6 +46,10 @@ class Ended:
     status: int
     millis: float
     log: list[list[str]]
+    errors: str
+
+    def is_right(self, ranks: int) -> bool:
+        return len(self.fields("ok")) == ranks and not self.fields("wrong")
 
     def fields(self, word: str) -> list[list[str]]:
         """The rest of each line that starts with `word`."""
@@ -73,9 +78,8 @@ class Side:
         shared = "--mca btl self,sm,tcp"
         variants = [] if job.tcp else [shared, f"{shared} --mca mpi_event_tick_rate 100"]
         common = f"{OPENMPI_TUNED} {placement} {OPENMPI_DETECTOR * job.freezes}"
-        quiet_ucx = ["env", "UCX_MEM_EVENTS=no", "UCX_MEM_MMAP_HOOK_MODE=none"]
         return [
-            [*quiet_ucx, f"{self.prefix}/bin/mpirun", *f"{common} {variant}".split()]
+            [*QUIET_UCX, f"{self.prefix}/bin/mpirun", *f"{common} {variant}".split()]
             for variant in [*variants, "--mca btl self,tcp"]
         ]
 
@@ -97,7 +101,7 @@ class Side:
                     f"cannot run a job in namespaces, which needs root: {shell.stderr}"
                 )
             lines = [line.split() for line in log if line.strip()]
-            return Ended(int(end[1]), int(end[2]) / 1000, lines)
+            return Ended(int(end[1]), int(end[2]) / 1000, lines, shell.stderr)
 
 
 def build(prefix: Path, program: Path, is_ulfm: bool) -> Side:
@@ -108,6 +112,6 @@ def build(prefix: Path, program: Path, is_ulfm: bool) -> Side:
     subprocess.run(
         [str(compiler), "-O2", str(source), "-o", str(program), f"-Wl,-rpath,{prefix}/lib"],
         check=True,
-        env=os.environ | {"OMPI_CC": "gcc"},
+        env=os.environ | {"OMPI_CC": "gcc", "MPICH_CC": "gcc"},
     )
     return Side(prefix, program, is_ulfm)

@@ -1,6 +1,6 @@
 /* Baseline timings and fault trials for a ULFM MPI.
  *
- *   ulfmbench LOG empty | pingpong | allreduce | agree | revoke | detect
+ *   ulfmbench LOG empty | pingpong | allreduce | agree | revoke | detect | restart
  *   ulfmbench LOG bulk allreduce | broadcast | alltoall
  *   ulfmbench LOG ft REPAIR FAULT N ROUNDS SEED WINDOW_US
  *     REPAIR  spawn | shrink | spare (launch N + spares processes)
@@ -18,7 +18,9 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+#ifndef MPICH
 #include <mpi-ext.h>
+#endif
 
 #define IS(a, b) (!strcmp(a, b))
 #define LOG(...) dprintf(logfd, __VA_ARGS__)
@@ -202,7 +204,7 @@ static void ft(int argc, char **argv) {
                 long at = (long)(now() / 20000 + 2) * 20000; /* a tick both victims share */
                 struct timespec t = {at / 1000000, at % 1000000 * 1000};
                 clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &t, NULL);
-                if (IS(fault, "node")) LOG("kill %d %.1f\n", round_no, now()), kill(getppid(), SIGKILL), raise(SIGKILL);
+                if (IS(fault, "node")) kill(getppid(), SIGKILL);
                 die(IS(fault, "stop") ? SIGSTOP : SIGKILL);
             }
             if (!MPI_Allreduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_SUM, comm)) LOG("wrong success\n");
@@ -308,6 +310,17 @@ static void propagate(int kill) {
     }
 }
 
+/* The first job to use the log loses a rank. The second says when it runs, on the wall clock. */
+static void restart(int is_second, double init_us) {
+    struct timespec t;
+    MPI_Barrier(comm);
+    if (!is_second) sleep(2), MPI_Barrier(comm);
+    clock_gettime(CLOCK_REALTIME, &t);
+    if (is_second) LOG("running %ld.%09ld %.1f\n", (long)t.tv_sec, t.tv_nsec, init_us);
+    else if (id == n - 1) LOG("killed %ld.%09ld\n", (long)t.tv_sec, t.tv_nsec), raise(SIGKILL);
+    MPI_Barrier(comm);
+}
+
 int main(int argc, char **argv) {
     if (argc < 3 || (IS(argv[2], "ft") && argc < 9)) return fputs("usage: see source\n", stderr), 2;
     const char *mode = argv[2];
@@ -315,10 +328,13 @@ int main(int argc, char **argv) {
     logfd = open(argv[1], O_WRONLY | O_APPEND | O_CREAT, 0644);
     if (IS(mode, "ft")) ft(argc, argv);
     else {
+        int has_logged = lseek(logfd, 0, SEEK_END) > 0;
+        double began = now();
         MPI_Init(NULL, NULL);
         comm = MPI_COMM_WORLD;
         MPI_Comm_rank(comm, &id);
         MPI_Comm_size(comm, &n);
+        if (IS(mode, "restart")) restart(has_logged, now() - began);
         if (IS(mode, "pingpong")) pingpong(8, 1000), pingpong(1 << 20, 20);
         if (IS(mode, "allreduce") || IS(mode, "agree")) collective(mode);
         if (IS(mode, "bulk") && argc > 3) bulk(argv[3]);

@@ -46,6 +46,8 @@ pub struct LocalNode<'a> {
     wake_queue: UnboundedSender<ProcId>,
     /// The processes whose output waits for credit. They get it in turn, so that none starves.
     awaiting_credit: Vec<ProcId>,
+    /// The processes that are kept stopped until the rest of their batch has started.
+    held: HashSet<ProcId>,
 }
 
 impl<'a> LocalNode<'a> {
@@ -81,6 +83,7 @@ impl<'a> LocalNode<'a> {
             leaders: HashMap::new(),
             wake_queue,
             awaiting_credit: Vec::new(),
+            held: HashSet::new(),
         })
     }
 
@@ -119,6 +122,11 @@ impl<'a> LocalNode<'a> {
         }
         self.awaiting_credit.retain(|&other| other != id);
         self.release(id);
+    }
+
+    /// No process waits to be started, so those that were held may run.
+    pub fn release_held(&mut self) {
+        std::mem::take(&mut self.held).into_iter().for_each(|id| self.set_stopped(id, false));
     }
 
     pub fn kill_all(&self) {
@@ -271,6 +279,12 @@ impl NodeIo for LocalNode<'_> {
         let (slot, notifier) = (self.slots.slot_of(id), self.notifier.clone());
         let process =
             Process::new(id, slot, notifier, started, &self.settings, self.wake_queue.clone());
+        // Another MPI's rank is busy from its first moment, and then spins until the last has come.
+        // With too few cores, that would hold up the start of the others.
+        if self.hosting.is_oversubscribed {
+            process.group.signal(Signal::STOP);
+            self.held.insert(id);
+        }
         self.processes.insert(id, process);
         Ok(pid.as_raw_pid())
     }
@@ -414,7 +428,8 @@ impl NodeIo for LocalNode<'_> {
 
     fn find_stopped(&self, ids: &[ProcId]) -> Vec<ProcId> {
         // Reading all of `/proc` several times a second would disturb a job for its whole life.
-        let processes = ids.iter().filter_map(|id| self.processes.get(id));
+        let processes =
+            ids.iter().filter(|id| !self.held.contains(id)).filter_map(|id| self.processes.get(id));
         let (known, unknown): (Vec<_>, Vec<_>) = processes.partition(|it| it.is_identified());
         let all = (!unknown.is_empty()).then(procfs::processes).into_iter().flatten();
         let groups: HashSet<_> =

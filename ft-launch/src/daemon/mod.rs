@@ -158,6 +158,9 @@ impl Daemon<'_> {
         if self.can_start() {
             self.agent.start_next(&mut self.node);
         }
+        if !self.can_start() && !self.agent.is_paused() {
+            self.node.release_held();
+        }
         self.agent.announce(&mut self.node);
         self.node.link.flush_some().await;
         Ok(())

@@ -81,7 +81,8 @@ pub struct Hosting {
     /// Of the processes that have yet to start.
     variables: HashMap<ProcId, Variables>,
     cores: usize,
-    is_oversubscribed: bool,
+    /// Whether a world has more ranks on this machine than it has cores.
+    pub is_oversubscribed: bool,
     observer: Option<File>,
     /// The daemon empties it in each of its turns.
     events: VecDeque<HostingEvent>,
