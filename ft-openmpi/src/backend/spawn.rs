@@ -162,7 +162,7 @@ impl State {
         info: &SpawnInfo,
     ) -> Result<(Handle, Vec<String>), Option<Code>> {
         let bridge = match self.view.starter {
-            Starter::Launcher(_) => self.mpi.accept(parents, root, &arguments.port),
+            Starter::Launcher(_) => self.accept_children(parents, root, &arguments.port),
             Starter::Mpirun(_) => self.mpi.spawn(parents, root, &arguments.commands),
         };
         let bridge = self.keep_if_all_have(parents, bridge)?;
@@ -184,6 +184,23 @@ impl State {
                 Err(hosts.err())
             }
         }
+    }
+
+    /// If a child dies, the root leaves `MPI_Comm_accept` and the other parents go on waiting for it.
+    /// So they make the call on a copy of their communicator, whose revoke releases them.
+    fn accept_children(
+        &mut self,
+        parents: Handle,
+        root: usize,
+        port: &str,
+    ) -> Result<Handle, Code> {
+        let copy = self.mpi.shrink(parents);
+        let bridge = match self.mpi.rank_and_size(copy) == self.mpi.rank_and_size(parents) {
+            true => self.mpi.accept(copy, root, port).inspect_err(|_| self.mpi.revoke(copy)),
+            false => Err(Code::PROC_FAILED),
+        };
+        self.free_later(copy);
+        bridge
     }
 
     /// Gives `made` if every parent has it. If not, the children are released by a revoke.

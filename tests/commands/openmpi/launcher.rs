@@ -64,6 +64,19 @@ fn a_node_that_was_lost_during_start_up_is_no_spare_for_a_later_repair() {
 
 #[test]
 #[ignore = "needs Open MPI"]
+fn a_replacement_that_dies_before_it_connects_is_replaced() {
+    // The pause lets the parents begin to accept.
+    let script =
+        "[ -n \"$OMPI_PARENT_PORT\" ] && mkdir once 2>&- && sleep 0.3 && kill -9 $$; exec \"$@\"";
+    let directory = tempfile::tempdir().unwrap();
+    let job = run("-n 4 --fault kill:rank=1@loop.step#9").args(["sh", "-c", script, "sh"]);
+    let job = job.args([example("heat")]).args(SHORT).current_dir(&directory).run();
+    assert_heat(&job, 1);
+    assert_eq!(job.deaths(), [Death::of_rank(1, Cause::KILLED); 2], "{job}");
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
 fn a_frozen_rank_is_killed_and_replaced() {
     let job = heat("-n 3 --heartbeat-timeout 500ms --fault freeze:rank=2@loop.step#9");
     assert_heat(&job, 1);
