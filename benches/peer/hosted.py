@@ -83,7 +83,7 @@ def report(name: str, pairs: list[tuple[float, float]], target: float) -> bool:
     """Prints the medians and their ratio, and tells whether that misses the target."""
     theirs, ours = (statistics.median(column) for column in zip(*pairs, strict=True))
     print(f"{name:52}{theirs:10.2f}{ours:10.2f}{ours / theirs:8.2f}{target:8}", flush=True)
-    return ours / theirs > target
+    return bool(ours / theirs > target)
 
 
 def speed(mpi: Hosted, trials: int, record: Path) -> int:

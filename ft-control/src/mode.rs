@@ -4,6 +4,9 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+/// How `PMIX_NAMESPACE` starts where it only serves to catch a program that uses another MPI.
+pub const GUARD_NAMESPACE: &str = "ulfm-guard-";
+
 /// How ranks find each other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mpi {

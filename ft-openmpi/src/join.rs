@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ulfm_control::mode::GUARD_NAMESPACE;
 use ulfm_control::rank_protocol::FromRank;
 use ulfm_core::comm::CommExt;
 use ulfm_core::comm_state::Layout;
@@ -35,13 +36,14 @@ pub const EXIT_USAGE: i32 = 2;
 /// is an error, since each of its processes would otherwise run as a job of one.
 pub fn is_wanted() -> io::Result<bool> {
     let number = |name| variable(name).and_then(|text| text.parse::<u64>().ok());
+    let is_guard = variable("PMIX_NAMESPACE").is_some_and(|it| it.starts_with(GUARD_NAMESPACE));
     if variable("OMPI_COMM_WORLD_SIZE").is_some() {
         Ok(true)
     } else if variable("ULFM_MPI").as_deref() == Some("pmi") {
         Err(io::Error::other(
             "this program takes `--mpi embedded` or `--mpi pmix`, not `--mpi pmi`",
         ))
-    } else if number("PMI_SIZE") > Some(1) || number("PMIX_RANK") > Some(0) {
+    } else if number("PMI_SIZE") > Some(1) || (number("PMIX_RANK") > Some(0) && !is_guard) {
         Err(io::Error::other(
             "the launcher that started this process is not Open MPI's: use `ulfm run`, or the \
              `mpirun --with-ft ulfm` of Open MPI 5",

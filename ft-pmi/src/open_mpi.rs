@@ -25,13 +25,12 @@ pub fn never_a_singleton() -> (std::ffi::OsString, std::ffi::OsString) {
     variable("OMPI_MCA_schizo", "^orte,slurm")
 }
 
-/// The variables that make a client of any version of PMIx connect to `address` as `namespace`.
+/// The variables that, with `PMIX_RANK`, make a client of any version of PMIx connect to `address` as `namespace`.
 pub fn leading_to(namespace: &str, address: SocketAddr) -> Variables {
     let uri = |version| {
         variable(&format!("PMIX_SERVER_URI{version}"), format!("ulfm.0;tcp4://{address}"))
     };
-    let client = [variable("PMIX_NAMESPACE", namespace), variable("PMIX_RANK", 0)];
-    [2, 21, 3, 4, 41].map(uri).into_iter().chain(client).collect()
+    [2, 21, 3, 4, 41].map(uri).into_iter().chain([variable("PMIX_NAMESPACE", namespace)]).collect()
 }
 
 /// The parameters that apply unless the user sets them. Ranks keep their files in `directory`.

@@ -37,7 +37,12 @@ fn with_no_restart_a_death_an_error_or_an_abort_ends_the_job() {
         ("exit 137", 137, Reason::Error, "exited without finalizing (code 137)"),
         ("ask abort exitcode=42", 42, Reason::Aborted, "aborted the job with code 42"),
         // As MPICH does.
-        ("echo cmd=abort exitcode=9 >&$PMI_FD; kill -9 $$", 9, Reason::Aborted, "with code 9"),
+        (
+            "printf 'cmd=abort exitcode=9 message=an error:\\nits stack\\n' >&$PMI_FD; kill -9 $$",
+            9,
+            Reason::Aborted,
+            "with code 9",
+        ),
         ("ask nonsense", 1, Reason::Other, "PMI-1 has no command `nonsense`"),
     ] {
         let job = client(
@@ -124,4 +129,25 @@ fn what_another_mpi_cannot_do_is_refused_by_name() {
     let behind_a_script =
         ulfm(["run", "-n", "2", "--mpi", "pmi", "sh", "-c", "\"$0\""]).args([&heat]).run();
     behind_a_script.assert_status(2).assert_says("--mpi embedded");
+}
+
+#[test]
+fn a_script_sees_its_true_rank_and_may_still_start_a_job_of_one() {
+    let ranks = "echo $PMIX_RANK; env -u ULFM_CONTROL \"$0\" 8 2 >/dev/null";
+    let job =
+        ulfm(["run", "-n", "2", "sh", "-c", ranks]).args([testkit::paths::example("heat")]).run();
+    assert_eq!(job.assert_status(0).sorted_lines(), ["0", "1"]);
+}
+
+/// The inner shell stands for a static program: nothing shows that it is the one that has joined.
+#[test]
+fn a_program_that_cannot_be_told_from_its_wrapper_restarts_when_killed_or_frozen() {
+    for signal in ["KILL", "STOP"] {
+        let program =
+            format!("{CLIENT}; [ $ULFM_RESTART_COUNT = 0 ] && kill -{signal} $$; ask finalize");
+        let job =
+            ulfm("run -n 1 --mpi pmi --on-failure restart --heartbeat-timeout 300ms".split(' '));
+        let job = job.args(["sh", "-c", "bash -c \"$0\"; exit $?", &program]).run();
+        assert_eq!(job.assert_status(0).record().restarts.len(), 1, "{job}");
+    }
 }

@@ -164,7 +164,7 @@ impl<'a> LocalNode<'a> {
                     // Behind a script, the launcher could not tell the version.
                     if self.settings.is_mpi_uncertain
                         && self.settings.mpi.has_ulfm()
-                        && procfs::has_mapped(pid, &["libopen-rte"])
+                        && pid.is_some_and(|pid| procfs::has_mapped(pid, &["libopen-rte"]))
                     {
                         self.link.report(Report::WrongMpi(NO_ULFM.into()));
                     }
@@ -264,7 +264,7 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn start(&mut self, file: &Path, command: &Command, member: &Member) -> Result<i32, String> {
-        let variables = self.hosting.take_variables(member.id, command)?;
+        let variables = self.hosting.take_variables(member, command)?;
         let started = self.starter.start(
             file,
             command,

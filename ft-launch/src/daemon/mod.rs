@@ -19,7 +19,6 @@ mod watchdog;
 use std::future::poll_fn;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
@@ -44,9 +43,9 @@ pub fn run_daemon() -> io::Result<()> {
     // The supervisor's mask is inherited, and must not reach the ranks.
     signals::unblock_all();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (began, result) = (SystemTime::now(), runtime.block_on(serve()));
+    let result = runtime.block_on(serve());
     process_group::end_descendants(None);
-    remove_leftovers(began);
+    remove_leftovers();
     result
 }
 

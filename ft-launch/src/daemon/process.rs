@@ -138,16 +138,16 @@ impl Process {
         }
     }
 
-    /// It has connected to another MPI's server. Gives the process that has.
-    pub fn join_hosted(&mut self, min_fd: MinFd) -> Pid {
-        let pid = self.group.find_mpi_process();
-        self.group.identify(pid.as_raw_pid(), min_fd);
-        self.joined = Some(Joined { progress_thread: None, watcher: None });
-        self.say(Report::FromRank(
-            self.id,
-            FromRank::Hello { pid: pid.as_raw_pid(), progress_tid: 0 },
-        ));
-        pid
+    /// It has connected to another MPI's server. Gives the process that has, if that can be told.
+    pub fn join_hosted(&mut self, min_fd: MinFd) -> Option<Pid> {
+        let found = self.group.find_mpi_process();
+        let pid = found.unwrap_or(self.group.leader()).as_raw_pid();
+        if found.is_some() {
+            self.group.identify(pid, min_fd);
+            self.joined = Some(Joined { progress_thread: None, watcher: None });
+        }
+        self.say(Report::FromRank(self.id, FromRank::Hello { pid, progress_tid: 0 }));
+        found
     }
 
     /// Queues what it has said through another MPI's server.

@@ -74,19 +74,23 @@ impl ProcessGroup {
         self.handle().map(|(pid, _)| *pid)
     }
 
-    /// The process that has just connected to the server of another MPI, which does not say. It is
-    /// the leader, unless that has not loaded an MPI and a descendant has.
-    pub fn find_mpi_process(&self) -> Pid {
-        let has_mpi = |pid| procfs::has_mapped(pid, &["libmpi", "libpmi"]);
+    /// The process that has just connected to the server of another MPI, which does not say. `None`
+    /// if there are several and none has loaded an MPI, as with a static program behind a script.
+    pub fn find_mpi_process(&self) -> Option<Pid> {
+        let has_mpi =
+            |&pid: &Pid| procfs::has_mapped(pid, &["libmpi.", "libmpi_", "libmpich", "libpmi"]);
+        if has_mpi(&self.leader) {
+            return Some(self.leader);
+        }
+        let session = process::getsid(None).ok();
         let is_ours = |stat: &Stat| {
             stat.lineage().any(|it| it.pid == self.leader || it.group == Some(self.leader))
         };
-        if has_mpi(self.leader) {
-            return self.leader;
+        let family = procfs::processes().filter(|it| it.session == session && is_ours(it));
+        match &Vec::from_iter(family.map(|it| it.pid))[..] {
+            [only] => Some(*only),
+            family => family.iter().copied().find(has_mpi),
         }
-        let session = process::getsid(None).ok();
-        let mut family = procfs::processes().filter(|it| it.session == session && is_ours(it));
-        family.find(|it| has_mpi(it.pid)).map_or(self.leader, |it| it.pid)
     }
 
     /// The wrapped program has finalized. Its wrapper goes on as the rank, and may run another.

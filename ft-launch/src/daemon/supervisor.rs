@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::io;
 use std::process::Command;
-use std::time::SystemTime;
 
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -38,9 +37,9 @@ pub fn run_supervisor(host: &str) -> io::Result<u8> {
     let daemon = std::env::current_exe()
         .and_then(|ulfm| Command::new(ulfm).args([DAEMON_SUBCOMMAND, host]).spawn())
         .map_err(|cause| io::Error::other(format!("cannot run the daemon: {cause}")))?;
-    let (began, status) = (SystemTime::now(), watch(Pid::from_child(&daemon), &endings));
+    let status = watch(Pid::from_child(&daemon), &endings);
     process_group::end_descendants(None);
-    remove_leftovers(began);
+    remove_leftovers();
     status
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
@@ -32,7 +32,6 @@ pub struct Child {
     pidfd: Source,
     /// Whether the child is ssh or srun, which only relays the stream of a daemon elsewhere.
     pub is_relay: bool,
-    began: SystemTime,
 }
 
 impl Child {
@@ -60,9 +59,7 @@ impl Child {
         let mut process = command.spawn()?;
         let pidfd = process::pidfd_open(Pid::from_child(&process), PidfdFlags::empty());
         match pidfd.map_err(io::Error::from).and_then(Source::new) {
-            Ok(pidfd) => {
-                Ok((Self { process, pidfd, is_relay, began: SystemTime::now() }, input, output))
-            }
+            Ok(pidfd) => Ok((Self { process, pidfd, is_relay }, input, output)),
             Err(cause) => process.kill().and_then(|()| process.wait()).and(Err(cause)),
         }
     }
@@ -103,7 +100,7 @@ impl Child {
         }
         if self.exit() != Some(Cause::Failed(0)) {
             sweep_session(self.pid(), None, deadline);
-            remove_leftovers(self.began);
+            remove_leftovers();
         }
         let is_fenced = !self.is_relay || self.exit() == Some(Cause::Failed(EXIT_FENCED));
         let _ = self.process.try_wait();

@@ -56,6 +56,7 @@ struct Client {
     app: usize,
     /// Whether it waits for a response, and so may send nothing but an abort.
     is_waiting: bool,
+    has_aborted: bool,
     /// The blocks so far of a spawn, or what was wrong with one.
     spawn: Option<Result<Spawn, String>>,
 }
@@ -92,6 +93,10 @@ impl Server {
     pub fn handle_input(&mut self, id: ProcId, input: &[u8]) -> usize {
         let mut used = 0;
         loop {
+            // MPICH puts the lines of its error message after an abort, as they are.
+            if self.clients.get(&id).is_some_and(|client| client.has_aborted) {
+                return input.len();
+            }
             let outcome = Command::parse(&input[used..]).and_then(|parsed| match parsed {
                 Some((command, len)) => self.execute(id, &command).map(|()| len),
                 None => Ok(0),
@@ -120,8 +125,13 @@ impl Server {
         let (peers, apps) = (ranks_on(&world, self.worlds.site.me), app_numbers(&world));
         let mut variables = Vec::new();
         for (local_rank, &rank) in peers.iter().enumerate() {
-            let client =
-                Client { world: world.number, app: apps[rank], is_waiting: false, spawn: None };
+            let client = Client {
+                world: world.number,
+                app: apps[rank],
+                is_waiting: false,
+                has_aborted: false,
+                spawn: None,
+            };
             self.clients.insert(id_of(&world, rank), client);
             let mut own = vec![
                 variable("PMI_RANK", rank),
@@ -194,6 +204,7 @@ impl Server {
                 "finalize_ack rc=0".into()
             }
             "abort" => {
+                client.has_aborted = true;
                 let code = command.number("exitcode").unwrap_or(1);
                 self.tell_daemon(FromServer::Message(id, FromRank::Abort { code, reason: None }));
                 return Ok(());

@@ -12,7 +12,7 @@ use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 use rustix::io::FdFlags;
-use ulfm_control::mode::Mpi;
+use ulfm_control::mode::{GUARD_NAMESPACE, Mpi};
 use ulfm_pmi::message::Variables;
 use ulfm_pmi::{open_mpi, pmi1};
 
@@ -25,7 +25,8 @@ const MAX_GREETING_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Guard {
-    pub variables: Variables,
+    variables: Variables,
+    has_fired: bool,
     /// The daemon's end, and the end that every rank inherits.
     pmi: Option<(Source, UnixStream)>,
     pmix: Option<tokio::net::TcpListener>,
@@ -48,12 +49,18 @@ impl Guard {
         if !matches!(served, Mpi::Pmix { .. })
             && let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
         {
-            guard.namespace = format!("ulfm-guard-{:016x}", crate::handshake::random_tag()?);
+            guard.namespace = format!("{GUARD_NAMESPACE}{:016x}", crate::handshake::random_tag()?);
             guard.variables.extend(open_mpi::leading_to(&guard.namespace, listener.local_addr()?));
             listener.set_nonblocking(true)?;
             guard.pmix = Some(tokio::net::TcpListener::from_std(listener)?);
         }
         Ok(guard)
+    }
+
+    /// The variables of a rank. Wrapper scripts read PMIx's, so that is the true one.
+    pub fn variables(&self, rank: usize) -> Variables {
+        let own = self.pmix.as_ref().map(|_| ("PMIX_RANK".into(), rank.to_string().into()));
+        self.variables.iter().cloned().chain(own).collect()
     }
 
     /// Ready once, with advice for the user, when a rank has come.
@@ -64,13 +71,13 @@ impl Guard {
             )
         };
         // The sockets stay open, so that the ranks wait until they are killed.
-        if self.variables.is_empty() {
+        if self.has_fired {
             Poll::Pending
         } else if self.pmi.as_ref().is_some_and(|(ours, _)| ours.poll_readable(cx).is_ready()) {
-            self.variables.clear();
+            self.has_fired = true;
             Poll::Ready(advice("MPICH or a relative of it", "pmi"))
         } else if self.has_pmix_caller(cx) {
-            self.variables.clear();
+            self.has_fired = true;
             Poll::Ready(advice("Open MPI, or PMIx", "pmix"))
         } else {
             Poll::Pending

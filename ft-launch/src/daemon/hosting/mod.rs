@@ -10,13 +10,12 @@ use std::future::poll_fn;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::task::{Context, Poll};
-use std::time::SystemTime;
 
 use rustix::fs::MemfdFlags;
 use rustix::process::Pid;
 use ulfm_control::mode::{Mpi, OnFailure};
 use ulfm_control::pmi::World;
-use ulfm_control::protocol::{Command, Report, Settings};
+use ulfm_control::protocol::{Command, Member, Report, Settings};
 use ulfm_core::id::{HostId, ProcId};
 use ulfm_pmi::message::{FromServer, ToServer, Variables};
 use ulfm_pmi::pmi1::{self, Output};
@@ -27,6 +26,7 @@ use ulfm_runtime::segment::MAX_PROCESSES;
 use self::guard::Guard;
 pub use self::pmix_server::PMIX_SUBCOMMAND;
 use self::pmix_server::PmixServer;
+use self::scratch::Scratch;
 pub use self::scratch::remove_leftovers;
 use super::process_group;
 use super::starter::{MinFd, inherited_variable};
@@ -61,7 +61,8 @@ pub struct Hosting {
     min_fd: MinFd,
     /// How many generations have ended.
     pub generation: u64,
-    began: SystemTime,
+    /// Marks a generation of another MPI, so that whoever cleans up after it looks for its files.
+    scratch: Option<Scratch>,
     guard: Guard,
     pmi: Option<pmi1::Server>,
     pmix: Option<PmixServer>,
@@ -100,7 +101,7 @@ impl Hosting {
             settings: settings.clone(),
             min_fd,
             generation: 0,
-            began: SystemTime::now(),
+            scratch: settings.mpi.is_hosted().then(Scratch::create).transpose()?,
             guard: guard.transpose()?.unwrap_or_default(),
             pmi: None,
             pmix: None,
@@ -139,7 +140,7 @@ impl Hosting {
             poll_fn(|cx| server.poll(cx)).await;
             server.next_message().map_err(|cause| {
                 io::Error::other(format!(
-                    "its PMIx server failed: {cause}. ULFM_LIBPMIX names the library to use"
+                    "its PMIx server failed: {cause}. ULFM_LIBPMIX names the library to use, and `--mpi embedded` needs none"
                 ))
             })?;
         }
@@ -325,16 +326,18 @@ impl Hosting {
     /// The variables of a process that is about to run `command`.
     pub fn take_variables(
         &mut self,
-        id: ProcId,
+        member: &Member,
         command: &Command,
     ) -> Result<RankVariables, String> {
-        let mut rank = RankVariables { defaults: Vec::new(), fixed: self.guard.variables.clone() };
+        let mut rank =
+            RankVariables { defaults: Vec::new(), fixed: self.guard.variables(member.rank) };
         rank.fixed.push(("ULFM_RESTART_COUNT".into(), self.generation.to_string().into()));
         if self.settings.is_mpi_uncertain || self.settings.mpi == Mpi::Pmi {
             rank.defaults = vec![open_mpi::never_a_singleton(), pmi1::never_pmix()];
         }
         if self.settings.mpi.is_hosted() {
-            rank.fixed.extend(self.variables.remove(&id).ok_or("the PMIx server has failed")?);
+            rank.fixed
+                .extend(self.variables.remove(&member.id).ok_or("the PMIx server has failed")?);
         }
         if let Some(server) = &self.pmix {
             let settings = &self.settings;
@@ -368,8 +371,9 @@ impl Hosting {
     pub fn clear(&mut self) {
         (self.pmi, self.pmix) = (None, self.standby.take());
         process_group::end_descendants(self.pmix.as_ref().and_then(|server| server.pid));
-        if self.settings.mpi.is_hosted() {
-            remove_leftovers(self.began);
+        if self.scratch.take().is_some() {
+            remove_leftovers();
+            self.scratch = Scratch::create().ok();
         }
         self.generation += 1;
         (self.standby_due, self.unregistered) = (None, 0);

@@ -25,7 +25,7 @@ use crate::wire::{Source, put_frame, take_message};
 /// The argument with which this program must call [`run_pmix_server`](crate::run_pmix_server).
 pub const PMIX_SUBCOMMAND: &str = "pmix-server";
 
-/// Dropping it kills the process, and removes its generation's files.
+/// Dropping it kills the process.
 pub struct PmixServer {
     /// `None` once it has been reaped, when the kernel may give its id to another.
     pub pid: Option<Pid>,

@@ -26,14 +26,14 @@ const MPI_PREFIXES: [&str; 10] = [
     "ib_shmem-",
     "ib_pool-",
     "slot_shmem-",
-    "open_mpi.",
+    "open_mpi.0",
 ];
 
 /// The kernel stamps files by a clock that can be this far behind.
 const STAMP_LAG: Duration = Duration::from_millis(20);
 
-/// A directory in shared memory for one generation on one node. It is locked while its owner
-/// lives, so that others can tell when it has been abandoned.
+/// A directory in shared memory for one generation of another MPI on one node. It is locked until it
+/// is dropped or its owner dies, and is then for [`remove_leftovers`]. Its name says when it was made.
 pub struct Scratch {
     pub path: PathBuf,
     _lock: File,
@@ -41,7 +41,8 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn create() -> io::Result<Self> {
-        let name = format!("{PREFIX}{:016x}", crate::handshake::random_tag()?);
+        let made = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(STAMP_LAG);
+        let name = format!("{PREFIX}{}-{:016x}", made.as_millis(), crate::handshake::random_tag()?);
         let [hidden, path] =
             [".", ""].map(|dot| Path::new(SHARED_MEMORY).join(format!("{dot}{name}")));
         let create = || {
@@ -58,38 +59,39 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.path);
+/// Removes this user's abandoned [`Scratch`] directories. With them go the files that an MPI library
+/// has made since, and that no process uses. Call it once the ranks are dead.
+pub fn remove_leftovers() {
+    let entries = || fs::read_dir(SHARED_MEMORY).into_iter().flatten().flatten();
+    if let Some(since) = entries().filter_map(|entry| remove_if_abandoned(&entry)).min() {
+        entries().for_each(|entry| _ = remove_if_unused(&entry, since));
     }
 }
 
-/// Removes this user's abandoned [`Scratch`] directories, and the files that an MPI library has made
-/// `since` then and that no process uses. Call it once the ranks are dead.
-pub fn remove_leftovers(since: SystemTime) {
-    for entry in fs::read_dir(SHARED_MEMORY).into_iter().flatten().flatten() {
-        let _ = remove_if_left(&entry, since - STAMP_LAG);
-    }
+/// Gives the time at which the directory was made.
+fn remove_if_abandoned(entry: &DirEntry) -> Option<SystemTime> {
+    let millis =
+        entry.file_name().to_str()?.strip_prefix(PREFIX)?.split_once('-')?.0.parse().ok()?;
+    let (directory, _) = open_own(entry)?;
+    flock(&directory, FlockOperation::NonBlockingLockExclusive).ok()?;
+    let _ = fs::remove_dir_all(entry.path());
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
 }
 
-fn remove_if_left(entry: &DirEntry, since: SystemTime) -> io::Result<()> {
-    let (name, path) = (entry.file_name(), entry.path());
-    let starts_with = |prefix: &str| name.as_encoded_bytes().starts_with(prefix.as_bytes());
-    if !starts_with(PREFIX) && !MPI_PREFIXES.into_iter().any(starts_with) {
-        return Ok(());
-    }
-    let file =
-        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path)?;
-    let is_new = |found: &Metadata| found.modified().is_ok_and(|time| time >= since);
-    match file.metadata()? {
-        found if found.uid() != rustix::process::geteuid().as_raw() => Ok(()),
-        found if found.is_dir() && starts_with(PREFIX) => {
-            flock(&file, FlockOperation::NonBlockingLockExclusive)?;
-            fs::remove_dir_all(path)
-        }
-        found if found.is_file() && is_new(&found) && is_unused(&file) => fs::remove_file(path),
-        _ => Ok(()),
-    }
+fn remove_if_unused(entry: &DirEntry, since: SystemTime) -> Option<()> {
+    let name = entry.file_name();
+    MPI_PREFIXES.iter().find(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))?;
+    let (file, found) = open_own(entry)?;
+    let is_left = found.is_file() && found.modified().ok()? >= since && is_unused(&file);
+    is_left.then(|| fs::remove_file(entry.path()).ok())?
+}
+
+fn open_own(entry: &DirEntry) -> Option<(File, Metadata)> {
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let file = File::options().read(true).custom_flags(flags).open(entry.path()).ok()?;
+    let found =
+        file.metadata().ok().filter(|it| it.uid() == rustix::process::geteuid().as_raw())?;
+    Some((file, found))
 }
 
 /// The kernel grants a write lease only if nobody else has the file open or mapped.
