@@ -60,3 +60,31 @@ int PMIx_Connect(const void *members, size_t count, const void *infos, size_t le
 int PMIx_Fence(const void *members, size_t count, const void *infos, size_t length) {
     return run("PMIx_Fence_nb", members, count, infos, length);
 }
+
+/* The roots of two groups meet by exchanging names. If the other group has lost a member, the
+ * exchange fails, and Open MPI's root leaves the call without telling its own group, which waits for
+ * ever. So the root revokes that group's communicator. */
+
+static __thread int has_exchange_failed;
+
+int opal_pmix_base_exchange(void *mine, void *theirs, int seconds) {
+    int (*exchange)(void *, void *, int) = next(__func__);
+    int code = exchange(mine, theirs, seconds);
+    has_exchange_failed |= code != 0;
+    return code;
+}
+
+int ompi_dpm_connect_accept(void *comm, int root, const char *port, _Bool sends_first, void **made) {
+    int (*meet)(void *, int, const char *, _Bool, void **) = next(__func__);
+    int (*is_initialized)(int *) = next("PMPI_Initialized");
+    int (*size_of)(void *, int *) = next("PMPI_Comm_size");
+    int (*revoke)(void *) = next("PMPIX_Comm_revoke");
+    int is_ready = 0, size = 0;
+    has_exchange_failed = 0;
+    int code = meet(comm, root, port, sends_first, made);
+    /* Children that fail inside MPI_Init are killed. */
+    if (code != 0 && has_exchange_failed) is_initialized(&is_ready);
+    if (is_ready) size_of(comm, &size);
+    if (size > 1) revoke(comm);
+    return code;
+}

@@ -73,8 +73,8 @@ pub trait NodeIo {
         None
     }
 
-    /// Sends SIGKILL to that server, unless it only waits for a core or a disk.
-    fn kill_server(&mut self) {}
+    /// Sends SIGKILL to that server. One that is using a core or a disk is killed only `even_if_busy`.
+    fn kill_server(&mut self, _even_if_busy: bool) {}
 
     /// Sends SIGKILL to a process whose end the agent will announce.
     fn kill(&mut self, id: ProcId);

@@ -25,6 +25,9 @@ const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// How many heartbeat timeouts a PMIx server may be silent. It has much to do when ranks start.
 const SERVER_TIMEOUTS: u32 = 10;
 
+/// The same for one that is using a core or a disk, and so may be slow or may be in an endless loop.
+const BUSY_SERVER_TIMEOUTS: u32 = 60;
+
 /// Starts, watches and ends one node's ranks, as the launcher orders.
 ///
 /// The driver passes on each input with a `handle_` call. In each of its turns it then sends the
@@ -364,8 +367,9 @@ impl NodeAgent {
         let Some(time) = watch.check(now) else { return Vec::new() };
         match io.server_heartbeats() {
             Some(beats) => {
-                if self.server_silence.observe(beats, time) >= watch.timeout * SERVER_TIMEOUTS {
-                    io.kill_server();
+                let silence = self.server_silence.observe(beats, time);
+                if silence >= watch.timeout.saturating_mul(SERVER_TIMEOUTS) {
+                    io.kill_server(silence >= watch.timeout.saturating_mul(BUSY_SERVER_TIMEOUTS));
                 }
             }
             None => self.server_silence = Silence::default(),

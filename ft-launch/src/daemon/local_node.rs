@@ -381,8 +381,8 @@ impl NodeIo for LocalNode<'_> {
         self.hosting.server_heartbeats()
     }
 
-    fn kill_server(&mut self) {
-        self.hosting.kill_server_unless_busy();
+    fn kill_server(&mut self, even_if_busy: bool) {
+        self.hosting.kill_server(even_if_busy);
     }
 
     fn kill(&mut self, id: ProcId) {

@@ -50,6 +50,16 @@ static int session(void) {
 #endif
 
 #if OMPI_MAJOR_VERSION >= 5
+/* A spawn fails, and its parents agree on that with no revoke, as the usual repair does. */
+static void spawn_the_doomed(void) {
+    char *arguments[] = {"doomed", NULL};
+    MPI_Comm children;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    int failed = MPI_Comm_spawn(args[0], arguments, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE) != 0;
+    MPIX_Comm_agree(MPI_COMM_WORLD, &failed);
+    printf("failed everywhere %d\n", failed);
+}
+
 /* The last rank dies, and the case says what the others do. */
 static void lose_a_rank(void) {
     char port[MPI_MAX_PORT_NAME] = "";
@@ -77,6 +87,7 @@ int main(int argc, char **argv) {
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
     if (is("session")) return session();
 #endif
+    if (is("doomed") && atoi(getenv("ULFM_RANK")) == 1) raise(SIGKILL);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -102,6 +113,7 @@ int main(int argc, char **argv) {
         MPI_Barrier(MPI_COMM_WORLD);
     }
 #if OMPI_MAJOR_VERSION >= 5
+    if (is("spawn-doomed")) spawn_the_doomed();
     if (strncmp(argv[1], "lose-", 5) == 0) lose_a_rank();
 #endif
     return MPI_Finalize();

@@ -69,3 +69,11 @@ fn a_death_before_mpi_init_restarts_the_job() {
     assert_eq!(job.assert_status(0).sorted_lines(), ["sum 6"; 4]);
     assert_eq!(job.record().restarts.len(), 1);
 }
+
+#[test]
+#[ignore = "needs Open MPI 5"]
+fn a_child_that_dies_fails_the_spawn_at_every_parent_and_its_sibling_is_ended() {
+    let job = run("--with-ft ulfm").args([Mpi::OpenMpi5.build(CALLS)]).args(["spawn-doomed"]).run();
+    assert_eq!(job.assert_status(0).sorted_lines(), ["failed everywhere 1"; 4]);
+    assert_eq!(job.deaths().len(), 1);
+}

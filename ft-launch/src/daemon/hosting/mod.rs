@@ -319,8 +319,11 @@ impl Hosting {
         self.pmix.as_ref().map(|server| server.beats)
     }
 
-    pub fn kill_server_unless_busy(&self) {
-        self.pmix.iter().filter(|server| !server.is_busy()).for_each(PmixServer::kill);
+    pub fn kill_server(&self, even_if_busy: bool) {
+        self.pmix
+            .iter()
+            .filter(|server| even_if_busy || !server.is_busy())
+            .for_each(PmixServer::kill);
     }
 
     /// The variables of a process that is about to run `command`.
