@@ -176,6 +176,8 @@ pub struct Settings {
     pub mpi: Mpi,
     /// Whether the program might use another MPI than that, which must then be caught.
     pub is_mpi_uncertain: bool,
+    /// The hwloc that a program of MPICH loads, with which a node's hardware is described once.
+    pub libhwloc: Option<OsString>,
     /// What a failure does.
     pub on_failure: OnFailure,
     /// Tells this job from others, in the names that its MPI is given. It is no secret.

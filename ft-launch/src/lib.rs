@@ -24,7 +24,8 @@ mod usage;
 mod wire;
 
 pub use daemon::{
-    DAEMON_SUBCOMMAND, PMIX_SUBCOMMAND, SUPERVISOR_SUBCOMMAND, run_daemon, run_supervisor,
+    DAEMON_SUBCOMMAND, PMIX_SUBCOMMAND, SUPERVISOR_SUBCOMMAND, TOPOLOGY_SUBCOMMAND, run_daemon,
+    run_supervisor,
 };
 pub use launcher::{end_with_parent, launch};
 pub use outcome::{Outcome, Repair, name_ranks};
@@ -36,4 +37,5 @@ pub use ulfm_control::mode::OnFailure;
 pub use ulfm_control::protocol::Binding;
 pub use ulfm_control::status::{EXIT_FAILURE, EXIT_USAGE};
 pub use ulfm_pmi::pmix::run_server as run_pmix_server;
+pub use ulfm_pmi::topology::export as export_topology;
 pub use usage::Usage;

@@ -11,6 +11,7 @@ pub mod message;
 pub mod open_mpi;
 pub mod pmi1;
 pub mod pmix;
+pub mod topology;
 pub mod worlds;
 
 /// The shared library that ranks preload under Open MPI's ULFM. Each C file of this crate

@@ -25,7 +25,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 use ulfm_launch::{
     DAEMON_SUBCOMMAND, EXIT_FAILURE, EXIT_USAGE, PMIX_SUBCOMMAND, SUPERVISOR_SUBCOMMAND,
-    run_daemon, run_pmix_server, run_supervisor,
+    TOPOLOGY_SUBCOMMAND, export_topology, run_daemon, run_pmix_server, run_supervisor,
 };
 
 /// Keeps a parallel job running when its processes die.
@@ -81,6 +81,9 @@ enum Command {
     /// Serve one node's ranks of Open MPI. The daemon starts this
     #[command(name = PMIX_SUBCOMMAND, hide = true)]
     PmixServer,
+    /// Describe this node's hardware for ranks of MPICH. The daemon starts this
+    #[command(name = TOPOLOGY_SUBCOMMAND, hide = true)]
+    Topology { library: OsString, file: std::path::PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -117,6 +120,9 @@ fn execute() -> Result<ExitCode, String> {
                 "a node",
                 run_pmix_server().map(|never| match never {}),
             );
+        }
+        Command::Topology { library, file } => {
+            export_topology(&library, &file).map(|()| 0).map_err(|it| it.to_string())
         }
         Command::Daemon { host } => return node_status("daemon", &host, run_daemon().map(|()| 0)),
     };

@@ -71,6 +71,7 @@ fn orders() -> Vec<Order> {
         stats: false,
         mpi: Mpi::Pmix { library: "l".into(), ulfm: true },
         is_mpi_uncertain: true,
+        libhwloc: Some("h".into()),
         on_failure: OnFailure::Restart,
         tag: 2,
         is_local: false,

@@ -29,7 +29,7 @@ use ulfm_control::node::{LeaseExpired, NodeAgent};
 use ulfm_control::protocol::{Exit, Order, Report};
 use ulfm_core::id::ProcId;
 
-pub use self::hosting::{PMIX_SUBCOMMAND, remove_leftovers};
+pub use self::hosting::{PMIX_SUBCOMMAND, TOPOLOGY_SUBCOMMAND, remove_leftovers};
 use self::link::Link;
 use self::local_node::LocalNode;
 use self::process::Process;
@@ -44,7 +44,7 @@ pub fn run_daemon() -> io::Result<()> {
     signals::unblock_all();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve());
-    process_group::end_descendants(None);
+    process_group::end_descendants(&[]);
     remove_leftovers();
     result
 }

@@ -233,11 +233,11 @@ pub fn reap(child: Pid) -> Exit {
 
 /// Kills and reaps every descendant of the daemon but `spared`. As a subreaper it inherits each orphan, also one
 /// that left its group, and a child's id is safe to signal until it is reaped.
-pub fn end_descendants(spared: Option<Pid>) {
+pub fn end_descendants(spared: &[Pid]) {
     let me = Some(process::getpid());
     while exited_child().is_ok() {
         let children = procfs::processes()
-            .filter(|stat| stat.parent == me && Some(stat.pid) != spared)
+            .filter(|stat| stat.parent == me && !spared.contains(&stat.pid))
             .map(|stat| stat.pid);
         let killed: Vec<_> =
             children.filter(|&child| process::kill_process(child, Signal::KILL).is_ok()).collect();

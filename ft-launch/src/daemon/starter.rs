@@ -219,7 +219,7 @@ pub fn inherited_variable(
 }
 
 /// Gives `child` the user's variables, and those of `defaults` that the user has not set.
-pub fn set_environment(
+fn set_environment(
     child: &mut std::process::Command,
     settings: &Settings,
     command: &Command,
@@ -232,6 +232,19 @@ pub fn set_environment(
         child.env_remove(name);
     }
     child.envs(&command.env);
+}
+
+/// A helper of the daemon's: this program, with the variables of the job's ranks.
+pub fn own_command(
+    subcommand: &str,
+    settings: &Settings,
+    defaults: &[(OsString, OsString)],
+) -> std::process::Command {
+    // This path leads to the running program even if its file has been replaced.
+    let mut command = std::process::Command::new("/proc/self/exe");
+    command.arg0("ulfm").arg(subcommand).process_group(0).stdout(Stdio::null());
+    set_environment(&mut command, settings, &settings.command, defaults);
+    command
 }
 
 /// Open MPI writes to a dead peer without `MSG_NOSIGNAL`, which would kill the survivor.

@@ -38,7 +38,7 @@ pub fn run_supervisor(host: &str) -> io::Result<u8> {
         .and_then(|ulfm| Command::new(ulfm).args([DAEMON_SUBCOMMAND, host]).spawn())
         .map_err(|cause| io::Error::other(format!("cannot run the daemon: {cause}")))?;
     let status = watch(Pid::from_child(&daemon), &endings);
-    process_group::end_descendants(None);
+    process_group::end_descendants(&[]);
     remove_leftovers();
     status
 }

@@ -115,6 +115,7 @@ fn job_config(
             stats,
             mpi: choice.mpi,
             is_mpi_uncertain: choice.is_uncertain,
+            libhwloc: choice.libhwloc,
             on_failure,
             tag: random_tag()?,
             is_local: spec.launcher == Some(LauncherKind::Local),

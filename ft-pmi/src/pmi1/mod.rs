@@ -40,6 +40,8 @@ pub enum Output {
 
 /// Serves one node's ranks for one generation.
 pub struct Server {
+    /// The file that describes the node's hardware, once there is one.
+    pub topology: Option<String>,
     worlds: Worlds,
     /// By the world's number, for as long as one of its ranks is left on the node.
     stores: HashMap<u32, Store>,
@@ -71,7 +73,15 @@ impl Server {
     /// A server that knows no world yet.
     pub fn new(site: Site) -> Self {
         let (stores, clients, calls, outputs) = Default::default();
-        Self { worlds: Worlds::new(site), stores, clients, calls, last_call: 0, outputs }
+        Self {
+            topology: None,
+            worlds: Worlds::new(site),
+            stores,
+            clients,
+            calls,
+            last_call: 0,
+            outputs,
+        }
     }
 
     /// The next thing to pass on.
@@ -185,10 +195,17 @@ impl Server {
                 true => "put_result rc=0".into(),
                 false => "put_result rc=1 msg=the_store_is_full".into(),
             },
-            "get" => match store.get(command.text("key")?) {
-                Some(value) => format!("get_result rc=0 value={value}"),
-                None => "get_result rc=1 msg=not_found".into(),
-            },
+            "get" => {
+                let key = command.text("key")?;
+                match if key == "PMI_hwloc_xmlfile" {
+                    self.topology.as_deref()
+                } else {
+                    store.get(key)
+                } {
+                    Some(value) => format!("get_result rc=0 value={value}"),
+                    None => "get_result rc=1 msg=not_found".into(),
+                }
+            }
             "barrier_in" => {
                 client.is_waiting = true;
                 if let Some((ranks, puts)) = store.enter_barrier(id) {

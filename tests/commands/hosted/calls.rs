@@ -57,6 +57,16 @@ fn names_and_spawns_reach_across_hosts() {
 }
 
 #[test]
+#[ignore = "needs MPICH"]
+fn mpich_is_offered_a_description_of_the_hardware() {
+    let ranks = r#"until [[ $answer == *rc=0* ]]; do
+            echo cmd=get key=PMI_hwloc_xmlfile >&$PMI_FD; read answer <&$PMI_FD
+        done; grep -c 'type="Machine"' ${answer#*value=}; exec "$0" sum"#;
+    let job = run("-n 1").args(["bash", "-c", ranks]).args([Mpi::Mpich.build(CALLS)]).run();
+    assert_eq!(job.assert_status(0).stdout, "1\nsum 0\n");
+}
+
+#[test]
 #[ignore = "needs Open MPI 5 and MPICH"]
 fn a_session_gets_its_communicator() {
     for mpi in [Mpi::OpenMpi5, Mpi::Mpich] {

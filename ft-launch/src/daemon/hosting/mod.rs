@@ -3,6 +3,7 @@
 mod guard;
 mod pmix_server;
 mod scratch;
+mod topology;
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -28,6 +29,8 @@ pub use self::pmix_server::PMIX_SUBCOMMAND;
 use self::pmix_server::PmixServer;
 use self::scratch::Scratch;
 pub use self::scratch::remove_leftovers;
+pub use self::topology::TOPOLOGY_SUBCOMMAND;
+use self::topology::Topology;
 use super::process_group;
 use super::starter::{MinFd, inherited_variable};
 
@@ -65,6 +68,7 @@ pub struct Hosting {
     scratch: Option<Scratch>,
     guard: Guard,
     pmi: Option<pmi1::Server>,
+    topology: Option<Topology>,
     pmix: Option<PmixServer>,
     /// Each generation gets a fresh libpmix, which has seen no rank killed in the middle of a call.
     standby: Option<PmixServer>,
@@ -104,6 +108,7 @@ impl Hosting {
             scratch: settings.mpi.is_hosted().then(Scratch::create).transpose()?,
             guard: guard.transpose()?.unwrap_or_default(),
             pmi: None,
+            topology: settings.libhwloc.as_ref().and_then(|it| Topology::start(settings, it).ok()),
             pmix: None,
             standby: None,
             standby_due: None,
@@ -205,6 +210,9 @@ impl Hosting {
     /// Takes the whole commands from what a rank has written to its PMI-1 socket.
     pub fn handle_input(&mut self, id: ProcId, input: &mut bytes::BytesMut) {
         if let Some(server) = &mut self.pmi {
+            if server.topology.is_none() && !input.is_empty() {
+                server.topology = self.topology.as_ref().and_then(Topology::written);
+            }
             bytes::Buf::advance(input, server.handle_input(id, input));
             self.collect();
         }
@@ -372,8 +380,10 @@ impl Hosting {
     /// Ends the generation, all of whose ranks have exited: kills the processes that they have left,
     /// and removes their files.
     pub fn clear(&mut self) {
+        // The old server need only be killed, and not waited for.
+        let servers = Vec::from_iter(self.pmix.iter().chain(&self.standby).filter_map(|it| it.pid));
+        process_group::end_descendants(&servers);
         (self.pmi, self.pmix) = (None, self.standby.take());
-        process_group::end_descendants(self.pmix.as_ref().and_then(|server| server.pid));
         if self.scratch.take().is_some() {
             remove_leftovers();
             self.scratch = Scratch::create().ok();

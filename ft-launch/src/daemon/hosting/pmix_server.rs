@@ -3,8 +3,6 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::task::{Context, Poll};
 
 use bytes::BytesMut;
@@ -17,15 +15,14 @@ use ulfm_pmi::pmix::{Config, DEFAULTS};
 use ulfm_pmi::worlds::Site;
 
 use super::scratch::Scratch;
-use crate::daemon::process_group;
-use crate::daemon::starter::{MinFd, set_environment};
+use crate::daemon::starter::{MinFd, own_command};
 use crate::procfs;
 use crate::wire::{Source, put_frame, take_message};
 
 /// The argument with which this program must call [`run_pmix_server`](crate::run_pmix_server).
 pub const PMIX_SUBCOMMAND: &str = "pmix-server";
 
-/// Dropping it kills the process.
+/// Dropping it kills the process, which the daemon then reaps like any other child.
 pub struct PmixServer {
     /// `None` once it has been reaped, when the kernel may give its id to another.
     pub pid: Option<Pid>,
@@ -47,12 +44,10 @@ impl PmixServer {
     ) -> io::Result<Self> {
         let (scratch, (ours, theirs)) = (Scratch::create()?, UnixStream::pair()?);
         let socket = Source::new(min_fd.lift_if_possible(ours.into()))?;
-        // This path leads to the running program even if its file has been replaced.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("ulfm").arg(PMIX_SUBCOMMAND).process_group(0);
         let defaults = DEFAULTS.map(|(name, value)| (name.into(), value.into()));
-        set_environment(&mut command, settings, &settings.command, &defaults);
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        let child = own_command(PMIX_SUBCOMMAND, settings, &defaults)
+            .stdin(OwnedFd::from(theirs))
+            .spawn()?;
 
         let (directory, beat_interval) =
             (scratch.path.clone(), beat_interval(settings.heartbeat_timeout));
@@ -116,6 +111,5 @@ impl PmixServer {
 impl Drop for PmixServer {
     fn drop(&mut self) {
         self.kill();
-        self.pid.map(process_group::reap);
     }
 }
