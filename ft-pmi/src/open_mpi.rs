@@ -12,6 +12,9 @@ use crate::worlds::{Site, app_sizes};
 /// How a variable starts that sets one of Open MPI's parameters.
 pub const MCA: &str = "OMPI_MCA_";
 
+/// Makes a rank that waits give up its core.
+const YIELD: &str = "OMPI_MCA_mpi_yield_when_idle";
+
 /// The parameters that say where ranks keep their shared memory.
 const DIRECTORIES: [&str; 4] = [
     "OMPI_MCA_btl_sm_backing_directory",
@@ -47,7 +50,7 @@ pub fn defaults(settings: &Settings, directory: &Path, is_oversubscribed: bool) 
     ];
     variables.extend(DIRECTORIES.map(|name| (name.into(), directory.into())));
     if is_oversubscribed {
-        variables.push(mca("mpi_oversubscribe", "1"));
+        variables.push(variable(YIELD, 1));
     }
     if settings.mpi.has_ulfm() {
         variables.extend([
@@ -64,7 +67,7 @@ pub fn defaults(settings: &Settings, directory: &Path, is_oversubscribed: bool) 
 /// Whether a variable holds for one node only. A spawn passes on all of its parent's parameters.
 /// A value that the user gave reaches the children anyway, with the parent's command.
 pub(crate) fn is_of_node(name: &std::ffi::OsStr) -> bool {
-    DIRECTORIES.iter().any(|it| name == *it) || name == "OMPI_MCA_mpi_oversubscribe"
+    DIRECTORIES.iter().any(|it| name == *it) || name == YIELD
 }
 
 /// What `mpirun` tells a rank, and wrapper scripts read. `peers` are its world's ranks on its node.

@@ -122,6 +122,17 @@ fn the_users_parameters_win_and_open_mpi_4_has_no_ulfm() {
     let job =
         behind_a_script(Mpi::OpenMpi5, "-n 1 --mpi pmix --with-ft ulfm --mca coll basic", echo);
     assert_eq!(job.run().assert_status(0).stdout, "ob1 basic 1\n");
+    let crowd = (std::thread::available_parallelism().unwrap().get() + 1).to_string();
+    let job = testkit::ulfm([
+        "run",
+        "--mpi",
+        "pmix",
+        "-n",
+        &crowd,
+        "printenv",
+        "OMPI_MCA_mpi_yield_when_idle",
+    ]);
+    assert!(job.run().assert_status(0).stdout.starts_with("1\n"));
     for job in [
         case(Mpi::OpenMpi4, "--with-ft ulfm", "sum"),
         behind_a_script(Mpi::OpenMpi4, "--with-ft ulfm --mpi pmix", "$PROGRAM sum"),
