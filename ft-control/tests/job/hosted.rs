@@ -157,6 +157,26 @@ fn the_planner_places_a_replacement_unless_it_has_a_host_key() {
 }
 
 #[test]
+fn the_ranks_of_a_lost_node_share_a_spare_though_they_are_spawned_one_at_a_time() {
+    let hosts = ["a", "b", "c", "d"].map(|name| HostEntry::new(name, 2));
+    let mut job = Harness::new(
+        &Spec { settings: Settings { is_local: true, ..ulfm() }, ..spec(4, "") },
+        &hosts,
+    );
+    (0..4).for_each(|host| job.job.handle_arrival(host, machine("here"), false));
+    for report in [Report::Ready, Report::Listening(80)] {
+        (0..4).for_each(|host| job.report_from(host, report.clone()));
+    }
+    assert_eq!(job.start_world(), [0, 0, 1, 1]);
+    [0, 2].into_iter().for_each(|id| job.fence(id, FenceKind::Barrier));
+    assert_eq!(job.replies().len(), 2);
+    job.lose(1);
+    assert_eq!(job.spawn(&[None]), [2]);
+    job.connect(&[0, 1], &[4]);
+    assert_eq!(job.spawn(&[None]), [2]);
+}
+
+#[test]
 fn children_are_ended_if_a_parent_dies_before_they_connect() {
     let mut job = Harness::initialized();
     job.exit(1, KILLED);

@@ -20,6 +20,9 @@ pub struct Vacancies {
     vacant: BTreeMap<usize, (ProcId, HostId)>,
     /// Children that still run, though their parents have spawned others in their place.
     superseded: RangeSet,
+    /// For a lost host, where its last rank went. Survivors may see a node's deaths one at a time, and
+    /// spawn for each, which must not take a spare each time.
+    successors: BTreeMap<HostId, HostId>,
 }
 
 impl Vacancies {
@@ -56,18 +59,29 @@ impl Vacancies {
         table: &ProcessTable,
         children: &mut [ChildSpec],
     ) -> Result<(), NoRoom> {
+        let stays = |it: &&Process| it.is_running() && !self.superseded.contains(it.id().0);
+        let mut occupancy = vec![0; cx.nodes.hosts().len()];
+        table.iter().filter(stays).for_each(|process| occupancy[process.host()] += 1);
         let mut unplaced = Vec::new();
         for (child, (&rank, &(_, host))) in children.iter_mut().zip(&self.vacant) {
             child.takes_rank = Some(rank);
-            if child.host.is_none() {
-                unplaced.push((child, host));
+            let has_room = |&&it: &&HostId| {
+                cx.nodes.is_alive(it) && occupancy[it] < cx.nodes.hosts()[it].slots
+            };
+            match self.successors.get(&host).filter(has_room) {
+                _ if child.host.is_some() => {}
+                Some(&successor) => {
+                    occupancy[successor] += 1;
+                    child.host = Some(cx.nodes.name(successor));
+                }
+                None => unplaced.push((child, host)),
             }
         }
         if unplaced.is_empty() {
             return Ok(());
         }
-        let stays = |it: &&Process| it.is_running() && !self.superseded.contains(it.id().0);
-        let survivors = table.iter().filter(stays).map(Process::host);
+        let survivors =
+            (0..).zip(occupancy).flat_map(|(host, count)| std::iter::repeat_n(host, count));
         let (settings, lost) =
             (cx.config.settings.repair, Vec::from_iter(unplaced.iter().map(|it| it.1)));
         match decide(settings, &cx.history, cx.nodes.hosts(), survivors, &lost) {
@@ -86,6 +100,8 @@ impl Vacancies {
         let filled = children.iter().filter_map(|child| self.vacant.remove(&child.takes_rank?));
         let (replaced, old_hosts): (Vec<ProcId>, Vec<HostId>) = filled.unzip();
         if !replaced.is_empty() {
+            let moves = old_hosts.iter().copied().zip(hosts.iter().copied());
+            self.successors.extend(moves.filter(|&(old, _)| !cx.nodes.is_alive(old)));
             cx.history.note_losses(old_hosts);
             cx.history.note_repair(hosts[..replaced.len()].iter().copied());
         }
