@@ -28,7 +28,7 @@ pub const SUPERVISOR_SUBCOMMAND: &str = "keeper";
 /// ranks. No ssh, srun or shell gives it, so the launcher need not wait for the node's lease.
 pub const EXIT_FENCED: u8 = 86;
 
-/// Runs the daemon of `host`, and gives its exit code or [`EXIT_FENCED`]. When this returns, no
+/// Runs the daemon of `host`, and gives its exit code or `EXIT_FENCED`. When this returns, no
 /// descendant of this process is left.
 pub fn run_supervisor(host: &str) -> io::Result<u8> {
     // SIGTERM often follows a hang-up, and must not come between the daemon's death and the ranks'.
