@@ -152,10 +152,14 @@ impl<'a> LocalNode<'a> {
         while let Some(event) = self.hosting.next_event() {
             match event {
                 HostingEvent::Response(id, line) => {
-                    self.process(id).into_iter().for_each(|it| it.respond(&line))
+                    if let Some(process) = self.process(id) {
+                        process.respond(&line);
+                    }
                 }
                 HostingEvent::Said(id, report) => {
-                    self.process(id).into_iter().for_each(|it| it.say(report.clone()))
+                    if let Some(process) = self.process(id) {
+                        process.say(report);
+                    }
                 }
                 HostingEvent::Report(report) => self.link.report(report),
                 HostingEvent::Joined(id) => {

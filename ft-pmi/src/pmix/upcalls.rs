@@ -31,8 +31,8 @@ pub fn module() -> Module {
         lookup: Some(look_up),
         unpublish: Some(unpublish),
         spawn: Some(spawn),
-        connect: Some(connect),
-        disconnect: Some(disconnect),
+        connect: Some(connect::<true>),
+        disconnect: Some(connect::<false>),
         log: Some(log),
         group: Some(group),
         ..Module::default()
@@ -178,7 +178,8 @@ unsafe extern "C" fn fence(
     enter(FenceKind::Barrier, members, data.into(), answer_with_data(done, token))
 }
 
-unsafe extern "C" fn connect(
+/// Serves a connect, or with `false` a disconnect.
+unsafe extern "C" fn connect<const CONNECTS: bool>(
     members: *const Proc,
     count: usize,
     _: *const Info,
@@ -186,30 +187,9 @@ unsafe extern "C" fn connect(
     done: OnDone,
     token: Token,
 ) -> Status {
+    let kind = if CONNECTS { FenceKind::Connect } else { FenceKind::Disconnect };
     // SAFETY: see the top of the file.
-    enter(
-        FenceKind::Connect,
-        unsafe { slice(members, count) },
-        Vec::new(),
-        answer_with_status(done, token),
-    )
-}
-
-unsafe extern "C" fn disconnect(
-    members: *const Proc,
-    count: usize,
-    _: *const Info,
-    _: usize,
-    done: OnDone,
-    token: Token,
-) -> Status {
-    // SAFETY: see the top of the file.
-    enter(
-        FenceKind::Disconnect,
-        unsafe { slice(members, count) },
-        Vec::new(),
-        answer_with_status(done, token),
-    )
+    enter(kind, unsafe { slice(members, count) }, Vec::new(), answer_with_status(done, token))
 }
 
 /// Open MPI makes a group for each communicator of a session, and needs a number for it.

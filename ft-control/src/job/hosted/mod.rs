@@ -213,7 +213,7 @@ impl Hosted {
         home: HostId,
         children: &mut [ChildSpec],
     ) -> Result<Option<Vec<HostId>>, String> {
-        if children.is_empty() || self.worlds == MAX_WORLDS {
+        if children.is_empty() || !self.has_room_for_a_world() {
             return Err(format!("it has no children, or the job has had {MAX_WORLDS} worlds"));
         }
         for child in &mut *children {

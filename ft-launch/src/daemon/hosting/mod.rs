@@ -51,7 +51,6 @@ pub enum HostingEvent {
 }
 
 /// The variables of a rank that is about to start.
-#[derive(Default)]
 pub struct RankVariables {
     /// These apply unless the user has set them.
     pub defaults: Variables,
@@ -63,7 +62,7 @@ pub struct Hosting {
     settings: Settings,
     min_fd: MinFd,
     /// How many generations have ended.
-    pub generation: u64,
+    generation: u64,
     /// Marks a generation of another MPI, so that whoever cleans up after it looks for its files.
     scratch: Option<Scratch>,
     guard: Guard,
