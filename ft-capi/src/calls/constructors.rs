@@ -70,6 +70,20 @@ fn blocks(
     out.give(contents.describe(Datatype::of(pieces.collect::<Result<_>>()?)?))
 }
 
+/// `count` blocks of `len`. `stride` notes its argument, and gives it in bytes.
+fn vector(
+    mut args: Contents,
+    (count, len): (isize, isize),
+    inner: Type,
+    out: NewType,
+    stride: impl FnOnce(&mut Contents, &Datatype) -> Result<isize>,
+) -> Result {
+    let (rows, len, inner) =
+        (args.count(count)?, block_len(args.elements(len))?, args.datatype(inner)?);
+    let piece = Piece { offset: 0, rows, stride: stride(&mut args, &inner)?, len, inner };
+    out.give(args.describe(Datatype::of(vec![piece])?))
+}
+
 fn all_scaled(places: Vec<isize>, inner: &Datatype) -> Result<Vec<isize>> {
     places.into_iter().map(|place| scaled(place, inner)).collect()
 }
@@ -110,12 +124,8 @@ pub fn MPI_Type_vector(
     out: NewType,
     is_large: bool,
 ) -> Result {
-    let mut args = Contents::new(Combiner::Vector, is_large);
-    let (rows, len, inner) =
-        (args.count(count)?, block_len(args.elements(len))?, args.datatype(inner)?);
-    let piece =
-        Piece { offset: 0, rows, stride: scaled(args.elements(stride), &inner)?, len, inner };
-    out.give(args.describe(Datatype::of(vec![piece])?))
+    let args = Contents::new(Combiner::Vector, is_large);
+    vector(args, (count, len), inner, out, |args, inner| scaled(args.elements(stride), inner))
 }
 
 pub fn MPI_Type_create_hvector(
@@ -126,11 +136,8 @@ pub fn MPI_Type_create_hvector(
     out: NewType,
     is_large: bool,
 ) -> Result {
-    let mut args = Contents::new(Combiner::Hvector, is_large);
-    let (rows, len, inner) =
-        (args.count(count)?, block_len(args.elements(len))?, args.datatype(inner)?);
-    let piece = Piece { offset: 0, rows, stride: args.bytes(stride), len, inner };
-    out.give(args.describe(Datatype::of(vec![piece])?))
+    let args = Contents::new(Combiner::Hvector, is_large);
+    vector(args, (count, len), inner, out, |args, _| Ok(args.bytes(stride)))
 }
 
 pub fn MPI_Type_indexed(
