@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 
 use rustix::process::Pid;
 
@@ -9,6 +10,9 @@ use crate::pidfd::Pidfd;
 
 /// The longest chain of parents that is followed. A reused id could make one circular.
 const MAX_ANCESTORS: usize = 256;
+
+/// The most descendants whose children are looked for, for the same reason.
+const MAX_DESCENDANTS: usize = 1 << 16;
 
 /// The kernel's flag for a task that a signal has killed.
 const PF_SIGNALED: u32 = 0x400;
@@ -127,6 +131,27 @@ pub fn processes() -> impl Iterator<Item = Stat> {
     })
 }
 
+/// At least the descendants of this process, but for one whose elder sibling exits meanwhile. Only a kernel without
+/// `CONFIG_PROC_CHILDREN` needs every process of the machine to be read for that.
+pub fn own_descendants() -> Vec<Stat> {
+    if !Path::new("/proc/thread-self/children").exists() {
+        return processes().collect();
+    }
+    let mut found = children(rustix::process::getpid());
+    for at in 0..MAX_DESCENDANTS {
+        let Some(parent) = found.get(at) else { break };
+        found.extend(children(parent.pid));
+    }
+    found
+}
+
+fn children(parent: Pid) -> Vec<Stat> {
+    let threads = fs::read_dir(format!("/proc/{}/task", parent.as_raw_pid())).into_iter().flatten();
+    let lists = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("children")).ok());
+    let stat = |word: &str| Stat::of_process(positive_pid(word.parse().ok()?)?);
+    String::from_iter(lists).split_whitespace().filter_map(stat).collect()
+}
+
 /// Whether a process has mapped a file whose name starts in one of these ways.
 pub fn has_mapped(pid: Pid, starts: &[&str]) -> bool {
     let maps = fs::File::open(format!("/proc/{}/maps", pid.as_raw_pid())).into_iter();
@@ -161,6 +186,21 @@ mod tests {
         assert!(stat.is_stopped());
         assert_eq!([stat.parent, stat.group, stat.session], [2, 3, 4].map(positive_pid));
         assert_eq!(stat.wait_status, 11);
+    }
+
+    #[test]
+    fn a_grandchild_is_a_descendant() {
+        use std::process::{Command, Stdio};
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", "sh -c 'echo $$; read _'; :"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut shell = shell.spawn().unwrap();
+        let line = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let found = Vec::from_iter(own_descendants().iter().map(|it| it.pid.to_string()));
+        shell.wait().unwrap();
+        assert!(found.contains(&line) && line != shell.id().to_string());
     }
 
     #[test]

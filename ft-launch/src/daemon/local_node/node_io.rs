@@ -327,11 +327,12 @@ impl NodeIo for LocalNode<'_> {
     }
 
     fn find_stopped(&self, ids: &[ProcId]) -> Vec<ProcId> {
-        // Reading all of `/proc` several times a second would disturb a job for its whole life.
+        // This runs several times a second for a job's whole life, so it reads little of `/proc`. The daemon adopts
+        // orphans, so every member of a rank's group is its descendant.
         let processes =
             ids.iter().filter(|id| !self.held.contains(id)).filter_map(|id| self.processes.get(id));
         let (known, unknown): (Vec<_>, Vec<_>) = processes.partition(|it| it.is_identified());
-        let all = (!unknown.is_empty()).then(procfs::processes).into_iter().flatten();
+        let all = (!unknown.is_empty()).then(procfs::own_descendants).into_iter().flatten();
         let groups: HashSet<_> =
             all.filter(|stat| stat.is_stopped()).filter_map(|stat| stat.group).collect();
         let known = known.into_iter().filter(|it| it.group.stats().any(|stat| stat.is_stopped()));
