@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use ulfm_core::environment::Host;
-use ulfm_core::id::HostId;
+use ulfm_core::id::{HostId, ProcId};
 use ulfm_respawn::hostlist::HostEntry;
 
 use crate::protocol::Address;
@@ -119,7 +119,7 @@ pub mod placement {
         for same in hosts.chunk_by(HostId::eq) {
             let (host, each) = (same[0] as u32, same.len() as u32);
             match runs.last_mut() {
-                Some(run) if (run.0 + run.2, run.1) == (host, each) => run.2 += 1,
+                Some(run) if (run.0.checked_add(run.2), run.1) == (Some(host), each) => run.2 += 1,
                 _ => runs.push((host, each, 1)),
             }
         }
@@ -140,6 +140,23 @@ pub mod placement {
                 .flat_map(move |nth| std::iter::repeat_n(first as HostId + nth, each as usize))
         };
         Ok(runs.into_iter().flat_map(run).collect())
+    }
+}
+
+/// A list of processes, in the runs of a [`placement`].
+pub mod processes {
+    use super::*;
+
+    /// A job's identities fit in the 32 bits of a run.
+    pub fn serialize<S: Serializer>(ids: &[ProcId], serializer: S) -> Result<S::Ok, S::Error> {
+        placement::serialize(&Vec::from_iter(ids.iter().map(|id| id.0 as usize)), serializer)
+    }
+
+    /// The reverse.
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<ProcId>, D::Error> {
+        Ok(placement::deserialize(deserializer)?.into_iter().map(|id| ProcId(id as u64)).collect())
     }
 }
 

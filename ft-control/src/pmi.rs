@@ -23,6 +23,7 @@ pub struct World {
     /// The identities of its processes, in rank order.
     pub ids: Range<u64>,
     /// The host of each.
+    #[serde(with = "crate::compact::placement")]
     pub hosts: Vec<HostId>,
     /// How many of them run each program, which gives each its `MPI_APPNUM`.
     pub app_sizes: Vec<usize>,
@@ -41,6 +42,29 @@ pub struct SpawnDetails {
 
 /// A node's number for a request, by which the reply finds its way back.
 pub type Call = u64;
+
+/// Numbers a server's requests. Fences are counted apart, so that most nodes give a fence the same number, and the
+/// list of its callers stays short.
+#[derive(Default)]
+pub struct Calls {
+    first: Call,
+    /// Of the other requests, and of the fences.
+    counts: [u64; 2],
+}
+
+impl Calls {
+    /// Its numbers are all above `first`.
+    pub fn above(first: Call) -> Self {
+        Self { first, counts: [0; 2] }
+    }
+
+    /// A number that no earlier request has had.
+    pub fn number(&mut self, request: &Request) -> Call {
+        let kind = usize::from(matches!(request, Request::Fence(..)));
+        self.counts[kind] += 1;
+        self.first + 2 * self.counts[kind] + kind as u64
+    }
+}
 
 /// From a node's server to the launcher. Each but `Commit` gets one [`Reply`], unless its generation
 /// ends first.

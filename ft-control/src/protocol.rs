@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use ulfm_core::RangeSet;
 use ulfm_core::environment::{Host, Origin, SpawnResult};
 use ulfm_core::id::{CommId, HostId, ProcId};
 use ulfm_respawn::settings::RepairSettings;
@@ -27,7 +28,7 @@ use crate::ports::{Answer, Ticket};
 use crate::rank_protocol::{FromRank, MAX_MESSAGE_BYTES, Trigger};
 
 /// Raised whenever an [`Order`] or a [`Report`] changes. Only the launcher and its daemons compare it.
-pub const LINK_PROTOCOL: u32 = 8;
+pub const LINK_PROTOCOL: u32 = 9;
 
 /// The longest message. It leaves room around the longest that a rank can send.
 pub const MAX_LINK_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
@@ -57,7 +58,7 @@ pub enum Order {
     /// The world with these identities has started on every host, so its members may join.
     Welcome(Range<u64>),
     /// These processes are dead or dying: tell the node's ranks.
-    Ended(Vec<ProcId>),
+    Ended(#[serde(with = "compact::processes")] Vec<ProcId>),
     /// This host has been declared dead.
     HostLost(HostId),
     /// Answer with `Pong`.
@@ -91,8 +92,8 @@ pub enum Order {
     World(World),
     /// The answer to a `Request`.
     Reply(Call, Reply),
-    /// Some node's `Departed`, for the side runtimes.
-    Departed(Vec<ProcId>),
+    /// The nodes' `Departed`, for the side runtimes.
+    Departed(#[serde(with = "compact::processes")] Vec<ProcId>),
     /// Have every process that has been idle since the last survey say so.
     Survey,
     /// Send this signal to every process, unless the node's processes have all got it already.
@@ -109,6 +110,8 @@ pub enum Order {
     Abandon,
     /// How many restarts come before the next generation. A new leader sends it after `Clear`.
     Restarts(u64),
+    /// The same `Reply` for many hosts, which so crosses each link once. Each call comes with the hosts that made it.
+    Replies(BTreeMap<Call, RangeSet>, Reply),
 }
 
 /// From a daemon to the launcher.

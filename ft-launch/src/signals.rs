@@ -15,6 +15,7 @@ use bytes::{Buf, BytesMut};
 use nix::sys::signal::Signal::{self, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use tokio::signal::unix::{self, SignalKind};
 
 use crate::wire::Source;
 
@@ -70,6 +71,28 @@ impl Drop for Signals {
     fn drop(&mut self) {
         // One of those that comes as the job ends must not take the place of its status.
         let _ = (self.previous_mask | passed_on()).thread_set_mask();
+    }
+}
+
+/// A daemon's or a relay's notice that a scheduler suspends the host, or resumes it. It stops nothing itself.
+pub struct Pausing {
+    stops: unix::Signal,
+    continues: unix::Signal,
+}
+
+impl Pausing {
+    pub fn catch() -> io::Result<Self> {
+        let catch = |number| unix::signal(SignalKind::from_raw(number));
+        Ok(Self { stops: catch(libc::SIGTSTP)?, continues: catch(libc::SIGCONT)? })
+    }
+
+    /// Whether the next signal suspends. If both are waiting, SIGCONT is taken to be the later.
+    pub async fn next(&mut self) -> bool {
+        tokio::select! {
+            biased;
+            _ = self.stops.recv() => true,
+            _ = self.continues.recv() => false,
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Any bytes are an error, or a message between launcher, daemon and rank that can be sent again.
+//! Any bytes are an error, or a message between launcher, relay, daemon and rank that can be sent again.
 //!
 //! `fuzz/run launcher`
 
@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ulfm_control::protocol::{Order, Report};
 use ulfm_control::rank_protocol::{FromRank, ToRank};
+use ulfm_control::tree::{Down, Up};
 use ulfm_core::codec::{decode, encode};
 
 fn check<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
@@ -23,4 +24,6 @@ fuzz_target!(|bytes: &[u8]| {
     check::<Report>(bytes);
     check::<FromRank>(bytes);
     check::<ToRank>(bytes);
+    check::<Down>(bytes);
+    check::<Up>(bytes);
 });

@@ -30,4 +30,5 @@ fn a_tree_of_10000_hosts_has_few_links_and_its_bytes_grow_as_its_depth() {
     // The tree is twice as deep, and a host's number takes three bytes instead of one.
     let growth = |bytes: fn(TreeCost) -> u64| bytes(large) as f64 / bytes(small) as f64;
     assert!(growth(|it| it.launch_bytes) < 2.25 && growth(|it| it.failure_bytes) < 2.25);
+    assert!(growth(|it| it.ending_bytes) < 2.25);
 }

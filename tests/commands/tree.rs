@@ -51,3 +51,24 @@ fn the_launcher_logs_in_to_a_host_that_refuses_its_parent() {
     let job = on_forty_hosts(&["--rsh", &rsh.path(), "printenv", "ULFM_RANK"]).run();
     assert_eq!(job.assert_status(0).sorted_lines().len(), 40, "{job}");
 }
+
+#[test]
+fn ctrl_c_ends_an_srun_that_is_still_starting() {
+    let srun = Mock::new("srun", "echo started >&2; exec sleep 1000");
+    let job = ulfm("run --launcher slurm --host a,b,c --on-failure restart true".split(' '));
+    let mut job = srun.on_path(job).env("SLURM_JOB_ID", "1").start();
+    job.wait_until("srun runs", |job| job.stderr().contains("started"));
+    assert!(job.signal(job.launcher(), Signal::INT));
+    job.wait_for_all().assert_status(130);
+}
+
+#[test]
+fn a_stand_in_does_not_give_another_jobs_status() {
+    let folder = tempfile::tempdir().unwrap();
+    ulfm(["run", "-n", "1", "--record", "record", "true"])
+        .current_dir(&folder)
+        .run()
+        .assert_status(0);
+    let job = ulfm(["stand-in", "other", "record", "request"]).current_dir(&folder).run();
+    job.assert_status(1).assert_says("has begun no record");
+}

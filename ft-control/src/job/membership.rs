@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ulfm_core::environment::Host;
-use ulfm_core::id::{HostId, ProcId};
+use ulfm_core::id::HostId;
 
+use super::announcements::Announcements;
 use crate::protocol::Order;
 
 /// Something for the launcher to send. The order of these matters.
@@ -30,8 +31,8 @@ pub struct Membership {
     /// Whether each daemon has been sent its settings, which must be its first order.
     is_configured: Vec<bool>,
     evictions: usize,
-    /// The ended processes that the nodes have yet to be told of.
-    unannounced: Vec<ProcId>,
+    /// They are never overtaken: they go out ahead of any later order.
+    pub announcements: Announcements,
     /// The driver empties it in each of its turns.
     transmits: VecDeque<Transmit>,
 }
@@ -44,7 +45,7 @@ impl Membership {
             is_configured: vec![false; hosts.len()],
             hosts,
             evictions: 0,
-            unannounced: Vec::new(),
+            announcements: Announcements::default(),
             transmits: VecDeque::new(),
         }
     }
@@ -113,28 +114,23 @@ impl Membership {
 
     pub fn broadcast(&mut self, order: Order) {
         self.flush_announcements();
-        let hosts = self.live().filter(|&host| self.is_configured[host]).collect();
-        self.transmits.push_back(Transmit::Broadcast(hosts, order));
-    }
-
-    /// Tells every node that `process` has ended. Such news is batched, but never overtaken: it
-    /// goes out ahead of any later order. A lone daemon has told its ranks already.
-    pub fn announce(&mut self, process: ProcId) {
-        if self.hosts.len() > 1 {
-            self.unannounced.push(process);
-        }
+        self.push_broadcast(order);
     }
 
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
-        self.flush_announcements();
+        if self.announcements.is_urgent() {
+            self.flush_announcements();
+        }
         self.transmits.pop_front()
     }
 
-    fn flush_announcements(&mut self) {
-        if !self.unannounced.is_empty() {
-            let ended = std::mem::take(&mut self.unannounced);
-            self.broadcast(Order::Ended(ended));
-        }
+    pub fn flush_announcements(&mut self) {
+        self.announcements.take().for_each(|order| self.push_broadcast(order));
+    }
+
+    fn push_broadcast(&mut self, order: Order) {
+        let hosts = self.live().filter(|&host| self.is_configured[host]).collect();
+        self.transmits.push_back(Transmit::Broadcast(hosts, order));
     }
 }
 

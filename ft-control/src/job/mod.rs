@@ -6,6 +6,7 @@
 //! of another MPI's ranks, and in `accounting` the exit status.
 
 mod accounting;
+mod announcements;
 mod bootstrap;
 mod checkpoints;
 mod context;
@@ -188,6 +189,9 @@ impl Job {
         if self.next_survey().is_some_and(|due| due <= self.cx.now) {
             self.survey();
         }
+        if self.cx.nodes.announcements.handle_timeout(self.cx.now, self.generation.table().iter()) {
+            self.cx.nodes.flush_announcements();
+        }
         self.advance(now);
     }
 
@@ -266,6 +270,7 @@ impl Job {
             .chain(self.next_survey())
             .chain(self.next_limit())
             .chain(self.drains.next_timeout())
+            .chain(self.cx.nodes.announcements.next_timeout())
             .min()?;
         self.started_at?.checked_add(due)
     }

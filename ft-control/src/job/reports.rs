@@ -9,7 +9,7 @@ use super::bootstrap::DaemonStage;
 use super::hosted::Caller;
 use super::{Job, Phase};
 use crate::event::{Cause, Event, LossCause};
-use crate::protocol::{Order, Report};
+use crate::protocol::Report;
 use crate::rank_protocol::FromRank;
 use crate::verdict::Verdict;
 
@@ -99,7 +99,7 @@ impl Job {
             }
             // Each host would otherwise be told of every rank that is killed for a restart.
             Report::Departed(_) if generation.is_ending() => {}
-            Report::Departed(ids) => cx.nodes.broadcast(Order::Departed(ids)),
+            Report::Departed(ids) => cx.nodes.announcements.add_departures(cx.now, &ids),
             Report::ServerLost(id) => generation.note_cause(id, Cause::ServerLost),
             Report::WrongMpi(advice) => self.stop(Verdict::NotStarted(advice)),
             Report::Warning(text) => cx.warn(format!("on {}: {text}", cx.nodes.name(host))),

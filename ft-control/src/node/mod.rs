@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ulfm_core::environment::Notice;
-use ulfm_core::id::ProcId;
+use ulfm_core::id::{HostId, ProcId};
 
 use self::batches::{Batches, FailedBatch};
 pub use self::io::{NodeIo, Remains};
@@ -40,6 +40,7 @@ const BUSY_SERVER_TIMEOUTS: u32 = 60;
 /// queued reports, calls [`announce`](Self::announce), and calls [`start_next`](Self::start_next)
 /// if the agent [`can_start`](Self::can_start). `now` may count from any moment.
 pub struct NodeAgent {
+    me: HostId,
     /// Whether the ranks use another MPI, and so have no heartbeat.
     is_hosted: bool,
     /// Whether the ranks are told of the end of a process that had not finalized, and of one that had.
@@ -118,6 +119,7 @@ impl NodeAgent {
     /// The agent of a daemon that has its settings.
     pub fn new(settings: &Settings, now: Duration) -> Self {
         Self {
+            me: settings.me,
             processes: BTreeMap::new(),
             batches: Batches::default(),
             unannounced: Vec::new(),
@@ -173,6 +175,11 @@ impl NodeAgent {
             Order::Answer(id, ticket, answer) => {
                 self.announce(io);
                 io.tell(id, ToRank::Answer(ticket, answer));
+            }
+            Order::Replies(calls, reply) => {
+                if let Some((&call, _)) = calls.iter().find(|it| it.1.contains(self.me as u64)) {
+                    io.carry_out(Order::Reply(call, reply));
+                }
             }
             Order::Proceed(id) => io.tell(id, ToRank::Proceed),
             Order::Terminate(ids) => {

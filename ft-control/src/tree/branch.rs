@@ -24,6 +24,20 @@ pub enum LinkAction {
     Close(HostId),
 }
 
+/// What has happened on a child's link.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ChildEvent {
+    /// Some bytes have come, and with them these whole messages.
+    Read(Vec<Up>),
+    /// The link has ended, or could not be made.
+    Lost {
+        /// For the user.
+        cause: String,
+        /// Whether another try may work: a connection has failed, or ssh has before the relay spoke.
+        may_pass: bool,
+    },
+}
+
 struct Child {
     adoption: Adoption,
     /// On the branch's clock: when it was last heard or, until it has answered, when it was attached.

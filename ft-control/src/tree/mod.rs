@@ -12,7 +12,7 @@ mod root;
 mod shape;
 mod times;
 
-pub use self::branch::LinkAction;
+pub use self::branch::{ChildEvent, LinkAction};
 pub use self::messages::{Adoption, Down, Hello, Reach, Snapshot, Term, Up};
 pub use self::relay::{Relay, RelayAction};
 pub use self::root::{Plan, Root, RootEvent};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ulfm_core::id::HostId;
 
-use super::branch::{Branch, LinkAction};
+use super::branch::{Branch, ChildEvent, LinkAction};
 use super::log::Log;
 use super::messages::{
     Adoption, Body, Down, Entry, Hello, Item, News, Routed, Snapshot, Status, Term, Up,
@@ -180,27 +180,28 @@ impl Relay {
         }
     }
 
-    /// Some bytes have come from a child, though maybe not a whole message.
-    pub fn note_heard(&mut self, now: Duration, child: HostId) {
-        self.branch.note_heard(now, child);
+    /// This has happened on the link to a child.
+    pub fn handle_child(&mut self, now: Duration, child: HostId, event: ChildEvent) {
+        match event {
+            ChildEvent::Read(messages) => {
+                self.branch.note_heard(now, child);
+                messages.into_iter().for_each(|up| self.handle_up(now, child, up));
+            }
+            ChildEvent::Lost { cause, may_pass } => {
+                let may_pass = may_pass && !self.is_ending();
+                if let Some(loss) = self.branch.handle_link_loss(child, cause, may_pass) {
+                    self.send(News::Lost(loss));
+                }
+                self.exit_if_ended();
+            }
+        }
     }
 
-    /// A child has sent this.
-    pub fn handle_up(&mut self, now: Duration, child: HostId, up: Up) {
+    fn handle_up(&mut self, now: Duration, child: HostId, up: Up) {
         match self.branch.handle_up(now, child, up, self.granted) {
             Some(item) => self.actions.push_back(RelayAction::SendUp(Up::Item(item))),
             None => self.send_status_if_later(now),
         }
-    }
-
-    /// See [`Root::handle_link_loss`](super::Root::handle_link_loss).
-    pub fn handle_link_loss(&mut self, child: HostId, cause: String, may_pass: bool) {
-        if let Some(loss) =
-            self.branch.handle_link_loss(child, cause, may_pass && !self.is_ending())
-        {
-            self.send(News::Lost(loss));
-        }
-        self.exit_if_ended();
     }
 
     /// The daemon has sent this.

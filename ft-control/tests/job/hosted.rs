@@ -4,7 +4,7 @@ use ulfm_control::event::Label;
 use ulfm_control::job::Process;
 use ulfm_control::mode::Mpi;
 use ulfm_control::pmi::{
-    Fence, FenceKind, LookUp, Published, Refusal, Reply, Request, Spawn, SpawnDetails,
+    Calls, Fence, FenceKind, LookUp, Published, Refusal, Reply, Request, Spawn, SpawnDetails,
 };
 
 use super::*;
@@ -30,11 +30,15 @@ impl Harness {
 
     /// Each with its caller.
     fn replies(&mut self) -> Vec<(u64, Reply)> {
-        let reply = |order: &Order| match order {
-            Order::Reply(call, reply) => Some((*call, reply.clone())),
+        let reply = |(host, order): (HostId, Order)| match order {
+            Order::Reply(call, reply) => Some((call, reply)),
+            Order::Replies(calls, reply) => {
+                Some((*calls.iter().find(|it| it.1.contains(host as u64))?.0, reply))
+            }
             _ => None,
         };
-        self.take(reply).into_iter().map(|(_, reply)| reply).collect()
+        let is_reply = |order: &Order| matches!(order, Order::Reply(..) | Order::Replies(..));
+        self.take(|it| is_reply(it).then(|| it.clone())).into_iter().filter_map(reply).collect()
     }
 
     fn fence(&mut self, id: u64, kind: FenceKind) {
@@ -255,4 +259,20 @@ fn that_restart_waits_for_no_lease_if_there_is_none() {
     let mut job = Harness::three_ranks(ulfm());
     job.lose(1);
     assert_eq!(job.restart(), [0, 3, 2]);
+}
+
+#[test]
+fn a_fence_of_many_hosts_has_one_short_answer_and_one_of_two_concerns_no_other() {
+    let mut job = Harness::of_many_hosts(ulfm());
+    for (members, transmits) in [(0..MANY, 1), (3..5, 2)] {
+        for host in members.clone() {
+            let fence = Fence { kind: FenceKind::Barrier, members: members.clone().collect() };
+            let (mut calls, request) = (Calls::default(), Request::Fence(fence, Vec::new()));
+            (0..host).for_each(|_| _ = calls.number(&Request::RollCall));
+            let report = Report::Request(calls.number(&request), request);
+            job.job.handle_report(job.now, host as HostId, report);
+        }
+        let sent = job.take_transmitted_lengths();
+        assert!(sent.len() == transmits && sent.iter().all(|&len| len < 16), "{sent:?}");
+    }
 }

@@ -6,6 +6,7 @@ mod hosted;
 mod nodes;
 mod restart;
 mod spawns;
+mod tree;
 mod verdicts;
 mod watch;
 mod wire_format;
@@ -32,6 +33,7 @@ use ulfm_respawn::hostlist::HostEntry;
 const KILLED: Exit = Exit::Signal(9);
 const CRASHED: Exit = Exit::Signal(11);
 const SLOTS: usize = 8;
+const MANY: u64 = 200;
 const LINK_TIMEOUT_MILLIS: u64 = 2000;
 
 struct Harness {
@@ -138,6 +140,26 @@ impl Harness {
         let mut harness = Self::bootstrapped(spec, &["v", "w", "x", "y", "z"]);
         harness.start_world();
         harness
+    }
+
+    /// [`MANY`] ranks that have joined, each on the host of its number.
+    fn of_many_hosts(settings: Settings) -> Self {
+        let spec = Spec { settings, ..spec(MANY as usize, "") };
+        let mut harness = Self::bootstrapped(spec, &["m"; MANY as usize]);
+        harness.start_world();
+        harness.addressed.clear();
+        harness
+    }
+
+    /// The bytes of each order that has yet to be collected. A broadcast counts once.
+    fn take_transmitted_lengths(&mut self) -> Vec<usize> {
+        let len = |transmit| match transmit {
+            Transmit::Order(_, order) | Transmit::Broadcast(_, order) => {
+                ulfm_core::codec::encode(&order).unwrap().len()
+            }
+            Transmit::Evict(_) => 0,
+        };
+        std::iter::from_fn(|| self.job.poll_transmit()).map(len).collect()
     }
 
     /// Takes the orders that `pick` gives something for, each with its host.

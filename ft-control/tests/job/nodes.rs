@@ -169,3 +169,34 @@ fn children_that_crash_spawn_after_spawn_are_a_crash_loop() {
     }
     assert!(job.job.stopped().unwrap().to_string().starts_with("crash loop: rank 0 of spawn 5"));
 }
+
+#[test]
+fn the_end_of_a_finalized_rank_is_told_late_and_only_if_some_rank_may_wait_for_it() {
+    for is_awaited in [false, true] {
+        let mut job = Harness::of_many_hosts(Settings::default());
+        (u64::from(is_awaited)..MANY).for_each(|id| job.finalize(id, &[]));
+        (1..MANY).rev().for_each(|id| job.exit(id, Exit::Code(0)));
+        assert_eq!(job.addressed, []);
+        job.job.handle_timeout(job.next_timeout().unwrap());
+        assert_eq!(job.take_transmitted_lengths(), if is_awaited { vec![5] } else { vec![] });
+        assert_eq!(job.next_timeout(), None);
+    }
+}
+
+#[test]
+fn a_death_is_told_at_once_and_overtakes_no_end() {
+    let mut job = Harness::of_many_hosts(Settings::default());
+    job.succeed(5);
+    job.exit(2, KILLED);
+    assert_eq!(job.take_orders_for(0), [Order::Ended(vec![ProcId(5), ProcId(2)])]);
+}
+
+#[test]
+fn departures_are_told_together() {
+    let mut job = Harness::of_many_hosts(Settings::default());
+    for id in [3, 1, 2] {
+        job.report_from(id as HostId, Report::Departed(vec![ProcId(id)]));
+    }
+    job.advance_to(job.next_timeout().unwrap().as_millis() as u64);
+    assert_eq!(job.take_orders_for(0), [Order::Departed([1, 2, 3].map(ProcId).into())]);
+}

@@ -134,6 +134,7 @@ fn orders() -> Vec<Order> {
         }),
         Order::Reply(3, Reply::Done),
         Order::Departed(vec![ID]),
+        Order::Replies([(3, ids())].into(), Reply::Done),
         Order::Survey,
         Order::Signal(10),
         Order::Halts(3),
@@ -329,6 +330,13 @@ fn describe<T: Serialize + DeserializeOwned + Debug>(name: &str, samples: Vec<T>
     text
 }
 
+/// Leaves out the heartbeats after the first, and the copies for other hosts.
+fn one_of_each_kind<T: Debug>(mut messages: Vec<T>) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    messages.retain(|it| seen.insert(format!("{it:?}").replace(|it: char| !it.is_uppercase(), "")));
+    messages
+}
+
 fn assert_pinned(name: &str, constant: &str, found: &str) {
     let path = format!("{}/tests/samples/{name}.txt", env!("CARGO_MANIFEST_DIR"));
     let Ok(pinned) = std::fs::read_to_string(&path) else {
@@ -351,11 +359,15 @@ fn the_messages_of_ranks_are_those_of_this_protocol() {
 
 #[test]
 fn the_messages_of_daemons_are_those_of_this_protocol() {
+    let mut tree = super::tree::Tree::new();
+    tree.converse();
     let found = [
         describe("order", orders()),
         describe("report", reports()),
         describe("request", requests()),
         describe("reply", replies()),
+        describe("down", one_of_each_kind(tree.downs)),
+        describe("up", one_of_each_kind(tree.ups)),
     ];
     assert_pinned(&format!("link-protocol-{LINK_PROTOCOL}"), "LINK_PROTOCOL", &found.concat());
 }

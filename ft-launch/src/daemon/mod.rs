@@ -105,8 +105,7 @@ impl Daemon<'_> {
     async fn run(&mut self) -> io::Result<()> {
         let mut child_exited = signal(SignalKind::child())?;
         let mut interrupted = signal(SignalKind::interrupt())?;
-        let mut pausing = signal(SignalKind::from_raw(libc::SIGTSTP))?;
-        let mut continued = signal(SignalKind::from_raw(libc::SIGCONT))?;
+        let mut pausing = signals::Pausing::catch()?;
         loop {
             let timeout = self.agent.next_timeout().map(|time| self.epoch + time);
             let can_start = self.can_start();
@@ -125,14 +124,7 @@ impl Daemon<'_> {
                 }
                 Some(event) = node.network.events.recv() => node.handle_network_event(event),
                 () = alarm(timeout) => self.handle_timeout()?,
-                // If both are waiting, SIGCONT is taken to be the later.
-                is_pausing = async {
-                    tokio::select! {
-                        biased;
-                        _ = pausing.recv() => true,
-                        _ = continued.recv() => false,
-                    }
-                } => self.agent.handle_pausing(node, is_pausing),
+                is_pausing = pausing.next() => self.agent.handle_pausing(node, is_pausing),
                 () = tokio::task::yield_now(), if can_start => {}
                 forward = node.forwarding.next() => match forward {
                     Forward::Sigterm => node.handle_sigterm(),

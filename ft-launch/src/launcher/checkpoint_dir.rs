@@ -50,6 +50,22 @@ pub struct UpkeepQueue {
     wake: mpsc::SyncSender<()>,
 }
 
+/// Starts the thread, if the job has a directory. The reports end once it has finished, and has released the lock.
+pub fn start_upkeep(
+    directory: Option<CheckpointDir>,
+) -> io::Result<(Option<UpkeepQueue>, UnboundedReceiver<Done>)> {
+    let ((wake, woken), (done, reports)) = (mpsc::sync_channel(1), unbounded_channel());
+    let Some(directory) = directory else { return Ok((None, reports)) };
+    let queue = UpkeepQueue { tasks: Arc::default(), wake };
+    let tasks = queue.tasks.clone();
+    thread::Builder::new().name("checkpoints".into()).spawn(move || {
+        signals::block(SIGXFSZ);
+        let take = |()| std::mem::take(&mut *tasks.lock().unwrap_or_else(PoisonError::into_inner));
+        directory.run(woken.into_iter().map(take), &done);
+    })?;
+    Ok((Some(queue), reports))
+}
+
 impl CheckpointDir {
     /// Makes the directory if need be, and locks it for the job with this id.
     pub fn claim(path: &Path, resume: bool, job: &str) -> Result<Self, String> {
@@ -87,20 +103,6 @@ impl CheckpointDir {
             }
         }
         Ok(Self { path, lock, disk, inherited: versions.into_iter().map(|it| it.0).collect() })
-    }
-
-    /// The reports end once the thread has finished, and has released the lock.
-    pub fn start(self) -> io::Result<(UpkeepQueue, UnboundedReceiver<Done>)> {
-        let ((wake, woken), (done, reports)) = (mpsc::sync_channel(1), unbounded_channel());
-        let queue = UpkeepQueue { tasks: Arc::default(), wake };
-        let tasks = queue.tasks.clone();
-        thread::Builder::new().name("checkpoints".into()).spawn(move || {
-            signals::block(SIGXFSZ);
-            let take =
-                |()| std::mem::take(&mut *tasks.lock().unwrap_or_else(PoisonError::into_inner));
-            self.run(woken.into_iter().map(take), &done);
-        })?;
-        Ok((queue, reports))
     }
 
     fn run(self, batches: impl Iterator<Item = Tasks>, done: &UnboundedSender<Done>) {

@@ -22,7 +22,7 @@ use std::io;
 use std::time::Duration;
 
 use libc::{SIGCONT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
-use tokio::sync::mpsc::{Receiver, UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
 use tokio::time::Instant;
 use ulfm_control::event::{Event, LossCause};
 use ulfm_control::injector::Injector;
@@ -32,7 +32,7 @@ use ulfm_control::status::EXIT_FAILURE;
 use ulfm_control::verdict::Verdict;
 use ulfm_core::id::HostId;
 
-use self::checkpoint_dir::{CheckpointDir, Done, UpkeepQueue};
+use self::checkpoint_dir::{Done, UpkeepQueue};
 pub use self::child::end_with_parent;
 use self::console::{Receipt, say_without_waiting};
 use self::daemons::Daemons;
@@ -75,70 +75,21 @@ struct Launcher {
     stop_at: Option<Instant>,
     /// When to stop waiting for the daemons of a job that a signal has ended.
     deadline: Option<Instant>,
-    /// With takeover on, what a new leader needs, and whether this is one.
-    takeover: Option<(JobInfo, bool)>,
-}
-
-/// What the first launcher and a successor each make in their own way.
-struct Parts {
-    id: String,
-    job: Job,
-    injector: Injector,
-    journal: Journal,
-    daemons: Daemons,
-    receipts: UnboundedReceiver<Receipt>,
-    checkpoint_dir: Option<CheckpointDir>,
-    signals: Signals,
-    input: Receiver<Vec<u8>>,
-    epoch: Instant,
-    takeover: Option<(JobInfo, bool)>,
+    /// With takeover on, what a new leader needs.
+    takeover: Option<JobInfo>,
+    /// Whether it has taken the job over.
+    is_successor: bool,
 }
 
 impl Launcher {
-    fn new(parts: Parts) -> io::Result<Self> {
-        let Parts {
-            id,
-            job,
-            injector,
-            journal,
-            daemons,
-            receipts,
-            checkpoint_dir,
-            signals,
-            input,
-            epoch,
-            takeover,
-        } = parts;
-        let (upkeep, upkeep_done) = checkpoint_dir.map(CheckpointDir::start).transpose()?.unzip();
-        Ok(Self {
-            job,
-            injector,
-            journal,
-            daemons,
-            receipts,
-            upkeep,
-            upkeep_done: upkeep_done.unwrap_or_else(|| unbounded_channel().1),
-            signals,
-            drains: DrainRequests::listen(&id)?,
-            input,
-            epoch,
-            suspended_at: None,
-            stop_at: None,
-            deadline: None,
-            takeover,
-        })
-    }
-
-    /// Also tells whether the first launcher's host has crashed or been cut off.
-    async fn run(mut self) -> (Outcome, bool) {
+    async fn run(mut self) -> Outcome {
         self.supervise().await;
         self.finish_upkeep().await;
         let verdict = self.job.finish();
         self.publish_events();
         let started = self.job.started_at().is_some();
         let mut outcome = self.journal.conclude(&verdict, &self.injector, started);
-        let is_lost = |host: HostId| !self.job.hosts()[host].alive;
-        let has_lost_first_host = matches!(&self.daemons, Daemons::Tree(tree) if tree.relays.launchers_host.is_some_and(is_lost));
+        let orphaned = self.orphaned_allocation();
         self.daemons.wait_for_children().await;
         let Journal { console, recorder, .. } = self.journal;
         outcome.stdout = console.close();
@@ -151,7 +102,17 @@ impl Launcher {
         if let Some(warning) = recorder.close(End { status, reason, message: cause.clone() }) {
             say_without_waiting(&format!("warning: {warning}"));
         }
-        (outcome, has_lost_first_host)
+        if let Some(Err(cause)) = orphaned.as_deref().map(slurm::cancel) {
+            say_without_waiting(&format!("warning: cannot release the allocation: {cause}"));
+        }
+        outcome
+    }
+
+    /// The Slurm job whose batch script has gone with its host, so that nothing else would end it.
+    fn orphaned_allocation(&self) -> Option<String> {
+        let Daemons::Tree(tree) = &self.daemons else { return None };
+        let is_lost = !self.job.hosts()[tree.relays.launchers_host?].alive;
+        self.takeover.as_ref()?.slurm_job.clone().filter(|_| self.is_successor && is_lost)
     }
 
     /// Drives the job until no daemon is left.
@@ -221,14 +182,14 @@ impl Launcher {
 
     /// Another leader may exist, so this one must not touch the record or the checkpoints again.
     fn resign(&self) -> ! {
-        let (info, is_successor) = self.takeover.as_ref().expect("only then is a leader deposed");
+        let info = self.takeover.as_ref().expect("only then is a leader deposed");
         if self.job.is_interrupted() {
             let _ = info.record.request_end();
             say_without_waiting(
                 "this launcher has lost the majority of the hosts. One that takes over will end the job",
             );
         }
-        if *is_successor || self.job.is_interrupted() {
+        if self.is_successor || self.job.is_interrupted() {
             std::process::exit(
                 self.job.stopped().map_or(0, Verdict::status).max(EXIT_FAILURE).into(),
             )
@@ -325,7 +286,7 @@ impl Launcher {
 
     fn transmit(&mut self) {
         let age = self.job.age(self.now());
-        if let (Some((info, _)), Daemons::Tree(tree)) = (&self.takeover, &mut self.daemons)
+        if let (Some(info), Daemons::Tree(tree)) = (&self.takeover, &mut self.daemons)
             && let Some(handover) = self.job.poll_handover()
         {
             tree.publish(info.snapshot(&tree.relays, handover, age));

@@ -18,7 +18,7 @@ use ulfm_control::verdict::Verdict;
 use ulfm_respawn::hostlist::HostEntry;
 use ulfm_runtime::segment::{MAX_PROCESSES, MAX_SERIALS};
 
-use super::checkpoint_dir::CheckpointDir;
+use super::checkpoint_dir::{CheckpointDir, start_upkeep};
 use super::console::{Console, ConsoleOptions};
 use super::daemon_set::{DaemonSet, Timeouts};
 use super::daemons::Daemons;
@@ -26,7 +26,8 @@ use super::journal::Journal;
 use super::method::LaunchMethod;
 use super::takeover::{self, JobInfo};
 use super::tree::{Boot, Tree};
-use super::{Launcher, Parts, slurm, stand_in, stdin};
+use super::{Launcher, slurm, stand_in, stdin};
+use crate::drain::DrainRequests;
 use crate::greeting::this_machine;
 use crate::handshake::{random_key, random_tag};
 use crate::mpi_choice::{self, MpiChoice};
@@ -89,8 +90,9 @@ fn try_launch(mut spec: JobSpec) -> Result<Outcome, String> {
         let config = job_config(&spec, command, other_programs, &method, choice)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(async {
-            let parts = assemble(place, &spec, config, method, &warnings, checkpoint_dir).await?;
-            Ok(Launcher::new(parts)?.run().await.0)
+            let launcher =
+                assemble(place, &spec, config, method, &warnings, checkpoint_dir).await?;
+            Ok(launcher.run().await)
         });
         // A name may still be being looked up.
         runtime.shutdown_background();
@@ -113,7 +115,7 @@ async fn assemble(
     method: LaunchMethod,
     warnings: &[String],
     checkpoint_dir: Option<CheckpointDir>,
-) -> io::Result<Parts> {
+) -> io::Result<Launcher> {
     let (mut signals, takeover, hosts) =
         (Signals::catch()?, spec.takes_over(), config.hosts.clone());
     let shortest = if method.is_local() { MIN_LOCAL_SILENCE } else { Duration::ZERO };
@@ -177,18 +179,24 @@ async fn assemble(
         } else {
             Daemons::Direct(DaemonSet::start(timeouts, hosts, method).into())
         };
-    Ok(Parts {
-        id: place.job,
+    let (upkeep, upkeep_done) = start_upkeep(checkpoint_dir)?;
+    Ok(Launcher {
+        drains: DrainRequests::listen(&place.job)?,
         injector: Injector::new(&spec.faults, spec.seed, spec.ranks, &job),
         job,
         journal,
         daemons,
         receipts,
-        checkpoint_dir,
+        upkeep,
+        upkeep_done,
         signals,
         input: stdin::read_chunks(spec.stdin_rank.is_some())?,
         epoch: Instant::now(),
-        takeover: info.map(|info| (info, false)),
+        suspended_at: None,
+        stop_at: None,
+        deadline: None,
+        takeover: info,
+        is_successor: false,
     })
 }
 

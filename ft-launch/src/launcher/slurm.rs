@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::process::{Command, ExitStatus, Stdio};
+use std::{env, fs, io};
 
 use ulfm_respawn::hostlist::read_inline;
 
@@ -34,6 +34,11 @@ pub fn is_in_slurm() -> bool {
 /// set `OMP_NUM_THREADS` from `SLURM_CPUS_PER_TASK`.
 pub fn hidden_variables() -> BTreeMap<OsString, OsString> {
     PER_TASK.into_iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect()
+}
+
+/// Ends an allocation, and with it this process.
+pub fn cancel(job: &str) -> io::Result<ExitStatus> {
+    Command::new("scancel").arg(job).stdin(Stdio::null()).status()
 }
 
 pub fn job_id() -> Option<String> {

@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use bytes::BytesMut;
@@ -19,12 +18,13 @@ use ulfm_control::tree::{Snapshot, Term};
 use ulfm_control::verdict::Verdict;
 use ulfm_core::codec;
 
-use super::checkpoint_dir::CheckpointDir;
+use super::checkpoint_dir::{CheckpointDir, start_upkeep};
 use super::console::{Console, ConsoleOptions};
 use super::daemons::Daemons;
 use super::journal::Journal;
 use super::tree::{Boot, Relays, Tree};
-use super::{Launcher, Parts, stdin};
+use super::{Launcher, stdin};
+use crate::drain::DrainRequests;
 use crate::record::{self, LauncherId, Record, RecordPlace, Recorder};
 use crate::signals::{self, Signals};
 use crate::wire::take_message;
@@ -136,12 +136,7 @@ async fn succeed(term: Term, snapshot: Snapshot) -> io::Result<()> {
             age.saturating_sub(record.silence()).max(Duration::from_secs_f64(record.latest.at));
     }
     let job = Job::take_over(info.config.clone(), handover, age, failed_at);
-    let launcher = assemble(info.clone(), (tree, term), job, signals, (age, record.is_some()))?;
-    let (_, has_lost_first_host) = launcher.run().await;
-    // The batch script has gone with its host, so nothing else would end the allocation.
-    if let Some(job) = info.slurm_job.filter(|_| has_lost_first_host) {
-        Command::new("scancel").arg(job).stdin(Stdio::null()).status()?;
-    }
+    assemble(info, (tree, term), job, signals, (age, record.is_some()))?.run().await;
     Ok(())
 }
 
@@ -176,17 +171,23 @@ fn assemble(
         job.stop(Verdict::NotStarted(cause));
         None
     });
-    Launcher::new(Parts {
-        id: info.record.job.clone(),
+    let (upkeep, upkeep_done) = start_upkeep(checkpoint_dir)?;
+    Ok(Launcher {
+        drains: DrainRequests::listen(&info.record.job)?,
         injector: Injector::new(&[], 0, info.config.ranks, &job),
         job,
         journal: Journal::new(console, recorder, &info.config, 0, true),
         daemons: Daemons::Tree(tree.into()),
         receipts,
-        checkpoint_dir,
+        upkeep,
+        upkeep_done,
         signals,
         input: stdin::read_chunks(false)?,
         epoch: Instant::now().checked_sub(age).unwrap_or_else(Instant::now),
-        takeover: Some((info, true)),
+        suspended_at: None,
+        stop_at: None,
+        deadline: None,
+        takeover: Some(info),
+        is_successor: true,
     })
 }

@@ -107,7 +107,7 @@ impl Record {
             && Self::read(&self.path).is_ok_and(|it| it.end.is_some())
     }
 
-    /// Reads the record again once the job is over, or `pause` has given `false`. That waits for a time.
+    /// Reads the record again once the job is over, or `pause` has given `false`. It is to wait for the time that it is given.
     pub fn wait(mut self, mut pause: impl FnMut(Duration) -> bool) -> Result<Self, String> {
         let (job, mut doubts) = (self.job.id.clone(), 0);
         // A leader that was suspended along with this process needs a moment to touch the record.
@@ -123,7 +123,9 @@ impl Record {
             }
         }
         // The launcher may have written its last line and exited since.
-        self = Self::read(&self.path)?;
+        if self.end.is_none() {
+            self = Self::read(&self.path)?;
+        }
         if self.job.id == job {
             Ok(self)
         } else {

@@ -11,7 +11,9 @@ mod tests;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use ulfm_control::pmi::{Call, Fence, FenceKind, LookUp, Published, Reply, Request, Spawn, World};
+use ulfm_control::pmi::{
+    Call, Calls, Fence, FenceKind, LookUp, Published, Reply, Request, Spawn, World,
+};
 use ulfm_control::rank_protocol::FromRank;
 use ulfm_core::RangeSet;
 use ulfm_core::id::ProcId;
@@ -48,7 +50,7 @@ pub struct Server {
     clients: HashMap<ProcId, Client>,
     /// The requests that the launcher has yet to answer. A rank has at most one.
     calls: HashMap<Call, Waiter>,
-    last_call: Call,
+    numbers: Calls,
     /// The driver empties it after each input.
     outputs: VecDeque<Output>,
 }
@@ -79,7 +81,7 @@ impl Server {
             stores,
             clients,
             calls,
-            last_call: 0,
+            numbers: Calls::default(),
             outputs,
         }
     }
@@ -274,9 +276,9 @@ impl Server {
         {
             client.is_waiting = true;
         }
-        self.last_call += 1;
-        self.calls.insert(self.last_call, waiter);
-        self.tell_daemon(FromServer::Request(self.last_call, request));
+        let call = self.numbers.number(&request);
+        self.calls.insert(call, waiter);
+        self.tell_daemon(FromServer::Request(call, request));
     }
 
     fn handle_reply(&mut self, call: Call, reply: Reply) {

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use ulfm_control::pmi::{Call, Reply, Request};
+use ulfm_control::pmi::{Call, Calls, Reply, Request};
 use ulfm_core::id::ProcId;
 use ulfm_core::{RangeSet, codec};
 
@@ -25,7 +25,7 @@ pub struct State {
     pub dead: RangeSet,
     /// The requests that the launcher has yet to answer. Each blocks a rank.
     pub answers: HashMap<Call, Answer>,
-    last_call: Call,
+    numbers: Calls,
     pub mailboxes: Mailboxes,
     /// `None` until it has been loaded, which is before any upcall.
     pub pmix: Option<Pmix>,
@@ -42,7 +42,7 @@ pub fn install(daemon: UnixStream, worlds: Worlds, first_call: Call) {
             worlds,
             dead: RangeSet::new(),
             answers,
-            last_call: first_call,
+            numbers: Calls::above(first_call),
             mailboxes,
             pmix,
         })
@@ -76,9 +76,9 @@ impl State {
         request: Request,
         answer: impl FnOnce(Reply) + Send + 'static,
     ) -> Status {
-        self.last_call += 1;
-        self.answers.insert(self.last_call, Box::new(answer));
-        self.send(&FromServer::Request(self.last_call, request));
+        let call = self.numbers.number(&request);
+        self.answers.insert(call, Box::new(answer));
+        self.send(&FromServer::Request(call, request));
         abi::SUCCESS
     }
 

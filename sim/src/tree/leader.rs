@@ -185,6 +185,10 @@ impl World {
             RootEvent::Report(host, report) => job.handle_report(now, host, report),
             RootEvent::Lost(host, cause) => job.handle_loss(now, host, cause),
             RootEvent::Fenced(host) => job.handle_fenced(now, host),
+            RootEvent::Gone(host, cause) => {
+                job.handle_loss(now, host, cause);
+                job.handle_fenced(now, host);
+            }
             RootEvent::Outnumbered => {
                 job.handle_minority();
                 self.paths.insert("a leader is left with a minority");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ulfm_control::tree::{Down, LinkAction, Reach, Up};
+use ulfm_control::tree::{ChildEvent, Down, LinkAction, Reach, Up};
 use ulfm_core::codec;
 use ulfm_core::id::HostId;
 
@@ -54,6 +54,10 @@ pub struct Network {
 }
 
 impl Network {
+    pub fn mean_bytes(&self) -> u64 {
+        self.bytes.iter().sum::<u64>() / self.bytes.len() as u64
+    }
+
     fn count(&mut self, host: HostId, message: &Message) {
         let known = |down: &Down| self.long.iter().rev().find(|it| it.0 == *down).map(|it| it.1);
         let (len, began) = match message {
@@ -172,11 +176,12 @@ impl World {
                 return self.close(index, end);
             }
             match (message, child.filter(|_| end == End::Child)) {
-                (Message::Up(up), _) => self.read_child(parent, host, Some(up), true),
+                (Message::Up(up), _) => self.read_child(parent, host, ChildEvent::Read(vec![up])),
                 (Message::Closed, None) => {
                     self.network.children.remove(&(parent, host));
                     self.network.links[index].is_open[end as usize] = false;
-                    self.read_child(parent, host, None, !is_adopted);
+                    let lost = ChildEvent::Lost { cause: String::new(), may_pass: !is_adopted };
+                    self.read_child(parent, host, lost);
                 }
                 (Message::Down(Down::Adopt(adoption)), Some(node)) => {
                     self.network.links[index].is_adopted = true;
@@ -191,21 +196,16 @@ impl World {
         }
     }
 
-    fn read_child(&mut self, parent: Actor, host: HostId, up: Option<Up>, may_pass: bool) {
-        let (now, cause) = (self.now, String::new);
-        match (parent, up) {
-            (Actor::Relay(node), Some(up)) => self.nodes[node].relay.handle_up(now, host, up),
-            (Actor::Relay(node), None) => {
-                self.nodes[node].relay.handle_link_loss(host, cause(), may_pass)
-            }
-            (Actor::Leader(at), Some(up)) => self.leaders[at].root.handle_up(now, host, up),
-            (Actor::Leader(at), None) => {
-                self.leaders[at].root.handle_link_loss(now, host, cause(), may_pass)
-            }
-        }
+    fn read_child(&mut self, parent: Actor, host: HostId, event: ChildEvent) {
         match parent {
-            Actor::Relay(node) => self.follow_relay(node),
-            Actor::Leader(leader) => self.follow_leader(leader),
+            Actor::Relay(node) => {
+                self.nodes[node].relay.handle_child(self.now, host, event);
+                self.follow_relay(node);
+            }
+            Actor::Leader(leader) => {
+                self.leaders[leader].root.handle_child(self.now, host, event);
+                self.follow_leader(leader);
+            }
         }
     }
 }

@@ -151,9 +151,11 @@ pub struct TreeCost {
     pub launch_bytes: u64,
     /// The same from the loss of ten hosts that have children until the ranks run again, with heartbeats.
     pub failure_bytes: u64,
+    /// The same from then until the ranks have finalized and every process has ended.
+    pub ending_bytes: u64,
 }
 
-/// Starts a rank on each of `hosts` but ten, which are spares, and then crashes the first ten.
+/// Starts a rank on each of `hosts` but ten, which are spares, crashes the first ten, and has the job finish.
 pub fn measure_tree(hosts: usize) -> Result<TreeCost, TreeFailure> {
     const LOST: usize = 10;
     let mut world = World::new(0, hosts, FANOUT, hosts);
@@ -167,7 +169,7 @@ pub fn measure_tree(hosts: usize) -> Result<TreeCost, TreeFailure> {
                 None => world.violate("the ranks do not start".into()),
             }
         }
-        world.network.bytes.iter().sum::<u64>() / hosts as u64
+        world.network.mean_bytes()
     };
     let launch_bytes = bytes_until_running(&mut world, 0);
     world.run(world.now + SECOND);
@@ -175,7 +177,15 @@ pub fn measure_tree(hosts: usize) -> Result<TreeCost, TreeFailure> {
         world.inject(Fault::Crash { target: Target::Host(host), is_silent: true })
     });
     let failure_bytes = bytes_until_running(&mut world, (hosts - LOST) as u64);
-    let cost = TreeCost { links: world.network.most_links, launch_bytes, failure_bytes };
+    world.run(world.now + SECOND);
+    world.network.bytes = vec![0; hosts];
+    world.finish_work(world.latest.0.start, world.latest_term);
+    world.run(TIME_LIMIT);
+    if world.statuses != [0] {
+        world.violate(format!("the job's statuses are {:?}", world.statuses));
+    }
+    let (links, ending_bytes) = (world.network.most_links, world.network.mean_bytes());
+    let cost = TreeCost { links, launch_bytes, failure_bytes, ending_bytes };
     world.violation.map(TreeFailure).map_or(Ok(cost), Err)
 }
 

@@ -309,15 +309,19 @@ impl Generation {
         self.abandon(cx, world);
     }
 
-    /// A process is dead or dying: every node is to tell its ranks.
+    /// A process is dead or dying: every node is to tell the ranks that need to know.
     pub fn handle_end(&mut self, cx: &mut Context, id: ProcId) {
         let Some(process) = self.table.get_mut(id) else { return };
         let was_running = process.is_running();
         if !process.end(cx.now) {
             return;
         }
-        if cx.config.settings.announces_end(process.has_finalized()) {
-            cx.nodes.announce(id);
+        // A lone daemon has told its ranks already.
+        if cx.config.settings.announces_end(process.has_finalized()) && cx.config.hosts.len() > 1 {
+            match process.has_finalized() || self.stopped.is_some() {
+                true => cx.nodes.announcements.add_end(cx.now, id),
+                false => cx.nodes.announcements.add_death(id),
+            }
         }
         if let Some(hosted) = self.hosted.as_mut().filter(|_| was_running) {
             hosted.note_end(cx, process);

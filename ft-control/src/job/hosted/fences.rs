@@ -84,7 +84,7 @@ impl Fences {
                 self.completed += 1;
                 Reply::Fenced { data: parts().flatten().copied().collect(), serial: self.completed }
             };
-            open.entered.values().for_each(|(caller, _)| caller.reply(cx, reply.clone()));
+            Caller::reply_to_all(cx, open.entered.values().map(|(caller, _)| *caller), reply);
         }
     }
 }

@@ -4,6 +4,7 @@ mod fences;
 mod names;
 mod vacancies;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use crate::event::Label;
 use crate::mode::Mpi;
 use crate::pmi::{Call, MAX_WORLDS, Refusal, Reply, Request, Spawn, SpawnDetails, World};
 use crate::protocol::Order;
+use crate::tree::FANOUT;
 
 /// Where a reply goes.
 #[derive(Clone, Copy)]
@@ -33,6 +35,16 @@ pub struct Caller {
 impl Caller {
     pub fn reply(self, cx: &mut Context, reply: Reply) {
         cx.nodes.send(self.host, Order::Reply(self.call, reply));
+    }
+
+    /// A broadcast goes to every host of a tree, so a few among many get a reply each.
+    fn reply_to_all(cx: &mut Context, callers: impl ExactSizeIterator<Item = Self>, reply: Reply) {
+        if callers.len() <= FANOUT.min(cx.config.hosts.len() / 2) {
+            return callers.for_each(|caller| caller.reply(cx, reply.clone()));
+        }
+        let mut calls = BTreeMap::<Call, RangeSet>::new();
+        callers.for_each(|it| _ = calls.entry(it.call).or_default().insert(it.host as u64));
+        cx.nodes.broadcast(Order::Replies(calls, reply));
     }
 }
 

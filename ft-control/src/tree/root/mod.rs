@@ -10,7 +10,7 @@ use ulfm_core::RangeSet;
 use ulfm_core::id::HostId;
 
 use self::office::Office;
-use super::branch::{Branch, LinkAction};
+use super::branch::{Branch, ChildEvent, LinkAction};
 use super::log::Log;
 use super::messages::{
     Adoption, Body, Entry, Hello, Item, Loss, News, Reach, Routed, Snapshot, Term, Up,
@@ -34,6 +34,8 @@ pub enum RootEvent {
     Lost(HostId, LossCause),
     /// No rank runs on this evicted host any more.
     Fenced(HostId),
+    /// A host's relay says that its daemon and its ranks have ended. So it is both lost and fenced.
+    Gone(HostId, LossCause),
     /// A candidate has become the leader, with this latest snapshot. No rank of an earlier term runs. It is a
     /// candidate's first event, and each host's arrival or loss follows.
     Elected(Snapshot),
@@ -293,33 +295,26 @@ impl Root {
             || (!self.is_paused() && self.deposed_at.is_some_and(|at| now >= at))
     }
 
-    /// Some bytes have come from a child, though maybe not a whole message.
-    pub fn note_heard(&mut self, now: Duration, child: HostId) {
-        self.branch.note_heard(now, child);
+    /// This has happened on the link to a child.
+    pub fn handle_child(&mut self, now: Duration, child: HostId, event: ChildEvent) {
+        match event {
+            ChildEvent::Read(messages) => {
+                self.branch.note_heard(now, child);
+                messages.into_iter().for_each(|up| self.handle_up(now, child, up));
+            }
+            ChildEvent::Lost { cause, may_pass } => {
+                let loss = self.branch.handle_link_loss(child, cause, may_pass && !self.is_ending);
+                loss.iter().for_each(|loss| self.handle_loss(now, loss));
+            }
+        }
     }
 
-    /// A child has sent this.
-    pub fn handle_up(&mut self, now: Duration, child: HostId, up: Up) {
+    fn handle_up(&mut self, now: Duration, child: HostId, up: Up) {
         if self.check_office(now) {
             match self.branch.handle_up(now, child, up, self.granted) {
                 Some(item) => self.take(now, &item),
                 None => self.count(now),
             }
-        }
-    }
-
-    /// The link to a child has ended, or could not be made. That `may_pass` if a connection has failed, or
-    /// ssh has before the relay spoke.
-    pub fn handle_link_loss(
-        &mut self,
-        now: Duration,
-        child: HostId,
-        cause: String,
-        may_pass: bool,
-    ) {
-        if let Some(loss) = self.branch.handle_link_loss(child, cause, may_pass && !self.is_ending)
-        {
-            self.handle_loss(now, &loss);
         }
     }
 
@@ -377,8 +372,7 @@ impl Root {
             News::Gone(cause) => {
                 self.evict(now, *host);
                 self.retired += 1;
-                self.events
-                    .extend([RootEvent::Lost(*host, cause.clone()), RootEvent::Fenced(*host)]);
+                self.events.push_back(RootEvent::Gone(*host, cause.clone()));
             }
         }
     }

@@ -9,10 +9,11 @@ use std::time::Duration;
 use bytes::BytesMut;
 use rustix::process::Rlimit;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use ulfm_control::event::Cause;
 use ulfm_control::protocol::Key;
-use ulfm_control::tree::{Down, LinkAction, Reach, Times, Up};
+use ulfm_control::tree::{ChildEvent, Down, LinkAction, Reach, Times, Up};
 use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
 
@@ -45,15 +46,6 @@ impl Boot {
     }
 }
 
-pub enum ChildEvent {
-    Read(Vec<Up>),
-    /// See [`Root::handle_link_loss`](ulfm_control::tree::Root::handle_link_loss).
-    Lost {
-        cause: String,
-        may_pass: bool,
-    },
-}
-
 pub struct Children {
     boot: Boot,
     /// The user's limit on open files.
@@ -62,7 +54,7 @@ pub struct Children {
     links: HashMap<HostId, (Link<Down>, bool)>,
     hosts: HashMap<LinkId, HostId>,
     /// None is ended before the job is, since the relays that it has started may live on.
-    processes: Vec<Arc<Child>>,
+    processes: Arc<Mutex<Vec<Arc<Child>>>>,
     sender: LinkEvents<Up>,
     events: UnboundedReceiver<(LinkId, LinkEvent<Up>)>,
 }
@@ -100,19 +92,23 @@ impl Children {
     }
 
     fn start(&mut self, host: &HostEntry) -> Link<Down> {
-        self.processes.retain(|child| Arc::strong_count(child) > 1 || !child.reap());
         let (mut command, is_remote) = self.boot.method.relay(host);
         let program = format!("`{}`", command.get_program().display());
-        let started = Child::start(&mut command, is_remote, self.file_limit)
-            .and_then(|(child, input, output)| {
-                Ok((Arc::new(child), Stream::over_pipes(output, input)?))
-            })
-            .map_err(|cause| io::Error::other(format!("cannot run {program}: {cause}")));
-        self.processes.extend(started.iter().map(|it| it.0.clone()));
-        let (boot, title) =
-            (self.boot.frame(), if is_remote { program } else { "its relay".into() });
+        let title = if is_remote { program.clone() } else { "its relay".into() };
+        let (boot, processes, file_limit) =
+            (self.boot.frame(), self.processes.clone(), self.file_limit);
         let greeted = async move {
-            let (child, mut stream) = started?;
+            // A start blocks this thread, for long on a busy machine. So heartbeats get a turn before each.
+            let mut processes = processes.lock().await;
+            tokio::task::yield_now().await;
+            processes.retain(|child| Arc::strong_count(child) > 1 || !child.reap());
+            let (child, input, output) = Child::start(&mut command, is_remote, file_limit)
+                .map_err(|cause| io::Error::other(format!("cannot run {program}: {cause}")))?;
+            let child = Arc::new(child);
+            processes.push(child.clone());
+            // The command holds the child's ends of the pipes.
+            drop((processes, command));
+            let mut stream = Stream::over_pipes(output, input)?;
             let has_greeted = tokio::select! {
                 biased;
                 greeting = stream.read(|bytes| take_greeting(bytes).map_err(io::Error::other)) => greeting?.is_some(),
@@ -172,8 +168,9 @@ impl Children {
     /// Closes the links, and gives the processes once they have had time to exit.
     pub async fn finish(self) -> Vec<Arc<Child>> {
         drop(self.links);
-        wait_for_exits(&self.processes, EXIT_TIME).await;
-        self.processes
+        let processes = std::mem::take(&mut *self.processes.lock().await);
+        wait_for_exits(&processes, EXIT_TIME).await;
+        processes
     }
 }
 

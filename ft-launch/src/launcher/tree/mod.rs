@@ -16,12 +16,12 @@ use ulfm_control::compact;
 use ulfm_control::event::LossCause;
 use ulfm_control::job::Transmit;
 use ulfm_control::protocol::{Address, Machine, Report};
-use ulfm_control::tree::{FANOUT, Hello, Plan, Reach, Root, RootEvent, Snapshot, Term};
+use ulfm_control::tree::{ChildEvent, FANOUT, Hello, Plan, Reach, Root, RootEvent, Snapshot, Term};
 use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
 
 pub use self::children::Boot;
-use self::children::{ChildEvent, Children, wait_for_exits};
+use self::children::{Children, wait_for_exits};
 pub use self::relay::{RELAY_SUBCOMMAND, run_relay};
 use self::steps::Steps;
 use super::child::{Child, raise_file_limit};
@@ -62,7 +62,8 @@ pub struct Tree {
     arrivals: Option<Arrivals>,
     events: VecDeque<(HostId, NodeEvent)>,
     elected: Option<Snapshot>,
-    fencing_time: Duration,
+    /// `None` with no leases.
+    fencing_time: Option<Duration>,
     /// The hosts whose daemons are ready, and those of them that have yet to stop their ranks.
     ready: BTreeSet<HostId>,
     suspending: BTreeSet<HostId>,
@@ -161,7 +162,7 @@ impl Tree {
     ) -> Self {
         let mut tree = Self {
             root: Root::new(now(), Plan { times: boot.times, fanout: FANOUT, hosts, candidacy }),
-            fencing_time: boot.times.fencing(),
+            fencing_time: boot.times.has_leases().then(|| boot.times.fencing()),
             children: Children::new(boot, file_limit),
             relays,
             arrivals: None,
@@ -222,24 +223,13 @@ impl Tree {
     }
 
     fn handle_child(&mut self, (host, event): (HostId, ChildEvent)) {
-        let now = now();
-        match event {
-            ChildEvent::Read(messages) => {
-                self.root.note_heard(now, host);
-                messages.into_iter().for_each(|up| self.root.handle_up(now, host, up));
-            }
-            ChildEvent::Lost { cause, may_pass } => {
-                self.root.handle_link_loss(now, host, cause, may_pass)
-            }
-        }
+        self.root.handle_child(now(), host, event);
         // A relay that has arrived must not be started again.
         self.collect();
     }
 
     fn collect(&mut self) {
-        let mut events =
-            Vec::from_iter(std::iter::from_fn(|| self.root.poll_event())).into_iter().peekable();
-        while let Some(event) = events.next() {
+        while let Some(event) = self.root.poll_event() {
             match event {
                 RootEvent::Arrived(host, hello) => {
                     let machine = hello.machine.clone();
@@ -255,17 +245,16 @@ impl Tree {
                     self.events.push_back((host, NodeEvent::Report(report)));
                 }
                 RootEvent::Lost(host, cause) => {
-                    self.ready.remove(&host);
-                    self.suspending.remove(&host);
-                    let is_silent = events.peek() != Some(&RootEvent::Fenced(host));
-                    self.has_silent_host |= is_silent;
-                    self.relays.launchers_host.take_if(|it| *it == host && !is_silent);
-                    let lost = if is_silent {
-                        NodeEvent::CutOff(cause, self.fencing_time)
-                    } else {
-                        NodeEvent::Lost(cause)
-                    };
-                    self.events.push_back((host, lost));
+                    self.has_silent_host = true;
+                    match self.fencing_time {
+                        Some(time) => self.note_loss(host, NodeEvent::CutOff(cause, time)),
+                        None => self.note_loss(host, NodeEvent::Lost(cause)),
+                    }
+                }
+                RootEvent::Gone(host, cause) => {
+                    self.relays.launchers_host.take_if(|it| *it == host);
+                    self.note_loss(host, NodeEvent::Lost(cause));
+                    self.events.push_back((host, NodeEvent::Fenced));
                 }
                 RootEvent::Fenced(host) => self.events.push_back((host, NodeEvent::Fenced)),
                 RootEvent::Elected(snapshot) => self.elected = Some(snapshot),
@@ -273,6 +262,12 @@ impl Tree {
                 RootEvent::Deposed => {}
             }
         }
+    }
+
+    fn note_loss(&mut self, host: HostId, event: NodeEvent) {
+        self.ready.remove(&host);
+        self.suspending.remove(&host);
+        self.events.push_back((host, event));
     }
 
     fn note_arrival(&mut self, host: HostId, hello: Hello) {

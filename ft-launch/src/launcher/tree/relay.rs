@@ -19,7 +19,7 @@ use ulfm_control::protocol::MAX_LINK_BYTES;
 use ulfm_control::tree::{Down, Hello, Relay, RelayAction, Snapshot, Term, Up};
 use ulfm_respawn::hostlist::HostEntry;
 
-use super::children::{Boot, ChildEvent, Children};
+use super::children::{Boot, Children};
 use super::link::{Link, LinkEvent, LinkEvents, LinkId, Stream};
 use super::{alarm_at, now};
 use crate::clock::within;
@@ -56,7 +56,7 @@ async fn serve(host: Option<String>) -> io::Result<()> {
     let catch = |number| signal(SignalKind::from_raw(number));
     let _ignored = [catch(libc::SIGHUP)?, catch(libc::SIGUSR1)?, catch(libc::SIGUSR2)?];
     let (mut terminated, mut interrupted) = (catch(libc::SIGTERM)?, catch(libc::SIGINT)?);
-    let (mut pausing, mut continued) = (catch(libc::SIGTSTP)?, catch(libc::SIGCONT)?);
+    let mut pausing = signals::Pausing::catch()?;
     signals::unblock_all();
     let Some(mut member) = Member::start(host).await? else { return Ok(()) };
     let cause = loop {
@@ -65,7 +65,7 @@ async fn serve(host: Option<String>) -> io::Result<()> {
         }
         let Member { relay, children, daemon, listener, from_above, .. } = &mut member;
         tokio::select! {
-            (host, event) = children.next() => member.handle_child(host, event),
+            (host, event) = children.next() => relay.handle_child(now(), host, event),
             Some((id, event)) = from_above.recv() => member.handle_above(id, event),
             () = daemon.work() => member.handle_daemon(),
             accepted = listener.accept() => match accepted {
@@ -75,14 +75,7 @@ async fn serve(host: Option<String>) -> io::Result<()> {
             () = alarm_at(relay.next_timeout()) => relay.handle_timeout(now()),
             _ = terminated.recv() => daemon.pass_on_sigterm(),
             _ = interrupted.recv() => break Some("it got SIGINT".into()),
-            // If both are waiting, SIGCONT is taken to be the later.
-            is_pausing = async {
-                tokio::select! {
-                    biased;
-                    _ = pausing.recv() => true,
-                    _ = continued.recv() => false,
-                }
-            } => relay.handle_pausing(now(), is_pausing),
+            is_pausing = pausing.next() => relay.handle_pausing(now(), is_pausing),
         }
     };
     member.finish().await;
@@ -187,19 +180,6 @@ impl Member {
             }
         }
         None
-    }
-
-    fn handle_child(&mut self, host: usize, event: ChildEvent) {
-        let now = now();
-        match event {
-            ChildEvent::Read(messages) => {
-                self.relay.note_heard(now, host);
-                messages.into_iter().for_each(|up| self.relay.handle_up(now, host, up));
-            }
-            ChildEvent::Lost { cause, may_pass } => {
-                self.relay.handle_link_loss(host, cause, may_pass)
-            }
-        }
     }
 
     fn handle_above(&mut self, id: LinkId, event: LinkEvent<Down>) {
