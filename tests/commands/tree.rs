@@ -72,3 +72,11 @@ fn a_stand_in_does_not_give_another_jobs_status() {
     let job = ulfm(["stand-in", "other", "record", "request"]).current_dir(&folder).run();
     job.assert_status(1).assert_says("has begun no record");
 }
+
+#[test]
+fn a_login_outlives_the_time_in_which_an_idle_thread_would_end() {
+    let rsh = Mock::rsh("");
+    let job =
+        ulfm(["run", "--rsh", &rsh.path(), "--host", "a,b,c", "--takeover", "on", "sleep", "11"]);
+    assert!(job.run().assert_status(0).lost_nodes().is_empty());
+}

@@ -9,13 +9,14 @@ use ulfm_core::RangeSet;
 use ulfm_core::id::ProcId;
 
 use super::processes::Process;
+use crate::liveness::rank_beat_interval;
 use crate::protocol::Order;
 
-const HOLD_TIME: Duration = Duration::from_millis(50);
+const MAX_HOLD_TIME: Duration = Duration::from_millis(50);
 
 /// Each process is in it at most once for its end, and once for its departure.
-#[derive(Default)]
 pub struct Announcements {
+    hold_time: Duration,
     /// The deaths, each behind the ends that came before it.
     urgent: Vec<ProcId>,
     ended: RangeSet,
@@ -25,19 +26,25 @@ pub struct Announcements {
 }
 
 impl Announcements {
+    /// A side runtime reports a link that has been broken for one heartbeat, so a departure must come well before.
+    pub fn new(heartbeat_timeout: Option<Duration>) -> Self {
+        let hold_time = MAX_HOLD_TIME.min(rank_beat_interval(heartbeat_timeout) / 4);
+        Self { hold_time, urgent: Vec::new(), ended: RangeSet::new(), departed: None, due: None }
+    }
+
     pub fn add_death(&mut self, id: ProcId) {
         self.urgent.extend(std::mem::take(&mut self.ended).iter().map(ProcId).chain([id]));
     }
 
     pub fn add_end(&mut self, now: Duration, id: ProcId) {
         self.ended.insert(id.0);
-        self.due.get_or_insert(now + HOLD_TIME);
+        self.due.get_or_insert(now + self.hold_time);
     }
 
     pub fn add_departures(&mut self, now: Duration, ids: &[ProcId]) {
         let departed = self.departed.get_or_insert_default();
         ids.iter().for_each(|id| _ = departed.insert(id.0));
-        self.due.get_or_insert(now + HOLD_TIME);
+        self.due.get_or_insert(now + self.hold_time);
     }
 
     pub fn is_urgent(&self) -> bool {
@@ -60,9 +67,11 @@ impl Announcements {
     }
 
     pub fn take(&mut self) -> impl Iterator<Item = Order> + use<> {
-        let Self { mut urgent, ended, departed, .. } = std::mem::take(self);
-        urgent.extend(ended.iter().map(ProcId));
-        let departed = departed.map(|ids| Order::Departed(ids.iter().map(ProcId).collect()));
-        (!urgent.is_empty()).then_some(Order::Ended(urgent)).into_iter().chain(departed)
+        self.due = None;
+        let mut ended = std::mem::take(&mut self.urgent);
+        ended.extend(std::mem::take(&mut self.ended).iter().map(ProcId));
+        let departed =
+            self.departed.take().map(|ids| Order::Departed(ids.iter().map(ProcId).collect()));
+        (!ended.is_empty()).then_some(Order::Ended(ended)).into_iter().chain(departed)
     }
 }

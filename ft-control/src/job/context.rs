@@ -11,6 +11,7 @@ use ulfm_respawn::hostlist::HostEntry;
 use ulfm_respawn::placement::MapBy;
 use ulfm_respawn::plan::RepairHistory;
 
+use super::announcements::Announcements;
 use super::membership::Membership;
 use super::stdin::StdinRoute;
 use super::watch::WatchConfig;
@@ -90,7 +91,8 @@ impl Context {
             alive: true,
         };
         config.settings.hosts = config.hosts.iter().map(host).collect();
-        let nodes = Membership::new(config.settings.hosts.clone());
+        let announcements = Announcements::new(config.settings.heartbeat_timeout);
+        let nodes = Membership::new(config.settings.hosts.clone(), announcements);
         Self {
             stdin: StdinRoute::new(config.settings.may_restart() || config.settings.takeover),
             config,

@@ -38,14 +38,14 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn new(hosts: Arc<[Host]>) -> Self {
+    pub fn new(hosts: Arc<[Host]>, announcements: Announcements) -> Self {
         Self {
             by_name: hosts.iter().map(|host| host.name.to_lowercase()).zip(0..).collect(),
             by_machine_name: HashMap::new(),
             is_configured: vec![false; hosts.len()],
             hosts,
             evictions: 0,
-            announcements: Announcements::default(),
+            announcements,
             transmits: VecDeque::new(),
         }
     }

@@ -192,11 +192,12 @@ fn a_death_is_told_at_once_and_overtakes_no_end() {
 }
 
 #[test]
-fn departures_are_told_together() {
-    let mut job = Harness::of_many_hosts(Settings::default());
+fn departures_are_told_together_and_before_a_link_counts_as_broken() {
+    let heartbeat_timeout = Some(Duration::from_millis(160));
+    let mut job = Harness::of_many_hosts(Settings { heartbeat_timeout, ..Settings::default() });
     for id in [3, 1, 2] {
         job.report_from(id as HostId, Report::Departed(vec![ProcId(id)]));
     }
-    job.advance_to(job.next_timeout().unwrap().as_millis() as u64);
+    job.advance_to(10);
     assert_eq!(job.take_orders_for(0), [Order::Departed([1, 2, 3].map(ProcId).into())]);
 }

@@ -133,6 +133,19 @@ impl Child {
     }
 }
 
+/// Runs the event loop of a process that has such children.
+pub fn block_on<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    // A login ends with the thread that has started it, so no idle thread may end.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_keep_alive(Duration::MAX)
+        .build()?;
+    let result = runtime.block_on(work);
+    // A name may still be being looked up.
+    runtime.shutdown_background();
+    result
+}
+
 /// Lets this process open as many files as it may, and gives the user's own limit.
 pub fn raise_file_limit() -> Rlimit {
     let limit = process::getrlimit(Resource::Nofile);

@@ -19,6 +19,7 @@ use ulfm_respawn::hostlist::HostEntry;
 use ulfm_runtime::segment::{MAX_PROCESSES, MAX_SERIALS};
 
 use super::checkpoint_dir::{CheckpointDir, start_upkeep};
+use super::child::block_on;
 use super::console::{Console, ConsoleOptions};
 use super::daemon_set::{DaemonSet, Timeouts};
 use super::daemons::Daemons;
@@ -88,15 +89,11 @@ fn try_launch(mut spec: JobSpec) -> Result<Outcome, String> {
     let run = || {
         let warnings = choice.warnings.clone();
         let config = job_config(&spec, command, other_programs, &method, choice)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(async {
+        block_on(async {
             let launcher =
                 assemble(place, &spec, config, method, &warnings, checkpoint_dir).await?;
             Ok(launcher.run().await)
-        });
-        // A name may still be being looked up.
-        runtime.shutdown_background();
-        outcome
+        })
     };
     run().map_err(not_started)
 }

@@ -19,6 +19,7 @@ use ulfm_control::verdict::Verdict;
 use ulfm_core::codec;
 
 use super::checkpoint_dir::{CheckpointDir, start_upkeep};
+use super::child::block_on;
 use super::console::{Console, ConsoleOptions};
 use super::daemons::Daemons;
 use super::journal::Journal;
@@ -97,10 +98,7 @@ pub fn run_successor() -> io::Result<()> {
     let candidacy =
         take_message::<(Term, Snapshot)>(&mut BytesMut::from(&bytes[..]), MAX_LINK_BYTES)?;
     let (term, snapshot) = candidacy.ok_or(io::ErrorKind::UnexpectedEof)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(succeed(term, snapshot));
-    runtime.shutdown_background();
-    result
+    block_on(succeed(term, snapshot))
 }
 
 async fn succeed(term: Term, snapshot: Snapshot) -> io::Result<()> {

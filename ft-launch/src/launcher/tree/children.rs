@@ -98,16 +98,18 @@ impl Children {
         let (boot, processes, file_limit) =
             (self.boot.frame(), self.processes.clone(), self.file_limit);
         let greeted = async move {
-            // A start blocks this thread, for long on a busy machine. So heartbeats get a turn before each.
-            let mut processes = processes.lock().await;
-            tokio::task::yield_now().await;
-            processes.retain(|child| Arc::strong_count(child) > 1 || !child.reap());
-            let (child, input, output) = Child::start(&mut command, is_remote, file_limit)
+            // A start can block for longer than a host may be silent, so another thread waits for it.
+            let mut processes = processes.lock_owned().await;
+            let start = tokio::task::spawn_blocking(move || {
+                processes.retain(|child| Arc::strong_count(child) > 1 || !child.reap());
+                let (child, input, output) = Child::start(&mut command, is_remote, file_limit)?;
+                let child = Arc::new(child);
+                processes.push(child.clone());
+                io::Result::Ok((child, input, output))
+            });
+            let (child, input, output) = start
+                .await?
                 .map_err(|cause| io::Error::other(format!("cannot run {program}: {cause}")))?;
-            let child = Arc::new(child);
-            processes.push(child.clone());
-            // The command holds the child's ends of the pipes.
-            drop((processes, command));
             let mut stream = Stream::over_pipes(output, input)?;
             let has_greeted = tokio::select! {
                 biased;

@@ -25,7 +25,7 @@ use super::{alarm_at, now};
 use crate::clock::within;
 use crate::daemon::listen_for_relay;
 use crate::greeting::{greeting, this_machine};
-use crate::launcher::child::Child;
+use crate::launcher::child::{Child, block_on};
 use crate::launcher::daemon_set::{DaemonSet, Timeouts};
 use crate::launcher::node::NodeEvent;
 use crate::launcher::takeover::SUCCESSOR_SUBCOMMAND;
@@ -45,11 +45,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(10);
 pub fn run_relay(host: Option<String>) -> io::Result<()> {
     // It outlives whatever has started it.
     rustix::process::set_parent_process_death_signal(None)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(host));
-    // A name may still be being looked up.
-    runtime.shutdown_background();
-    result
+    block_on(serve(host))
 }
 
 async fn serve(host: Option<String>) -> io::Result<()> {
