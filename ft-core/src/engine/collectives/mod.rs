@@ -28,7 +28,7 @@ use crate::error::Result;
 /// n log n messages cost more than going up a tree and down again.
 const DOUBLING_LIMIT: usize = 4;
 /// Up to this many ranks on one host, each talks to all in a long allreduce, which takes two steps.
-const SHARES_LIMIT: usize = 32;
+const SHARES_LIMIT: usize = 64;
 /// From this length, any other allreduce goes by recursive halving.
 const HALVING_BYTES: usize = 64 << 10;
 /// How many peers an all-to-all receives from at once.
