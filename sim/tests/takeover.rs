@@ -22,6 +22,11 @@ fn a_host_whose_parent_is_started_again_has_only_one_relay_in_the_tree() {
 }
 
 #[test]
+fn rival_candidates_cost_no_healthy_host() {
+    check_takeover(1587).unwrap();
+}
+
+#[test]
 fn a_tree_of_10000_hosts_has_few_links_and_its_bytes_grow_as_its_depth() {
     let [small, large] = [100, 10_000].map(|hosts| measure_tree(hosts).unwrap());
     println!("{small:?}\n{large:?}");

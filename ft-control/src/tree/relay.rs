@@ -79,6 +79,8 @@ pub struct Relay {
     /// Until then it follows no other leader.
     promised: Duration,
     stands_at: Duration,
+    /// The term of its own candidate, which it takes only if no rival has come first.
+    standing: Option<Term>,
     /// The highest number of a term that it has seen or stood for.
     highest: u32,
     snapshot: Option<Snapshot>,
@@ -109,6 +111,7 @@ impl Relay {
             gives_up_at: now + times.first_adoption(),
             promised: Duration::ZERO,
             stands_at: Duration::ZERO,
+            standing: None,
             highest: 0,
             snapshot: None,
             is_suspended: false,
@@ -130,7 +133,12 @@ impl Relay {
             {
                 false
             }
-            Some(_) if is_new_term => self.phase == Phase::Leaderless && now >= self.promised,
+            Some(_) if is_new_term => {
+                let is_rival = adoption.term.host.0 != adoption.host;
+                (is_rival || self.standing == Some(adoption.term))
+                    && self.phase == Phase::Leaderless
+                    && now >= self.promised
+            }
             Some(_) => true,
         };
         if !is_allowed || self.has_retired(now) {
@@ -140,7 +148,7 @@ impl Relay {
         self.actions.push_back(RelayAction::SendUp(Up::Adopted));
         if is_new_term {
             self.branch.drop_all();
-            (self.applied, self.round, self.sent, self.held) = Default::default();
+            (self.applied, self.round, self.sent, self.held, self.standing) = Default::default();
             let later = self.snapshot.clone().filter(|own| Some(own.version) > adoption.snapshot);
             self.send(News::Hello(self.hello.clone(), later));
         }
@@ -266,6 +274,7 @@ impl Relay {
             self.highest += 1;
             let term = Term { number: self.highest, host: Reverse(adoption.host) };
             self.actions.push_back(RelayAction::Stand(term, snapshot.clone()));
+            self.standing = Some(term);
             self.postpone_standing(now + self.times.candidacy());
         }
         self.exit_if_ended();

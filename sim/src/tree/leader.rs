@@ -59,7 +59,10 @@ impl World {
     ) {
         let root =
             Root::new(self.now, Plan { times: self.times, fanout: self.fanout, hosts, candidacy });
-        let (runs_at, numbers) = (Some(self.now), vec![(0, 0); self.hosts]);
+        // A candidate's process takes time to start.
+        let delay = if job.is_some() { 0 } else { self.random.scaled(1500) };
+        let runs_at = Some(self.now + Duration::from_millis(delay));
+        let numbers = vec![(0, 0); self.hosts];
         self.at(self.now, Event::Timeout(Actor::Leader(self.leaders.len())));
         self.leaders.push(Leader {
             place,
@@ -76,6 +79,12 @@ impl World {
     /// The one that leads now, or else the last.
     pub(super) fn current_leader(&self) -> usize {
         self.leaders.iter().rposition(|it| it.job.is_some()).unwrap_or(0)
+    }
+
+    /// A host that the last leader has lost, though it has not crashed.
+    pub(super) fn needless_loss(&self) -> Option<HostId> {
+        let hosts = self.leaders[self.current_leader()].job.as_ref()?.hosts();
+        (0..self.hosts).find(|&host| !hosts[host].alive && !self.is_crashed[host])
     }
 
     pub(super) fn end_leader(&mut self, leader: usize) {

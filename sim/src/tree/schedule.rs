@@ -104,6 +104,8 @@ pub fn check_takeover(seed: u64) -> Result<BTreeSet<&'static str>, TreeFailure> 
             "a majority has not finished the job, whose statuses are {:?}",
             world.statuses
         ));
+    } else if let Some(host) = world.needless_loss().filter(|_| must_finish) {
+        world.violate(format!("a healthy host is lost: {host}"));
     } else if world.statuses.contains(&0) && world.current_leader() > 0 {
         world.paths.insert("the job finishes after a takeover");
     }

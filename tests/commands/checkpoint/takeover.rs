@@ -67,14 +67,17 @@ fn wait_for(job: &Running) -> Finished {
     job.ulfm(["wait", "last"]).deadline(DEADLINE).run()
 }
 
-#[track_caller]
-fn assert_survived(job: &Finished, folder: &TempDir, takeovers: usize) {
-    let record = job.record();
-    let errors = record
+fn successors_errors(job: &Finished) -> String {
+    job.record()
         .leaders
         .last()
         .and_then(|it| fs::read_to_string(&it.errors).ok())
-        .unwrap_or_default();
+        .unwrap_or_default()
+}
+
+#[track_caller]
+fn assert_survived(job: &Finished, folder: &TempDir, takeovers: usize) {
+    let (record, errors) = (job.record(), successors_errors(job));
     assert_eq!(record.end.as_ref().map(|it| it.reason), Some(Reason::Finished), "{job}{errors}");
     assert_eq!(fs::read_to_string(folder.path().join("out")).unwrap(), *EXPECTED, "{job}{errors}");
     assert_eq!(record.leaders.len(), takeovers, "{job}{errors}");
@@ -318,7 +321,7 @@ fn survives_on_a_cluster(via: Via, faults: &[&str], mpi: Option<Mpi>) {
         drop(cluster);
         let job = job.wait_for_all();
         assert_survived(&job, &folder, faults.len());
-        assert_eq!(job.lost_nodes(), lost, "{job}");
+        assert_eq!(job.lost_nodes(), lost, "{job}{}", successors_errors(&job));
     }
 }
 

@@ -152,8 +152,11 @@ impl Root {
             is_ending: false,
             next_tick: now,
         };
-        let mut order = Vec::new();
-        for (host, reach) in hosts.into_iter().enumerate() {
+        // A candidate's own host comes first, and the others wait until it has joined.
+        let is_own = |host| term.is_none_or(|term| term.host.0 == host);
+        let (mut order, mut hosts) = (Vec::new(), Vec::from_iter(hosts.into_iter().enumerate()));
+        hosts.sort_by_key(|&(host, _)| !is_own(host));
+        for (host, reach) in hosts {
             match reach {
                 Ok(reach) => (root.members[host].reach, root.live) = (Some(reach), root.live + 1),
                 Err(cause) => {
@@ -163,7 +166,9 @@ impl Root {
                 }
             }
             root.place(host, root.shape.planned_parent(&order));
-            root.order_adoption(now, host);
+            if is_own(host) {
+                root.order_adoption(now, host);
+            }
             order.push(host);
         }
         root
@@ -364,6 +369,9 @@ impl Root {
                     self.snapshot.clone_from(later);
                 }
                 self.events.push_back(RootEvent::Arrived(*host, hello.clone()));
+                if self.is_candidate_of(*host) {
+                    self.canvass(now);
+                }
             }
             News::Report(report) => self.events.push_back(RootEvent::Report(*host, report.clone())),
             News::Pausing(true) => self.pausing.extend((!self.is_ending).then_some(*host)),
@@ -382,6 +390,8 @@ impl Root {
         let member = &self.members[*host];
         if member.reach.is_none() || member.epoch != *epoch || self.is_ending {
             return;
+        } else if self.is_candidate_of(*host) {
+            return self.deposed_at = Some(now);
         }
         // At some sites only the launcher's machine can log in to the hosts.
         let is_refused =

@@ -3,14 +3,17 @@
 
 use std::time::Duration;
 
+use ulfm_core::id::HostId;
+
 use super::{Dropped, Root, RootEvent};
 use crate::tree::messages::Body;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Office {
-    /// It is finding a majority. Hosts promise it nothing yet, so rival candidates cannot block each other.
+    /// It waits until every host has joined or is lost. Hosts promise it nothing yet, so a rival of a higher term,
+    /// whose own host it never gets, can still take them all.
     Canvassing,
-    /// It has found one, and waits for its promises, which rounds from this one on ask for.
+    /// It has a majority, and waits for its promises, which rounds from this one on ask for.
     Binding(u64),
     Leading,
     Deposed,
@@ -24,6 +27,18 @@ impl Root {
             self.events = [RootEvent::Deposed].into();
         }
         self.office != Office::Deposed
+    }
+
+    /// Whether it canvasses from this host, without which it gives up.
+    pub(super) fn is_candidate_of(&self, host: HostId) -> bool {
+        self.office == Office::Canvassing && self.term.host.0 == host
+    }
+
+    /// Its own host has joined, and so has followed no rival since it stood.
+    pub(super) fn canvass(&mut self, now: Duration) {
+        let others = Vec::from_iter(self.shape.below(None).skip(1));
+        others.into_iter().for_each(|host| self.order_adoption(now, host));
+        self.start_round(now);
     }
 
     pub(super) fn majority(&self) -> usize {
@@ -79,7 +94,7 @@ impl Root {
         }
         let majority = self.majority();
         match self.office {
-            Office::Canvassing if self.seen_by(majority).is_some() => {
+            Office::Canvassing if self.seen_by(self.live.max(majority)).is_some() => {
                 self.office = Office::Binding(self.round + 1);
                 self.start_round(now);
             }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytes::BytesMut;
 use rustix::process::Rlimit;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use ulfm_control::event::Cause;
 use ulfm_control::protocol::Key;
@@ -18,6 +17,7 @@ use ulfm_core::id::HostId;
 use ulfm_respawn::hostlist::HostEntry;
 
 use super::link::{Link, LinkEvent, LinkEvents, LinkId, Stream};
+use super::starter::Starter;
 use crate::greeting::take_greeting;
 use crate::launcher::child::Child;
 use crate::launcher::method::LaunchMethod;
@@ -48,22 +48,19 @@ impl Boot {
 
 pub struct Children {
     boot: Boot,
-    /// The user's limit on open files.
-    file_limit: Rlimit,
     /// Each with whether it is a connection.
     links: HashMap<HostId, (Link<Down>, bool)>,
     hosts: HashMap<LinkId, HostId>,
-    /// None is ended before the job is, since the relays that it has started may live on.
-    processes: Arc<Mutex<Vec<Arc<Child>>>>,
+    /// No login is ended before the job is, since the relays that it has started may live on.
+    starter: Starter,
     sender: LinkEvents<Up>,
     events: UnboundedReceiver<(LinkId, LinkEvent<Up>)>,
 }
 
 impl Children {
     pub fn new(boot: Boot, file_limit: Rlimit) -> Self {
-        let ((sender, events), (links, hosts, processes)) =
-            (unbounded_channel(), Default::default());
-        Self { boot, file_limit, links, hosts, processes, sender, events }
+        let ((sender, events), (links, hosts)) = (unbounded_channel(), Default::default());
+        Self { boot, links, hosts, starter: Starter::new(file_limit), sender, events }
     }
 
     pub fn carry_out(&mut self, action: LinkAction) {
@@ -92,23 +89,14 @@ impl Children {
     }
 
     fn start(&mut self, host: &HostEntry) -> Link<Down> {
-        let (mut command, is_remote) = self.boot.method.relay(host);
+        let (command, is_remote) = self.boot.method.relay(host);
         let program = format!("`{}`", command.get_program().display());
         let title = if is_remote { program.clone() } else { "its relay".into() };
-        let (boot, processes, file_limit) =
-            (self.boot.frame(), self.processes.clone(), self.file_limit);
+        let (boot, starter) = (self.boot.frame(), self.starter.clone());
         let greeted = async move {
-            // A start can block for longer than a host may be silent, so another thread waits for it.
-            let mut processes = processes.lock_owned().await;
-            let start = tokio::task::spawn_blocking(move || {
-                processes.retain(|child| Arc::strong_count(child) > 1 || !child.reap());
-                let (child, input, output) = Child::start(&mut command, is_remote, file_limit)?;
-                let child = Arc::new(child);
-                processes.push(child.clone());
-                io::Result::Ok((child, input, output))
-            });
-            let (child, input, output) = start
-                .await?
+            let (child, input, output) = starter
+                .start(command, is_remote)
+                .await
                 .map_err(|cause| io::Error::other(format!("cannot run {program}: {cause}")))?;
             let mut stream = Stream::over_pipes(output, input)?;
             let has_greeted = tokio::select! {
@@ -170,7 +158,7 @@ impl Children {
     /// Closes the links, and gives the processes once they have had time to exit.
     pub async fn finish(self) -> Vec<Arc<Child>> {
         drop(self.links);
-        let processes = std::mem::take(&mut *self.processes.lock().await);
+        let processes = self.starter.finish().await;
         wait_for_exits(&processes, EXIT_TIME).await;
         processes
     }

@@ -3,6 +3,7 @@
 mod children;
 mod link;
 mod relay;
+mod starter;
 mod steps;
 
 use std::collections::{BTreeSet, VecDeque};

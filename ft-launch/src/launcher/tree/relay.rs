@@ -10,7 +10,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use rustix::process::Rlimit;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -21,11 +20,12 @@ use ulfm_respawn::hostlist::HostEntry;
 
 use super::children::{Boot, Children};
 use super::link::{Link, LinkEvent, LinkEvents, LinkId, Stream};
+use super::starter::Starter;
 use super::{alarm_at, now};
 use crate::clock::within;
 use crate::daemon::listen_for_relay;
 use crate::greeting::{greeting, this_machine};
-use crate::launcher::child::{Child, block_on};
+use crate::launcher::child::block_on;
 use crate::launcher::daemon_set::{DaemonSet, Timeouts};
 use crate::launcher::node::NodeEvent;
 use crate::launcher::takeover::SUCCESSOR_SUBCOMMAND;
@@ -94,8 +94,7 @@ struct Member {
     login: Option<LinkId>,
     to_self: LinkEvents<Down>,
     from_above: UnboundedReceiver<(LinkId, LinkEvent<Down>)>,
-    successors: Vec<Child>,
-    file_limit: Rlimit,
+    successors: Starter,
 }
 
 impl Member {
@@ -150,8 +149,7 @@ impl Member {
             callers,
             to_self,
             from_above,
-            successors: Vec::new(),
-            file_limit,
+            successors: Starter::new(file_limit),
         }))
     }
 
@@ -164,12 +162,7 @@ impl Member {
                 RelayAction::CloseParent => self.parent = None,
                 RelayAction::Deliver(order) => self.daemon.send(0, &order),
                 RelayAction::Suspend(is_suspended) => self.daemon.set_suspended(is_suspended),
-                RelayAction::Stand(term, snapshot) => {
-                    if let Err(cause) = self.start_successor(term, snapshot) {
-                        let _ =
-                            writeln!(io::stderr(), "ulfm: cannot start a new launcher: {cause}");
-                    }
-                }
+                RelayAction::Stand(term, snapshot) => self.start_successor(term, snapshot),
                 RelayAction::HangUp => self.daemon.hang_up(),
                 RelayAction::Kill => self.daemon.evict(0),
                 RelayAction::Exit(cause) => return Some(cause),
@@ -226,16 +219,19 @@ impl Member {
         self.callers.push_back(Link::new(stream, &self.to_self));
     }
 
-    fn start_successor(&mut self, term: Term, snapshot: Snapshot) -> io::Result<()> {
-        self.successors.retain(|child| !child.reap());
-        let mut command = Command::new(self.boot.method.ulfm());
-        let (child, input, output) =
-            Child::start(command.arg(SUCCESSOR_SUBCOMMAND), false, self.file_limit)?;
-        self.successors.push(child);
-        let (mut pipes, mut frame) = (Stream::over_pipes(output, input)?, BytesMut::new());
+    fn start_successor(&self, term: Term, snapshot: Snapshot) {
+        let (mut command, mut frame) = (Command::new(self.boot.method.ulfm()), BytesMut::new());
+        command.arg(SUCCESSOR_SUBCOMMAND);
         put_frame(&(term, snapshot), &mut frame);
-        tokio::spawn(async move { pipes.write(frame).await });
-        Ok(())
+        let started = self.successors.clone().start(command, false);
+        tokio::spawn(async move {
+            match started.await.and_then(|(_, input, output)| Stream::over_pipes(output, input)) {
+                Ok(mut pipes) => pipes.write(frame).await,
+                Err(cause) => {
+                    _ = writeln!(io::stderr(), "ulfm: cannot start a new launcher: {cause}")
+                }
+            }
+        });
     }
 
     /// Slurm would kill a leader on this host as soon as the relay had exited.
@@ -245,7 +241,7 @@ impl Member {
         self.daemon.wait_for_children().await;
         self.children.finish().await;
         drop(self.parent);
-        for child in &self.successors {
+        for child in self.successors.finish().await {
             poll_fn(|cx| child.poll_exit(cx)).await;
         }
     }
