@@ -27,6 +27,11 @@ fn rival_candidates_cost_no_healthy_host() {
 }
 
 #[test]
+fn a_candidate_that_starts_after_its_host_has_stood_again_is_elected() {
+    check_takeover(1327).unwrap();
+}
+
+#[test]
 fn a_tree_of_10000_hosts_has_few_links_and_its_bytes_grow_as_its_depth() {
     let [small, large] = [100, 10_000].map(|hosts| measure_tree(hosts).unwrap());
     println!("{small:?}\n{large:?}");

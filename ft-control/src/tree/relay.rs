@@ -79,7 +79,7 @@ pub struct Relay {
     /// Until then it follows no other leader.
     promised: Duration,
     stands_at: Duration,
-    /// The term of its own candidate, which it takes only if no rival has come first.
+    /// The first term for which it has stood since it last joined one. It refuses its earlier candidates.
     standing: Option<Term>,
     /// The highest number of a term that it has seen or stood for.
     highest: u32,
@@ -135,7 +135,7 @@ impl Relay {
             }
             Some(_) if is_new_term => {
                 let is_rival = adoption.term.host.0 != adoption.host;
-                (is_rival || self.standing == Some(adoption.term))
+                (is_rival || self.standing.is_some_and(|first| adoption.term >= first))
                     && self.phase == Phase::Leaderless
                     && now >= self.promised
             }
@@ -274,7 +274,7 @@ impl Relay {
             self.highest += 1;
             let term = Term { number: self.highest, host: Reverse(adoption.host) };
             self.actions.push_back(RelayAction::Stand(term, snapshot.clone()));
-            self.standing = Some(term);
+            self.standing.get_or_insert(term);
             self.postpone_standing(now + self.times.candidacy());
         }
         self.exit_if_ended();

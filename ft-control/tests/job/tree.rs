@@ -8,6 +8,11 @@ use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
+fn plan() -> Plan {
+    let hosts = ["a", "b", "c"].map(|name| Ok(Reach::Start(HostEntry::new(name, 1)))).into();
+    Plan { times: Times::new(Some(SECOND), SECOND), fanout: FANOUT, hosts, candidacy: None }
+}
+
 pub struct Tree {
     now: Duration,
     root: Root,
@@ -23,9 +28,8 @@ pub struct Tree {
 impl Tree {
     /// One with takeover on, whose unit is a second.
     pub fn new() -> Self {
-        let (now, times) = (Duration::ZERO, Times::new(Some(SECOND), SECOND));
-        let hosts = ["a", "b", "c"].map(|name| Ok(Reach::Start(HostEntry::new(name, 1)))).into();
-        let root = Root::new(now, Plan { times, fanout: FANOUT, hosts, candidacy: None });
+        let (now, times) = (Duration::ZERO, plan().times);
+        let root = Root::new(now, plan());
         let relay = |port| Relay::new(now, Hello { machine: machine("m"), port }, times);
         let (cut, done, downs, ups) = Default::default();
         let mut tree =
@@ -117,4 +121,28 @@ fn only_a_leader_with_a_majority_resumes_the_ranks() {
         tree.run(6 * SECOND);
         assert_eq!(tree.hosts_that_did(RelayAction::Suspend(false)), resumed);
     }
+}
+
+#[test]
+fn a_candidate_that_loses_its_suspended_host_gives_up() {
+    let mut tree = Tree::new();
+    tree.cut = vec![0, 1, 2];
+    tree.run(6 * SECOND);
+    tree.relays.iter_mut().for_each(|relay| relay.handle_report(Report::Abandoned));
+    tree.run(3 * SECOND);
+    let candidacy = tree.done.drain(..).find_map(|done| match done {
+        (0, RelayAction::Stand(term, snapshot)) => Some((term, snapshot)),
+        _ => None,
+    });
+    tree.root = Root::new(tree.now, Plan { candidacy: Some(candidacy.unwrap()), ..plan() });
+    tree.cut = vec![2];
+    tree.pass_messages();
+    tree.relays[0].handle_pausing(tree.now, true);
+    tree.pass_messages();
+    assert_eq!(tree.root.next_timeout(), None);
+    assert!(!tree.root.is_deposed(tree.now));
+
+    let cause = "its link has ended".into();
+    tree.root.handle_child(tree.now, 0, ChildEvent::Lost { cause, may_pass: false });
+    assert!(tree.root.is_deposed(tree.now));
 }

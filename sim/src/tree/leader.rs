@@ -57,12 +57,13 @@ impl World {
         hosts: Vec<Result<Reach, LossCause>>,
         candidacy: Option<(Term, Snapshot)>,
     ) {
+        let mut start = self.now;
+        if job.is_none() {
+            start += self.candidate_delay + Duration::from_millis(self.random.scaled(1500));
+        }
         let root =
-            Root::new(self.now, Plan { times: self.times, fanout: self.fanout, hosts, candidacy });
-        // A candidate's process takes time to start.
-        let delay = if job.is_some() { 0 } else { self.random.scaled(1500) };
-        let runs_at = Some(self.now + Duration::from_millis(delay));
-        let numbers = vec![(0, 0); self.hosts];
+            Root::new(start, Plan { times: self.times, fanout: self.fanout, hosts, candidacy });
+        let (runs_at, numbers) = (Some(start), vec![(0, 0); self.hosts]);
         self.at(self.now, Event::Timeout(Actor::Leader(self.leaders.len())));
         self.leaders.push(Leader {
             place,

@@ -57,6 +57,8 @@ struct World {
     hosts: usize,
     /// How long a generation must run.
     work: Duration,
+    /// The least time that a candidate takes to start, as from a slow file system.
+    candidate_delay: Duration,
     faults: Vec<Fault>,
     network: Network,
     is_crashed: Vec<bool>,

@@ -90,6 +90,10 @@ pub fn check_takeover(seed: u64) -> Result<BTreeSet<&'static str>, TreeFailure> 
         world.faults.push(fault);
         shown.push(format!("{time:?}: {fault:?}"));
     }
+    if random.one_in(8) {
+        world.candidate_delay = Duration::from_millis(random.below(8_000));
+        shown.push(format!("a candidate starts in {:?}", world.candidate_delay));
+    }
     world.run(TIME_LIMIT);
     let hosts_left =
         Vec::from_iter(world.nodes.iter().filter(|it| !it.is_gone()).map(|it| it.host));
@@ -205,6 +209,7 @@ impl World {
             fanout,
             hosts,
             work: 10 * SECOND,
+            candidate_delay: Duration::ZERO,
             faults: Vec::new(),
             network: Default::default(),
             is_crashed: vec![false; hosts + 1],

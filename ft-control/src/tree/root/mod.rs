@@ -388,10 +388,11 @@ impl Root {
     /// The news is old if the host has been given another parent since.
     fn handle_loss(&mut self, now: Duration, Loss { host, epoch, cause }: &Loss) {
         let member = &self.members[*host];
-        if member.reach.is_none() || member.epoch != *epoch || self.is_ending {
+        let is_over = self.is_ending || self.office == Office::Deposed;
+        if member.reach.is_none() || member.epoch != *epoch || is_over {
             return;
         } else if self.is_candidate_of(*host) {
-            return self.deposed_at = Some(now);
+            return self.stand_down();
         }
         // At some sites only the launcher's machine can log in to the hosts.
         let is_refused =
@@ -414,7 +415,7 @@ impl Root {
             self.events.push_back(RootEvent::Fenced(*host));
         }
         if self.office != Office::Leading && self.live < self.majority() {
-            self.deposed_at = Some(now);
+            self.stand_down();
         } else if !self.doubted.is_empty()
             && self.live < self.blocking()
             && !std::mem::replace(&mut self.is_outnumbered, true)

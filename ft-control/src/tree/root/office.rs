@@ -22,11 +22,15 @@ pub(super) enum Office {
 impl Root {
     pub(super) fn check_office(&mut self, now: Duration) -> bool {
         if self.office != Office::Deposed && self.is_deposed(now) {
-            self.office = Office::Deposed;
-            self.branch.drop_all();
-            self.events = [RootEvent::Deposed].into();
+            self.stand_down();
         }
         self.office != Office::Deposed
+    }
+
+    pub(super) fn stand_down(&mut self) {
+        self.office = Office::Deposed;
+        self.branch.drop_all();
+        self.events = [RootEvent::Deposed].into();
     }
 
     /// Whether it canvasses from this host, without which it gives up.
