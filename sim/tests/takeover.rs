@@ -27,6 +27,11 @@ fn rival_candidates_cost_no_healthy_host() {
 }
 
 #[test]
+fn a_candidate_that_crashes_with_some_hosts_costs_none_of_them() {
+    check_takeover(135152).unwrap();
+}
+
+#[test]
 fn a_candidate_that_starts_after_its_host_has_stood_again_is_elected() {
     check_takeover(1327).unwrap();
 }

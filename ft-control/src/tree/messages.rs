@@ -162,6 +162,8 @@ pub(super) enum News {
     Pausing(bool),
     /// The host's daemon has ended, and so have its ranks.
     Gone(LossCause),
+    /// The host refuses its adoption, since it has joined a higher term. This alone has no number.
+    HigherTerm,
 }
 
 /// A child that could not be reached, or no longer can.

@@ -157,6 +157,12 @@ impl Relay {
         true
     }
 
+    /// What to send on a link whose adoption it has refused. The caller then closes that link.
+    pub fn refusal(&self, Adoption { term, host, started, .. }: Adoption) -> Option<Up> {
+        let item = Item { host, started, number: 0, news: News::HigherTerm.into() };
+        self.adoption.is_some_and(|own| own.term > term).then_some(Up::Item(item))
+    }
+
     /// The parent has sent this.
     pub fn handle_down(&mut self, now: Duration, down: Down) {
         self.check_deadlines(now);

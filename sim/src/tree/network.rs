@@ -187,9 +187,13 @@ impl World {
                     self.network.links[index].is_adopted = true;
                     if !self.adopt(node, index, adoption) {
                         self.network.links[index].is_adopted = false;
-                        self.close(index, end);
+                        match self.nodes[node].relay.refusal(adoption) {
+                            Some(refusal) => self.send_up(index, refusal),
+                            None => self.close(index, end),
+                        }
                     }
                 }
+                (_, Some(_)) if !is_adopted => self.close(index, end),
                 (Message::Down(down), Some(node)) => self.read_parent(node, Some(down)),
                 (_, node) => node.into_iter().for_each(|node| self.read_parent(node, None)),
             }

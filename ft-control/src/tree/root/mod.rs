@@ -357,6 +357,9 @@ impl Root {
     }
 
     fn take(&mut self, now: Duration, Item { host, started, number, news }: &Item) {
+        if **news == News::HigherTerm && self.office == Office::Canvassing {
+            return self.stand_down();
+        }
         let is_next = |it: &&mut Member| {
             it.reach.is_some() && (it.started, it.taken + 1) == (*started, *number)
         };
@@ -377,6 +380,7 @@ impl Root {
             News::Pausing(true) => self.pausing.extend((!self.is_ending).then_some(*host)),
             News::Pausing(false) => self.note_resumption(now),
             News::Lost(loss) => self.handle_loss(now, loss),
+            News::HigherTerm => {}
             News::Gone(cause) => {
                 self.evict(now, *host);
                 self.retired += 1;
@@ -391,7 +395,10 @@ impl Root {
         let is_over = self.is_ending || self.office == Office::Deposed;
         if member.reach.is_none() || member.epoch != *epoch || is_over {
             return;
-        } else if self.is_candidate_of(*host) {
+        }
+        // A host that has joined and then closes its link may have left for a rival.
+        let has_left = member.taken > 0 && matches!(cause, LossCause::Daemon(_));
+        if self.is_candidate_of(*host) || (has_left && self.office == Office::Canvassing) {
             return self.stand_down();
         }
         // At some sites only the launcher's machine can log in to the hosts.

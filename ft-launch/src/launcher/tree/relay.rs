@@ -185,9 +185,14 @@ impl Member {
         };
         if let Some(first) = messages.first()
             && let Some(link) = caller.and_then(|at| self.callers.remove(at))
-            && matches!(*first, Down::Adopt(adoption) if self.relay.handle_adoption(now, adoption))
+            && let Down::Adopt(adoption) = *first
         {
-            self.parent = Some(link);
+            if self.relay.handle_adoption(now, adoption) {
+                self.parent = Some(link);
+            } else if let Some(refusal) = self.relay.refusal(adoption) {
+                link.send(&refusal);
+                self.callers.push_back(link);
+            }
         }
         if is_parent(&self.parent) {
             messages.into_iter().for_each(|down| self.relay.handle_down(now, down));
