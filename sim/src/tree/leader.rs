@@ -82,10 +82,12 @@ impl World {
         self.leaders.iter().rposition(|it| it.job.is_some()).unwrap_or(0)
     }
 
-    /// A host that the last leader has lost, though it has not crashed.
+    /// A host that the last leader has lost, though it has neither crashed nor been told that the job is over.
     pub(super) fn needless_loss(&self) -> Option<HostId> {
         let hosts = self.leaders[self.current_leader()].job.as_ref()?.hosts();
-        (0..self.hosts).find(|&host| !hosts[host].alive && !self.is_crashed[host])
+        let has_hung_up = |host| self.nodes.iter().any(|it| it.host == host && it.has_hung_up);
+        (0..self.hosts)
+            .find(|&host| !hosts[host].alive && !self.is_crashed[host] && !has_hung_up(host))
     }
 
     pub(super) fn end_leader(&mut self, leader: usize) {

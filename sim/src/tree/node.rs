@@ -24,6 +24,8 @@ pub struct Node {
     pub relay: Relay,
     /// See [`World::runs_at`].
     pub runs_at: Option<Duration>,
+    /// Whether a leader has told it that the job is over.
+    pub has_hung_up: bool,
     parent: Option<usize>,
     /// That of its parent, and that in which its ranks were started.
     terms: (Term, Term),
@@ -73,6 +75,7 @@ impl World {
             host,
             relay,
             runs_at: Some(self.now),
+            has_hung_up: false,
             parent: None,
             terms: Default::default(),
             daemon,
@@ -141,7 +144,10 @@ impl World {
                 RelayAction::Stand(term, snapshot) => {
                     self.stand(self.nodes[index].host, term, snapshot)
                 }
-                RelayAction::HangUp | RelayAction::Kill => self.end_daemon(index),
+                RelayAction::HangUp | RelayAction::Kill => {
+                    self.nodes[index].has_hung_up |= action == RelayAction::HangUp;
+                    self.end_daemon(index)
+                }
                 RelayAction::Exit(_) => self.end_node(index),
             }
         }
