@@ -158,9 +158,15 @@ impl Relay {
     }
 
     /// What to send on a link whose adoption it has refused. The caller then closes that link.
-    pub fn refusal(&self, Adoption { term, host, started, .. }: Adoption) -> Option<Up> {
+    pub fn refusal(
+        &self,
+        now: Duration,
+        Adoption { term, host, started, .. }: Adoption,
+    ) -> Option<Up> {
         let item = Item { host, started, number: 0, news: News::HigherTerm.into() };
-        self.adoption.is_some_and(|own| own.term > term).then_some(Up::Item(item))
+        // Its term may be a minority's, so it leaves the others time to elect without it.
+        let is_early = now < self.granted + self.times.retirement() / 2;
+        self.adoption.is_some_and(|own| own.term > term && is_early).then_some(Up::Item(item))
     }
 
     /// The parent has sent this.

@@ -187,7 +187,7 @@ impl World {
                     self.network.links[index].is_adopted = true;
                     if !self.adopt(node, index, adoption) {
                         self.network.links[index].is_adopted = false;
-                        match self.nodes[node].relay.refusal(adoption) {
+                        match self.nodes[node].relay.refusal(self.now, adoption) {
                             Some(refusal) => self.send_up(index, refusal),
                             None => self.close(index, end),
                         }

@@ -288,3 +288,23 @@ impl World {
         leaders.into_iter().for_each(|leader| self.end_leader(leader));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The minority stands more often, so the host that both sides reach always has the higher term.
+    #[test]
+    fn a_host_that_follows_a_minority_does_not_hold_up_the_majority() {
+        let (minority, majority) = (0x7f, 0xff80);
+        for seed in 0..20 {
+            let mut world = World::new(seed, 17, FANOUT, 17);
+            world.run(SECOND);
+            world.inject(Fault::KillLeader);
+            let cuts = [Cut(minority, majority, FOR_GOOD), Cut(majority, minority, FOR_GOOD)];
+            world.network.cuts.extend(cuts);
+            world.run(TIME_LIMIT);
+            assert_eq!((world.violation, world.statuses), (None, vec![0]));
+        }
+    }
+}

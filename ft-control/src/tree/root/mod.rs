@@ -395,10 +395,7 @@ impl Root {
         let is_over = self.is_ending || self.office == Office::Deposed;
         if member.reach.is_none() || member.epoch != *epoch || is_over {
             return;
-        }
-        // A host that has joined and then closes its link may have left for a rival.
-        let has_left = member.taken > 0 && matches!(cause, LossCause::Daemon(_));
-        if self.is_candidate_of(*host) || (has_left && self.office == Office::Canvassing) {
+        } else if self.is_candidate_of(*host) {
             return self.stand_down();
         }
         // At some sites only the launcher's machine can log in to the hosts.

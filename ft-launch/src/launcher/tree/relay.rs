@@ -189,7 +189,7 @@ impl Member {
         {
             if self.relay.handle_adoption(now, adoption) {
                 self.parent = Some(link);
-            } else if let Some(refusal) = self.relay.refusal(adoption) {
+            } else if let Some(refusal) = self.relay.refusal(now, adoption) {
                 link.send(&refusal);
                 self.callers.push_back(link);
             }
