@@ -81,7 +81,11 @@ async fn count_ranks(mut comm: Comm, name: &str) -> Result<()> {
 }
 
 fn chaos(options: &str) -> Job {
-    ulfm(["chaos", "--seed=1"]).args(options.split_whitespace()).deadline(DEADLINE)
+    seeded(1, options)
+}
+
+fn seeded(seed: u64, options: &str) -> Job {
+    ulfm(["chaos", &format!("--seed={seed}")]).args(options.split_whitespace()).deadline(DEADLINE)
 }
 
 /// `job`, with one of this file's programs.

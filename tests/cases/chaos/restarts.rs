@@ -7,7 +7,7 @@ use testkit::mpirun::mpicc;
 use testkit::paths::{example, source};
 use testkit::{Job, Trial, assert_has, tests};
 
-use super::{chaos, first_bad, replay, report, results, texts};
+use super::{chaos, first_bad, replay, report, results, seeded, texts};
 
 /// Counts from its restart file, and so prints some steps again. It needs one rank.
 const RESUMES: &str = r#"step=$(cat "$0" 2>/dev/null || echo 0)
@@ -113,10 +113,13 @@ fn each_run_gets_a_new_folder_for_its_checkpoints() {
 
 fn losing_more_hosts_than_the_parity_covers_is_a_refusal() {
     let hosts = "--launcher local --host n[1-4]:1 --spare-nodes 2 --tolerate 0";
-    // With a save at each step, the seed draws the same points each time.
-    let job = restarting(&format!("--runs 10 --checkpoint-interval 0s {hosts}"));
-    let report = report(&job.args([example("heat")]).args(["32", "30"]).run(), 0);
-    assert_has(&report["results"], "more hosts are lost than its parity covers");
+    // With a save at each step, this seed always draws a node's crash at a step after the first commit.
+    let options = format!("--json --on-failure restart --runs 1 --checkpoint-interval 0s {hosts}");
+    let report = report(&seeded(23, &options).args([example("heat")]).args(["32", "30"]).run(), 0);
+    let run = &results(&report)[0];
+    assert_eq!(texts(&run["faults"]), ["kill:node=n2@loop.step#10"]);
+    assert_eq!(run["verdict"], "refused");
+    assert_has(&run["reason"], "more hosts are lost than its parity covers");
 }
 
 fn a_restart_with_no_room_is_a_refusal() {
