@@ -57,9 +57,10 @@ pub fn srun(hosts: &[&str], gres: Option<&String>) -> Command {
     srun.arg("--ntasks-per-node=1");
     // The ranks are the daemon's children, so the step needs all the job's cores on the node.
     srun.args(["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--job-name=ulfm"]);
-    // From 23.11 on, this gives the step all that the job has on the node.
-    srun.env("SLURM_EXTERNAL_LAUNCHER", "1");
+    // Slurm ignores `--no-kill` on such a step, and kills it everywhere when it marks one node down.
+    srun.env_remove("SLURM_EXTERNAL_LAUNCHER");
     PER_TASK.into_iter().for_each(|name| _ = srun.env_remove(name));
+    // `--gpus` would leave some of the nodes short.
     srun.args(gres.map(|gres| format!("--gres={gres}")));
     // `sbatch --export=NONE` is about the submitting shell's variables, not the script's.
     srun.args(["--export=ALL", "--quiet"]);
@@ -78,7 +79,10 @@ pub fn srun(hosts: &[&str], gres: Option<&String>) -> Command {
 pub fn gres_by_host() -> HashMap<String, String> {
     let requests =
         ["SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_NTASKS_PER_GPU"];
-    let job = job_id().filter(|_| requests.into_iter().any(|name| env::var_os(name).is_some()));
+    // Slurm 24.11 tells of `--gpus-per-task` only in this variable.
+    let by_task = env::var("SLURM_TRES_PER_TASK").is_ok_and(|tres| tres.contains("gres"));
+    let is_asked = by_task || requests.into_iter().any(|name| env::var_os(name).is_some());
+    let job = job_id().filter(|_| is_asked);
     let details = job.and_then(|job| scontrol(&["--details", "show", "job", &job]));
     parse_gres(&details.unwrap_or_default())
 }

@@ -97,7 +97,7 @@ fn a_step_has_all_that_the_job_has_on_its_node() {
     let site = Site::new();
     let script = r#"export MINE=mine; ulfm run -N 2 sh -c 'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID \
         $MINE [$SLURM_CPUS_PER_TASK] [$CUDA_VISIBLE_DEVICES] \
-        $(scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID | grep -o "cpu=[0-9]*\|mem=[0-9]*")'"#;
+        $(scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID | grep " TRES=" | grep -o "cpu=[0-9]*\|mem=[0-9]*")'"#;
     // The step spans both nodes.
     for (options, seen) in [
         ("--ntasks-per-node=4 -c4", "[4] [] cpu=32 mem=3200"),
@@ -111,6 +111,9 @@ fn a_step_has_all_that_the_job_has_on_its_node() {
         let expected = [0, 1, 2, 3].map(|rank| format!("{rank}/4 {} mine {seen}", rank % 2));
         assert_eq!(site.finish(&id, 0), expected, "{options}");
     }
+    // A step on one of the two nodes must not ask for the whole job's GPUs.
+    let id = site.submit("-N2 --ntasks-per-node=2 --gpus=4 -c3", &script.replace("-N 2", "-H n2"));
+    assert_eq!(site.finish(&id, 0), ["0/1 0 mine [3] [0,1] cpu=6 mem=600"]);
 }
 
 /// To the steps, as `--signal=USR1@60` does, and to the script, as `--signal=B:USR1@60` does.

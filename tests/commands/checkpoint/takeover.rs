@@ -185,6 +185,25 @@ fn slurm_may_suspend_every_host_but_not_the_launcher() {
     assert!(job.lost_nodes().is_empty() && job.record().leaders.is_empty(), "{job}");
 }
 
+/// Slurm takes minutes to mark a dead node down, and only then decides whether the step goes on.
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_step_goes_on_when_slurm_marks_a_node_down() {
+    let cluster = Cluster::up();
+    cluster.order("slurm");
+    let salloc = "salloc --quiet --no-kill --nodes 4 --ntasks-per-node 2";
+    let job = cluster.on_head().env("SLURM_EXTERNAL_LAUNCHER", "1").args(words(&[salloc]));
+    let job = job.args([ulfm_path()]).args(words(&[OPTIONS, RESTART, "--spare-nodes 1"]));
+    let (mut job, _folder) = start(job, None, 2);
+    await_saves(&mut job, 0);
+    cluster.order("crash n2");
+    cluster.order("exec head scontrol update nodename=n2 state=down reason=crashed");
+    job.wait_for_record("it is restored", |record| record.restores.len() == 2);
+    succeed(job.ulfm(["kill", "last"]));
+    let job = job.wait_for_all();
+    assert_eq!(job.assert_status(143).lost_nodes(), ["n2"], "{job}");
+}
+
 #[test]
 #[ignore = "needs root and Slurm"]
 fn a_batch_script_outlives_its_killed_launcher_and_gets_the_status() {
