@@ -41,6 +41,15 @@ fn start_here(options: &str, mpi: Option<Mpi>, paced: usize) -> (Running, TempDi
     start(ulfm(words(&[OPTIONS, RESTART, LOCAL, options])), mpi, paced)
 }
 
+/// A new cluster, and `ulfm` on its head with an allocation of four other nodes.
+fn in_salloc() -> (Cluster, Job) {
+    let cluster = Cluster::up();
+    cluster.order("slurm");
+    let salloc = "salloc --quiet --no-kill --nodes 4 --ntasks-per-node 2";
+    let job = cluster.on_head().args(words(&[salloc])).args([ulfm_path()]);
+    (cluster, job)
+}
+
 /// Waits until the job has had so many takeovers, and has saved since.
 #[track_caller]
 fn await_saves(job: &mut Running, takeovers: usize) -> Record {
@@ -168,10 +177,7 @@ fn a_job_that_is_suspended_for_longer_than_its_leases_loses_nothing() {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn slurm_may_suspend_every_host_but_not_the_launcher() {
-    let cluster = Cluster::up();
-    cluster.order("slurm");
-    let salloc = "salloc --quiet --no-kill --nodes 4 --ntasks-per-node 2";
-    let job = cluster.on_head().args(words(&[salloc])).args([ulfm_path()]);
+    let (cluster, job) = in_salloc();
     let (mut job, _folder) = start(job.args(words(&[OPTIONS, RESTART])), None, 1);
     await_saves(&mut job, 0);
     cluster.order("exec head scontrol suspend 1");
@@ -189,12 +195,9 @@ fn slurm_may_suspend_every_host_but_not_the_launcher() {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn a_step_goes_on_when_slurm_marks_a_node_down() {
-    let cluster = Cluster::up();
-    cluster.order("slurm");
-    let salloc = "salloc --quiet --no-kill --nodes 4 --ntasks-per-node 2";
-    let job = cluster.on_head().env("SLURM_EXTERNAL_LAUNCHER", "1").args(words(&[salloc]));
-    let job = job.args([ulfm_path()]).args(words(&[OPTIONS, RESTART, "--spare-nodes 1"]));
-    let (mut job, _folder) = start(job, None, 2);
+    let (cluster, job) = in_salloc();
+    let job = job.args(words(&[OPTIONS, RESTART, "--spare-nodes 1"]));
+    let (mut job, _folder) = start(job.env("SLURM_EXTERNAL_LAUNCHER", "1"), None, 2);
     await_saves(&mut job, 0);
     cluster.order("crash n2");
     cluster.order("exec head scontrol update nodename=n2 state=down reason=crashed");
